@@ -1,0 +1,151 @@
+// Package config gathers the settings from files, variables, flags and the join command.
+package config
+
+import (
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/config/internal/joincmd"
+	"github.com/nodegate/nodegate/internal/dockerrun"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// The join methods.
+const (
+	RKE1        = joincmd.RKE1
+	SystemAgent = joincmd.SystemAgent
+)
+
+// The values of Settings.Cleanup.
+const (
+	CleanupAuto  = "auto"
+	CleanupNever = "never"
+	CleanupForce = "force"
+)
+
+// Sources says where settings come from.
+type Sources struct {
+	Root hostfs.Root
+	// File replaces the default config file.
+	File    string
+	Environ []string
+	Flags   []Flag
+	Stdin   io.Reader
+	// Only the lease commands can do without a join command.
+	CommandOptional bool
+}
+
+// Flag is a setting given on the command line.
+type Flag struct{ Name, Key, Value string }
+
+// Settings is the validated result.
+type Settings struct {
+	Root hostfs.Root
+
+	Method     string
+	Server     string
+	Token      secret.Value
+	CAChecksum string
+	CAFile     string
+	Roles      []string
+	Taints     []string
+	Env        map[string]string
+
+	AgentImage    string
+	DockerOptions []dockerrun.Option
+	Images        []string
+	Logins        map[string]Login
+
+	Cleanup          string
+	IgnoreChecks     []string
+	Jitter           time.Duration
+	Timeout          time.Duration
+	SettleTime       time.Duration
+	DrainTimeout     time.Duration
+	KubeletHealthURL string
+	Lease            Lease
+
+	// Warnings are about input that was passed over.
+	Warnings []string
+
+	// These depend on the host; Node resolves them.
+	nodeName, address, internalAddress string
+	labels                             map[string]string
+
+	command, commandFile string
+}
+
+// Login is a user of a registry.
+type Login struct {
+	Username string
+	Password secret.Value
+}
+
+// Lease says where the registration slots are: in the kubeconfig's cluster, or in Rancher's own with a token.
+type Lease struct {
+	Kubeconfig string
+	Token      secret.Value
+	Namespace  string
+	Duration   time.Duration
+	// StoreTimeout is how long the store may stay out of reach.
+	StoreTimeout time.Duration
+
+	tokenFile string
+}
+
+// Enabled reports whether a store is configured.
+func (l Lease) Enabled() bool { return l.Kubeconfig != "" || l.Token != "" }
+
+func defaults(root hostfs.Root) *Settings {
+	return &Settings{
+		Root:             root,
+		Env:              map[string]string{},
+		Logins:           map[string]Login{},
+		Cleanup:          CleanupAuto,
+		Jitter:           10 * time.Second,
+		Timeout:          30 * time.Minute,
+		SettleTime:       15 * time.Second,
+		DrainTimeout:     10 * time.Minute,
+		KubeletHealthURL: "http://127.0.0.1:10248/healthz",
+		Lease:            Lease{Namespace: "nodegate", Duration: 15 * time.Second, StoreTimeout: time.Minute},
+		labels:           map[string]string{},
+	}
+}
+
+// HasRole reports whether the node takes the role.
+func (s *Settings) HasRole(role string) bool { return slices.Contains(s.Roles, role) }
+
+// AgentEnv is Env plus the proxy variables of this process that Env does not set in either case.
+// nodegate connects with the same values, so that it and the agent take the same path to the server.
+func (s *Settings) AgentEnv() map[string]string {
+	env := maps.Clone(s.Env)
+	for _, upper := range []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"} {
+		names := []string{upper, strings.ToLower(upper)}
+		if slices.ContainsFunc(names, func(name string) bool { _, set := s.Env[name]; return set }) {
+			continue
+		}
+		for _, name := range names {
+			if value := os.Getenv(name); value != "" {
+				env[name] = value
+			}
+		}
+	}
+	return env
+}
+
+// Secrets lists what must never be printed.
+func (s *Settings) Secrets() []secret.Value {
+	secrets := []secret.Value{s.Token, s.Lease.Token}
+	for _, login := range s.Logins {
+		secrets = append(secrets, login.Password)
+	}
+	for name, value := range s.AgentEnv() {
+		secrets = append(secrets, secret.InVariable(name, value))
+	}
+	return secrets
+}

@@ -1,0 +1,110 @@
+// Package address turns an address setting into the address that a node registers.
+package address
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// Local is one usable address of this host.
+type Local struct {
+	Interface string
+	Addr      netip.Addr
+	// Default marks the source address of a default route.
+	Default bool
+}
+
+// The last label starts with a letter, which tells a name from a mistyped address or a VLAN interface.
+var dnsName = regexp.MustCompile(`^(?i:[a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+(?i:[a-z][a-z0-9-]*)$`)
+
+var interfaceName = regexp.MustCompile(`^[A-Za-z][\w.:@-]{0,14}$`)
+
+// Validate checks the form of spec without looking at the host.
+func Validate(spec string) error {
+	if addr, ok := literal(spec); ok {
+		if !addr.IsGlobalUnicast() && !addr.IsLoopback() || addr.Zone() != "" {
+			return fmt.Errorf("%s is not an address that other nodes can reach", addr)
+		}
+		return nil
+	}
+	if _, err := netip.ParsePrefix(spec); err == nil || spec == "" || dnsName.MatchString(spec) || interfaceName.MatchString(spec) {
+		return nil
+	}
+	return fmt.Errorf("%s is not an IP address, a CIDR, an interface, a DNS name or a cloud keyword", secret.Quote(spec))
+}
+
+func literal(spec string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(spec, "["), "]"))
+	return addr.Unmap(), err == nil
+}
+
+// Resolve returns the address that spec names. An empty spec means that of the default route.
+func Resolve(ctx context.Context, spec string) (string, error) {
+	if source, ok := clouds[spec]; ok {
+		return source.ask(ctx, spec)
+	}
+	if addr, ok := literal(spec); ok {
+		return addr.String(), nil
+	}
+	locals, err := list()
+	if err != nil {
+		return "", fmt.Errorf("listing this host's addresses: %w", err)
+	}
+	return choose(spec, locals)
+}
+
+func choose(spec string, locals []Local) (string, error) {
+	// IPv4 first, as Rancher's agent has it.
+	locals = slices.Clone(locals)
+	slices.SortStableFunc(locals, func(a, b Local) int { return a.Addr.BitLen() - b.Addr.BitLen() })
+
+	fits := func(l Local) bool { return l.Interface == spec }
+	prefix, err := netip.ParsePrefix(spec)
+	if err == nil {
+		fits = func(l Local) bool { return prefix.Contains(l.Addr) }
+	} else if spec == "" {
+		fits = func(l Local) bool { return l.Default }
+	}
+	if i := slices.IndexFunc(locals, fits); i >= 0 {
+		return locals[i].Addr.String(), nil
+	}
+	switch {
+	case spec == "":
+		return withoutDefaultRoute(locals)
+	case dnsName.MatchString(spec):
+		return strings.ToLower(spec), nil
+	case prefix.IsValid():
+		return "", fmt.Errorf("no address of this host is in %s (%s)", prefix, describe(locals))
+	}
+	return "", fmt.Errorf("%s is no cloud keyword, and no interface with a usable address (%s)", secret.Quote(spec), describe(locals))
+}
+
+// Interfaces that Docker and earlier clusters make.
+var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|cilium|weave|kube-|nodelocaldns|virbr|veth)`)
+
+// withoutDefaultRoute serves air-gapped hosts, as long as there is nothing to guess.
+func withoutDefaultRoute(locals []Local) (string, error) {
+	own := slices.DeleteFunc(slices.Clone(locals), func(l Local) bool { return virtual.MatchString(l.Interface) })
+	if len(own) > 0 && !slices.ContainsFunc(own, func(l Local) bool { return l.Interface != own[0].Interface }) {
+		return own[0].Addr.String(), nil
+	}
+	return "", errors.New("there is no default route to take an address from (" + describe(locals) + ")")
+}
+
+func describe(locals []Local) string {
+	if len(locals) == 0 {
+		return "the host has no usable address"
+	}
+	var parts []string
+	for _, l := range locals {
+		parts = append(parts, l.Interface+" has "+l.Addr.String())
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,113 @@
+package joincmd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// config expands from the script's own variables only, with no globbing and no commands.
+func (s *script) config() *expand.Config {
+	return &expand.Config{
+		Env: expand.FuncEnviron(func(name string) string {
+			value, _ := s.lookup(name)
+			return value
+		}),
+		CmdSubst: func(w io.Writer, sub *syntax.CmdSubst) error {
+			_, err := io.WriteString(w, hostnameField(sub))
+			return err
+		},
+	}
+}
+
+func (s *script) lookup(name string) (string, bool) {
+	value, ok := s.vars[name]
+	if !ok && name == "HOSTNAME" {
+		return "{hostname}", true
+	}
+	return value, ok
+}
+
+var braceList = regexp.MustCompile(`\{[^}]*(,|\.\.)`)
+
+// vet refuses the expansions that need a real shell, and those that would grow without bound.
+func (s *script) vet(words ...*syntax.Word) error {
+	var err error
+	size := 0
+	visit := func(node syntax.Node) bool {
+		if err != nil {
+			return false
+		}
+		switch n := node.(type) {
+		case *syntax.Word:
+			for _, part := range n.Parts {
+				if lit, ok := part.(*syntax.Lit); ok && braceList.MatchString(lit.Value) {
+					err = fmt.Errorf("brace expansion in %s is not supported", secret.Quote(lit.Value))
+				}
+			}
+		case *syntax.ParamExp:
+			var length int
+			length, err = s.vetVariable(n)
+			size += length
+		case *syntax.CmdSubst:
+			if hostnameField(n) == "" {
+				err = errors.New("nodegate runs no command substitution except $(hostname), $(hostname -s) and " +
+					"$(hostname -f); for an address, name an interface, a CIDR or a cloud keyword")
+			}
+			return false
+		case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
+			err = fmt.Errorf("line %d has an expansion that needs a shell", n.Pos().Line())
+		}
+		return true
+	}
+	for _, word := range words {
+		syntax.Walk(word, visit)
+	}
+	if err == nil && size > maxLength {
+		return errors.New("its variables expand to more than any command needs")
+	}
+	return err
+}
+
+func (s *script) vetVariable(p *syntax.ParamExp) (length int, err error) {
+	hasDefault := p.Exp != nil && (p.Exp.Op == syntax.DefaultUnset || p.Exp.Op == syntax.DefaultUnsetOrNull)
+	if p.Param == nil || p.Excl || p.Length || p.Index != nil || p.Slice != nil || p.Repl != nil || (p.Exp != nil && !hasDefault) {
+		return 0, fmt.Errorf("line %d has an expansion that needs a shell", p.Pos().Line())
+	}
+	value, ok := s.lookup(p.Param.Value)
+	if !ok && !hasDefault {
+		return 0, fmt.Errorf("the variable ${%s} was never filled in", p.Param.Value)
+	}
+	return len(value), nil
+}
+
+// hostnameField returns the name template field that a substitution stands for, or nothing.
+func hostnameField(sub *syntax.CmdSubst) string {
+	if len(sub.Stmts) != 1 || len(sub.Stmts[0].Redirs) > 0 {
+		return ""
+	}
+	cmd, ok := sub.Stmts[0].Cmd.(*syntax.CallExpr)
+	if !ok || len(cmd.Assigns) > 0 {
+		return ""
+	}
+	var words []string
+	for _, arg := range cmd.Args {
+		words = append(words, arg.Lit())
+	}
+	switch strings.TrimPrefix(strings.TrimPrefix(strings.Join(words, " "), "/usr"), "/bin/") {
+	case "hostname", "uname -n":
+		return "{hostname}"
+	case "hostname -s", "hostname --short":
+		return "{short}"
+	case "hostname -f", "hostname --fqdn", "hostname --long":
+		return "{fqdn}"
+	}
+	return ""
+}

@@ -1,0 +1,117 @@
+package joincmd
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+var allRoles = []string{"controlplane", "etcd", "worker"}
+
+var shortFlags = map[string]string{
+	"-s": "--server", "-t": "--token", "-c": "--ca-checksum", "-a": "--all-roles", "-e": "--etcd",
+	"-p": "--controlplane", "-w": "--worker", "-n": "--node-name", "-i": "--internal-address",
+	"-l": "--label", "-d": "--debug", "-r": "--no-register", "-o": "--only-write-certs",
+}
+
+// readAgentArgs reads the variables and then the flags, which the RKE1 agent and the installer mostly share.
+func (c *Command) readAgentArgs(args []string) error {
+	noRoles := c.take("CATTLE_ROLE_NONE") == "true"
+	c.readVariables()
+	for len(args) > 0 {
+		flag, value, attached := strings.Cut(args[0], "=")
+		args = args[1:]
+		if long, ok := shortFlags[flag]; ok {
+			flag = long
+		}
+		if set := c.valueFlag(flag); set != nil {
+			if !attached && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+				value, args = args[0], args[1:]
+			}
+			if value == "" {
+				return fmt.Errorf("the value of %s is empty", flag)
+			}
+			set(value)
+			continue
+		}
+		switch flag {
+		case "--etcd", "--controlplane", "--worker":
+			c.Roles = append(c.Roles, flag[2:])
+		case "--all-roles":
+			c.Roles = append(c.Roles, allRoles...)
+		case "--no-roles":
+			noRoles = true
+		case "--debug":
+			// The flag would trace the token into the agent's log. The variable does not.
+			c.Env["CATTLE_DEBUG"] = "true"
+		case "--no-register", "--only-write-certs":
+			return fmt.Errorf("with %s the agent does not register a node; remove the flag", flag)
+		default:
+			if !strings.HasPrefix(flag, "-") {
+				return fmt.Errorf("%s follows no flag that takes a value", secret.Quote(flag))
+			}
+			return fmt.Errorf("unknown flag %s", secret.Quote(flag))
+		}
+		if attached {
+			return fmt.Errorf("%s takes no value", flag)
+		}
+	}
+	if noRoles {
+		c.Roles = nil
+	}
+	return nil
+}
+
+func (c *Command) valueFlag(flag string) func(string) {
+	switch flag {
+	case "--server":
+		return func(v string) { c.Server = v }
+	case "--token":
+		return func(v string) { c.Token = secret.Value(v) }
+	case "--ca-checksum":
+		return func(v string) { c.CAChecksum = v }
+	case "--node-name":
+		return func(v string) { c.NodeName = v }
+	case "--address":
+		return func(v string) { c.Address = v }
+	case "--internal-address":
+		return func(v string) { c.InternalAddress = v }
+	case "--label":
+		return func(v string) { c.Labels = append(c.Labels, commaList(v)...) }
+	case "--taint", "--taints":
+		return func(v string) { c.Taints = append(c.Taints, commaList(v)...) }
+	}
+	return nil
+}
+
+var variableFlags = []struct{ variable, flag string }{
+	{"CATTLE_SERVER", "--server"}, {"CATTLE_TOKEN", "--token"}, {"CATTLE_CA_CHECKSUM", "--ca-checksum"},
+	{"CATTLE_NODE_NAME", "--node-name"}, {"CATTLE_ADDRESS", "--address"}, {"CATTLE_INTERNAL_ADDRESS", "--internal-address"},
+	{"CATTLE_LABELS", "--label"}, {"CATTLE_NODE_LABEL", "--label"}, {"CATTLE_TAINTS", "--taints"}, {"CATTLE_NODE_TAINTS", "--taints"},
+}
+
+func (c *Command) readVariables() {
+	for _, v := range variableFlags {
+		if value := c.take(v.variable); value != "" {
+			c.valueFlag(v.flag)(value)
+		}
+	}
+	c.Roles = commaList(c.take("CATTLE_ROLE"))
+	for _, role := range allRoles {
+		if c.take("CATTLE_ROLE_"+strings.ToUpper(role)) == "true" {
+			c.Roles = append(c.Roles, role)
+		}
+	}
+}
+
+// take moves a variable out of Env, which keeps only what is passed on as it is.
+func (c *Command) take(name string) string {
+	value := c.Env[name]
+	delete(c.Env, name)
+	return value
+}
+
+func commaList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
+}

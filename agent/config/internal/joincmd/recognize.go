@@ -1,0 +1,154 @@
+package joincmd
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+var assignment = regexp.MustCompile(`^[A-Za-z_]\w*=`)
+
+// Programs that only start another one, with their short options that take a value.
+var wrappers = map[string]string{"sudo": "ugphCDRTU", "doas": "uC", "env": "uC", "exec": "a", "nohup": "", "command": ""}
+
+// unwrap drops sudo and its kin, keeping the variables that they set.
+func unwrap(c call) call {
+	for len(c.args) > 0 {
+		if assignment.MatchString(c.args[0]) {
+			name, value, _ := strings.Cut(c.args[0], "=")
+			c.env[name], c.args = value, c.args[1:]
+			continue
+		}
+		valued, ok := wrappers[c.program()]
+		if !ok {
+			break
+		}
+		c.args = skipOptions(c.args[1:], valued)
+	}
+	return c
+}
+
+func skipOptions(args []string, valued string) []string {
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		option := args[0]
+		args = args[1:]
+		if option == "--" {
+			break
+		}
+		// The value is the next word, unless it is attached, as in -p22.
+		if len(args) > 0 && !strings.HasPrefix(option, "--") && strings.IndexAny(option, valued) == len(option)-1 {
+			args = args[1:]
+		}
+	}
+	return args
+}
+
+func (c call) program() string {
+	if len(c.args) == 0 {
+		return ""
+	}
+	return path.Base(c.args[0])
+}
+
+func (c call) isShell() bool {
+	return slices.Contains([]string{"sh", "bash", "dash", "ash", "zsh"}, c.program())
+}
+
+func (c call) is(words ...string) bool {
+	return len(c.args) >= len(words) && c.program() == words[0] && slices.Equal(c.args[1:len(words)], words[1:])
+}
+
+var inlineOption = regexp.MustCompile(`^-[a-z]*c$`)
+
+// inner returns the command line that this call would hand to another shell.
+func (c call) inner() (string, bool) {
+	switch {
+	case len(c.args) == 1 && strings.ContainsAny(c.args[0], " \t"):
+		return c.args[0], true
+	case c.is("eval"):
+		return strings.Join(c.args[1:], " "), true
+	case c.is("ssh"):
+		const valued = "BbcDEeFIiJLlmOopQRSWw"
+		if rest := skipOptions(c.args[1:], valued); len(rest) > 1 {
+			return strings.Join(skipOptions(rest[1:], valued), " "), true
+		}
+	case c.isShell() || c.is("su"):
+		// Only the shell's own options count: after "-s -", -c is the installer's checksum.
+		for i, arg := range c.args[:len(c.args)-1] {
+			if inlineOption.MatchString(arg) {
+				return c.args[i+1], true
+			}
+			if c.isShell() && i > 0 && (arg == "-" || arg == "--" || arg == "-s" || !strings.HasPrefix(arg, "-")) {
+				break
+			}
+		}
+	}
+	return "", false
+}
+
+// recognize takes one pipeline: the join command, or something harmless that comes with one.
+func (s *script) recognize(calls []call) error {
+	if last := len(calls) - 1; last > 0 && calls[last].is("tee") {
+		calls = calls[:last]
+	}
+	if len(calls) == 2 && calls[0].is("echo") && calls[1].is("docker", "login") {
+		return s.login(calls[1].args[2:], strings.Join(skipOptions(calls[0].args[1:], ""), " "))
+	}
+	first := calls[0]
+	if d := parseDownload(first); d != nil {
+		s.download = d
+		if len(calls) == 1 {
+			return nil
+		}
+		if len(calls) == 2 && calls[1].isShell() {
+			return s.accept(parseInstaller(d, calls[1]))
+		}
+	}
+	if len(calls) > 1 {
+		return extra(calls[len(calls)-1])
+	}
+	if text, ok := first.inner(); ok {
+		maps.Copy(s.exported, first.env)
+		return s.read(text)
+	}
+	switch {
+	case len(first.args) == 0, first.is("set"):
+		return nil
+	case first.is("docker", "login"):
+		return s.login(first.args[2:], "")
+	case first.is("docker", "run"):
+		return s.accept(parseDockerRun(first.args[2:], first.env))
+	case first.is("docker", "container", "run"):
+		return s.accept(parseDockerRun(first.args[3:], first.env))
+	case s.download.isRunBy(first):
+		return s.accept(parseInstaller(s.download, first))
+	case s.download != nil && first.is("chmod") && s.download.savedAs(first.args[len(first.args)-1]):
+		return nil
+	case strings.HasPrefix(first.args[0], "-") && s.found != nil:
+		return fmt.Errorf("the line that starts with %s is cut off from the command; end the line before it with a backslash", secret.Quote(first.args[0]))
+	case strings.HasPrefix(first.args[0], "-"):
+		return errors.New("it holds only flags; the command itself is empty")
+	}
+	return extra(first)
+}
+
+func extra(c call) error {
+	return fmt.Errorf("it holds the command %s, which is not a Rancher join command; nodegate runs no other", secret.Quote(c.program()))
+}
+
+func (s *script) accept(c *Command, err error) error {
+	if err != nil {
+		return err
+	}
+	if s.found != nil {
+		return errors.New("it holds more than one join command")
+	}
+	s.found = c
+	return nil
+}

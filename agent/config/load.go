@@ -1,0 +1,204 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/textfile"
+)
+
+const (
+	defaultFile = "/etc/nodegate/config.yaml"
+	envPrefix   = "NODEGATE_"
+)
+
+// Load reads every source in order and validates the result. It needs no network and no privileges.
+func Load(src Sources) (*Settings, error) {
+	s := defaults(src.Root)
+	for _, step := range []func(Sources) error{s.loadFiles, s.loadVariables, s.loadFlags, s.loadCommand, s.validate} {
+		if err := step(src); err != nil {
+			return nil, fault.New(fault.Usage, "%w", err)
+		}
+	}
+	return s, nil
+}
+
+// source sets the keys of one file, of the environment, or of the flags.
+type source struct {
+	keys map[string]func(value) error
+	seen map[string]bool
+}
+
+func (s *Settings) newSource() source { return source{keys: s.keys(), seen: map[string]bool{}} }
+
+func (src source) set(key string, v value) error {
+	set, ok := src.keys[key]
+	if !ok {
+		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), "lease"))
+	}
+	src.seen[key] = true
+	for _, pair := range rivals {
+		if src.seen[pair[0]] && src.seen[pair[1]] {
+			return fmt.Errorf("give only one of %s and %s", pair[0], pair[1])
+		}
+	}
+	if err := set(v); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+// setText sets a key from outside any file. Its paths are the caller's own, whatever --root says.
+func (src source) setText(key, text string) error {
+	dir, err := os.Getwd()
+	if err != nil {
+		dir = "/"
+	}
+	return src.set(key, value{Node: &yaml.Node{Kind: yaml.ScalarNode, Value: text}, dir: dir})
+}
+
+func (s *Settings) loadFiles(src Sources) error {
+	root, main := src.Root, defaultFile
+	if src.File != "" {
+		abs, err := filepath.Abs(src.File)
+		if err != nil {
+			return err
+		}
+		root, main = hostfs.Root{}, abs
+	}
+	dropIns := root.Match(filepath.Join(filepath.Dir(main), "config.d", "*"))
+	for _, path := range append([]string{main}, dropIns...) {
+		if path != main && filepath.Ext(path) != ".yaml" {
+			if filepath.Ext(path) == ".yml" {
+				s.Warnings = append(s.Warnings, path+" is not read; drop-ins must end in .yaml")
+			}
+			continue
+		}
+		full, err := root.Path(path)
+		if err != nil {
+			return err
+		}
+		text, err := textfile.Read(full)
+		if errors.Is(err, fs.ErrNotExist) && path == main && src.File == "" {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if err := s.loadYAML(text, value{dir: filepath.Dir(path), root: root}); err != nil {
+			return fmt.Errorf("%s: %w", full, err)
+		}
+	}
+	return nil
+}
+
+func (s *Settings) loadYAML(text string, file value) error {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fault.New(fault.Usage, "%w", err).
+				Fix("Indent with spaces, not tabs. Write a long command as a block: \"joinCommand: |\", then the command on indented lines.")
+		}
+		src := s.newSource()
+		set := func(key string, v value) error {
+			if err := src.set(key, v); err != nil {
+				return fmt.Errorf("line %d: %w", v.Line, err)
+			}
+			return nil
+		}
+		err := file.child(doc.Content[0]).entries(func(key string, v value) error {
+			if key == "lease" {
+				return v.entries(func(key string, v value) error { return set("lease."+key, v) })
+			}
+			return set(key, v)
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)
+
+// variableFor gives NODEGATE_LEASE_TOKEN_FILE for lease.tokenFile.
+func variableFor(key string) string {
+	return envPrefix + strings.ToUpper(wordStart.ReplaceAllString(key, "${1}${3}_${2}${4}"))
+}
+
+func (s *Settings) loadVariables(src Sources) error {
+	env := s.newSource()
+	keyOf := map[string]string{}
+	for key := range env.keys {
+		keyOf[variableFor(key)] = key
+	}
+	for _, pair := range src.Environ {
+		name, text, _ := strings.Cut(pair, "=")
+		if !strings.HasPrefix(name, envPrefix) || text == "" {
+			continue
+		}
+		key, ok := keyOf[name]
+		if !ok {
+			// Other software may share the prefix, so this is no error.
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s is not a setting; the nearest is %s", name, nearest(name, slices.Collect(maps.Keys(keyOf)))))
+			continue
+		}
+		if err := env.setText(key, text); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (s *Settings) loadFlags(src Sources) error {
+	flags := s.newSource()
+	for _, flag := range src.Flags {
+		if err := flags.setText(flag.Key, flag.Value); err != nil {
+			return fmt.Errorf("--%s: %w", flag.Name, err)
+		}
+	}
+	return nil
+}
+
+func unknownKey(key string, known []string) error {
+	return fmt.Errorf("unknown key %s; the nearest known key is %q", secret.Quote(key), nearest(key, known))
+}
+
+func nearest(word string, known []string) string {
+	slices.Sort(known)
+	word = strings.ToLower(word[:min(len(word), 100)])
+	distance := func(to string) int {
+		to = strings.ToLower(to)
+		d := levenshtein.ComputeDistance(word, to)
+		if strings.Contains(to, word) {
+			// "command" is nearer to joinCommand than any count of edits shows.
+			return d / 4
+		}
+		return d
+	}
+	return slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
+}
+
+func readSecret(path string) (secret.Value, error) {
+	text, err := textfile.Read(path)
+	if text = strings.TrimSpace(text); err == nil && text == "" {
+		err = fmt.Errorf("%s is empty", path)
+	}
+	return secret.Value(text), err
+}

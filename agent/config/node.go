@@ -1,0 +1,103 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/nodegate/nodegate/agent/config/internal/address"
+	"github.com/nodegate/nodegate/agent/config/internal/nodename"
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+// Node is the part of the settings that depends on the host.
+type Node struct {
+	Name            string
+	Address         string
+	InternalAddress string
+	Labels          map[string]string
+}
+
+// Node resolves the name, addresses and labels, asking DNS or the cloud if the settings call for it.
+// random fills the template field of that name.
+func (s *Settings) Node(ctx context.Context, random string) (Node, error) {
+	return s.resolve(ctx, nodename.Host{Random: random, Online: true})
+}
+
+// LocalNode is Node without the network. What it cannot find is left empty.
+func (s *Settings) LocalNode(random string) (Node, error) {
+	return s.resolve(context.Background(), nodename.Host{Random: random})
+}
+
+func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err error) {
+	if host.Hostname, err = os.Hostname(); err != nil {
+		return n, err
+	}
+	hosts, _ := s.Root.ReadFile("/etc/hosts")
+	host.HostsFile = string(hosts)
+	failed := func(err error) bool { return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater)) }
+
+	if n.Address, err = resolveAddress(ctx, host, s.address); failed(err) {
+		return n, settingError("address", err)
+	}
+	if s.internalAddress != "" {
+		if n.InternalAddress, err = resolveAddress(ctx, host, s.internalAddress); failed(err) {
+			return n, settingError("internalAddress", err)
+		}
+	}
+	host.Address = n.Address
+	if n.Name, err = host.Name(ctx, s.nodeName); failed(err) {
+		return n, settingError("nodeName", err)
+	}
+	if n.Labels, err = s.expandLabels(ctx, host); failed(err) {
+		return n, settingError("labels", err)
+	}
+	return n, nil
+}
+
+func settingError(key string, err error) error {
+	if fault.Known(err) {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return fault.New(fault.Usage, "%s: %w", key, err).Fix("Set " + key + " to a value that fits this host.")
+}
+
+func resolveAddress(ctx context.Context, host nodename.Host, template string) (string, error) {
+	spec, err := host.Expand(ctx, template)
+	if err != nil {
+		return "", err
+	}
+	if address.IsCloud(spec) && !host.Online {
+		return "", nodename.ErrLater
+	}
+	addr, err := address.Resolve(ctx, spec)
+	switch {
+	case err == nil || spec != "":
+		return addr, err
+	case !host.Online:
+		return "", nodename.ErrLater
+	}
+	// Nothing was misspelt, and the network may still be coming up.
+	return "", fault.New(fault.Check, "%w", err).Fix("Set address to an IP address, an interface or a CIDR.")
+}
+
+func (s *Settings) expandLabels(ctx context.Context, host nodename.Host) (map[string]string, error) {
+	labels := maps.Clone(s.labels)
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		value, err := host.Expand(ctx, labels[key])
+		if errors.Is(err, nodename.ErrLater) && !host.Online {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("label %s: %w", key, err)
+		}
+		if err := checkPair("label", key, value); err != nil {
+			return nil, err
+		}
+		labels[key] = value
+	}
+	return labels, nil
+}

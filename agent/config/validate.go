@@ -1,0 +1,224 @@
+package config
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/nodegate/nodegate/agent/config/internal/address"
+	"github.com/nodegate/nodegate/agent/config/internal/nodename"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/serverurl"
+	"github.com/nodegate/nodegate/internal/textfile"
+)
+
+// validate checks and normalizes. Rancher stores whatever it is sent, so nobody else will.
+func (s *Settings) validate(src Sources) error {
+	checks := []func() error{s.checkLease, s.checkCAFile, s.checkEnv}
+	if s.Method != "" {
+		checks = append(checks, s.checkServer, s.checkToken, s.checkChecksum)
+	}
+	if !src.CommandOptional {
+		checks = append(checks, s.checkRoles, s.checkNode, s.checkTaints, s.checkImages, s.checkHealthURL)
+	}
+	for _, check := range checks {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Settings) checkServer() (err error) {
+	if s.Server == "" {
+		return errors.New("the join command has no --server")
+	}
+	s.Server, err = serverurl.Parse(s.Server)
+	return err
+}
+
+var (
+	tokenForm        = regexp.MustCompile(`^[\w:.-]+$`)
+	tokenPlaceholder = regexp.MustCompile(`(?i)[{}<>$%*\[]|^(x+|\.+|redacted|changeme|null|none|(your|my|rancher|registration)?[_-]?token([_-]?here)?)$`)
+	checksumForm     = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	variableForm     = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+)
+
+func (s *Settings) checkToken() error {
+	token := string(s.Token)
+	switch {
+	case token == "":
+		return errors.New("the join command has no --token")
+	case tokenPlaceholder.MatchString(token):
+		return fault.New(fault.Usage, "the token is the placeholder %s", secret.Quote(token)).
+			Fix("Copy the command from Rancher's UI or its /v3 API. kubectl shows it without the token.")
+	case !tokenForm.MatchString(token):
+		return errors.New("the token holds characters that no Rancher token has")
+	}
+	return nil
+}
+
+func (s *Settings) checkChecksum() error {
+	s.CAChecksum = strings.ToLower(s.CAChecksum)
+	if s.CAChecksum != "" && !checksumForm.MatchString(s.CAChecksum) {
+		return fmt.Errorf("the CA checksum is not 64 hex digits (it has %d characters); it may have been cut short", len(s.CAChecksum))
+	}
+	return nil
+}
+
+func (s *Settings) checkCAFile() error {
+	if s.CAFile == "" {
+		return nil
+	}
+	text, err := textfile.Read(s.CAFile)
+	if err != nil {
+		return fmt.Errorf("caFile: %w", err)
+	}
+	if !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
+		return fmt.Errorf("caFile: %s holds no PEM certificate", s.CAFile)
+	}
+	return nil
+}
+
+func (s *Settings) checkRoles() error {
+	var roles []string
+	for _, given := range s.Roles {
+		for role := range strings.FieldsSeq(strings.ToLower(given)) {
+			switch role = strings.NewReplacer("-", "", "_", "").Replace(role); role {
+			case "etcd", "controlplane", "worker":
+				roles = append(roles, role)
+			case "all", "allroles":
+				roles = append(roles, "etcd", "controlplane", "worker")
+			default:
+				return fmt.Errorf("unknown role %s; the roles are etcd, controlplane and worker", secret.Quote(given))
+			}
+		}
+	}
+	if len(roles) == 0 {
+		return fault.New(fault.Usage, "no role is set").
+			Fix("Commands from Rancher's API and Terraform have none. Add --roles with any of etcd, controlplane and worker.")
+	}
+	slices.Sort(roles)
+	s.Roles = slices.Compact(roles)
+	return nil
+}
+
+// checkNode checks the templates' form. Node checks what they give on this host.
+func (s *Settings) checkNode() error {
+	for name, spec := range map[string]string{"address": s.address, "internalAddress": s.internalAddress} {
+		spec, err := nodename.Sample.Expand(context.Background(), spec)
+		if err == nil {
+			err = address.Validate(spec)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if _, err := nodename.Sample.Name(context.Background(), s.nodeName); err != nil {
+		return fmt.Errorf("nodeName: %w", err)
+	}
+	_, err := s.expandLabels(context.Background(), nodename.Sample)
+	return err
+}
+
+func checkPair(kind, key, value string) error {
+	if len(validation.IsQualifiedName(key)) > 0 {
+		return fmt.Errorf("%s key %s is not valid: it takes an optional DNS prefix and '/', then %s", kind, secret.Quote(key), nameRule)
+	}
+	if len(validation.IsValidLabelValue(value)) > 0 {
+		return fmt.Errorf("%s %s has the value %s, which is not valid: it takes %s", kind, key, secret.Quote(value), nameRule)
+	}
+	return nil
+}
+
+const nameRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+// checkTaints writes each as key=value:Effect. Without the "=", Rancher's node controller panics.
+func (s *Settings) checkTaints() error {
+	var taints []string
+	position := map[string]int{}
+	for _, taint := range s.Taints {
+		pair, effect, _ := strings.Cut(taint, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
+			return fmt.Errorf("taint %s needs one of the effects :NoSchedule, :PreferNoSchedule and :NoExecute", secret.Quote(taint))
+		}
+		if err := checkPair("taint", key, value); err != nil {
+			return err
+		}
+		// Kubernetes takes one taint for each key and effect.
+		i, ok := position[key+":"+effect]
+		if !ok {
+			i, position[key+":"+effect] = len(taints), len(taints)
+			taints = append(taints, "")
+		}
+		taints[i] = key + "=" + value + ":" + effect
+	}
+	s.Taints = taints
+	return nil
+}
+
+func (s *Settings) checkImages() error {
+	for _, image := range s.Images {
+		if _, err := reference.ParseNormalizedNamed(image); err != nil {
+			return fmt.Errorf("images: %s: %w", secret.Quote(image), err)
+		}
+	}
+	return nil
+}
+
+func (s *Settings) checkEnv() error {
+	env := s.AgentEnv()
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if !variableForm.MatchString(name) {
+			return fmt.Errorf("env: %s is not a variable name", secret.Quote(name))
+		}
+		if value := env[name]; value != "" && strings.EqualFold(name, "HTTPS_PROXY") {
+			if !strings.Contains(value, "://") {
+				value = "http://" + value
+			}
+			// The parser's own error would quote the password.
+			if u, err := url.Parse(value); err != nil || u.Hostname() == "" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") {
+				return fmt.Errorf("%s is not a proxy URL; percent-encode any special characters in its password", name)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Settings) checkHealthURL() error {
+	if u, err := url.Parse(s.KubeletHealthURL); err != nil || u.Scheme != "http" || u.Port() == "" {
+		return fmt.Errorf("kubeletHealthURL: %s is not an http URL with a port", secret.Quote(s.KubeletHealthURL))
+	}
+	return nil
+}
+
+func (s *Settings) checkLease() (err error) {
+	l := &s.Lease
+	if l.tokenFile != "" {
+		if l.Token, err = readSecret(l.tokenFile); err != nil {
+			return fmt.Errorf("lease.tokenFile: %w", err)
+		}
+	}
+	switch {
+	case l.Token != "" && l.Kubeconfig != "":
+		return errors.New("lease: give a kubeconfig or a token, not both")
+	case l.Token != "" && !tokenForm.MatchString(string(l.Token)):
+		return errors.New("lease: the token holds characters that no token has")
+	case l.Token != "" && s.Method == "":
+		return errors.New("lease: a token needs the join command, which names the Rancher server and its CA")
+	case len(validation.IsDNS1123Label(l.Namespace)) > 0:
+		return fmt.Errorf("lease.namespace: %s is not a valid namespace", secret.Quote(l.Namespace))
+	}
+	return nil
+}

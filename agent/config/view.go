@@ -1,0 +1,95 @@
+package config
+
+import (
+	"cmp"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// View is the settings as "nodegate config" prints them. It holds no secret.
+type View struct {
+	Method           string            `json:"method"`
+	Server           string            `json:"server"`
+	TokenFingerprint string            `json:"tokenFingerprint"`
+	CAChecksum       string            `json:"caChecksum"`
+	CAFile           string            `json:"caFile"`
+	Roles            []string          `json:"roles"`
+	NodeName         string            `json:"nodeName"`
+	Address          string            `json:"address"`
+	InternalAddress  string            `json:"internalAddress"`
+	Labels           map[string]string `json:"labels"`
+	Taints           []string          `json:"taints"`
+	AgentImage       string            `json:"agentImage,omitempty"`
+	DockerOptions    []string          `json:"dockerOptions,omitempty"`
+	Env              map[string]string `json:"env"`
+	Images           []string          `json:"images"`
+	Registries       map[string]user   `json:"registries"`
+	Cleanup          string            `json:"cleanup"`
+	IgnoreChecks     []string          `json:"ignoreChecks"`
+	Jitter           string            `json:"jitter"`
+	Timeout          string            `json:"timeout"`
+	SettleTime       string            `json:"settleTime"`
+	DrainTimeout     string            `json:"drainTimeout"`
+	KubeletHealthURL string            `json:"kubeletHealthURL"`
+	Lease            *leaseView        `json:"lease,omitempty"`
+}
+
+type user struct {
+	Username string `json:"username"`
+}
+
+type leaseView struct {
+	Kubeconfig       string `json:"kubeconfig,omitempty"`
+	TokenFingerprint string `json:"tokenFingerprint,omitempty"`
+	Namespace        string `json:"namespace"`
+	Duration         string `json:"duration"`
+	StoreTimeout     string `json:"storeTimeout"`
+}
+
+// View resolves what it can without the network, and shows the rest as it was set.
+func (s *Settings) View() (View, error) {
+	node, err := s.LocalNode("")
+	if err != nil {
+		return View{}, err
+	}
+	v := View{
+		Method: s.Method, Server: s.Server, TokenFingerprint: fingerprint(s.Token),
+		CAChecksum: s.CAChecksum, CAFile: s.CAFile, Roles: s.Roles,
+		NodeName:        cmp.Or(node.Name, s.nodeName),
+		Address:         cmp.Or(node.Address, s.address),
+		InternalAddress: cmp.Or(node.InternalAddress, s.internalAddress),
+		Labels:          node.Labels, Taints: notNil(s.Taints),
+		AgentImage: s.AgentImage, Env: map[string]string{},
+		Images: notNil(s.Images), Registries: map[string]user{},
+		Cleanup: s.Cleanup, IgnoreChecks: notNil(s.IgnoreChecks),
+		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
+		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
+		KubeletHealthURL: s.KubeletHealthURL,
+	}
+	for _, option := range s.DockerOptions {
+		v.DockerOptions = append(v.DockerOptions, option.String())
+	}
+	for name, value := range s.Env {
+		v.Env[name] = secret.RedactVariable(name, value)
+	}
+	for registry, login := range s.Logins {
+		v.Registries[registry] = user{login.Username}
+	}
+	if l := s.Lease; l.Enabled() {
+		v.Lease = &leaseView{
+			Kubeconfig: l.Kubeconfig, TokenFingerprint: fingerprint(l.Token), Namespace: l.Namespace,
+			Duration: l.Duration.String(), StoreTimeout: l.StoreTimeout.String(),
+		}
+	}
+	return v, nil
+}
+
+func fingerprint(token secret.Value) string {
+	if token == "" {
+		return ""
+	}
+	return token.Digest()[:8]
+}
+
+// notNil makes an empty list print as [] rather than null.
+func notNil(items []string) []string { return append([]string{}, items...) }

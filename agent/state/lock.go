@@ -1,0 +1,64 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+// Lock is the right to change the host. It is a lock on the directory itself,
+// which takes no write, and which the kernel drops when the process dies.
+type Lock struct{ dir *os.File }
+
+// Acquire refuses if another run has the lock.
+func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
+	path, err := root.Path(Dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.MkdirAll(path, 0o700)); err != nil {
+		return nil, accessError(err)
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, accessError(err)
+	}
+	// Running holds the lock for an instant.
+	err = retry.Policy{First: 5 * time.Millisecond, Max: 100 * time.Millisecond, Within: 500 * time.Millisecond}.Do(ctx, func() error {
+		return unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	})
+	if err != nil {
+		_ = dir.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, fault.New(fault.Refused, "another nodegate is running on this host").
+				Fix("Follow it with \"nodegate status\" or \"nodegate wait\".")
+		}
+		return nil, err
+	}
+	return &Lock{dir}, nil
+}
+
+// Release gives up the lock.
+func (l *Lock) Release() { _ = l.dir.Close() }
+
+// Running reports whether a run has the lock.
+func Running(root hostfs.Root) bool {
+	path, err := root.Path(Dir)
+	if err != nil {
+		return false
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	return errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+}

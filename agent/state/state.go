@@ -1,0 +1,165 @@
+// Package state is nodegate's memory on a host: one versioned file, written atomically, by one run at a time.
+package state
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+)
+
+const (
+	// Dir holds the state and the quarantines.
+	Dir      = "/var/lib/nodegate"
+	fileName = "state.json"
+	format   = 1
+)
+
+// State holds no secret.
+type State struct {
+	Format int `json:"format"`
+	// ID is random. Clones share hostnames and machine ids, so neither can stand in for it.
+	ID      string  `json:"id"`
+	Machine Machine `json:"machine"`
+	// Cleanup is set from the decision to clean until the cleanup has finished.
+	Cleanup *Cleanup `json:"cleanup,omitempty"`
+	// Join is set from just before the agent is made.
+	Join *Join `json:"join,omitempty"`
+	Run  Run   `json:"run"`
+}
+
+// Machine holds digests of what identifies a machine.
+type Machine struct {
+	UUID string `json:"uuid,omitempty"`
+	ID   string `json:"id,omitempty"`
+}
+
+// Cleanup is a cleanup that was found safe.
+type Cleanup struct {
+	// Containers are the ids that the decision covers, pods aside.
+	Containers []string        `json:"containers"`
+	Hints      inventory.Hints `json:"hints"`
+	Quarantine string          `json:"quarantine"`
+}
+
+// Join is how far the host has come with one cluster.
+type Join struct {
+	Method      string            `json:"method"`
+	Server      string            `json:"server"`
+	TokenDigest string            `json:"tokenDigest"`
+	ClusterID   string            `json:"clusterId"`
+	Node        registration.Node `json:"node"`
+	// Attempted means that a request which creates the record may have been sent.
+	Attempted  bool `json:"attempted"`
+	Registered bool `json:"registered"`
+	Joined     bool `json:"joined"`
+	Left       bool `json:"left"`
+}
+
+// Run is the latest run's progress.
+type Run struct {
+	Phase        string             `json:"phase"`
+	HostState    string             `json:"hostState"`
+	WaitingFor   string             `json:"waitingFor"`
+	LastError    string             `json:"lastError"`
+	Remedy       string             `json:"remedy"`
+	ExitCode     int                `json:"exitCode"`
+	PhaseSeconds map[string]float64 `json:"phaseSeconds"`
+	// PhaseStarted is when the run entered Phase.
+	PhaseStarted time.Time             `json:"phaseStarted,omitzero"`
+	BootID       string                `json:"bootId,omitempty"`
+	Outcome      *registration.Outcome `json:"outcome,omitempty"`
+}
+
+// New is the state of a host that nodegate has not seen.
+func New(root hostfs.Root) *State {
+	id := make([]byte, 16)
+	_, _ = rand.Read(id) // It never fails.
+	return &State{Format: format, ID: hex.EncodeToString(id), Machine: ThisMachine(root)}
+}
+
+// ThisMachine reads the machine's identity.
+func ThisMachine(root hostfs.Root) Machine {
+	digest := func(path string) string {
+		raw, _ := root.ReadFile(path)
+		text := strings.ToLower(strings.TrimSpace(string(raw)))
+		if strings.Trim(text, "0f-") == "" || text == "uninitialized" {
+			return ""
+		}
+		return secret.Value("nodegate " + text).Digest()[:32]
+	}
+	return Machine{UUID: digest("/sys/class/dmi/id/product_uuid"), ID: digest("/etc/machine-id")}
+}
+
+// Differs reports whether two machines are known to be different. The firmware's UUID
+// decides when both have one, since people regenerate the machine id of live hosts.
+func (m Machine) Differs(other Machine) bool {
+	if m.UUID != "" && other.UUID != "" {
+		return m.UUID != other.UUID
+	}
+	return m.ID != "" && other.ID != "" && m.ID != other.ID
+}
+
+// Load returns nil if there is no state yet. It needs no lock.
+func Load(root hostfs.Root) (*State, error) {
+	path := filepath.Join(Dir, fileName)
+	raw, err := root.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, accessError(err)
+	}
+	var version struct{ Format int }
+	if json.Unmarshal(raw, &version) == nil && version.Format > format {
+		return nil, fault.New(fault.Refused, "%s has format %d, and this nodegate reads up to %d", root.Literal(path), version.Format, format).
+			Fix("Install the newer nodegate that wrote it.")
+	}
+	var s State
+	if err = json.Unmarshal(raw, &s); err == nil && (s.Format < 1 || len(s.ID) < 8) {
+		err = errors.New("it has no format or no id")
+	}
+	if err != nil {
+		return nil, fault.New(fault.Refused, "%s is damaged: %w", root.Literal(path), err).
+			Fix("Move it aside. nodegate then judges the host by what is on it, and leaves a member alone.")
+	}
+	return &s, nil
+}
+
+func accessError(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fault.New(fault.Usage, "%w", err).Fix("Run nodegate as root.")
+	}
+	return err
+}
+
+// Save replaces the file, and returns once the change would survive a power cut.
+func (l *Lock) Save(s *State) error {
+	raw, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	dir := l.dir.Name()
+	err = renameio.WriteFile(filepath.Join(dir, fileName), append(raw, '\n'), os.FileMode(0o600), renameio.WithTempDir(dir))
+	if err == nil {
+		err = l.dir.Sync()
+	}
+	if err != nil {
+		return fmt.Errorf("saving the state in %s: %w", dir, err)
+	}
+	return nil
+}

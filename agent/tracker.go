@@ -1,0 +1,224 @@
+package agent
+
+import (
+	"context"
+	"math"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/systemd"
+)
+
+// A wait shorter than this is not worth a line in the log or a write to disk.
+const briefWait = 300 * time.Millisecond
+
+// tracker keeps the state file, the log and systemd's status line in step with a run.
+type tracker struct {
+	log     logrus.FieldLogger
+	secrets []secret.Value
+	// lock is nil in a dry run.
+	lock *state.Lock
+
+	mu    sync.Mutex
+	state *state.State
+	run   state.Run
+	since time.Time
+	// quiet holds back writes while a joined host may turn out to need nothing.
+	quiet  bool
+	notice *time.Timer
+	warned map[string]bool
+}
+
+func openTracker(ctx context.Context, o Options) (t *tracker, err error) {
+	root := o.Settings.Root
+	t = &tracker{log: o.Log, secrets: o.Settings.Secrets(), warned: map[string]bool{}}
+	if !o.DryRun {
+		if t.lock, err = state.Acquire(ctx, root); err != nil {
+			return nil, err
+		}
+	}
+	if t.state, err = state.Load(root); err != nil {
+		t.close()
+		return nil, err
+	}
+	// A copied state that never came near a cluster says nothing about this machine.
+	if t.state == nil || t.state.Join == nil && t.state.Machine.Differs(state.ThisMachine(root)) {
+		t.state = state.New(root)
+	}
+	t.quiet = t.state.Run.Phase == phaseJoined
+	t.run = state.Run{PhaseSeconds: map[string]float64{}, BootID: bootID()}
+	return t, nil
+}
+
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+func (t *tracker) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lock != nil {
+		t.lock.Release()
+		t.lock = nil
+	}
+	t.cancelNotice()
+}
+
+func (t *tracker) redact(text string) string { return secret.Redact(text, t.secrets...) }
+
+// responsive blocks while a write to the state file hangs.
+func (t *tracker) responsive() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return true
+}
+
+// commit saves a step that a later run must know about. The step must not be taken if this fails.
+func (t *tracker) commit(change func(*state.State)) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(t.state)
+	t.quiet = false
+	return t.save()
+}
+
+func (t *tracker) save() error {
+	if t.lock == nil || t.quiet {
+		return nil
+	}
+	t.state.Run = t.run
+	return t.lock.Save(t.state)
+}
+
+// publish shows progress. Failing to is no reason to stop.
+func (t *tracker) publish() {
+	line := t.run.Phase
+	if t.run.LastError != "" {
+		line += ": " + t.run.LastError
+	} else if t.run.WaitingFor != "" {
+		line += ": waiting for " + t.run.WaitingFor
+	}
+	systemd.Status(line)
+	if err := t.save(); err != nil {
+		t.warnLocked(err.Error())
+	}
+}
+
+func (t *tracker) enter(phase string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.log.Debugf("phase: %s", phase)
+	t.quiet = t.quiet && (phase == phaseValidate || phase == phaseClassify)
+	t.moveTo(phase)
+	t.publish()
+}
+
+func (t *tracker) moveTo(phase string) {
+	t.cancelNotice()
+	if t.run.Phase != "" {
+		t.run.PhaseSeconds[t.run.Phase] += math.Round(time.Since(t.since).Seconds()*1000) / 1000
+	}
+	t.since = time.Now()
+	t.run.Phase, t.run.PhaseStarted, t.run.WaitingFor = phase, t.since.UTC(), ""
+}
+
+func (t *tracker) cancelNotice() {
+	if t.notice != nil {
+		t.notice.Stop()
+		t.notice = nil
+	}
+}
+
+func (t *tracker) setHostState(s preflight.State) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.run.HostState = string(s)
+}
+
+// waiting says what the run is waiting for. It is shown if the wait lasts.
+func (t *tracker) waiting(what string) {
+	what = t.redact(what)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if what == t.run.WaitingFor {
+		return
+	}
+	t.run.WaitingFor = what
+	if what == "" {
+		t.cancelNotice()
+		t.publish()
+	} else if t.notice == nil {
+		t.notice = time.AfterFunc(briefWait, t.showWait)
+	}
+}
+
+func (t *tracker) showWait() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.notice == nil {
+		return
+	}
+	t.notice, t.quiet = nil, false
+	t.log.Info("waiting for " + t.run.WaitingFor)
+	t.publish()
+}
+
+// waitingOn is waiting for something that gave an error, unless that error ends the run.
+func (t *tracker) waitingOn(what string, err error) {
+	if !fault.Known(err) {
+		t.waiting(what)
+		t.warnOnce(err.Error())
+	}
+}
+
+func (t *tracker) warnOnce(message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.warnLocked(message)
+}
+
+func (t *tracker) warnLocked(message string) {
+	if !t.warned[message] && len(t.warned) < 1000 {
+		t.warned[message] = true
+		t.log.Warn(message)
+	}
+}
+
+func (t *tracker) succeed(outcome *registration.Outcome) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.moveTo(phaseJoined)
+	t.run.HostState, t.run.Outcome = string(preflight.Member), outcome
+	t.publish()
+}
+
+// fail records how a run ended. stop ends on a signal, and bounded also at the deadline.
+func (t *tracker) fail(stop, bounded context.Context, err error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	where := "in the " + t.run.Phase + " phase"
+	if t.run.WaitingFor != "" {
+		where = "while waiting for " + t.run.WaitingFor
+	}
+	if stop.Err() != nil {
+		// No kind, and so no exit code for "wait" to report: the next run resumes.
+		err = fault.New(fault.None, "stopped %s", where).Fix("Run nodegate again to resume.")
+	} else if bounded.Err() != nil && !fault.Known(err) {
+		err = fault.New(fault.Timeout, "timed out %s", where).Fix("Run nodegate again to resume, or raise --timeout.")
+	}
+	t.moveTo(t.run.Phase)
+	t.run.LastError, t.run.Remedy, t.run.ExitCode = t.redact(err.Error()), t.redact(fault.RemedyOf(err)), int(fault.KindOf(err))
+	t.quiet = false
+	t.publish()
+	return err
+}

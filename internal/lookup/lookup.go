@@ -1,0 +1,28 @@
+// Package lookup is how host classification asks a server questions without knowing the join method.
+package lookup
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// Answer is what a read-only request says about a token and a node name.
+type Answer struct {
+	// Refused means that no cluster answers to the token. The cluster may be gone, or only the token.
+	Refused bool
+	// Exists means that the token's cluster has a record under the name.
+	Exists bool
+	// ClusterID is known only when the name is free.
+	ClusterID string
+}
+
+// Func sends one such request.
+type Func func(ctx context.Context, token secret.Value, name string) (Answer, error)
+
+// Cluster finds the token's cluster, by asking for a name that no node has.
+func (f Func) Cluster(ctx context.Context, token secret.Value) (Answer, error) {
+	return f(ctx, token, "nodegate-probe-"+strings.ToLower(rand.Text()))
+}

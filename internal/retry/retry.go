@@ -1,0 +1,56 @@
+// Package retry holds the one retry loop. Every use of it has a deadline.
+package retry
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+// Policy is a jittered exponential backoff.
+type Policy struct {
+	First, Max time.Duration
+	// Within bounds the time in which attempts start. Zero leaves that to the context.
+	Within time.Duration
+}
+
+// Do calls op until it succeeds or returns a fault. When time runs out it returns the last
+// reason that op gave, because "deadline exceeded" tells an operator nothing.
+func (p Policy) Do(ctx context.Context, op func() error) error {
+	pace := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(p.First),
+		backoff.WithMaxInterval(p.Max),
+		backoff.WithMaxElapsedTime(p.Within),
+	)
+	var last error
+	err := backoff.Retry(func() error {
+		err := op()
+		if fault.Known(err) {
+			last = err
+			return backoff.Permanent(err)
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		return err
+	}, backoff.WithContext(pace, ctx))
+	if err == nil {
+		return nil
+	}
+	return last
+}
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,48 @@
+// Package serverurl validates and compares the addresses of Rancher servers.
+package serverurl
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+var hostForm = regexp.MustCompile(`^\w([\w.-]*\w)?\.?$`)
+
+// Parse returns the URL as https://host[:port], in lower case.
+func Parse(text string) (string, error) {
+	u, err := url.Parse(strings.TrimRight(text, "/"))
+	if err != nil || !validHost(u) {
+		return "", fmt.Errorf("the server %s is not a URL of the form https://host[:port]", secret.Quote(text))
+	}
+	switch {
+	case u.Scheme != "https":
+		return "", errors.New("the server URL must start with https://, or the token would travel unprotected")
+	case u.User != nil:
+		return "", errors.New("the server URL must not hold a user name or password")
+	case u.Path != "" || u.RawQuery != "" || u.Fragment != "":
+		return "", fmt.Errorf("the server URL must end after the host and port: https://%s", u.Host)
+	}
+	return "https://" + strings.ToLower(u.Host), nil
+}
+
+func validHost(u *url.URL) bool {
+	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
+		return false
+	}
+	_, err := netip.ParseAddr(u.Hostname())
+	return err == nil || hostForm.MatchString(u.Hostname())
+}
+
+// Same reports whether two URLs name the same host and port.
+func Same(a, b string) bool {
+	a, errA := Parse(a)
+	b, errB := Parse(b)
+	return errA == nil && errB == nil && strings.TrimSuffix(a, ":443") == strings.TrimSuffix(b, ":443")
+}

@@ -1,0 +1,121 @@
+// Package mounts unmounts what lies below given directories, and nothing else.
+package mounts
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+)
+
+// Table is the mount table, in the kernel's order.
+type Table struct {
+	all      []*mountinfo.Info
+	byID     map[int]*mountinfo.Info
+	children map[int][]*mountinfo.Info
+	points   map[string]bool
+}
+
+// Read takes a fresh copy.
+func Read() (*Table, error) {
+	all, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{all: all, byID: map[int]*mountinfo.Info{}, children: map[int][]*mountinfo.Info{}, points: map[string]bool{}}
+	for _, m := range all {
+		t.byID[m.ID], t.points[m.Mountpoint] = m, true
+		if m.Parent != m.ID {
+			t.children[m.Parent] = append(t.children[m.Parent], m)
+		}
+	}
+	return t, nil
+}
+
+// Has reports whether something is mounted exactly at path.
+func (t *Table) Has(path string) bool { return t.points[path] }
+
+// Scope is a set of directories.
+type Scope map[string]bool
+
+// Holder returns the directory that path is strictly below, or nothing.
+func (s Scope) Holder(path string) string {
+	for path != "/" && path != "." {
+		if path = filepath.Dir(path); s[path] {
+			return path
+		}
+	}
+	return ""
+}
+
+// Below lists the mount points in scope, in the order to unmount them.
+func (t *Table) Below(s Scope) []string {
+	var points []string
+	for _, m := range t.below(s) {
+		points = append(points, m.Mountpoint)
+	}
+	return points
+}
+
+// below puts children before parents. Among siblings a shorter path goes first, since it may hide a longer one.
+func (t *Table) below(s Scope) []*mountinfo.Info {
+	var order []*mountinfo.Info
+	var visit func([]*mountinfo.Info)
+	visit = func(siblings []*mountinfo.Info) {
+		siblings = slices.Clone(siblings)
+		slices.SortStableFunc(siblings, func(a, b *mountinfo.Info) int { return len(a.Mountpoint) - len(b.Mountpoint) })
+		for _, m := range siblings {
+			visit(t.children[m.ID])
+			if s.Holder(m.Mountpoint) != "" {
+				order = append(order, m)
+			}
+		}
+	}
+	visit(slices.DeleteFunc(slices.Clone(t.all), func(m *mountinfo.Info) bool { return m.Parent != m.ID && t.byID[m.Parent] != nil }))
+	return order
+}
+
+// place is where m is mounted, as a path in its parent's file system.
+func (t *Table) place(m *mountinfo.Info) string {
+	parent := t.byID[m.Parent]
+	if parent == nil {
+		return ""
+	}
+	return filepath.Join(parent.Root, strings.TrimPrefix(m.Mountpoint, parent.Mountpoint))
+}
+
+// IsSelfBind reports whether everything mounted at path is that directory bound onto itself, as RKE does to share it.
+func (t *Table) IsSelfBind(path string) bool {
+	return t.Has(path) && !slices.ContainsFunc(t.all, func(m *mountinfo.Info) bool {
+		parent := t.byID[m.Parent]
+		return m.Mountpoint == path && (parent == nil || parent.Major != m.Major || parent.Minor != m.Minor || t.place(m) != m.Root)
+	})
+}
+
+func field(m *mountinfo.Info, name string) string {
+	for option := range strings.FieldsSeq(m.Optional) {
+		if value, ok := strings.CutPrefix(option, name+":"); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// twinOutside returns a mount out of scope that the kernel would unmount along with m.
+// That happens when m sits on a shared bind of a directory elsewhere, such as a pod's view of a host path.
+func (t *Table) twinOutside(m *mountinfo.Info, s Scope) string {
+	parent := t.byID[m.Parent]
+	if parent == nil || s.Holder(parent.Mountpoint) == "" || field(parent, "shared") == "" {
+		return ""
+	}
+	group := field(parent, "shared")
+	for _, other := range t.all {
+		peer := t.byID[other.Parent]
+		if peer != nil && peer != parent && (field(peer, "shared") == group || field(peer, "master") == group) &&
+			t.place(other) == t.place(m) && s.Holder(peer.Mountpoint) == "" && s.Holder(other.Mountpoint) == "" {
+			return other.Mountpoint
+		}
+	}
+	return ""
+}

@@ -1,0 +1,153 @@
+package mounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// A container's last processes need a moment to let go.
+	busyTries = 5
+	busyPause = 200 * time.Millisecond
+)
+
+var networkFS = regexp.MustCompile(`^(nfs4?|cifs|smb3|ceph|9p|lustre|glusterfs|fuse(\..*)?)$`)
+
+// Clear unmounts everything in scope, or says what it could not.
+func Clear(ctx context.Context, s Scope) error {
+	fewest, stalls := -1, 0
+	var last error
+	for {
+		t, err := Read()
+		if err != nil {
+			return err
+		}
+		left := t.below(s)
+		if len(left) == 0 {
+			return nil
+		}
+		if fewest >= 0 && len(left) >= fewest {
+			if stalls++; stalls > busyTries || errors.Is(last, errStuck) {
+				return errors.Join(fmt.Errorf("%s is still mounted", left[0].Mountpoint), last)
+			}
+			if err := retry.Sleep(ctx, busyPause); err != nil {
+				return err
+			}
+		} else {
+			fewest = len(left)
+		}
+		last = t.pass(ctx, s, left)
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+// pass tries each mount once and returns the first failure.
+func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (first error) {
+	// Unmounting a child of a shared mount also unmounts it under every peer, the operator's original included.
+	for _, m := range slices.Backward(left) {
+		if len(t.children[m.ID]) > 0 && field(m, "shared") != "" {
+			// A failure shows below, where the table is read again.
+			_ = at(ctx, m.Mountpoint, makePrivate)
+		}
+	}
+	t, err := Read()
+	if err != nil {
+		return err
+	}
+	// Paths are all that unmount takes, so nothing at or above a mount that must stay is touched.
+	held := Scope{}
+	hold := func(point string, err error) {
+		for ; s.Holder(point) != ""; point = filepath.Dir(point) {
+			held[point] = true
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	for _, m := range t.below(s) {
+		if twin := t.twinOutside(m, s); twin != "" {
+			hold(m.Mountpoint, fmt.Errorf("unmounting %s would also unmount %s", m.Mountpoint, twin))
+		}
+	}
+	for _, m := range t.below(s) {
+		if held[m.Mountpoint] || ctx.Err() != nil {
+			continue
+		}
+		// Not being there is fine: it went along with a peer, or is hidden until a later pass.
+		if err := unmount(ctx, m); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+			hold(m.Mountpoint, fmt.Errorf("unmounting %s: %w", m.Mountpoint, err))
+		}
+	}
+	return first
+}
+
+func makePrivate(path string) error {
+	// mount(2) has no flag against following a symlink, but it can be given an open file.
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Mount("", fmt.Sprintf("/proc/self/fd/%d", fd), "", unix.MS_PRIVATE|unix.MS_REC, "")
+}
+
+// unmount leaves a busy local mount alone, since whoever uses it may be writing. A network mount is
+// only detached: that asks nothing of a server that may be dead, and lets pending writes finish.
+func unmount(ctx context.Context, m *mountinfo.Info) error {
+	flags := unix.UMOUNT_NOFOLLOW
+	remote := networkFS.MatchString(m.FSType)
+	if remote || m.FSType == "nsfs" {
+		flags |= unix.MNT_DETACH
+	}
+	return at(ctx, m.Mountpoint, func(path string) error { return unix.Unmount(path, flags) })
+}
+
+// Unbind removes the self-binds at path, which can hide copies of the mounts below it.
+func Unbind(ctx context.Context, path string) {
+	for {
+		t, err := Read()
+		if err != nil || !t.IsSelfBind(path) {
+			return
+		}
+		if at(ctx, path, func(path string) error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }) != nil {
+			return
+		}
+	}
+}
+
+var errStuck = errors.New("the file system does not answer")
+
+// at runs a call on a mount point that it reaches without any symlink. A call that hangs is left behind.
+func at(ctx context.Context, point string, call func(path string) error) error {
+	done := make(chan error, 1)
+	go func() {
+		dir, err := tree.Open(filepath.Dir(point))
+		if err == nil {
+			err = call(dir.Entry(filepath.Base(point)))
+			dir.Close()
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(callTimeout):
+		return errStuck
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

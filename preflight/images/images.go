@@ -1,0 +1,146 @@
+// Package images makes sure that the images a join needs are on the host.
+package images
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/client"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// The engine downloads three layers at a time, so more pulls would only queue.
+const parallelPulls = 3
+
+// Login is a user of a registry.
+type Login struct {
+	Username string
+	Password secret.Value
+}
+
+// Engine stages images in Docker.
+type Engine struct {
+	Root   hostfs.Root
+	Docker *client.Client
+	// Logins, by registry, come before those that "docker login" has saved.
+	Logins  map[string]Login
+	Log     logrus.FieldLogger
+	Waiting progress.Func
+}
+
+// Missing lists the images that are absent or built for another architecture.
+func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
+	version, err := e.Docker.ServerVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var missing, seen []string
+	for _, name := range names {
+		ref, err := parse(name)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(seen, ref.String()) {
+			continue
+		}
+		seen = append(seen, ref.String())
+		arch, err := e.architecture(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if arch != "" && arch != version.Arch {
+			e.Log.Warnf("the local %s is built for %s, and this host is %s", name, arch, version.Arch)
+		}
+		if arch != version.Arch {
+			missing = append(missing, name)
+			e.noteOtherAgents(ctx, ref)
+		}
+	}
+	return missing, nil
+}
+
+func parse(name string) (reference.Named, error) {
+	ref, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return nil, fault.New(fault.Usage, "image %s: %w", secret.Quote(name), err)
+	}
+	return ref, nil
+}
+
+// architecture is empty if the image is absent.
+func (e Engine) architecture(ctx context.Context, name string) (string, error) {
+	details, err := e.Docker.ImageInspect(ctx, name)
+	if cerrdefs.IsNotFound(err) {
+		return "", nil
+	}
+	return details.Architecture, err
+}
+
+// noteOtherAgents explains a slow first boot: Rancher was upgraded after the template was baked.
+func (e Engine) noteOtherAgents(ctx context.Context, wanted reference.Named) {
+	const agent = "rancher-agent"
+	if path.Base(wanted.Name()) != agent {
+		return
+	}
+	local, _ := e.Docker.ImageList(ctx, image.ListOptions{})
+	var others []string
+	for _, summary := range local {
+		for _, tag := range summary.RepoTags {
+			if ref, err := parse(tag); err == nil && path.Base(ref.Name()) == agent && ref.String() != wanted.String() {
+				others = append(others, tag)
+			}
+		}
+	}
+	if len(others) > 0 {
+		e.Log.Warnf("this host holds the agent %s, but the command names %s; if it came from a template, bake that again",
+			strings.Join(others, ", "), reference.FamiliarString(wanted))
+	}
+}
+
+// Ensure pulls what is missing, and returns what it pulled.
+func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
+	missing, err := e.Missing(ctx, names)
+	if err != nil || len(missing) == 0 {
+		return nil, err
+	}
+	version, err := e.Docker.ServerVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e.Waiting(fmt.Sprintf("%s to be pulled", describe(missing)))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelPulls)
+	for _, name := range missing {
+		group.Go(func() error {
+			if err := e.pull(ctx, name); err != nil {
+				return err
+			}
+			arch, err := e.architecture(ctx, name)
+			if err == nil && arch != version.Arch {
+				return fault.New(fault.Check, "%s is built for %s, and this host is %s", name, arch, version.Arch).
+					Fix("Use an image that is published for this architecture. A mirror may hold only one.")
+			}
+			return err
+		})
+	}
+	return missing, group.Wait()
+}
+
+func describe(names []string) string {
+	if len(names) == 1 {
+		return names[0]
+	}
+	return fmt.Sprintf("%d images", len(names))
+}

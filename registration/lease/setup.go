@@ -1,0 +1,172 @@
+package lease
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"text/template"
+	"time"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/yaml"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+//go:embed setup.yaml
+var setupTemplate string
+
+func slotNames(count int) []string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = fmt.Sprintf("nodegate-%s-%d", registerSlot, i)
+	}
+	return names
+}
+
+// Manifest is the set-up as YAML: the slots, and an account that can take them and do nothing else.
+func Manifest(namespace string, slots int) (string, error) {
+	t, err := template.New("").Parse(setupTemplate)
+	if err != nil {
+		return "", err
+	}
+	var out strings.Builder
+	err = t.Execute(&out, struct {
+		Namespace string
+		Slots     []string
+	}{namespace, slotNames(slots)})
+	return out.String(), err
+}
+
+// Init applies the manifest and returns the account's token. Running it again changes
+// the number of slots, and leaves the holders of those that remain.
+func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
+	manifest, err := Manifest(s.namespace, slots)
+	if err != nil {
+		return "", err
+	}
+	for document := range strings.SplitSeq(manifest, "\n---\n") {
+		if err := s.apply(ctx, []byte(document)); err != nil {
+			return "", err
+		}
+	}
+	list, err := s.list(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, l := range list.Items {
+		if !slices.Contains(slotNames(slots), l.Name) {
+			if _, err := call[struct{}](ctx, s, http.MethodDelete, s.leases()+"/"+l.Name, nil); err != nil {
+				return "", fmt.Errorf("deleting the spare slot %s: %w", l.Name, err)
+			}
+		}
+	}
+	return s.accountToken(ctx)
+}
+
+func (s *Store) apply(ctx context.Context, document []byte) error {
+	var object meta.PartialObjectMetadata
+	if err := yaml.Unmarshal(document, &object); err != nil {
+		return err
+	}
+	body, err := yaml.YAMLToJSON(document)
+	if err != nil {
+		return err
+	}
+	path := "/apis/" + object.APIVersion
+	if object.APIVersion == "v1" {
+		path = "/api/v1"
+	}
+	if object.Namespace != "" {
+		path += "/namespaces/" + object.Namespace
+	}
+	path += "/" + strings.ToLower(object.Kind) + "s"
+	_, err = call[struct{}](ctx, s, http.MethodPost, path, body)
+	if hasStatus(err, http.StatusConflict) {
+		_, err = call[struct{}](ctx, s, http.MethodPatch, path+"/"+object.Name, body)
+	}
+	if fault.KindOf(err) == fault.Rejected {
+		return fault.New(fault.Rejected, "creating %s %s: %w", object.Kind, object.Name, err).
+			Fix("lease init needs an administrator's credentials. Or use --print, and have one apply the manifest.")
+	}
+	if err != nil {
+		return fmt.Errorf("creating %s %s: %w", object.Kind, object.Name, err)
+	}
+	return nil
+}
+
+func (s *Store) accountToken(ctx context.Context) (secret.Value, error) {
+	type tokenSecret struct {
+		Data struct{ Token []byte }
+	}
+	var token secret.Value
+	err := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}.Do(ctx, func() error {
+		found, err := call[tokenSecret](ctx, s, http.MethodGet, "/api/v1/namespaces/"+s.namespace+"/secrets/nodegate-token", nil)
+		if err != nil {
+			return err
+		}
+		if token = secret.Value(found.Data.Token); token == "" {
+			return errors.New("the Secret nodegate-token is still empty")
+		}
+		return nil
+	})
+	if err != nil && !fault.Known(err) {
+		return "", fault.New(fault.Timeout, "waiting for the account's token: %w", err).
+			Fix("Check that the cluster's controller manager runs, then run lease init again.")
+	}
+	return token, err
+}
+
+// Credentials returns what a host needs to use the slots with token: a kubeconfig,
+// or the bare token if the store is reached through Rancher. It tries them first.
+func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, error) {
+	content, host, err := s.asHost(token)
+	if err != nil {
+		return nil, err
+	}
+	// New role bindings take a moment to reach the authorizer.
+	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
+		if _, err := host.list(ctx); err != nil {
+			return errors.New(err.Error())
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fault.New(fault.Rejected, "the slots exist, but the new account cannot use them at %s: %w", s.base, err).
+			Fix("Rancher passes such tokens on only from 2.6, and only for its local cluster. " +
+				"Give hosts a Rancher API token as lease.tokenFile, or run lease init with a kubeconfig that reaches the API server directly.")
+	}
+	return content, nil
+}
+
+func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
+	if s.config == nil {
+		return []byte(string(token) + "\n"), ThroughRancher(s.rancher, token, s.namespace), nil
+	}
+	config := rest.AnonymousClientConfig(s.config)
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return nil, nil, err
+	}
+	config.BearerToken = string(token)
+	host, err := fromConfig(config, s.namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	const name = "nodegate"
+	content, err := clientcmd.Write(clientapi.Config{
+		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.base, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
+		AuthInfos:      map[string]*clientapi.AuthInfo{name: {Token: string(token)}},
+		Contexts:       map[string]*clientapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: s.namespace}},
+		CurrentContext: name,
+	})
+	return content, host, err
+}

@@ -1,0 +1,61 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "{{.Namespace}}"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodegate
+  namespace: "{{.Namespace}}"
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: nodegate-token
+  namespace: "{{.Namespace}}"
+  annotations:
+    kubernetes.io/service-account.name: nodegate
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodegate
+  namespace: "{{.Namespace}}"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, update]
+    resourceNames:
+{{- range .Slots}}
+      - {{.}}
+{{- end}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodegate
+  namespace: "{{.Namespace}}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodegate
+subjects:
+  - kind: ServiceAccount
+    name: nodegate
+    namespace: "{{.Namespace}}"
+{{- range .Slots}}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: {{.}}
+  namespace: "{{$.Namespace}}"
+  labels:
+    nodegate.io/slot: register
+{{- end}}

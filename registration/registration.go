@@ -1,0 +1,67 @@
+// Package registration holds what the join methods share: a trusted path to the server, and the outcomes they report.
+package registration
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+// Node is what a host registers as.
+type Node struct {
+	Name            string            `json:"name"`
+	Address         string            `json:"address"`
+	InternalAddress string            `json:"internalAddress,omitempty"`
+	Roles           []string          `json:"roles"`
+	Labels          map[string]string `json:"labels,omitempty"`
+	Taints          []string          `json:"taints,omitempty"`
+}
+
+// Answer is one of the separate facts that make up a successful join.
+type Answer struct {
+	// State is "yes", "no" or "unknown".
+	State  string `json:"state"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Yes is a fact that was checked and holds.
+func Yes(detail string) Answer { return Answer{"yes", detail} }
+
+// No is a fact that was checked and does not hold.
+func No(detail string) Answer { return Answer{"no", detail} }
+
+// Unknown is a fact that could not be checked.
+func Unknown(detail string) Answer { return Answer{"unknown", detail} }
+
+// Holds reports whether the answer is yes.
+func (a Answer) Holds() bool { return a.State == "yes" }
+
+// Outcome reports the parts of success apart.
+type Outcome struct {
+	Registered     Answer `json:"registered"`
+	AgentRunning   Answer `json:"agentRunning"`
+	KubeletHealthy Answer `json:"kubeletHealthy"`
+	NodeReady      Answer `json:"nodeReady"`
+}
+
+// Attempt is one go at registering.
+type Attempt struct {
+	Server *Server
+	Node   Node
+	// Resumed means that an earlier run may have created the record.
+	Resumed bool
+	// Admit returns once this host may send a request that creates the record.
+	Admit func(context.Context) error
+	// Sending is called just before such a request, which must not go out if it fails.
+	Sending func() error
+}
+
+// ErrNameTaken is in the error of a registration that created nothing because another node has the name.
+var ErrNameTaken = errors.New("the cluster already has a node of that name")
+
+// NameTaken is that error.
+func NameTaken(name string) error {
+	return fault.New(fault.Refused, "cannot join as %s: %w, and registering would overwrite its roles", name, ErrNameTaken).
+		Fix("Choose another name with --node-name, or delete the old node in Rancher and wait until it is gone.")
+}

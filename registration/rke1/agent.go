@@ -1,0 +1,139 @@
+package rke1
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/nodegate/nodegate/internal/dockerrun"
+	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+const (
+	// A fixed name makes a second create fail, where it would otherwise make a second agent.
+	agentName   = "nodegate-rancher-agent"
+	agentCAFile = "/etc/ssl/nodegate-ca.pem"
+)
+
+// Long enough for Docker to restart.
+var dockerPace = retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Second, Within: time.Minute}
+
+// agentSpec is the command's container, made unable to create a record and with the token out of its arguments.
+func (j *Join) agentSpec() (*dockerrun.Spec, error) {
+	spec, err := dockerrun.Build(j.DockerOptions)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Name == "" {
+		spec.Name = agentName
+	}
+	n := j.node
+	args := []string{"--no-register", "--server", j.Trust.URL, "--node-name", n.Name, "--address", n.Address}
+	if n.InternalAddress != "" {
+		args = append(args, "--internal-address", n.InternalAddress)
+	}
+	if j.Trust.CAChecksum != "" {
+		args = append(args, "--ca-checksum", j.Trust.CAChecksum)
+	}
+	for _, role := range n.Roles {
+		args = append(args, "--"+role)
+	}
+	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+		args = append(args, "--label", key+"="+n.Labels[key])
+	}
+	for _, taint := range n.Taints {
+		args = append(args, "--taints", taint)
+	}
+	spec.Config.Image, spec.Config.Cmd = j.AgentImage, args
+
+	env := map[string]string{}
+	if j.Trust.CAFile != "" {
+		spec.Host.Binds = append(spec.Host.Binds, j.Trust.CAFile+":"+agentCAFile+":ro")
+		env["SSL_CERT_FILE"] = agentCAFile
+	}
+	maps.Copy(env, j.Trust.Env)
+	env["CATTLE_TOKEN"] = string(j.Token)
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		spec.Config.Env = append(spec.Config.Env, name+"="+env[name])
+	}
+
+	whole, err := json.Marshal(spec)
+	spec.Config.Labels[inventory.OwnLabel] = secret.Value(whole).Digest()[:16]
+	return spec, err
+}
+
+// ownAgent returns the container that we made, or nil.
+func (j *Join) ownAgent(ctx context.Context) (*container.Summary, error) {
+	found, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", inventory.OwnLabel))})
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	return &found[0], nil
+}
+
+func (j *Join) startAgent(ctx context.Context) error {
+	spec, err := j.agentSpec()
+	if err != nil {
+		return err
+	}
+	j.Waiting("Docker to start Rancher's agent")
+	err = dockerPace.Do(ctx, func() error {
+		err := j.ensureAgent(ctx, spec)
+		if err != nil && !engine.IsOutage(err) {
+			return fault.New(fault.Check, "starting Rancher's agent: %w", err).Fix("Check the docker options in the join command, and Docker's log.")
+		}
+		return err
+	})
+	return timedOut("starting Rancher's agent", err)
+}
+
+func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
+	// A starting agent restarts the kubelet. If there is one, an earlier run got this far, and the cluster brings its own agent.
+	if _, err := j.Docker.ContainerInspect(ctx, "kubelet"); !cerrdefs.IsNotFound(err) {
+		return err
+	}
+	agent, err := j.ownAgent(ctx)
+	if err != nil {
+		return err
+	}
+	if agent != nil && agent.Labels[inventory.OwnLabel] != spec.Config.Labels[inventory.OwnLabel] {
+		j.Log.Info("the settings changed since the agent was made; replacing it")
+		if err := j.removeAgent(ctx); err != nil {
+			return err
+		}
+		agent = nil
+	}
+	if agent == nil {
+		created, err := j.Docker.ContainerCreate(ctx, &spec.Config, &spec.Host, nil, nil, spec.Name)
+		if err != nil {
+			return err
+		}
+		agent = &container.Summary{ID: created.ID}
+	}
+	if agent.State == container.StateRunning || agent.State == container.StateRestarting {
+		return nil
+	}
+	return j.Docker.ContainerStart(ctx, agent.ID, container.StartOptions{})
+}
+
+func (j *Join) removeAgent(ctx context.Context) error {
+	agent, err := j.ownAgent(ctx)
+	if err != nil || agent == nil {
+		return err
+	}
+	if err := j.Docker.ContainerRemove(ctx, agent.ID, container.RemoveOptions{Force: true}); err != nil && !cerrdefs.IsNotFound(err) {
+		return fmt.Errorf("removing the agent: %w", err)
+	}
+	return nil
+}

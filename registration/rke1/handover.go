@@ -1,0 +1,120 @@
+package rke1
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+type linkState int
+
+const (
+	linkDown linkState = iota
+	linkUp
+	// linkUnknown is a running agent whose log driver cannot be read.
+	linkUnknown
+)
+
+// link is what can be seen of the stock agent's tunnel.
+type link struct {
+	state  linkState
+	detail string
+}
+
+// The agent has no status to ask for, so its log has to tell. These lines are the same from 2.4 to 2.11,
+// and it prints the first kind only from inside an open tunnel.
+var (
+	loggedUp   = regexp.MustCompile(`Connected to proxy|Waiting for node to register|Starting plan monitor|Error while getting agent config`)
+	loggedDown = regexp.MustCompile(`Connecting to wss://|Failed to connect to proxy|Remotedialer proxy error`)
+	loggedWhy  = regexp.MustCompile(`^ERROR:|level=fatal|Failed to connect to proxy`)
+)
+
+func (j *Join) agentLink(ctx context.Context) link {
+	agent, err := j.ownAgent(ctx)
+	if err != nil {
+		return link{linkDown, err.Error()}
+	}
+	if agent == nil {
+		// cattle-node-agent removes ours 15 s after it has connected.
+		if j.agentRunning(ctx).Holds() {
+			return link{state: linkUp}
+		}
+		return link{linkDown, "its container is gone"}
+	}
+	log, err := j.agentLog(ctx, agent.ID)
+	l := readLink(log)
+	switch {
+	case agent.State != container.StateRunning:
+		return link{linkDown, strings.TrimSuffix("its container is "+agent.State+": "+l.detail, ": ")}
+	case err != nil && !engine.IsOutage(err):
+		return link{linkUnknown, "its log cannot be read: " + err.Error()}
+	}
+	return l
+}
+
+func readLink(log string) link {
+	var l link
+	for line := range strings.Lines(log) {
+		if loggedUp.MatchString(line) {
+			l = link{state: linkUp}
+		} else if loggedDown.MatchString(line) {
+			l.state = linkDown
+		}
+		if loggedWhy.MatchString(line) {
+			_, message, ok := strings.Cut(line, " msg=")
+			if !ok {
+				message = line
+			}
+			l.detail = secret.Redact(strings.TrimSpace(message[:min(len(message), 400)]))
+		}
+	}
+	return l
+}
+
+func (j *Join) agentLog(ctx context.Context, id string) (string, error) {
+	stream, err := j.Docker.ContainerLogs(ctx, id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "500"})
+	if err != nil {
+		return "", err
+	}
+	defer stream.Close()
+	var log bytes.Buffer
+	_, err = stdcopy.StdCopy(&log, &log, io.LimitReader(stream, 1<<20))
+	return log.String(), err
+}
+
+// HandOver waits until the stock agent has a tunnel of its own. It tries every 10 s.
+func (j *Join) HandOver(ctx context.Context) error {
+	j.Waiting("Rancher's agent to connect")
+	started := time.Now()
+	err := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Minute}.Do(ctx, func() error {
+		l := j.agentLink(ctx)
+		switch {
+		case l.state == linkUp:
+			return nil
+		case l.state == linkUnknown && time.Since(started) > 2*j.Settle:
+			j.Log.Warnf("could not check that Rancher's agent connected; it runs, but %s", l.detail)
+			return nil
+		case l.detail == "":
+			return errors.New("it has logged no error")
+		}
+		return errors.New(l.detail)
+	})
+	if err != nil {
+		return fault.New(fault.Timeout, "Rancher's agent did not connect: %w", err).
+			Fix("Read its log with: docker logs $(docker ps -aqf label=" + inventory.OwnLabel + "). The node is registered; run join again to resume.")
+	}
+	return nil
+}

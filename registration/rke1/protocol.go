@@ -1,0 +1,161 @@
+// Package rke1 registers a host with an RKE1 custom cluster, on Rancher 2.4 to 2.11.
+//
+// The stock agent sends Docker's info with its first request, so the server creates the record and then
+// updates it, and that update loses to Rancher's own node controller. We create without the info, which
+// cannot conflict and opens the tunnel in the same request, and send the info afterwards.
+package rke1
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/system"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/lookup"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+)
+
+const (
+	registerPath = "/v3/connect/register"
+	connectPath  = "/v3/connect"
+	configPath   = "/v3/connect/config"
+)
+
+type nodeParams struct {
+	RequestedHostname string        `json:"requestedHostname"`
+	Etcd              bool          `json:"etcd"`
+	ControlPlane      bool          `json:"controlPlane"`
+	Worker            bool          `json:"worker"`
+	CustomConfig      *customConfig `json:"customConfig,omitempty"`
+	DockerInfo        *system.Info  `json:"dockerInfo,omitempty"`
+}
+
+type customConfig struct {
+	Address         string            `json:"address"`
+	InternalAddress string            `json:"internalAddress"`
+	Roles           []string          `json:"roles"`
+	Label           map[string]string `json:"label"`
+	Taints          []string          `json:"taints"`
+}
+
+func paramsOf(n registration.Node) nodeParams {
+	return nodeParams{
+		RequestedHostname: n.Name,
+		Etcd:              slices.Contains(n.Roles, "etcd"),
+		ControlPlane:      slices.Contains(n.Roles, "controlplane"),
+		Worker:            slices.Contains(n.Roles, "worker"),
+		CustomConfig:      &customConfig{n.Address, n.InternalAddress, n.Roles, n.Labels, n.Taints},
+	}
+}
+
+func headers(token secret.Value, node nodeParams) (http.Header, error) {
+	params, err := json.Marshal(struct {
+		Node nodeParams `json:"node"`
+	}{node})
+	if err != nil {
+		return nil, fault.New(fault.Unexpected, "encoding the request: %w", err)
+	}
+	h := http.Header{}
+	h.Set("X-API-Tunnel-Token", string(token))
+	h.Set("X-API-Tunnel-Params", base64.StdEncoding.EncodeToString(params))
+	return h, nil
+}
+
+// refusal is why the server said no.
+type refusal int
+
+const (
+	unavailable refusal = iota
+	conflict
+	alreadyExists
+	nodeNotFound
+	clusterDeleted
+	tokenRefused
+	badRequest
+	upgradeStripped
+)
+
+var (
+	missingNode    = regexp.MustCompile(`\bnodes?\.management\.cattle\.io "(?:([^"/]+)/)?[^"]*" not found`)
+	missingCluster = regexp.MustCompile(`\bclusters?\.management\.cattle\.io "[^"]*" not found|namespace \S+ because it is being terminated`)
+)
+
+// classify goes by the body, because Rancher 2.4 sends every refusal with status 200.
+func classify(body string) refusal {
+	has := func(parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(body, part) })
+	}
+	switch {
+	case strings.HasPrefix(strings.TrimSpace(body), "<"):
+		return unavailable
+	case has("the object has been modified"):
+		return conflict
+	case has("already exists"):
+		return alreadyExists
+	case missingNode.MatchString(body):
+		return nodeNotFound
+	case missingCluster.MatchString(body):
+		return clusterDeleted
+	case has("cluster not found", "failed authentication"):
+		return tokenRefused
+	case has("invalid input", "missing node or cluster"):
+		return badRequest
+	case has("'upgrade' token not found", "'websocket' token not found"):
+		return upgradeStripped
+	}
+	return unavailable
+}
+
+// hasPlan reports whether the server got as far as the node's plan, which takes a record.
+func hasPlan(r registration.Reply) bool {
+	return r.Status == http.StatusOK && strings.HasPrefix(strings.TrimSpace(r.Body), "{") ||
+		strings.HasPrefix(r.Body, "Failed to construct node config")
+}
+
+// getConfig returns the refusal, unless the record exists. That reply can hold keys and a token, and is dropped here.
+func getConfig(ctx context.Context, server *registration.Server, token secret.Value, node nodeParams) (reply registration.Reply, exists bool, err error) {
+	h, err := headers(token, node)
+	if err != nil {
+		return reply, false, err
+	}
+	if reply, err = server.Get(ctx, configPath, h); err != nil {
+		return reply, false, err
+	}
+	if reply.Status == http.StatusServiceUnavailable && reply.Body == "" {
+		// A balancer with no backend can say the same, but it would not answer the ping.
+		ping, err := server.Get(ctx, "/ping", nil)
+		return reply, err == nil && ping.Status == http.StatusOK, err
+	}
+	if hasPlan(reply) {
+		return registration.Reply{}, true, nil
+	}
+	if reply.Status == http.StatusNotFound && reply.Body == "" {
+		return reply, false, fault.New(fault.Rejected, "the token's cluster is not an RKE1 cluster").
+			Fix("Copy the registration command of the cluster that this host should join.")
+	}
+	return reply, false, nil
+}
+
+// Lookup asks about a token and a name. It writes nothing on the server.
+func (*Join) Lookup(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
+	reply, exists, err := getConfig(ctx, server, token, nodeParams{RequestedHostname: name})
+	if err != nil || exists {
+		return lookup.Answer{Exists: exists}, err
+	}
+	switch classify(reply.Body) {
+	case nodeNotFound:
+		return lookup.Answer{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
+	case tokenRefused, clusterDeleted:
+		return lookup.Answer{Refused: true}, nil
+	default:
+		return lookup.Answer{}, fmt.Errorf("%s answered %s", server.URL, reply)
+	}
+}

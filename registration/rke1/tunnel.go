@@ -1,0 +1,165 @@
+package rke1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"github.com/rancher/remotedialer"
+
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration"
+)
+
+// The name that the server asks for, wherever the engine really listens.
+const dockerSocket = "/var/run/docker.sock"
+
+// dial opens the websocket itself, because remotedialer's helpers hide the refusal's body.
+func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registration.Reply, error) {
+	h, err := headers(j.Token, paramsOf(j.node))
+	if err != nil {
+		return nil, registration.Reply{}, err
+	}
+	t := j.server.Transport
+	dialer := websocket.Dialer{Proxy: t.Proxy, NetDialContext: t.DialContext, TLSClientConfig: t.TLSClientConfig, HandshakeTimeout: time.Minute}
+	ws, resp, err := dialer.DialContext(ctx, "wss"+strings.TrimPrefix(j.server.URL, "https")+path, h)
+	if resp == nil {
+		return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
+	}
+	defer resp.Body.Close()
+	if err == nil {
+		return ws, registration.Reply{}, nil
+	}
+	// The library has already cut the body to 1 KiB.
+	body, _ := io.ReadAll(resp.Body)
+	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
+}
+
+// tunnel lets the server reach this host, and knows when it last did.
+type tunnel struct {
+	stop context.CancelFunc
+	done chan struct{}
+
+	mu      sync.Mutex
+	open    int
+	lastUse time.Time
+}
+
+// serve keeps the tunnel up, dialling again if it drops, until Close.
+func (j *Join) serve(ctx context.Context, ws *websocket.Conn) *tunnel {
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	t := &tunnel{stop: stop, done: make(chan struct{})}
+	go func() {
+		defer close(t.done)
+		for ws != nil {
+			err := j.session(ctx, t, ws)
+			ws = nil
+			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
+				return
+			}
+			j.Log.Warnf("the tunnel dropped, reconnecting: %v", err)
+			// Only Close ends this: the run that owns the tunnel has the deadline.
+			_ = retry.Policy{First: 200 * time.Millisecond, Max: 10 * time.Second}.Do(ctx, func() error {
+				if ws, _, _ = j.dial(ctx, connectPath); ws == nil {
+					return errors.New("refused")
+				}
+				return nil
+			})
+		}
+	}()
+	return t
+}
+
+func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error {
+	allowed := func(network, address string) bool {
+		return network == "tcp" || network == "unix" && address == dockerSocket
+	}
+	session := remotedialer.NewClientSessionWithDialer(allowed, ws, func(ctx context.Context, network, address string) (net.Conn, error) {
+		j.Log.Debugf("the server dials %s %s", network, address)
+		t.use(+1)
+		conn, err := j.dialLocal(ctx, network, address)
+		if err != nil {
+			t.use(-1)
+			return nil, err
+		}
+		return &usedConn{Conn: conn, tunnel: t}, nil
+	})
+	defer session.Close()
+	defer ws.Close()
+	defer context.AfterFunc(ctx, func() { _ = ws.Close() })()
+	_, err := session.Serve(ctx)
+	return err
+}
+
+func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
+	if network == "unix" {
+		return j.Docker.Dialer()(ctx)
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}
+
+func (t *tunnel) use(opened int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.open += opened
+	t.lastUse = time.Now()
+}
+
+// unused is true soon after the last connection closed. Rancher also keeps idle connections
+// for reuse, so open ones count as unused after a long silence.
+func (t *tunnel) unused(settle time.Duration) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open > 0 {
+		return time.Since(t.lastUse) > 4*settle
+	}
+	return time.Since(t.lastUse) > settle/5
+}
+
+type usedConn struct {
+	net.Conn
+	tunnel *tunnel
+	closed sync.Once
+}
+
+func (c *usedConn) Read(p []byte) (int, error) {
+	defer c.tunnel.use(0)
+	return c.Conn.Read(p)
+}
+
+func (c *usedConn) Write(p []byte) (int, error) {
+	defer c.tunnel.use(0)
+	return c.Conn.Write(p)
+}
+
+func (c *usedConn) Close() error {
+	c.closed.Do(func() { c.tunnel.use(-1) })
+	return c.Conn.Close()
+}
+
+// Drain waits until closing our tunnel cuts no call, or until ctx ends. The server dials through a node's
+// oldest tunnel, which is ours, and provisioning goes on after the kubelet is healthy.
+func (j *Join) Drain(ctx context.Context) {
+	for j.tunnel != nil && (!j.tunnel.unused(j.Settle) || j.agentLink(ctx).state == linkDown) {
+		j.Waiting("the server to finish with our tunnel")
+		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
+			j.Log.Info("closing our tunnel while it is in use; the server will dial again through the agent's")
+			return
+		}
+	}
+}
+
+// Close ends our tunnel. The agent's stays.
+func (j *Join) Close() {
+	if j.tunnel != nil {
+		j.tunnel.stop()
+		<-j.tunnel.done
+		j.tunnel = nil
+	}
+}

@@ -1,0 +1,161 @@
+package registration
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/textfile"
+)
+
+const caPath = "/v3/settings/cacerts"
+
+// Trust says how to reach a server and whom to believe. The system store always counts, as it does for Rancher's agent.
+type Trust struct {
+	URL        string
+	CAChecksum string
+	CAFile     string
+	// Env holds the proxy variables.
+	Env map[string]string
+}
+
+// Connect verifies the server without sending any secret. An error that is not a fault may pass.
+func (t Trust) Connect(ctx context.Context) (*Server, error) {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	if t.CAFile != "" {
+		text, err := textfile.Read(t.CAFile)
+		if err != nil {
+			return nil, fault.New(fault.Usage, "caFile: %w", err)
+		}
+		roots.AppendCertsFromPEM([]byte(text))
+	}
+	if t.CAChecksum != "" {
+		ca, err := t.pinnedCA(ctx)
+		if err != nil {
+			return nil, err
+		}
+		roots.AppendCertsFromPEM([]byte(ca))
+	}
+
+	s := &Server{URL: t.URL, Transport: newTransport(t.Env, verifying(roots))}
+	reply, err := s.Get(ctx, "/ping", nil)
+	if bad, ok := asCertificateError(err); ok {
+		return nil, t.explain(ctx, bad)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if reply.Status != http.StatusOK || strings.TrimSpace(reply.Body) != "pong" {
+		s.Transport.CloseIdleConnections()
+		return nil, t.notRancher("/ping", reply)
+	}
+	s.Skew, s.SkewKnown = skew(reply)
+	return s, nil
+}
+
+// getUnverified is for requests that carry no secret, and whose answer is checked another way or only shown.
+func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
+	s := Server{URL: t.URL, Transport: newTransport(t.Env, &tls.Config{InsecureSkipVerify: true})} //nolint:gosec // see above
+	defer s.Transport.CloseIdleConnections()
+	return s.Get(ctx, path, nil)
+}
+
+// pinnedCA fetches the CA that the checksum names. The agent stops on a mismatch even if the
+// system store trusts the server, so we do too.
+func (t Trust) pinnedCA(ctx context.Context) (string, error) {
+	reply, err := t.getUnverified(ctx, caPath)
+	if err != nil {
+		return "", err
+	}
+	var setting struct {
+		Value string `json:"value"`
+	}
+	if reply.Status != http.StatusOK || json.Unmarshal([]byte(reply.Body), &setting) != nil {
+		return "", t.notRancher(caPath, reply)
+	}
+	ca := setting.Value
+	if ca == "" {
+		return "", fault.New(fault.Check, "the command has a CA checksum, but %s has no CA configured", t.URL).
+			Fix("Copy the current join command from Rancher.")
+	}
+	// Rancher adds a missing newline before hashing. Its agent adds one always.
+	bare := strings.TrimSuffix(ca, "\n")
+	if t.CAChecksum != checksum(bare+"\n") && t.CAChecksum != checksum(ca+"\n") {
+		return "", fault.New(fault.Check, "the server's CA (%s) has the checksum %s, but the command gives %s",
+			describeCA(ca), checksum(bare+"\n"), t.CAChecksum).Fix(t.mismatchRemedy(ca))
+	}
+	return ca, nil
+}
+
+func (t Trust) mismatchRemedy(ca string) string {
+	unix := strings.TrimSpace(strings.ReplaceAll(ca, "\r\n", "\n"))
+	for _, body := range []string{unix, strings.ReplaceAll(unix, "\n", "\r\n")} {
+		for _, end := range []string{"", "\n", "\n\n", "\r\n"} {
+			if checksum(body+end) == t.CAChecksum {
+				return "It is the same certificate with other line endings. Copy the current join command from Rancher."
+			}
+		}
+	}
+	return "Check that the URL reaches the right Rancher server, and copy the current join command from it."
+}
+
+func checksum(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}
+
+func describeCA(text string) string {
+	if block, _ := pem.Decode([]byte(text)); block != nil {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return fmt.Sprintf("%s, valid until %s", cert.Subject, cert.NotAfter.Format(time.DateOnly))
+		}
+	}
+	return "not a certificate"
+}
+
+// notRancher is no fault: an ingress answers like this, 404 included, while Rancher starts.
+func (t Trust) notRancher(path string, reply Reply) error {
+	return fmt.Errorf("%s%s did not answer as Rancher does: %s", t.URL, path, reply)
+}
+
+func skew(reply Reply) (time.Duration, bool) {
+	at, err := http.ParseTime(reply.Header.Get("Date"))
+	if err != nil {
+		return 0, false
+	}
+	// The header is rounded down to the second.
+	return time.Since(at.Add(500 * time.Millisecond)).Round(time.Second), true
+}
+
+// explain turns a failed verification into its cause and remedy.
+func (t Trust) explain(ctx context.Context, bad *tls.CertificateVerificationError) error {
+	failed := fault.New(fault.Check, "the certificate of %s is not trusted: %w", t.URL, bad.Err)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](bad.Err); ok && invalid.Reason == x509.Expired {
+		reply, _ := t.getUnverified(ctx, "/ping")
+		if off, known := skew(reply); known && off.Abs() > time.Minute {
+			return failed.Fix(fmt.Sprintf("This host's clock differs from the server's by %s. Set the clock.", off.Abs()))
+		}
+		return failed.Fix("The clocks agree, so the certificate is out of date. Renew it on the server.")
+	}
+	if _, ok := errors.AsType[x509.HostnameError](bad.Err); ok {
+		return failed.Fix("Use the URL in Rancher's server-url setting, or add this name to the certificate.")
+	}
+	if t.CAChecksum != "" {
+		return failed.Fix("The certificate does not come from Rancher's cacerts setting. Check the load balancer's chain, " +
+			"or give the CA of a TLS-inspecting proxy as caFile.")
+	}
+	return failed.Fix("Use a command with --ca-checksum, or set caFile to the CA that signed the certificate.")
+}

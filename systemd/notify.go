@@ -1,0 +1,39 @@
+// Package systemd holds the unit file, and tells systemd how a run is going. Without systemd it does nothing.
+package systemd
+
+import (
+	"context"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+// A notification that cannot be sent is no reason to stop a join.
+func notify(message string) { _, _ = daemon.SdNotify(false, message) }
+
+// Ready ends the unit's start. It is sent as soon as the config is loaded, so that a join never holds up boot.
+func Ready() { notify(daemon.SdNotifyReady) }
+
+// Status sets the line that "systemctl status" shows.
+func Status(text string) {
+	// A new line would start another assignment.
+	notify("STATUS=" + strings.Join(strings.Fields(text), " "))
+}
+
+// Watchdog feeds systemd's watchdog for as long as ctx lasts and alive returns true.
+func Watchdog(ctx context.Context, alive func() bool) {
+	limit, err := daemon.SdWatchdogEnabled(false)
+	if err != nil || limit == 0 {
+		return
+	}
+	for {
+		if alive() {
+			notify(daemon.SdNotifyWatchdog)
+		}
+		if retry.Sleep(ctx, limit/3) != nil {
+			return
+		}
+	}
+}
