@@ -1,0 +1,140 @@
+// Command demo joins 20 hosts at once to a simulated Rancher, the stock way and with nodegate.
+// It needs no root and no Docker, and keeps everything in one temporary folder.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func main() {
+	hosts := flag.Int("hosts", 20, "hosts in each cluster, at least 6")
+	seed := flag.Uint64("seed", 1, "seed of the simulated node controller")
+	flag.Parse()
+	// The tunnel library logs every connection.
+	logrus.SetOutput(io.Discard)
+	if err := run(max(*hosts, 6), *seed); err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+// way is one way of joining a host.
+type way struct {
+	name string
+	join func(ctx context.Context, h *fleet.Host, command, roles string) error
+
+	stats               sim.Stats
+	registered, healthy time.Duration
+}
+
+func withNodegate(ctx context.Context, h *fleet.Host, command, roles string) error {
+	h.Env = []string{"NODEGATE_JOIN_COMMAND=" + command}
+	p := h.Start("join", "--roles", roles, "--jitter", "0", "--timeout", "3m")
+	defer context.AfterFunc(ctx, func() { p.Signal(syscall.SIGTERM) })()
+	if result := p.Wait(); result.Code != 0 {
+		return fmt.Errorf("%s: %s", h.Name, result)
+	}
+	return nil
+}
+
+func run(hosts int, seed uint64) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	dir, err := os.MkdirTemp("", "nodegate")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	fmt.Println("Building nodegate...")
+	binary, err := fleet.BuildNodegate(dir)
+	if err != nil {
+		return err
+	}
+
+	ways := []*way{
+		{name: "stock agent", join: func(ctx context.Context, h *fleet.Host, command, roles string) error {
+			return h.JoinByHand(ctx, command, roles)
+		}},
+		{name: "nodegate", join: withNodegate},
+	}
+	for _, w := range ways {
+		fmt.Printf("Joining %d hosts at once (%s)...\n", hosts, w.name)
+		if err := w.measure(ctx, binary, dir, hosts, seed); err != nil {
+			return fmt.Errorf("%s: %w", w.name, err)
+		}
+	}
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "\n\tHOSTS\tREFUSED HANDSHAKES\tDROPPED HOSTS\tALL REGISTERED\tALL KUBELETS HEALTHY")
+	for _, w := range ways {
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1f s\t%.1f s\n", w.name, hosts, w.stats.Refused, len(w.stats.Dropped), w.registered.Seconds(), w.healthy.Seconds())
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	fmt.Println("\nThe server is a simulator with Rancher's timings: agents try again every 10 s, and provisioning backs off\n" +
+		"for 30 s after dropping a host. Registered means that the host has a tunnel and its Docker info is stored.")
+	return nil
+}
+
+func (w *way) measure(ctx context.Context, binary, dir string, count int, seed uint64) error {
+	server, err := sim.Start(sim.Options{Seed: seed})
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	cluster := server.NewCluster()
+	hosts := make([]*fleet.Host, count)
+	for i := range hosts {
+		if hosts[i], err = fleet.NewHost(binary, dir, fmt.Sprintf("node-%02d", i)); err != nil {
+			return err
+		}
+		defer hosts[i].Docker.Close()
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	started := time.Now()
+	for i, h := range hosts {
+		group.Go(func() error { return w.join(ctx, h, cluster.Command(""), fleet.Roles(i)) })
+	}
+	// until notes when a condition has come true for every host.
+	until := func(took *time.Duration, holds func(*fleet.Host) bool) error {
+		for _, h := range hosts {
+			for !holds(h) {
+				if err := retry.Sleep(ctx, 20*time.Millisecond); err != nil {
+					return fmt.Errorf("waiting for %s: %w", h.Name, err)
+				}
+			}
+		}
+		*took = time.Since(started)
+		return nil
+	}
+	group.Go(func() error {
+		return until(&w.registered, func(h *fleet.Host) bool {
+			return cluster.HasTunnel(h.Name) && cluster.Records()[h.Name].DockerInfo != nil
+		})
+	})
+	group.Go(func() error {
+		return until(&w.healthy, func(h *fleet.Host) bool { return h.KubeletCluster() == cluster.ID })
+	})
+	err = group.Wait()
+	w.stats = cluster.Stats()
+	return err
+}

@@ -1,0 +1,174 @@
+package sim
+
+import (
+	"crypto/md5" //nolint:gosec // Rancher names records this way
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+// Record is a node's record.
+type Record struct {
+	stock.Node
+	Version int
+}
+
+// revision is a state of a record, and when the cache learns of it. A deletion has no record.
+type revision struct {
+	record *Record
+	cached time.Time
+}
+
+// Stats is what happened in a cluster.
+type Stats struct {
+	// Refused counts refused requests to /v3/connect/register.
+	Refused int
+	// Dropped lists the hosts that a provisioning run went on without, and Dialled those that it reached.
+	Dropped, Dialled []string
+	// Writes counts the changes that requests made to records.
+	Writes int
+}
+
+// Cluster is a custom RKE1 cluster. The server's lock guards it.
+type Cluster struct {
+	ID string
+	// Token is the one in the join command. SystemToken is the one that share-mnt and cattle-node-agent get.
+	Token, SystemToken string
+
+	server      *Server
+	records     map[string][]revision
+	deletedAt   time.Time
+	paused      bool
+	provisioned bool
+	deployed    map[string]bool
+	stats       Stats
+}
+
+func (s *Server) randomText(length int) string {
+	const letters = "bcdfghjklmnpqrstvwxz2456789"
+	text := make([]byte, length)
+	for i := range text {
+		text[i] = letters[s.random.IntN(len(letters))]
+	}
+	return string(text)
+}
+
+// NewCluster creates a cluster and starts its provisioner.
+func (s *Server) NewCluster() *Cluster {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := &Cluster{
+		ID: "c-" + s.randomText(5), Token: s.randomText(54), SystemToken: s.randomText(54),
+		server: s, records: map[string][]revision{}, deployed: map[string]bool{},
+	}
+	s.tokens[c.Token], s.tokens[c.SystemToken] = c, c
+	go c.provision(s.ctx)
+	return c
+}
+
+// Command is the join command as Rancher's API gives it, with options put before the image.
+func (c *Cluster) Command(dockerOptions string) string {
+	return fmt.Sprintf("sudo docker run -d --privileged --restart=unless-stopped --net=host -v /etc/kubernetes:/etc/kubernetes -v /var/run:/var/run %s %s --server %s --token %s --ca-checksum %s",
+		dockerOptions, stock.AgentImage, c.server.URL, c.Token, c.server.Checksum())
+}
+
+func (c *Cluster) locked(do func()) {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	do()
+}
+
+// Delete deletes the cluster. Its tunnels stay open, and its hosts keep running.
+func (c *Cluster) Delete() { c.locked(func() { c.deletedAt = time.Now() }) }
+
+// RotateToken deletes the join command's token and makes another.
+func (c *Cluster) RotateToken() {
+	c.locked(func() {
+		delete(c.server.tokens, c.Token)
+		c.Token = c.server.randomText(54)
+		c.server.tokens[c.Token] = c
+	})
+}
+
+// DeleteNode deletes a record.
+func (c *Cluster) DeleteNode(name string) {
+	c.locked(func() {
+		c.write(name, nil)
+		delete(c.deployed, name)
+	})
+}
+
+// AddNode creates a record as another host would.
+func (c *Cluster) AddNode(node stock.Node) {
+	c.locked(func() { c.records[node.RequestedHostname] = []revision{{record: &Record{Node: node}}} })
+}
+
+// AddUncachedNode creates a record that lookups do not see for a minute.
+func (c *Cluster) AddUncachedNode(node stock.Node) {
+	c.locked(func() {
+		c.records[node.RequestedHostname] = []revision{{record: &Record{Node: node}, cached: time.Now().Add(time.Minute)}}
+	})
+}
+
+// Pause holds back provisioning and plans, or lets them go on.
+func (c *Cluster) Pause(paused bool) { c.locked(func() { c.paused = paused }) }
+
+// Records returns the records by name.
+func (c *Cluster) Records() map[string]Record {
+	records := map[string]Record{}
+	c.locked(func() {
+		for name := range maps.Keys(c.records) {
+			if r := c.stored(name); r != nil {
+				records[name] = *r
+			}
+		}
+	})
+	return records
+}
+
+// Stats returns the counts so far.
+func (c *Cluster) Stats() (s Stats) {
+	c.locked(func() {
+		s = c.stats
+		s.Dropped, s.Dialled = slices.Clone(s.Dropped), slices.Clone(s.Dialled)
+	})
+	return s
+}
+
+// HasTunnel reports whether the server could dial the node now.
+func (c *Cluster) HasTunnel(name string) bool { return c.server.tunnels.HasSession(c.tunnelKey(name)) }
+
+func recordName(name string) string {
+	return fmt.Sprintf("m-%x", md5.Sum([]byte(name)))[:14] //nolint:gosec // not for security
+}
+
+func (c *Cluster) tunnelKey(name string) string { return c.ID + ":" + recordName(name) }
+
+func (c *Cluster) stored(name string) *Record {
+	if history := c.records[name]; len(history) > 0 {
+		return history[len(history)-1].record
+	}
+	return nil
+}
+
+func (c *Cluster) cached(name string) *Record {
+	for _, r := range slices.Backward(c.records[name]) {
+		if !r.cached.After(time.Now()) {
+			return r.record
+		}
+	}
+	return nil
+}
+
+// write stores a copy under a new resource version.
+func (c *Cluster) write(name string, r *Record) *Record {
+	if r != nil {
+		c.server.version++
+		r = &Record{Node: r.Node, Version: c.server.version}
+	}
+	c.records[name] = append(c.records[name], revision{r, time.Now().Add(c.server.options.CacheLag)})
+	return r
+}

@@ -1,0 +1,162 @@
+// Package sim simulates the side of a Rancher server that joining hosts see, on the real remotedialer server.
+//
+// The race is not scripted as an answer. Records have resource versions, a controller writes to each new
+// one, and reads come from a cache that lags. A request that creates and then updates loses if the
+// controller's write lands in between.
+package sim
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rancher/remotedialer"
+)
+
+// Dialect is a range of Rancher versions.
+type Dialect string
+
+// The dialects.
+const (
+	// V24 refuses websockets with status 200, and provisions without waiting for a worker.
+	V24 Dialect = "2.4"
+	// V28 refuses with 400 or 401, and answers 503 to every role until the first provisioning has ended.
+	V28 Dialect = "2.8"
+)
+
+// Dialects lists them all.
+var Dialects = []Dialect{V24, V28}
+
+// A real v2.4.5 refused 27 of 60 first handshakes from stock agents.
+const controllerWins = 0.45
+
+// Options has defaults for all that is left out.
+type Options struct {
+	Dialect Dialect
+	// Listen is an address on loopback, or in a namespace of the test's own.
+	Listen string
+	Seed   uint64
+	// CacheLag is how long a write takes to reach the cache that lookups read.
+	CacheLag time.Duration
+	// Backoff follows a provisioning run that dropped a host. Rancher's starts at 30 s.
+	Backoff time.Duration
+	// Linger is how long a deleted cluster answers as if alive.
+	Linger time.Duration
+}
+
+const writeTime = 5 * time.Millisecond
+
+// Interceptor sees each request first, and returns true if it has answered.
+type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler) bool
+
+// Server is a running simulator.
+type Server struct {
+	URL string
+	// CA is the cacerts setting, which has no final newline.
+	CA string
+
+	options Options
+	http    *http.Server
+	tunnels *remotedialer.Server
+	stop    context.CancelFunc
+	ctx     context.Context //nolint:containedctx // the life of the server's own goroutines
+
+	mu        sync.Mutex
+	random    *rand.Rand
+	version   int
+	tokens    map[string]*Cluster
+	intercept Interceptor
+	conns     map[net.Conn]bool
+}
+
+// Start listens and serves until Close.
+func Start(o Options) (*Server, error) {
+	o.Dialect, o.Listen = cmp.Or(o.Dialect, V24), cmp.Or(o.Listen, "127.0.0.1:0")
+	o.CacheLag, o.Backoff = cmp.Or(o.CacheLag, 30*time.Millisecond), cmp.Or(o.Backoff, 30*time.Second)
+	listener, err := net.Listen("tcp", o.Listen)
+	if err != nil {
+		return nil, err
+	}
+	host, _, _ := net.SplitHostPort(listener.Addr().String())
+	ca, cert, err := NewCertificate(time.Now(), host, "rancher.example.test")
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		URL: "https://" + listener.Addr().String(), CA: ca, options: o,
+		random: rand.New(rand.NewPCG(o.Seed, 1)), tokens: map[string]*Cluster{}, conns: map[net.Conn]bool{},
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.tunnels = remotedialer.New(s.authorizeTunnel, s.refuse)
+	s.http = &http.Server{
+		Handler: s.handler(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateHijacked {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.conns[conn] = true
+			}
+		},
+	}
+	go func() {
+		_ = s.http.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}))
+	}()
+	return s, nil
+}
+
+func (s *Server) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/ping", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "pong") })
+	mux.HandleFunc("/v3/settings/cacerts", func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(map[string]string{"id": "cacerts", "value": s.CA})
+	})
+	mux.Handle("/v3/connect", s.tunnels)
+	mux.Handle("/v3/connect/register", s.tunnels)
+	mux.HandleFunc("/v3/connect/config", s.serveConfig)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		intercept := s.intercept
+		s.mu.Unlock()
+		if intercept == nil || !intercept(w, r, mux) {
+			mux.ServeHTTP(w, r)
+		}
+	})
+}
+
+// Intercept sets the interceptor, or removes it.
+func (s *Server) Intercept(i Interceptor) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.intercept = i
+}
+
+// Checksum is the CA's checksum in join commands.
+func (s *Server) Checksum() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s.CA+"\n"))) }
+
+// DropTunnels cuts every tunnel, as a restart does.
+func (s *Server) DropTunnels() {
+	s.mu.Lock()
+	conns := s.conns
+	s.conns = map[net.Conn]bool{}
+	s.mu.Unlock()
+	for conn := range conns {
+		_ = conn.Close()
+	}
+}
+
+// Close takes the server down.
+func (s *Server) Close() {
+	s.stop()
+	_ = s.http.Close()
+	s.DropTunnels()
+}
