@@ -39,18 +39,18 @@ func Program(t testing.TB, name string) string {
 
 const sandboxed = "TESTKIT_SANDBOXED"
 
-var unavailable = errors.New("TestMain did not call Sandbox")
+var errNoSandbox = errors.New("TestMain did not call Sandbox")
 
-// Sandbox is the body of a TestMain. It runs the tests in private mount, network, PID and UTS namespaces, so that nothing
+// Sandbox is for TestMain. It runs the tests in private mount, network, PID and UTS namespaces, so that nothing
 // they mount, link or start can reach the machine or outlive them. Without the right to, it runs them as they are.
-func Sandbox(run func() int) {
+func Sandbox(run func() int) (exitCode int) {
 	if os.Getenv(sandboxed) != "" && os.Getpid() == 1 {
 		if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), exec.Command("ip", "link", "set", "lo", "up").Run()); err != nil {
 			fmt.Fprintln(os.Stderr, "setting up the sandbox:", err)
-			os.Exit(1)
+			return 1
 		}
-		unavailable = nil
-		os.Exit(run())
+		errNoSandbox = nil
+		return run()
 	}
 	// The child dies with the thread that started it.
 	runtime.LockOSThread()
@@ -59,23 +59,23 @@ func Sandbox(run func() int) {
 	child.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
 	}
-	if _, unavailable = exec.LookPath("ip"); unavailable == nil {
-		unavailable = child.Start()
+	if _, errNoSandbox = exec.LookPath("ip"); errNoSandbox == nil {
+		errNoSandbox = child.Start()
 	}
-	if unavailable != nil {
-		os.Exit(run())
+	if errNoSandbox != nil {
+		return run()
 	}
 	if child.Wait() != nil {
-		os.Exit(1)
+		return 1
 	}
-	os.Exit(0)
+	return 0
 }
 
 // NeedSandbox must come first in any test that mounts, or changes links or firewall rules.
 func NeedSandbox(t testing.TB) {
 	t.Helper()
-	if unavailable != nil {
-		Missing(t, fmt.Sprintf("root and iproute2, for private namespaces (%v)", unavailable))
+	if errNoSandbox != nil {
+		Missing(t, fmt.Sprintf("root and iproute2, for private namespaces (%v)", errNoSandbox))
 	}
 }
 

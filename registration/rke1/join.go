@@ -101,6 +101,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 			j.tunnel = j.serve(ctx, ws)
 			return nil
 		}
+		j.Log.Debug("the handshake was refused")
 		why := classify(reply.Body)
 		if why == alreadyExists && !mayExist {
 			return registration.NameTaken(j.node.Name)

@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/pkg/stdcopy"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
@@ -66,7 +68,11 @@ func (b *box) start(p stock.Process) {
 	go func() {
 		defer close(done)
 		defer cancel()
-		_ = p.Run(ctx, b.request.Image)
+		for p.Run(ctx, b.request.Image) != nil && !b.request.HostConfig.RestartPolicy.IsNone() {
+			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
+				return
+			}
+		}
 	}()
 }
 

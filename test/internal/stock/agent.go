@@ -136,9 +136,9 @@ func (a *agent) trust(ctx context.Context) error {
 		return nil
 	}
 	var setting struct{ Value string }
-	_, body, err := a.get(ctx, &tls.Config{InsecureSkipVerify: true}, "/v3/settings/cacerts") //nolint:gosec // the checksum verifies it
+	status, body, err := a.get(ctx, &tls.Config{InsecureSkipVerify: true}, "/v3/settings/cacerts") //nolint:gosec // the checksum verifies it
 	if err != nil || json.Unmarshal(body, &setting) != nil {
-		return fmt.Errorf("%s/ping is not accessible (%w)", a.server, err)
+		return fmt.Errorf("%s/ping is not accessible (status %d)", a.server, status)
 	}
 	if sum := fmt.Sprintf("%x", sha256.Sum256([]byte(setting.Value+"\n"))); sum != a.checksum {
 		return fmt.Errorf("configured cacerts checksum (%s) does not match given --ca-checksum (%s)", sum, a.checksum)

@@ -1,0 +1,176 @@
+package test
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+// Each case kills the join while it waits for the answer to one request, which the other side then carries out.
+func TestKilledJoinResumes(t *testing.T) {
+	t.Parallel()
+	type point struct {
+		name string
+		at   func(*http.Request) bool
+	}
+	points := []point{
+		{"creating the agent", func(r *http.Request) bool { return r.URL.Path == "/containers/create" }},
+		{"starting the agent", func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/start") }},
+		{"creating the record", isCreate},
+		{"storing the info", func(r *http.Request) bool {
+			return r.URL.Path == "/v3/connect/config" && sim.ParamsOf(r).DockerInfo != nil
+		}},
+		{"handing over", func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/logs") }},
+	}
+	for n := range int32(4) {
+		var seen atomic.Int32
+		points = append(points, point{fmt.Sprint("removing container ", n+1), func(r *http.Request) bool {
+			return r.Method == http.MethodDelete && seen.Add(1) == n+1
+		}})
+	}
+	for _, p := range points {
+		t.Run(p.name, func(t *testing.T) {
+			t.Parallel()
+			h, server, old := joinedHost(t, sim.Options{Backoff: 500 * time.Millisecond})
+			h.settle(old)
+			old.Delete()
+			cluster := server.NewCluster()
+
+			reached, killed := make(chan struct{}), make(chan struct{})
+			var once sync.Once
+			hold := func(r *http.Request) bool {
+				if p.at(r) {
+					once.Do(func() { close(reached) })
+					<-killed
+				}
+				return false
+			}
+			h.Docker.Intercept(func(_ http.ResponseWriter, r *http.Request) bool { return hold(r) })
+			server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool { return hold(r) })
+			first := h.startJoin(cluster, "--node-name", "n-{random}")
+			select {
+			case <-reached:
+			case <-time.After(2 * time.Minute):
+				t.Fatalf("never got there: %s", first.Stop(syscall.SIGKILL))
+			}
+			first.Stop(syscall.SIGKILL)
+			close(killed)
+
+			result := decode[report](t, h.join(0, cluster, "--node-name", "n-{random}"))
+			h.healthyIn(cluster)
+			if _, ok := cluster.Records()[result.NodeName]; !ok || len(cluster.Records()) != 1 || len(h.containers()) != 4 {
+				t.Fatalf("records %v, containers %v", cluster.Records(), h.containers())
+			}
+			kept, _ := filepath.Glob(h.path(stateDir + "/quarantine/*/files/var/lib/etcd/member/snap/db"))
+			if len(kept) != 1 {
+				t.Fatalf("quarantined databases: %v", kept)
+			}
+		})
+	}
+}
+
+func TestResumeAfterTheClusterTookOverDisturbsNothing(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	cluster.Pause(true)
+	p := h.startJoin(cluster)
+	h.awaitPhase("wait")
+	p.Stop(syscall.SIGKILL)
+	cluster.Pause(false)
+	h.settle(cluster)
+	// A new token would call for a new agent, and a starting agent restarts the kubelet.
+	cluster.RotateToken()
+	h.unchanged(func() { wantState(t, h.join(0, cluster, "--force", "--node-name", "other"), "joining") }, stateDir)
+}
+
+func TestStopStatusAndWait(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	if got := h.status(); got.Phase != "none" {
+		t.Fatalf("before any run: %+v", got)
+	}
+	kit.Contains(t, h.run(6, "wait", "--timeout", "200ms").Stderr, "a join to start")
+
+	waiter := h.Start("wait")
+	cluster.Pause(true)
+	p := h.startJoin(cluster)
+	kit.Eventually(t, "the wait for provisioning", func() bool {
+		s := h.status()
+		return s.Phase == "wait" && s.Running && strings.Contains(s.WaitingFor, "provision")
+	})
+	kit.Contains(t, h.join(4, cluster).Stderr, "another nodegate is running")
+
+	if r := p.Stop(syscall.SIGTERM); r.Signal != syscall.SIGTERM {
+		t.Fatalf("want death by SIGTERM, which systemd counts as clean: %s", r)
+	}
+	if s := h.status(); s.Running || !strings.Contains(s.LastError, "stopped while waiting") || !cluster.HasTunnel("node") {
+		t.Fatalf("after the stop: %+v, tunnel %t", s, cluster.HasTunnel("node"))
+	}
+
+	cluster.Pause(false)
+	wantState(t, h.join(0, cluster), "joining")
+	h.expect(0, waiter.Wait())
+	s := h.status()
+	if _, timed := s.PhaseSeconds["register"]; s.Phase != "joined" || s.HostState != "member" || s.LastError != "" || !timed {
+		t.Fatalf("after the join: %+v", s)
+	}
+}
+
+func TestUnreadableStateIsRefused(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	for content, want := range map[string]string{`{"format": 1, "id": "01`: "damaged", "": "damaged", `{"format": 99, "id": 7}`: "newer nodegate"} {
+		kit.Write(t, h.path(stateDir+"/state.json"), content)
+		h.unchanged(func() { kit.Contains(t, h.join(4, cluster).Stderr, want) })
+	}
+}
+
+// The fixtures are what format 1 looked like when it was released. They must never be edited.
+func TestFormat1StillOpens(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "node")
+	kit.Must(t, os.Remove(h.path("etc/machine-id")))
+	kit.Must(t, os.CopyFS(h.Root, os.DirFS("testdata/format1")))
+	if s := h.status(); s.Phase != "joined" || s.NodeName != "db-3" {
+		t.Fatalf("%+v", s)
+	}
+	h.unchanged(func() { wantState(t, h.run(0, "join", "-o", "json"), "member") })
+}
+
+func TestSystemdNotifications(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	address := filepath.Join(filepath.Dir(h.Root), "notify")
+	socket, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: address})
+	kit.Must(t, err)
+	messages := make(chan []string)
+	go func() {
+		var all []string
+		buffer := make([]byte, 4096)
+		for n, err := socket.Read(buffer); err == nil && !strings.HasPrefix(string(buffer[:n]), "END"); n, err = socket.Read(buffer) {
+			all = append(all, string(buffer[:n]))
+		}
+		messages <- all
+	}()
+	h.Env = append(h.Env, "NOTIFY_SOCKET="+address, "WATCHDOG_USEC=300000")
+	kit.Contains(t, h.join(0, cluster, "--log-format", "journal").Stderr, "<6>joined as node", "<4>etcd joins")
+	_, err = socket.WriteTo([]byte("END"), socket.LocalAddr())
+	kit.Must(t, err)
+	all := <-messages
+	kit.Must(t, socket.Close())
+	if all[0] != "READY=1" {
+		t.Errorf("the first message is %q", all[0])
+	}
+	kit.Contains(t, strings.Join(all, "\n"), "WATCHDOG=1", "STATUS=register", "STATUS=joined")
+}

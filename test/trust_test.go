@@ -1,0 +1,138 @@
+package test
+
+import (
+	"crypto/tls"
+	"encoding/base64"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func withoutChecksum(c *sim.Cluster) string {
+	command, _, _ := strings.Cut(commandOf(c), " --ca-checksum")
+	return command
+}
+
+func TestTokenIsNeverSentToAnUntrustedServer(t *testing.T) {
+	t.Parallel()
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	cluster := server.NewCluster()
+	server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Header.Get("X-API-Tunnel-Token") != "" {
+			t.Error("the token was sent")
+		}
+		return false
+	})
+	wrong := strings.Repeat("ab", 32)
+	kit.Contains(t, h.refused(3, cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+wrong), wrong, server.Checksum(), "simulated-ca")
+	kit.Contains(t, h.refused(3, cluster, "--command", withoutChecksum(cluster), "--ignore-check", "all"), "unknown authority", "caFile")
+
+	// An impostor can serve the right CA, but has no certificate from it.
+	impostor := newServer(t, sim.Options{})
+	impostor.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.URL.Path != "/v3/settings/cacerts" {
+			t.Errorf("the impostor got %s", r.URL)
+		}
+		_, _ = io.WriteString(w, `{"value":"`+strings.ReplaceAll(server.CA, "\n", `\n`)+`"}`)
+		return true
+	})
+	kit.Contains(t, h.refused(3, cluster, "--command", strings.Replace(commandOf(cluster), server.URL, impostor.URL, 1)), "not trusted")
+}
+
+func TestSystemStoreAndCAFile(t *testing.T) {
+	t.Parallel()
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	cluster := server.NewCluster()
+	kit.Write(t, h.path("ca.pem"), server.CA)
+	h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster), "--ca-file", h.path("ca.pem"))
+	h.Env = append(h.Env, "SSL_CERT_FILE="+h.path("ca.pem"))
+	h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster))
+}
+
+func TestWrongClockIsToldFromAnExpiredCertificate(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	then := time.Now().AddDate(0, -1, 0)
+	ca, cert, err := sim.NewCertificate(then, "127.0.0.1")
+	kit.Must(t, err)
+	kit.Write(t, h.path("ca.pem"), ca)
+	for serverTime, want := range map[time.Time]string{then: "Set the clock", time.Now(): "Renew it"} {
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Date", serverTime.UTC().Format(http.TimeFormat))
+		}))
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+		server.StartTLS()
+		kit.Contains(t, h.refused(3, cluster, "--ca-file", h.path("ca.pem"), "--command", "docker run rancher/rancher-agent -s "+server.URL+" -t abc123"), want)
+		server.Close()
+	}
+}
+
+func TestRedirectIsNotFollowed(t *testing.T) {
+	t.Parallel()
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.URL.Path == "/login" {
+			t.Error("the redirect was followed")
+		}
+		if r.URL.Path == "/v3/connect/config" {
+			http.Redirect(w, r, "/login", http.StatusFound)
+		}
+		return r.URL.Path == "/v3/connect/config"
+	})
+	kit.Contains(t, h.refused(6, server.NewCluster(), "--timeout", "5s"), "302 Found to /login")
+}
+
+func TestProxy(t *testing.T) {
+	t.Parallel()
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	cluster := server.NewCluster()
+	const login = "alice:proxy-password"
+	var tunnels atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte(login)) || r.Host != "rancher.example.test:443" {
+			w.WriteHeader(http.StatusProxyAuthRequired)
+			return
+		}
+		upstream, err := net.Dial("tcp", strings.TrimPrefix(server.URL, "https://"))
+		if err != nil {
+			return
+		}
+		defer upstream.Close()
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		tunnels.Add(1)
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(conn, upstream) }()
+		_, _ = io.Copy(upstream, conn)
+	}))
+	defer proxy.Close()
+
+	// Only the proxy knows this name. The stand-in agent would look it up, so it is not started.
+	h.Docker.Intercept(func(_ http.ResponseWriter, r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/start") })
+	cluster.Pause(true)
+	variable := "https_proxy=" + strings.Replace(proxy.URL, "//", "//"+login+"@", 1)
+	h.Env = append(h.Env, variable)
+	p := h.startJoin(cluster, "--command", strings.Replace(commandOf(cluster), server.URL, "https://rancher.example.test", 1))
+	h.awaitPhase("handover")
+	if !cluster.HasTunnel("node") || tunnels.Load() < 3 {
+		t.Errorf("%d connections went through the proxy", tunnels.Load())
+	}
+	if r := p.Stop(syscall.SIGTERM); strings.Contains(r.Stderr, "proxy-password") {
+		t.Error(r)
+	}
+	agent, err := h.Docker.Client.ContainerInspect(t.Context(), ownAgent)
+	kit.Must(t, err)
+	kit.Contains(t, strings.Join(agent.Config.Env, " "), variable)
+}
