@@ -68,7 +68,7 @@ func (t Trust) Connect(ctx context.Context) (*Server, error) {
 
 // getUnverified is for requests that carry no secret, and whose answer is checked another way or only shown.
 func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
-	s := Server{URL: t.URL, Transport: newTransport(t.Env, &tls.Config{InsecureSkipVerify: true})} //nolint:gosec // see above
+	s := Server{URL: t.URL, Transport: newTransport(t.Env, &tls.Config{InsecureSkipVerify: true})}
 	defer s.Transport.CloseIdleConnections()
 	return s.Get(ctx, path, nil)
 }

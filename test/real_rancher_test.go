@@ -85,7 +85,9 @@ func TestRealRancherBurst(t *testing.T) {
 	var running []*fleet.Process
 	started := time.Now()
 	for i, h := range hosts {
-		h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+token.NodeCommand, "NODEGATE_SETTLE_TIME=15s", "NODEGATE_CA_FILE="+os.Getenv("RANCHER_CA_FILE"))
+		// A real server may ask a host to dial its own address.
+		h.Address = fmt.Sprint("127.0.1.", i+1)
+		h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+token.NodeCommand, "NODEGATE_SETTLE_TIME=15s")
 		p := h.Start("join", "--debug", "--roles", fleet.Roles(i))
 		running = append(running, p)
 		t.Cleanup(func() {

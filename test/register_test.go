@@ -243,7 +243,7 @@ func TestTunnelComesBackAfterAServerRestart(t *testing.T) {
 	cluster.Pause(true)
 	var refuseAgent atomic.Bool
 	refuseAgent.Store(true)
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		fromAgent := r.URL.Path == "/v3/connect" && sim.ParamsOf(r).DockerInfo != nil
 		return fromAgent && refuseAgent.Load()
 	})

@@ -184,7 +184,7 @@ func TestDeletedNodeStaysOut(t *testing.T) {
 }
 
 func TestBriefAbsenceIsNotADeletion(t *testing.T) {
-	forEachMember(t, func(t *testing.T, h host, server *sim.Server, cluster *sim.Cluster) {
+	forEachMember(t, func(_ *testing.T, h host, server *sim.Server, cluster *sim.Cluster) {
 		h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=30s")
 		var asked atomic.Int32
 		server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {

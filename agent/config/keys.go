@@ -9,10 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/nodegate/nodegate/agent/config/internal/nodename"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"go.yaml.in/yaml/v3"
 )
 
 // value is one setting from one source. Variables and flags arrive as YAML scalars.

@@ -33,9 +33,11 @@ type app struct {
 }
 
 func newApp() *app {
-	// The standard logger, so that what libraries log is redacted too.
-	a := &app{log: logrus.StandardLogger(), format: &logFormat{}}
+	a := &app{log: logrus.New(), format: &logFormat{}}
 	a.log.SetFormatter(a.format)
+	// The tunnel library reports every closed connection to the standard logger.
+	logrus.SetFormatter(a.format)
+	logrus.SetLevel(logrus.FatalLevel)
 	return a
 }
 
@@ -97,6 +99,7 @@ func (a *app) prepare() (err error) {
 	}
 	if a.debug {
 		a.log.SetLevel(logrus.DebugLevel)
+		logrus.SetLevel(logrus.InfoLevel)
 	}
 	if a.root, err = hostfs.At(a.rootDir); err != nil {
 		return fault.New(fault.Usage, "--root: %w", err)

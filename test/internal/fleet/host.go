@@ -82,7 +82,7 @@ func (h *Host) KubeletCluster() string { return KubeletCluster(h.health) }
 // KubeletCluster asks the stand-in kubelet at an address.
 func KubeletCluster(address string) string {
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	resp, err := client.Get("http://" + address + "/healthz") //nolint:noctx // the client has a timeout
+	resp, err := client.Get("http://" + address + "/healthz") // The client has a timeout
 	if err != nil {
 		return ""
 	}

@@ -1,7 +1,7 @@
 package sim
 
 import (
-	"crypto/md5" //nolint:gosec // Rancher names records this way
+	"crypto/md5" // Rancher names records this way
 	"fmt"
 	"maps"
 	"slices"
@@ -142,7 +142,7 @@ func (c *Cluster) Stats() (s Stats) {
 func (c *Cluster) HasTunnel(name string) bool { return c.server.tunnels.HasSession(c.tunnelKey(name)) }
 
 func recordName(name string) string {
-	return fmt.Sprintf("m-%x", md5.Sum([]byte(name)))[:14] //nolint:gosec // not for security
+	return fmt.Sprintf("m-%x", md5.Sum([]byte(name)))[:14] // Not for security
 }
 
 func (c *Cluster) tunnelKey(name string) string { return c.ID + ":" + recordName(name) }

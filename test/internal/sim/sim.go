@@ -69,7 +69,7 @@ type Server struct {
 	http    *http.Server
 	tunnels *remotedialer.Server
 	stop    context.CancelFunc
-	ctx     context.Context //nolint:containedctx // the life of the server's own goroutines
+	ctx     context.Context // The life of the server's own goroutines
 
 	mu        sync.Mutex
 	random    *rand.Rand

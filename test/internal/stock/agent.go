@@ -136,7 +136,7 @@ func (a *agent) trust(ctx context.Context) error {
 		return nil
 	}
 	var setting struct{ Value string }
-	status, body, err := a.get(ctx, &tls.Config{InsecureSkipVerify: true}, "/v3/settings/cacerts") //nolint:gosec // the checksum verifies it
+	status, body, err := a.get(ctx, &tls.Config{InsecureSkipVerify: true}, "/v3/settings/cacerts") // The checksum verifies it
 	if err != nil || json.Unmarshal(body, &setting) != nil {
 		return fmt.Errorf("%s/ping is not accessible (status %d)", a.server, status)
 	}

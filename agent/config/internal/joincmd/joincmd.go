@@ -4,6 +4,8 @@ package joincmd
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/dockerrun"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -61,5 +63,9 @@ func Parse(text string) (*Command, error) {
 		return nil, errors.New("it is empty, or holds no docker run or system-agent-install.sh command")
 	}
 	s.found.Logins = s.logins
+	// A script's own variable for the token, or for the whole command, is no setting for the agent.
+	maps.DeleteFunc(s.found.Env, func(_, value string) bool {
+		return len(s.found.Token) > 8 && strings.Contains(value, string(s.found.Token))
+	})
 	return s.found, nil
 }

@@ -42,7 +42,7 @@ func tidy(text string) string {
 	text = lead.ReplaceAllString(text, "")
 
 	var quoted string
-	if json.Unmarshal([]byte(text), &quoted) == nil && quoted != "" {
+	if json.Unmarshal([]byte(text), &quoted) == nil {
 		return tidy(quoted)
 	}
 	var words []string
