@@ -17,6 +17,7 @@ import (
 	"time"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fakedocker"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 )
 
@@ -88,6 +89,14 @@ func TestRealRancherBurst(t *testing.T) {
 		// A real server may ask a host to dial its own address.
 		h.Address = fmt.Sprint("127.0.1.", i+1)
 		h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+token.NodeCommand, "NODEGATE_SETTLE_TIME=15s")
+		// Rancher starts with the records that it has, and dials a slower host only in its next run. So end each run early.
+		h.Docker.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+			byRKE := r.URL.Path == "/containers/create" && r.FormValue("name") != ownAgent
+			if byRKE {
+				fakedocker.Fail(w, http.StatusInternalServerError, "this test host runs no cluster")
+			}
+			return byRKE
+		})
 		p := h.Start("join", "--debug", "--roles", fleet.Roles(i))
 		running = append(running, p)
 		t.Cleanup(func() {
