@@ -4,17 +4,12 @@ package agent
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
-	"github.com/docker/docker/client"
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/registration"
@@ -58,37 +53,28 @@ type Result struct {
 	Changed    bool                  `json:"changed"`
 	Cleanup    []cleanup.Step        `json:"cleanup,omitempty"`
 	Quarantine string                `json:"quarantine,omitempty"`
+	Fixed      []string              `json:"fixed,omitempty"`
 	Pulled     []string              `json:"pulled,omitempty"`
 	Outcome    *registration.Outcome `json:"outcome,omitempty"`
 }
 
-// run is one pass through the phases.
-type run struct {
-	Options
-	*tracker
-	docker *client.Client
-	method method
-	result Result
-
-	// next is the identity to join with. It differs from the saved one on a clone.
-	next *state.State
-	node registration.Node
-	// server and clusterID are set once the server has been verified and has accepted the token.
-	server    *registration.Server
-	clusterID string
-	host      *inventory.Host
-	verdict   preflight.Verdict
-	// resumed means that an earlier run may have created the record.
-	resumed bool
-}
-
 // Join runs the whole flow. Every step can be repeated, so after a crash it is simply called again.
 func Join(ctx context.Context, o Options) (*Result, error) {
+	if err := errors.Join(needRoot(o), nodeFits(o.Settings)); err != nil {
+		return nil, err
+	}
 	r, err := begin(ctx, o)
 	if err != nil {
 		return nil, err
 	}
 	defer r.close()
+	if !o.DryRun {
+		// A file that stays would only misreport the status.
+		_ = o.Settings.Root.Remove(earlyFailure)
+	}
+	r.enter(phaseValidate)
+	// Only now, so that whoever starts the unit and then waits sees this run and not the last.
+	systemd.Ready()
 
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
@@ -99,66 +85,27 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	bounded, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 	defer cancel()
 	if err := r.phases(bounded); err != nil {
-		return nil, r.fail(ctx, bounded, err)
+		return nil, r.fail(bounded, err)
 	}
 	if r.result.Changed && !o.DryRun {
 		draining, cancel := context.WithTimeout(ctx, o.Settings.DrainTimeout)
 		defer cancel()
-		r.method.Drain(draining)
+		r.method().Drain(draining)
 		r.waiting("")
 	}
 	return &r.result, nil
 }
 
-// begin refuses bad input before it so much as makes the state directory.
-func begin(ctx context.Context, o Options) (*run, error) {
-	s := o.Settings
-	if s.Root.Live() && os.Geteuid() != 0 {
-		return nil, fault.New(fault.Usage, "this command needs root").Fix("Run it with sudo.")
+// nodeFits checks the name and address settings, except on a host that has registered: an interface that is gone must not fail its boot.
+func nodeFits(s *config.Settings) error {
+	_, err := s.LocalNode("")
+	if saved, _ := state.Load(s.Root); saved != nil && saved.Join != nil {
+		return nil
 	}
-	r := &run{Options: o, result: Result{DryRun: o.DryRun}}
-	saved, err := state.Load(s.Root)
-	if err != nil {
-		return nil, err
-	}
-	// An interface that is gone must not fail a member's boot.
-	if _, err := s.LocalNode(""); err != nil && (saved == nil || saved.Join == nil) {
-		return nil, err
-	}
-	if err := errors.Join(preflight.ValidateIgnored(s.IgnoreChecks), validateLease(s)); err != nil {
-		return nil, err
-	}
-	if r.docker, err = engine.Find(s.Root); err != nil {
-		return nil, err
-	}
-	if r.method, err = r.newMethod(); err != nil {
-		return nil, err
-	}
-	if r.tracker, err = openTracker(ctx, o); err != nil {
-		return nil, err
-	}
-	r.next = r.state
-	if r.cloned() {
-		r.next = state.New(s.Root)
-	}
-	return r, nil
-}
-
-func (r *run) cloned() bool { return r.state.Machine.Differs(state.ThisMachine(r.Settings.Root)) }
-
-func (r *run) close() {
-	r.method.Close()
-	r.tracker.close()
-	if r.server != nil {
-		r.server.Transport.CloseIdleConnections()
-	}
-	if r.docker != nil {
-		_ = r.docker.Close()
-	}
+	return err
 }
 
 func (r *run) phases(ctx context.Context) error {
-	r.enter(phaseValidate)
 	if err := r.validate(ctx); err != nil {
 		return err
 	}
@@ -196,11 +143,11 @@ func (r *run) join(ctx context.Context) error {
 		return err
 	}
 	r.enter(phaseHandOver)
-	if err := r.method.HandOver(ctx); err != nil {
+	if err := r.method().HandOver(ctx); err != nil {
 		return err
 	}
 	r.enter(phaseWait)
-	if err := r.method.Await(ctx); err != nil {
+	if err := r.method().Await(ctx); err != nil {
 		return err
 	}
 	r.result.Outcome = r.outcome(ctx, registration.Yes(""))
@@ -213,7 +160,7 @@ func (r *run) join(ctx context.Context) error {
 }
 
 func (r *run) outcome(ctx context.Context, registered registration.Answer) *registration.Outcome {
-	o := r.method.Outcome(ctx, r.result.NodeName)
+	o := r.method().Outcome(ctx, r.server, r.result.NodeName)
 	o.Registered = registered
 	for _, answer := range []*registration.Answer{&o.AgentRunning, &o.KubeletHealthy, &o.NodeReady} {
 		answer.Detail = r.redact(answer.Detail)

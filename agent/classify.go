@@ -2,46 +2,82 @@ package agent
 
 import (
 	"context"
-	"slices"
-	"strings"
+	"errors"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/serverurl"
 	"github.com/nodegate/nodegate/preflight"
-	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/systemagent"
 )
 
 var dockerPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second, Within: 2 * time.Minute}
 
+// newCase leaves the server out unless it has accepted the token, or the host needs no answer from it.
 func (r *run) newCase() preflight.Case {
 	s := r.Settings
 	c := preflight.Case{
-		Host: r.host, Server: s.Server, Token: s.Token, NodeName: r.node.Name, ClusterID: r.clusterID, Lookup: r.lookup,
-		Force: s.Cleanup == config.CleanupForce, Settle: s.SettleTime, Waiting: r.waiting,
+		Host: r.host, Server: s.Server, Token: s.Token, SystemAgent: r.onSystemAgent(), NodeName: r.node.Name, ClusterID: r.clusterID,
+		Lookup: r.lookup, Force: r.forced(), Settle: s.SettleTime, Waiting: r.waiting,
 	}
 	if j := r.state.Join; j != nil {
 		c.Past = &preflight.Past{
-			Server: j.Server, TokenDigest: j.TokenDigest, ClusterID: j.ClusterID, NodeName: j.Node.Name,
+			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j),
 			Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Cloned: r.cloned(),
 		}
+	}
+	if r.planIsOnOurServer() {
+		c.Plan = func(ctx context.Context) (lookup.Answer, error) {
+			if err := r.connect(ctx); err != nil {
+				return lookup.Answer{}, err
+			}
+			return systemagent.Lookup(ctx, r.server, r.host.Connection)
+		}
+	}
+	if !r.accepted && !c.Recognizes() {
+		c.Server, c.Plan = "", nil
 	}
 	return c
 }
 
+func (r *run) sameCommand(j *state.Join) bool {
+	s := r.Settings
+	if s.Method == "" && s.Cluster == "" {
+		// With no command at all, the saved join is the only one in question.
+		return true
+	}
+	// A cluster that was made again under its name has another id.
+	byName := s.Cluster != "" && s.Cluster == j.Cluster && (r.clusterID == "" || r.clusterID == j.ClusterID)
+	return serverurl.Same(j.Server, s.Server) && (byName || j.TokenDigest == s.Token.Digest())
+}
+
+// planIsOnOurServer allows for Rancher writing its server-url into the connection, whichever URL we registered at.
+func (r *run) planIsOnOurServer() bool {
+	if r.host == nil || r.host.Connection == nil {
+		return false
+	}
+	c, j := r.host.Connection, r.state.Join
+	return serverurl.Same(c.Server, r.Settings.Server) ||
+		j != nil && serverurl.Same(j.Server, r.Settings.Server) && c.SecretName == systemagent.PlanName(j.MachineID)
+}
+
+func (r *run) hints() inventory.Hints {
+	if r.state.Cleanup != nil {
+		return r.state.Cleanup.Hints
+	}
+	return inventory.Hints{}
+}
+
 // takeInventory waits for Docker, since a host whose containers cannot be seen may be anything.
 func (r *run) takeInventory(ctx context.Context) error {
-	var hints inventory.Hints
-	if r.state.Cleanup != nil {
-		hints = r.state.Cleanup.Hints
-	}
 	err := dockerPace.Do(ctx, func() (err error) {
 		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
-		if r.host, err = inventory.Take(attempt, r.Settings.Root, r.docker, hints); err != nil {
+		if r.host, err = inventory.Take(attempt, r.Settings.Root, r.docker, r.hints()); err != nil {
 			r.waitingOn("Docker", err)
 		}
 		return err
@@ -54,32 +90,61 @@ func (r *run) takeInventory(ctx context.Context) error {
 	return nil
 }
 
+// awaitInventory also lets Rancher's own cleaner finish, which would wipe a new join too.
+func (r *run) awaitInventory(ctx context.Context) error {
+	err := busyPace.Do(ctx, func() error {
+		if err := r.takeInventory(ctx); err != nil || r.DryRun || !preflight.RancherIsCleaning(r.host) {
+			return err
+		}
+		r.waiting("Rancher's cattle-node-cleanup to finish")
+		return errors.New("cattle-node-cleanup is still running")
+	})
+	if err != nil && !fault.Known(err) {
+		return fault.New(fault.Timeout, "%w", err).Fix("If it is stuck, stop it with: docker stop cattle-node-cleanup")
+	}
+	return err
+}
+
 func (r *run) classify(ctx context.Context) error {
-	if err := r.takeInventory(ctx); err != nil {
+	if err := r.awaitInventory(ctx); err != nil {
 		return err
 	}
 	if r.host.RancherContainer != "" {
 		r.Log.Warnf("a Rancher server runs here, in the container %s. It and its data are kept, but the cluster's ingress will want ports 80 and 443", r.host.RancherContainer)
 	}
 	// The name tells a clone from its original. An error comes up again if the name is needed.
-	if r.clusterID != "" && (r.state.Join == nil || r.cloned()) && r.resolveNode(ctx) != nil {
-		r.node = registration.Node{}
+	if r.accepted && (r.state.Join == nil || r.cloned()) {
+		_ = r.resolveNode(ctx)
 	}
-	if r.cleanupUnfinished() {
-		r.found(preflight.Verdict{State: preflight.Leftovers, Reason: "an earlier run began to clean it"})
-		return nil
-	}
-	v := r.newCase().Classify(ctx)
+	v := r.judge(ctx)
 	if v.State == preflight.Left && r.Rejoin {
 		if err := r.reachCluster(ctx, nil); err != nil {
 			return err
 		}
-		c := r.newCase()
-		c.Past = nil
-		v = c.Classify(ctx)
+		v = r.judgeWithoutPast(ctx)
 	}
 	r.found(v)
 	return nil
+}
+
+func (r *run) judge(ctx context.Context) preflight.Verdict {
+	if r.cleanupUnfinished() {
+		return preflight.Verdict{State: preflight.Leftovers, Reason: "an earlier run began to clean it"}
+	}
+	c := r.newCase()
+	if c.NodeName == "" {
+		local, _ := r.Settings.LocalNode(r.randomName())
+		c.NodeName = local.Name
+	}
+	return c.Classify(ctx)
+}
+
+func (r *run) judgeWithoutPast(ctx context.Context) preflight.Verdict {
+	c := r.newCase()
+	if c.Past = nil; !r.accepted {
+		c.Server, c.Plan = "", nil
+	}
+	return c.Classify(ctx)
 }
 
 func (r *run) found(v preflight.Verdict) {
@@ -88,31 +153,23 @@ func (r *run) found(v preflight.Verdict) {
 	r.Log.Infof("host state: %s (%s)", v.State, v.Reason)
 }
 
-// cleanupUnfinished reports whether an earlier decision to clean still covers all that is here.
-// That cleanup may have removed the very tokens that justified it.
-func (r *run) cleanupUnfinished() bool {
-	saved := r.state.Cleanup
-	return saved != nil && len(r.host.Others) == 0 && r.host.RancherPod == "" &&
-		!slices.ContainsFunc(decidingContainers(r.host), func(id string) bool { return !slices.Contains(saved.Containers, id) })
-}
-
-// decidingContainers leaves out pods, which a kubelet replaces at will.
-func decidingContainers(host *inventory.Host) []string {
-	ids := []string{}
-	for _, c := range host.Containers {
-		if !strings.HasPrefix(c.Name, "k8s_") {
-			ids = append(ids, c.ID)
-		}
-	}
-	return ids
-}
-
 // admit decides whether a host that is not a member may go on, and under which identity.
 func (r *run) admit(ctx context.Context) error {
+	if r.verdict.State == preflight.Left && !r.state.Join.Left {
+		if err := r.commit(func(s *state.State) { s.Join.Left = true }); err != nil {
+			r.Log.Warn(err)
+		}
+	}
 	if err := r.refusal(); err != nil {
 		return err
 	}
 	if err := r.reachCluster(ctx, nil); err != nil {
+		return err
+	}
+	if err := r.askServer(ctx, func() error { return r.findCluster(ctx) }); err != nil {
+		return err
+	}
+	if err := systemagent.CheckInstaller(r.Settings.Root, r.server.Installer); err != nil && !r.DryRun {
 		return err
 	}
 	if r.resumed = r.verdict.State == preflight.Joining && r.state.Join.Attempted; r.resumed {
@@ -127,7 +184,7 @@ func (r *run) admit(ctx context.Context) error {
 }
 
 func (r *run) refusal() error {
-	v, force := r.verdict, r.Settings.Cleanup == config.CleanupForce
+	v, force := r.verdict, r.forced()
 	refused := fault.New(fault.Refused, "the host's state is %s: %s", v.State, v.Reason)
 	switch v.State {
 	case preflight.Unknown:
@@ -135,63 +192,20 @@ func (r *run) refusal() error {
 	case preflight.RancherServer:
 		return refused.Fix("Use another host.")
 	case preflight.Left:
-		if err := r.commit(func(s *state.State) { s.Join.Left = true }); err != nil {
-			r.Log.Warn(err)
-		}
 		return refused.Fix("It stays out of this cluster. To bring it back, run join with --rejoin.")
 	case preflight.Foreign:
 		if len(r.host.Others) > 0 {
 			return refused.Fix("Uninstall that first; nodegate does not remove it, even with --force.")
 		}
 		if !force || !v.Forceable {
-			return refused.Fix("Delete this node, or its cluster, in Rancher first. If the cluster is truly gone, run join with --force.")
+			return refused.Fix("Delete this node, or its cluster, in Rancher first. If the cluster is truly gone, use --force.")
 		}
 	case preflight.Clone:
 		if !force && r.host.HasEtcdData() {
 			return fault.New(fault.Refused, "the host's state is clone: %s, and it has etcd data, so it may be a restored backup", v.Reason).
-				Fix("If it is a copy whose data nobody needs, run join with --force, which moves the data into a quarantine.")
+				Fix("If it is a copy whose data nobody needs, use --force, which moves the data into a quarantine.")
 		}
 	case preflight.Joining, preflight.Member, preflight.Leftovers, preflight.Fresh:
 	}
 	return nil
-}
-
-// reportMember only looks.
-func (r *run) reportMember(ctx context.Context) {
-	r.result.NodeName = r.verdict.NodeName
-	known := registration.Node{Name: r.verdict.NodeName}
-	if j := r.state.Join; j != nil && j.Node.Name == known.Name {
-		known = j.Node
-	}
-	r.result.Address = known.Address
-	r.warnOfDrift(known)
-
-	registered := registration.Yes("")
-	if !r.verdict.Confirmed {
-		registered = registration.Unknown("the server did not answer, or no longer accepts the token")
-	}
-	r.result.Outcome = r.outcome(ctx, registered)
-	if kubelet := r.result.Outcome.KubeletHealthy; !kubelet.Holds() {
-		r.Log.Warnf("this member is left as it is, although %s", kubelet.Detail)
-	}
-	r.succeed(r.result.Outcome)
-}
-
-// warnOfDrift compares the settings with what the host registered as. Rancher ignores later changes.
-func (r *run) warnOfDrift(known registration.Node) {
-	now, err := r.Settings.LocalNode(r.randomName())
-	if err != nil {
-		r.Log.Warnf("the settings no longer fit this host: %v", err)
-		return
-	}
-	for _, field := range []struct{ what, was, is string }{
-		{"name", strings.ToLower(known.Name), now.Name},
-		{"address", known.Address, now.Address},
-		{"internal address", known.InternalAddress, now.InternalAddress},
-		{"roles", strings.Join(known.Roles, ","), strings.Join(r.Settings.Roles, ",")},
-	} {
-		if field.was != "" && field.is != "" && field.was != field.is {
-			r.Log.Warnf("the node registered with the %s %s, and the settings now give %s; the node keeps the first", field.what, field.was, field.is)
-		}
-	}
 }

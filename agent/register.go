@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -12,13 +13,14 @@ import (
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/systemagent"
 )
 
 // register paces the registration with jitter and a slot. It would be free of conflicts without either.
 func (r *run) register(ctx context.Context) error {
 	// The identity is saved before it is first used, as a slot's holder.
 	err := r.commit(func(s *state.State) {
-		s.ID, s.Machine, s.Cleanup = r.next.ID, r.next.Machine, nil
+		s.ID, s.Machine, s.Cleanup = r.next.ID, state.ThisMachine(r.Settings.Root), nil
 	})
 	if err != nil {
 		return err
@@ -40,21 +42,63 @@ func (r *run) register(ctx context.Context) error {
 			return err
 		}
 	}
-	err = r.method.Register(ctx, registration.Attempt{
-		Server: r.server, Node: r.node, Resumed: r.resumed, Admit: gate.admit,
+	err = r.method().Register(ctx, registration.Attempt{
+		Server: r.server, Node: r.node, MachineID: r.state.Join.MachineID, TokenDoubted: r.tokenDoubted, Resumed: r.resumed, Admit: gate.admit,
 		Sending: func() error { return r.commit(func(s *state.State) { s.Join.Attempted = true }) },
 	})
-	if errors.Is(err, registration.ErrNameTaken) {
-		// The record is another host's, so there is nothing of ours to resume.
-		return errors.Join(err, r.commit(func(s *state.State) { s.Join = nil }))
+	if err != nil && r.madeNoRecord(ctx, err) {
+		return errors.Join(err, r.withdraw(ctx))
 	}
 	if err != nil {
 		return err
 	}
-	r.Log.Infof("registered as %s in the cluster %s", r.node.Name, r.clusterID)
+	r.Log.Infof("registered as %s", r.node.Name)
 	return r.commit(func(s *state.State) {
 		s.Join.Registered, s.Join.Server, s.Join.TokenDigest = true, r.Settings.Server, r.Settings.Token.Digest()
 	})
+}
+
+// madeNoRecord reports whether a failed registration is known to have left nothing on the server.
+// If we kept believing that it might have, a later run could take another host's record for its own.
+func (r *run) madeNoRecord(ctx context.Context, err error) bool {
+	switch saved := r.state.Join; {
+	case saved.Registered:
+		return false
+	case !saved.Attempted && fault.KindOf(err) == fault.Check:
+		// The agent did not start. It can do no harm, and is left for the operator to inspect.
+		return false
+	case !saved.Attempted, errors.Is(err, registration.ErrNameTaken):
+		return true
+	case r.onSystemAgent():
+		return errors.Is(err, systemagent.ErrTokenRefused) && !r.resumed
+	case errors.Is(ctx.Err(), context.Canceled):
+		// A stop must be quick.
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*r.Settings.SettleTime)
+	defer cancel()
+	for started := time.Now(); time.Since(started) < r.Settings.SettleTime; {
+		answer, err := r.lookup(ctx, r.Settings.Token, r.node.Name)
+		if err != nil || answer.Exists || answer.Refused || retry.Sleep(ctx, r.Settings.SettleTime/5) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// withdraw forgets a join that has no record.
+func (r *run) withdraw(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	if err := r.method().Withdraw(ctx); err != nil {
+		return err
+	}
+	return r.commit(func(s *state.State) { s.Join = nil })
+}
+
+func (r *run) newJoin(node registration.Node) *state.Join {
+	s := r.Settings
+	return &state.Join{Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node}
 }
 
 // startAfresh looks once more, because pulls and queues take time, and saves what is about to be registered.
@@ -62,17 +106,18 @@ func (r *run) startAfresh(ctx context.Context) error {
 	if err := r.takeInventory(ctx); err != nil {
 		return err
 	}
-	if r.host.Has(inventory.Kubelet) || slices.ContainsFunc(r.host.Agents, func(a inventory.Agent) bool { return !a.Ours }) {
+	if r.host.Has(inventory.Kubelet) || r.host.Distribution() != "" || slices.ContainsFunc(r.host.Agents, func(a inventory.Agent) bool { return !a.Ours }) {
 		return fault.New(fault.Refused, "something else began to join this host while nodegate was preparing it").
 			Fix("Use either nodegate or the join command, not both. Run nodegate again to see where the host stands.")
 	}
 	if err := r.checkNameFree(ctx); err != nil {
 		return err
 	}
-	s := r.Settings
-	return r.commit(func(saved *state.State) {
-		saved.Join = &state.Join{Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Node: r.node}
-	})
+	join := r.newJoin(r.node)
+	if r.onSystemAgent() {
+		join.MachineID = cmp.Or(r.Settings.Env["CATTLE_ID"], systemagent.NewID())
+	}
+	return r.commit(func(s *state.State) { s.Join = join })
 }
 
 func (r *run) jitter(ctx context.Context) error {
@@ -81,7 +126,14 @@ func (r *run) jitter(ctx context.Context) error {
 		r.Log.Warn("etcd joins are not ordered: add etcd nodes to a running cluster one at a time")
 		return nil
 	}
-	if r.resumed || r.Settings.Jitter == 0 {
+	if r.resumed {
+		return nil
+	}
+	return r.pause(ctx)
+}
+
+func (r *run) pause(ctx context.Context) error {
+	if r.Settings.Jitter == 0 {
 		return nil
 	}
 	pause := rand.N(r.Settings.Jitter)

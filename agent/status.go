@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -34,6 +36,15 @@ type Status struct {
 	thisBoot bool
 }
 
+const earlyFailure = "/run/nodegate/failure.json"
+
+// NoteEarlyFailure tells "status" and "wait" of a unit that failed on its config, and so never reached the state.
+func NoteEarlyFailure(root hostfs.Root, err error, secrets []secret.Value) {
+	raw, _ := json.Marshal(state.Run{LastError: secret.Redact(err.Error(), secrets...), Remedy: fault.RemedyOf(err), ExitCode: int(fault.KindOf(err))})
+	// The journal has the error in any case.
+	_ = root.WriteFile(earlyFailure, raw, 0o600)
+}
+
 // ReadStatus reads the saved state. It asks neither Docker nor the server.
 func ReadStatus(root hostfs.Root) (*Status, error) {
 	running := state.Running(root)
@@ -42,7 +53,12 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 		return nil, err
 	}
 	status := &Status{Phase: "none", HostState: string(preflight.Unknown), Running: running, PhaseSeconds: map[string]float64{}}
-	if saved == nil {
+	var early state.Run
+	if json.Unmarshal([]byte(root.Text(earlyFailure)), &early) == nil && !running {
+		status.Phase, status.LastError, status.Remedy, status.ExitCode, status.thisBoot = phaseValidate, early.LastError, early.Remedy, early.ExitCode, true
+		return status, nil
+	}
+	if saved == nil || saved.Run.Phase == "" {
 		return status, nil
 	}
 	run := saved.Run
@@ -73,7 +89,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 
 const (
 	// A unit started with --no-block needs a moment before its run replaces the last one's result.
-	startGrace = 2 * time.Second
+	startGrace = time.Second
 	pollEvery  = 100 * time.Millisecond
 )
 
@@ -88,14 +104,15 @@ func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status
 		}
 		sawRun = sawRun || s.Running
 		// While a run is under way, a result with nothing to wait for may be the one before it.
-		if s.Phase == phaseJoined && (!s.Running || s.WaitingFor != "") {
-			return s, nil
-		}
-		if s.ExitCode != 0 && !s.Running && s.thisBoot {
-			if sawRun || time.Since(started) >= startGrace || retry.Sleep(ctx, pollEvery) != nil {
+		joined := s.Phase == phaseJoined && (!s.Running || s.WaitingFor != "")
+		if failed := s.ExitCode != 0 && !s.Running && s.thisBoot; joined || failed {
+			if !sawRun && time.Since(started) < startGrace && retry.Sleep(ctx, pollEvery) == nil {
+				continue
+			}
+			if failed {
 				return s, fault.New(fault.Kind(s.ExitCode), "%s", s.LastError).Fix(s.Remedy)
 			}
-			continue
+			return s, nil
 		}
 		waiting(s.awaited())
 		if retry.Sleep(ctx, pollEvery) != nil {

@@ -1,7 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"math"
 	"os"
 	"strings"
@@ -33,7 +36,9 @@ type tracker struct {
 	run   state.Run
 	since time.Time
 	// quiet holds back writes while a joined host may turn out to need nothing.
-	quiet  bool
+	quiet bool
+	// aside is set for commands other than join, whose progress is not the host's status.
+	aside  bool
 	notice *time.Timer
 	warned map[string]bool
 }
@@ -46,7 +51,8 @@ func openTracker(ctx context.Context, o Options) (t *tracker, err error) {
 			return nil, err
 		}
 	}
-	if t.state, err = state.Load(root); err != nil {
+	// check also works without root, and then sees no state.
+	if t.state, err = state.Load(root); err != nil && (!o.DryRun || !errors.Is(err, fs.ErrPermission)) {
 		t.close()
 		return nil, err
 	}
@@ -74,6 +80,9 @@ func (t *tracker) close() {
 	t.cancelNotice()
 }
 
+// learnSecrets must be called from the run's own goroutine, which is the only one that redacts.
+func (t *tracker) learnSecrets(secrets []secret.Value) { t.secrets = secrets }
+
 func (t *tracker) redact(text string) string { return secret.Redact(text, t.secrets...) }
 
 // responsive blocks while a write to the state file hangs.
@@ -96,12 +105,17 @@ func (t *tracker) save() error {
 	if t.lock == nil || t.quiet {
 		return nil
 	}
-	t.state.Run = t.run
+	if !t.aside {
+		t.state.Run = t.run
+	}
 	return t.lock.Save(t.state)
 }
 
 // publish shows progress. Failing to is no reason to stop.
 func (t *tracker) publish() {
+	if t.aside {
+		return
+	}
 	line := t.run.Phase
 	if t.run.LastError != "" {
 		line += ": " + t.run.LastError
@@ -202,20 +216,31 @@ func (t *tracker) succeed(outcome *registration.Outcome) {
 	t.publish()
 }
 
-// fail records how a run ended. stop ends on a signal, and bounded also at the deadline.
-func (t *tracker) fail(stop, bounded context.Context, err error) error {
+func (t *tracker) where() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	where := "in the " + t.run.Phase + " phase"
 	if t.run.WaitingFor != "" {
-		where = "while waiting for " + t.run.WaitingFor
+		return "while waiting for " + t.run.WaitingFor
 	}
-	if stop.Err() != nil {
+	return "in the " + cmp.Or(t.run.Phase, "first") + " phase"
+}
+
+// timedOut names the wait that the deadline ended, where the error does not.
+func (t *tracker) timedOut(ctx context.Context, err error) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !fault.Known(err) {
+		return fault.New(fault.Timeout, "timed out %s", t.where()).Fix("Run nodegate again to resume, or raise --timeout.")
+	}
+	return err
+}
+
+// fail records how a run ended.
+func (t *tracker) fail(ctx context.Context, err error) error {
+	if err = t.timedOut(ctx, err); errors.Is(ctx.Err(), context.Canceled) {
 		// No kind, and so no exit code for "wait" to report: the next run resumes.
-		err = fault.New(fault.None, "stopped %s", where).Fix("Run nodegate again to resume.")
-	} else if bounded.Err() != nil && !fault.Known(err) {
-		err = fault.New(fault.Timeout, "timed out %s", where).Fix("Run nodegate again to resume, or raise --timeout.")
+		err = fault.New(fault.None, "stopped %s", t.where()).Fix("Run nodegate again to resume.")
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.moveTo(t.run.Phase)
 	t.run.LastError, t.run.Remedy, t.run.ExitCode = t.redact(err.Error()), t.redact(fault.RemedyOf(err)), int(fault.KindOf(err))
 	t.quiet = false

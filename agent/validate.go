@@ -5,100 +5,71 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
 )
 
-var serverPace = retry.Policy{First: 200 * time.Millisecond, Max: 5 * time.Second, Within: 5 * time.Minute}
-
-// A server that has just restarted can refuse a good token for a moment.
-const tokenPatience = 3 * time.Second
-
-var errRecognized = fault.New(fault.None, "the host joined with this command")
-
 // validate verifies the server and the token, unless the host shows by itself that it has joined with this command.
 func (r *run) validate(ctx context.Context) error {
+	s, known := r.Settings, false
 	// Asked again on each try, because Docker may be starting too.
 	recognized := func() bool {
-		c := r.newCase()
-		if c.Recognizes() {
+		if known = r.newCase().Recognizes(); known {
 			return true
 		}
 		quick, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
-		c.Host, _ = inventory.Take(quick, r.Settings.Root, r.docker, inventory.Hints{})
-		return c.Recognizes()
+		r.host, _ = inventory.Take(quick, s.Root, r.docker, inventory.Hints{})
+		known = r.newCase().Recognizes()
+		return known
 	}
-	if err := r.reachCluster(ctx, recognized); !errors.Is(err, errRecognized) {
+	if err := r.reachCluster(ctx, recognized); err != nil {
 		return err
 	}
-	return nil
-}
-
-// reachCluster waits for the server to accept the token. It gives up with errRecognized once needless returns true.
-func (r *run) reachCluster(ctx context.Context, needless func() bool) error {
-	if r.clusterID != "" {
+	if known {
+		r.glanceAtCommand(ctx)
 		return nil
 	}
-	var refusedSince time.Time
-	err := serverPace.Do(ctx, func() error {
-		if needless != nil && needless() {
-			return errRecognized
+	return r.awaitPackages(ctx)
+}
+
+// glanceAtCommand gives a member that is configured by cluster name one short try at the server.
+func (r *run) glanceAtCommand(ctx context.Context) {
+	s := r.Settings
+	if s.Method != "" {
+		return
+	}
+	quick, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if err := r.lookUpCommand(quick); err != nil {
+		r.Log.Warnf("the join command could not be looked up: %v", err)
+		s.Method = r.state.Join.Method
+		r.forgetServer()
+	}
+}
+
+var busyPace = retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: 10 * time.Minute}
+
+// awaitPackages lets first-boot package work end, since it may restart Docker or install it.
+func (r *run) awaitPackages(ctx context.Context) (err error) {
+	if r.DryRun {
+		return nil
+	}
+	// If it outlasts the wait, a check warns of it.
+	_ = busyPace.Do(ctx, func() error {
+		if work := preflight.PackageWork(r.Settings.Root); work != "" {
+			r.waiting(work)
+			return errors.New(work)
 		}
-		answer, err := lookup.Func(r.lookup).Cluster(ctx, r.Settings.Token)
-		if err == nil && !answer.Refused && answer.ClusterID == "" {
-			err = errors.New("the server's answer names no cluster")
-		}
-		if err != nil {
-			refusedSince = time.Time{}
-			r.waitingOn("the server", err)
-			return err
-		}
-		if !answer.Refused {
-			r.clusterID = answer.ClusterID
-			return nil
-		}
-		if refusedSince.IsZero() {
-			refusedSince = time.Now()
-		}
-		if time.Since(refusedSince) < min(tokenPatience, r.Settings.SettleTime) {
-			return errors.New("it refuses the token")
-		}
-		return r.tokenRejected()
+		return nil
 	})
-	if err != nil && !refusedSince.IsZero() && !fault.Known(err) {
-		return r.tokenRejected()
+	if r.docker == nil {
+		r.docker, err = engine.Find(r.Settings.Root)
 	}
-	return r.serverError(err)
-}
-
-func (r *run) tokenRejected() error {
-	return fault.New(fault.Rejected, "%s knows no cluster for the token (fingerprint %s)", r.Settings.Server, r.Settings.Token.Digest()[:8]).
-		Fix("The token is wrong, or it or its cluster was deleted. Copy the current join command from Rancher.")
-}
-
-func (r *run) serverError(err error) error {
-	if err == nil || fault.Known(err) {
-		return err
-	}
-	return fault.New(fault.Timeout, "gave up waiting for the server: %w", err).
-		Fix("Check DNS, the firewall and the proxy settings between this host and " + r.Settings.Server + ".")
-}
-
-// lookup sends one read-only request, verifying the server first if that has not been done.
-func (r *run) lookup(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
-	if r.server == nil {
-		server, err := trustOf(r.Settings).Connect(ctx)
-		if err != nil {
-			return lookup.Answer{}, err
-		}
-		r.server = server
-	}
-	return r.method.Lookup(ctx, r.server, token, name)
+	return errors.Join(err, ctx.Err())
 }
 
 func (r *run) randomName() string { return r.next.ID[:8] }
@@ -109,18 +80,22 @@ func (r *run) resolveNode(ctx context.Context) error {
 	}
 	s := r.Settings
 	n, err := s.Node(ctx, r.randomName())
+	if err != nil {
+		return err
+	}
 	r.node = registration.Node{Name: n.Name, Address: n.Address, InternalAddress: n.InternalAddress, Roles: s.Roles, Labels: n.Labels, Taints: s.Taints}
-	return err
+	// On this method an address is the node's external one, and the distribution picks its own unless one was asked for.
+	if r.onSystemAgent() && !s.AddressChosen() {
+		r.node.Address = ""
+	}
+	return nil
 }
 
 func (r *run) checkNameFree(ctx context.Context) error {
-	return r.serverError(serverPace.Do(ctx, func() error {
-		answer, err := r.lookup(ctx, r.Settings.Token, r.node.Name)
-		if err != nil {
-			r.waitingOn("the server", err)
-		} else if answer.Exists {
-			return registration.NameTaken(r.node.Name)
-		}
-		return err
-	}))
+	err := r.askServer(ctx, func() error { return r.nameTaken(ctx) })
+	if errors.Is(err, registration.ErrNameTaken) && r.verdict.State == preflight.Joining && !r.DryRun {
+		// An earlier run was cut off after starting the agent.
+		return errors.Join(err, r.withdraw(ctx))
+	}
+	return err
 }

@@ -34,6 +34,11 @@ type Result struct {
 	Status   Status `json:"status"`
 	Observed string `json:"observed"`
 	Remedy   string `json:"remedy"`
+	// Fixed says what was done about it.
+	Fixed string `json:"fixed,omitempty"`
+
+	// fix is a remedy that is safe to apply unasked. It returns what it did.
+	fix func(context.Context) (string, error)
 }
 
 // Subject is the host and the join that the checks judge.
@@ -43,9 +48,21 @@ type Subject struct {
 	Docker *client.Client
 	Host   *inventory.Host
 
-	Roles            []string
-	NodeName         string
+	// RKE1 is false for the system-agent method.
+	RKE1  bool
+	Roles []string
+	// Any of these is empty if it is not known.
+	Server, NodeName, Address, InternalAddress string
+	KubernetesVersion                          string
+	// AddressChosen means that the settings name the address.
+	AddressChosen bool
+	// Env is what Rancher's agent will get.
+	Env              map[string]string
 	KubeletHealthURL string
+	DockerVersions   []string
+	// TemplateHostname is that of the machine that this one was cloned from, and SharedMachineID is set if it kept that one's id.
+	TemplateHostname string
+	SharedMachineID  bool
 	// Skew is how far this host's clock is ahead of the server's, if SkewKnown.
 	Skew      time.Duration
 	SkewKnown bool
@@ -59,7 +76,9 @@ type check struct {
 	id string
 	// needs names the checks whose failure would only repeat itself here.
 	needs []string
-	run   func(context.Context, *Subject) Result
+	// applies is nil for a check of every host.
+	applies func(*Subject) bool
+	run     func(context.Context, *Subject) Result
 }
 
 func passed(format string, args ...any) Result {
@@ -121,6 +140,9 @@ func (s *Subject) Check(ctx context.Context) []Result {
 const hidden = "a check that it depends on failed"
 
 func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
+	if c.applies != nil && !c.applies(s) {
+		return Result{ID: c.id, Status: Skipped, Observed: "not for this join method or role"}
+	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	answer := make(chan Result, 1)
@@ -135,6 +157,28 @@ func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
 		r.Status, r.Observed = Warn, r.Observed+" (failure ignored)"
 	}
 	return r
+}
+
+// Fixable reports whether Fix would act on the result.
+func (r Result) Fixable() bool { return r.fix != nil }
+
+// Fix applies the safe fixes in order, and returns the results as they then are.
+func (s *Subject) Fix(ctx context.Context, results []Result) []Result {
+	for i, c := range checks {
+		// One fix can bring up the next: a module brings its sysctls.
+		if slices.ContainsFunc(results[:i], func(r Result) bool { return r.Fixed != "" && slices.Contains(c.needs, r.ID) }) {
+			results[i] = s.runOne(ctx, c)
+		}
+		if results[i].fix == nil || slices.Contains(s.Ignore, c.id) {
+			continue
+		}
+		done, err := results[i].fix(ctx)
+		results[i] = s.runOne(ctx, c)
+		if results[i].Fixed = done; err != nil {
+			results[i].Observed += fmt.Sprintf(" (the fix failed: %v)", err)
+		}
+	}
+	return results
 }
 
 // Failure is the error for the checks that failed, or nil.

@@ -1,93 +1,86 @@
 package preflight
 
 import (
-	"context"
-	"fmt"
-	"net"
-	"net/url"
+	"regexp"
 	"slices"
-	"strings"
-	"time"
-
-	"github.com/nodegate/nodegate/internal/inventory"
+	"strconv"
 )
 
-// The ids are public: people put them in ignoreChecks.
+// checks is every check. The ids are public, since people put them in ignoreChecks.
+// A check fails only on what would break the join, and warns on the rest.
 var checks = []check{
+	{id: "root", run: checkRoot},
+	{id: "architecture", run: checkArchitecture},
+	{id: "kernel", run: checkKernel},
+	{id: "modules", run: checkModules},
+	{id: "sysctls", needs: []string{"modules"}, run: checkSysctls},
+	{id: "inotify", run: checkInotify},
+	{id: "cgroups", run: checkCgroups},
+	{id: "cgroup-controllers", needs: []string{"cgroups"}, run: checkControllers},
+	{id: "cpu", run: checkCPU},
+	{id: "memory", run: checkMemory},
+	{id: "swap", run: checkSwap},
+	{id: "writable", run: checkWritable},
+	{id: "disk", needs: []string{"writable"}, run: checkDisk},
 	{id: "clock", run: checkClock},
+	{id: "time-sync", needs: []string{"clock"}, run: checkTimeSync},
+
 	{id: "hostname", run: checkHostname},
-	{id: "docker", run: checkDocker},
-	{id: "container-names", needs: []string{"docker"}, run: checkContainerNames},
-	{id: "etcd-data", run: checkEtcdData},
+	{id: "machine-id", run: checkMachineID},
+	{id: "etcd-data", applies: func(s *Subject) bool { return s.RKE1 && s.isEtcd() }, run: checkEtcdData},
+	{id: "package-locks", run: checkPackageLocks},
+	{id: "systemd", applies: onSystemAgent, run: checkSystemd},
+	{id: "programs", applies: onSystemAgent, run: checkPrograms},
+
 	{id: "ports", run: checkPorts},
+	{id: "address", run: checkAddress},
+	{id: "address-dhcp", needs: []string{"address"}, applies: (*Subject).isEtcd, run: checkDHCP},
+	{id: "address-clash", run: checkClash},
+	{id: "cni-leftovers", run: checkCNILeftovers},
+	{id: "dns", run: checkDNS},
+	{id: "proxy", run: checkProxy},
+
+	{id: "firewall", run: checkFirewall},
+	{id: "iptables", run: checkIptables},
+	{id: "network-manager", run: checkNetworkManager},
+	{id: "nm-cloud-setup", run: checkCloudSetup},
+	{id: "selinux", run: checkSELinux},
+	{id: "apparmor", run: checkAppArmor},
+
+	{id: "docker", applies: onRKE1, run: checkDocker},
+	{id: "docker-podman", needs: []string{"docker"}, applies: onRKE1, run: withDocker(checkPodman)},
+	{id: "docker-snap", needs: []string{"docker"}, applies: onRKE1, run: withDocker(checkSnap)},
+	{id: "docker-version", needs: []string{"docker-podman"}, applies: onRKE1, run: withDocker(checkDockerVersion)},
+	{id: "docker-api", needs: []string{"docker-podman"}, applies: onRKE1, run: withDocker(checkDockerAPI)},
+	{id: "container-names", needs: []string{"docker"}, applies: onRKE1, run: checkContainerNames},
+	{id: "node-cleanup", needs: []string{"docker"}, run: checkNodeCleanup},
 }
 
-func checkClock(_ context.Context, s *Subject) Result {
-	if !s.SkewKnown {
-		return unproven("the server gave no time")
+func onRKE1(s *Subject) bool        { return s.RKE1 }
+func onSystemAgent(s *Subject) bool { return !s.RKE1 }
+
+func (s *Subject) has(role string) bool { return slices.Contains(s.Roles, role) }
+func (s *Subject) isEtcd() bool         { return s.has("etcd") }
+func (s *Subject) isServer() bool       { return s.has("etcd") || s.has("controlplane") }
+
+var numbers = regexp.MustCompile(`\d+`)
+
+// compareVersions goes by the numbers in a, as far as b has any.
+func compareVersions(a string, b ...int) int {
+	var parts []int
+	for _, text := range numbers.FindAllString(a, len(b)) {
+		n, _ := strconv.Atoi(text)
+		parts = append(parts, n)
 	}
-	observed := fmt.Sprintf("the clock differs from the server's by %s", s.Skew.Abs())
-	const remedy = "Synchronize the clock, with chrony or systemd-timesyncd."
-	switch {
-	case s.Skew.Abs() > 5*time.Minute:
-		return failed(observed+", so the cluster's new certificates may not be valid here", remedy)
-	case s.Skew.Abs() > 30*time.Second:
-		return warned(observed, remedy)
-	}
-	return passed("%s", observed)
+	return slices.Compare(parts, b)
 }
 
-func checkHostname(_ context.Context, s *Subject) Result {
-	if strings.HasPrefix(s.NodeName+".", "localhost.") {
-		return failed("the node name is "+s.NodeName, "Give the host a name of its own, or set nodeName.")
-	}
-	return passed("the node name is %s", s.NodeName)
+func unreadable(path string) Result { return unproven(path + " cannot be read") }
+
+// hasProgram looks where root's PATH would, inside the root.
+func (s *Subject) hasProgram(name string) bool {
+	return slices.ContainsFunc([]string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"},
+		func(dir string) bool { return s.Root.Exists(dir + "/" + name) })
 }
 
-func checkDocker(ctx context.Context, s *Subject) Result {
-	if s.Docker == nil && !s.Root.Live() {
-		return failed("no Docker engine is given", "Under --root, name the engine in DOCKER_HOST.")
-	}
-	if s.Docker == nil {
-		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")
-	}
-	version, err := s.Docker.ServerVersion(ctx)
-	if err != nil {
-		return failed(err.Error(), "Start Docker.")
-	}
-	return passed("Docker %s answers", version.Version)
-}
-
-func checkContainerNames(_ context.Context, s *Subject) Result {
-	for _, c := range s.Host.Bystanders {
-		unused := c.Name == "etcd" && !slices.Contains(s.Roles, "etcd")
-		if slices.Contains(inventory.ServiceNames, c.Name) && !unused {
-			return failed("the container "+c.Name+" is not a cluster's, and RKE would replace it", "Rename it with docker rename.")
-		}
-	}
-	return passed("no other container has a name that RKE uses")
-}
-
-func checkEtcdData(_ context.Context, s *Subject) Result {
-	if !slices.Contains(s.Roles, "etcd") {
-		return skipped("not an etcd node")
-	}
-	if len(s.Host.StrangeEtcd) > 0 {
-		return failed(s.Host.StrangeEtcd[0]+" holds etcd data that may not be a cluster's, and RKE would take it over",
-			"Move that data aside yourself, or join without the etcd role.")
-	}
-	return passed("no other etcd has data in RKE's place")
-}
-
-func checkPorts(ctx context.Context, s *Subject) Result {
-	u, err := url.Parse(s.KubeletHealthURL)
-	if s.Occupied || err != nil {
-		return skipped("a cluster's services hold their ports")
-	}
-	conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", u.Host)
-	if err != nil {
-		return passed("%s is free", u.Host)
-	}
-	_ = conn.Close()
-	return failed("something already listens on the kubelet's "+u.Host, "Stop that program.")
-}
+const notLive = "not checked under --root"

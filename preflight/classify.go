@@ -39,13 +39,17 @@ type Verdict struct {
 	NodeName string
 	// Confirmed means that the server has the record of that name.
 	Confirmed bool
+	// Vouched means that the host is known to be in the command's cluster, and not only to share a name with a node there.
+	Vouched bool
 	// Forceable means that --force may clean this foreign host.
 	Forceable bool
 }
 
-// Past is what nodegate's saved state says about a host that may have registered.
+// Past is what nodegate's saved state says about a host that it began to register.
 type Past struct {
-	Server, TokenDigest, ClusterID, NodeName string
+	ClusterID, NodeName string
+	// SameCommand means that it was saved with this very command, or for the cluster of this very name.
+	SameCommand bool
 	// Attempted means that a request which creates the record may have been sent.
 	Attempted, Registered, Joined, Left bool
 	// Cloned means that it was saved on another machine.
@@ -58,13 +62,18 @@ type Case struct {
 	// Past is nil if nodegate has not tried to register this host.
 	Past *Past
 
-	Server string
-	Token  secret.Value
+	// Server is empty if there is no command, or the server is not to be asked.
+	Server      string
+	Token       secret.Value
+	SystemAgent bool
 	// NodeName is the name that a new registration would use, if known.
 	NodeName string
-	// ClusterID is empty if the server was not asked, which only Recognizes allows.
+	// ClusterID is empty if the server was not asked, or does not tell.
 	ClusterID string
-	Lookup    lookup.Func
+	// Lookup asks about RKE1 tokens and records.
+	Lookup lookup.Func
+	// Plan asks for the plan Secret in the host's connection file. It is nil unless that is for our server.
+	Plan func(context.Context) (lookup.Answer, error)
 
 	Force bool
 	// Settle is how long an absence must last before it is believed.
@@ -75,15 +84,19 @@ type Case struct {
 // Recognizes reports whether the host itself shows that it joined with this very command.
 // Such a host must get through a reboot with the server down or the token deleted.
 func (c Case) Recognizes() bool {
-	if p := c.Past; p != nil && !p.Cloned && c.sameCommand() {
+	switch p := c.Past; {
+	case p != nil && p.Cloned:
+		return false
+	case p != nil && p.SameCommand:
 		return p.Joined || p.Left
+	case c.Host == nil || c.Server == "":
+		return false
+	case c.SystemAgent:
+		// No token is kept on such a host, so the server is as near as it gets.
+		return p == nil && c.Plan != nil && c.Host.Distribution() != ""
 	}
-	return (c.Past == nil || !c.Past.Cloned) && c.Host != nil && c.Host.Has(inventory.Kubelet) &&
+	return c.Host.Has(inventory.Kubelet) &&
 		slices.ContainsFunc(c.Host.Agents, func(a inventory.Agent) bool { return a.Token == c.Token && serverurl.Same(a.Server, c.Server) })
-}
-
-func (c Case) sameCommand() bool {
-	return c.Past.TokenDigest == c.Token.Digest() && serverurl.Same(c.Past.Server, c.Server)
 }
 
 // Classify changes nothing, here or on the server.
@@ -98,7 +111,7 @@ func (c Case) Classify(ctx context.Context) Verdict {
 			return Verdict{State: Clone, Reason: "its state was saved on another machine, the node " + p.NodeName}
 		}
 	case !p.Attempted && c.hasOtherCluster():
-	case c.sameCommand() || c.ClusterID != "" && c.ClusterID == p.ClusterID:
+	case p.SameCommand || c.ClusterID != "" && c.ClusterID == p.ClusterID:
 		return c.byPast(ctx)
 	}
 	return c.byEvidence(ctx)
@@ -107,13 +120,13 @@ func (c Case) Classify(ctx context.Context) Verdict {
 // isCopy tells a clone from two hosts that must not be cleaned: one that joined by hand after it was
 // cloned, and the original itself on new hardware, which would still ask for the same name.
 func (c Case) isCopy() bool {
-	return c.NodeName != c.Past.NodeName && len(c.Host.Others) == 0 &&
-		!slices.ContainsFunc(c.Host.NodeNames, func(name string) bool { return name != c.Past.NodeName })
+	return c.Server != "" && c.NodeName != c.Past.NodeName && len(c.Host.Others) == 0 &&
+		!slices.ContainsFunc(append([]string{c.Host.DistributionNode}, c.Host.NodeNames...), func(name string) bool { return name != "" && name != c.Past.NodeName })
 }
 
 func (c Case) byPast(ctx context.Context) Verdict {
 	p := c.Past
-	v := Verdict{State: Joining, Reason: "an earlier run did not finish", NodeName: p.NodeName}
+	v := Verdict{State: Joining, Reason: "an earlier run did not finish", NodeName: p.NodeName, Vouched: true}
 	record := c.findRecord(ctx, p.NodeName, p.Registered && !p.Left)
 	v.Confirmed = record == present
 	switch {
@@ -128,7 +141,7 @@ func (c Case) byPast(ctx context.Context) Verdict {
 }
 
 func (c Case) hasOtherCluster() bool {
-	return len(c.Host.Others) > 0 || c.Host.Has(inventory.Kubelet) ||
+	return len(c.Host.Others) > 0 || c.Host.Has(inventory.Kubelet) || c.Host.Distribution() != "" ||
 		slices.ContainsFunc(c.Host.Agents, func(a inventory.Agent) bool { return !a.Ours })
 }
 
@@ -137,10 +150,22 @@ func (c Case) byEvidence(ctx context.Context) Verdict {
 	switch {
 	case len(h.Others) > 0:
 		return Verdict{State: Foreign, Reason: "another Kubernetes is set up here: " + strings.Join(h.Others, ", ")}
+	case h.Active() && c.Server == "":
+		return Verdict{State: Foreign, Reason: "a cluster is set up here (" + c.sign() + "), and the server was not asked whether it is gone", Forceable: true}
+	case h.Active() || c.Plan != nil && len(h.Units) > 0:
+		return c.bySurvey(ctx)
 	case len(h.Containers) > 0:
-		return c.byContainers(ctx)
+		return Verdict{State: Leftovers, Reason: "Rancher has cleaned it, and left its " + inventory.Cleaner}
 	case len(h.Paths) > 0:
 		return Verdict{State: Leftovers, Reason: fmt.Sprintf("an earlier cluster left files, such as %s", h.Paths[0].Name)}
 	}
 	return Verdict{State: Fresh, Reason: "no earlier cluster was found"}
+}
+
+// sign names one thing that makes the host active.
+func (c Case) sign() string {
+	if len(c.Host.Containers) > 0 {
+		return "the container " + c.Host.Containers[0].Name
+	}
+	return c.Host.Distribution()
 }

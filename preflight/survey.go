@@ -1,17 +1,14 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/serverurl"
 )
 
 // A member's boot does not wait longer than this for a server that may be down.
@@ -36,7 +33,7 @@ func (c Case) pause(ctx context.Context) error {
 func (c Case) findRecord(ctx context.Context, name string, confirm bool) presence {
 	for started := time.Now(); ; {
 		attempt, cancel := context.WithTimeout(ctx, glance)
-		answer, err := c.Lookup(attempt, c.Token, name)
+		answer, err := c.askForRecord(attempt, name)
 		cancel()
 		switch {
 		case err != nil || answer.Refused:
@@ -53,6 +50,16 @@ func (c Case) findRecord(ctx context.Context, name string, confirm bool) presenc
 	}
 }
 
+func (c Case) askForRecord(ctx context.Context, name string) (lookup.Answer, error) {
+	switch {
+	case c.Server == "" || c.SystemAgent && c.Plan == nil || !c.SystemAgent && c.Token == "":
+		return lookup.Answer{}, errors.New("there is nothing to ask with")
+	case c.SystemAgent:
+		return c.Plan(ctx)
+	}
+	return c.Lookup(ctx, c.Token, name)
+}
+
 // finding is what one round of questions shows.
 type finding struct {
 	// member is the name under which this cluster knows the host.
@@ -65,13 +72,17 @@ type finding struct {
 	lingering bool
 }
 
-// byContainers decides whose containers these are. Only a run of unbroken answers that lasts
+// bySurvey decides whose cluster is set up here. Only a run of unbroken answers that lasts
 // the settle time can lead to a cleanup.
-func (c Case) byContainers(ctx context.Context) Verdict {
+func (c Case) bySurvey(ctx context.Context) Verdict {
 	if c.Recognizes() {
-		for _, name := range c.Host.NodeNames {
+		names := c.Host.NodeNames
+		if c.SystemAgent {
+			names = []string{cmp.Or(c.Host.DistributionNode, c.NodeName)}
+		}
+		for _, name := range names {
 			if record := c.findRecord(ctx, name, false); record != absent {
-				return Verdict{State: Member, Reason: "it was joined with this command, as " + name, NodeName: name, Confirmed: record == present}
+				return Verdict{State: Member, Reason: "it was joined through this server, as " + name, NodeName: name, Confirmed: record == present}
 			}
 		}
 	}
@@ -88,13 +99,13 @@ func (c Case) byContainers(ctx context.Context) Verdict {
 		switch {
 		case err != nil:
 			notOurs, dead = now, now
-			c.Waiting("the server to say whose containers these are")
-		case f.member != "" && !f.vouched && c.Past != nil && c.Past.ClusterID != c.ClusterID:
+			c.Waiting("the server to say whose cluster is set up here")
+		case f.member != "" && !c.SystemAgent && !f.vouched && c.Past != nil && c.Past.ClusterID != c.ClusterID:
 			return Verdict{State: Unknown, Reason: "nodegate joined it to another cluster, yet this cluster has a node named " + f.member}
 		case f.member != "":
-			return Verdict{State: Member, Reason: "this cluster knows it as " + f.member, NodeName: f.member, Confirmed: true}
+			return Verdict{State: Member, Reason: "the server knows it as " + f.member, NodeName: f.member, Confirmed: true, Vouched: f.vouched}
 		case f.alive == "" && now.Sub(dead) >= c.Settle:
-			return Verdict{State: Leftovers, Reason: "the server no longer knows the cluster or the node that its containers belong to"}
+			return Verdict{State: Leftovers, Reason: "the server no longer knows the cluster or the node that it was joined as"}
 		case f.alive == "":
 			c.Waiting("the server to confirm that the earlier cluster is gone")
 		case c.Force && now.Sub(notOurs) >= c.Settle, !c.Force && (!f.lingering || now.Sub(started) >= lingerFactor*c.Settle):
@@ -113,82 +124,45 @@ func (c Case) byContainers(ctx context.Context) Verdict {
 	if lastErr == nil {
 		lastErr = errors.New("time ran out before its answers had settled")
 	}
-	return Verdict{State: Unknown, Reason: fmt.Sprintf("a cluster's containers are here, and the server did not say whose: %v", lastErr)}
+	return Verdict{State: Unknown, Reason: fmt.Sprintf("a cluster is set up here, and the server did not say whose: %v", lastErr)}
 }
 
-func (c Case) survey(ctx context.Context) (finding, error) {
-	// Our own token is the control: just after a restart, the server refuses every token.
-	ours, err := c.Lookup.Cluster(ctx, c.Token)
-	if err == nil && (ours.Refused || ours.ClusterID == "") {
-		err = errors.New("it refuses the command's own token")
+// survey asks about both kinds of cluster. Each that is here must be gone before the host is leftovers.
+func (c Case) survey(ctx context.Context) (f finding, err error) {
+	if len(c.Host.Containers) > 0 {
+		f, err = c.surveyRKE1(ctx)
+		if err != nil && c.SystemAgent {
+			// Rancher 2.12 and later have no endpoint to ask.
+			f, err = finding{alive: fmt.Sprintf("it has an RKE1 cluster's containers, and the server does not say whether that is gone (%v)", err)}, nil
+		}
 	}
-	if err != nil {
+	if err != nil || f.member != "" {
+		return f, err
+	}
+	plan, err := c.surveyPlan(ctx)
+	if plan.member != "" || plan.alive != "" && (f.alive == "" || f.lingering) {
+		return plan, err
+	}
+	return f, err
+}
+
+func (c Case) surveyPlan(ctx context.Context) (finding, error) {
+	h := c.Host
+	switch {
+	case c.Plan == nil && h.Distribution() == "":
+		return finding{}, nil
+	case c.Plan == nil && h.Connection != nil:
+		return finding{alive: "its agent belongs to a cluster on another server, " + h.Connection.Server}, nil
+	case c.Plan == nil:
+		return finding{alive: "RKE2 or K3s is in service here (" + h.Distribution() + "), with no connection to show whether its cluster is gone"}, nil
+	}
+	plan, err := c.Plan(ctx)
+	elsewhere := c.Past != nil && c.Past.ClusterID != "" && c.ClusterID != "" && c.Past.ClusterID != c.ClusterID
+	switch {
+	case err != nil || !plan.Exists:
 		return finding{}, err
+	case !c.SystemAgent || elsewhere:
+		return finding{alive: "it is a node of the cluster " + plan.ClusterID + ", which still has its plan", lingering: true}, nil
 	}
-
-	var f finding
-	onOurServer, elsewhere, asked := len(c.Host.Agents) == 0, false, []secret.Value{""}
-	for _, agent := range c.Host.Agents {
-		if !serverurl.Same(agent.Server, c.Server) {
-			// Its token is not ours to send anywhere.
-			f.alive = fmt.Sprintf("the container %s belongs to a cluster on another server, %s", agent.Source, agent.Server)
-			continue
-		}
-		onOurServer = true
-		if slices.Contains(asked, agent.Token) {
-			continue
-		}
-		asked = append(asked, agent.Token)
-		old, err := c.standing(ctx, agent)
-		if err != nil {
-			return finding{}, err
-		}
-		f.vouched = f.vouched || old.ClusterID == ours.ClusterID
-		if old.Exists && old.ClusterID != ours.ClusterID {
-			elsewhere = true
-			f.alive, f.lingering = fmt.Sprintf("it is a node of the cluster %s, which still exists", old.ClusterID), true
-		}
-	}
-	if onOurServer && !elsewhere {
-		if f.member, err = c.recordedAs(ctx, c.Token); err != nil {
-			return finding{}, err
-		}
-	}
-	if f.alive == "" && len(asked) == 1 {
-		f.alive = "it has a cluster's containers, such as " + c.Host.Containers[0].Name + ", and no token to show whether that cluster is gone"
-	}
-	// A refusal above counts only if the control still works after it.
-	if again, err := c.Lookup.Cluster(ctx, c.Token); err != nil || again.Refused {
-		return finding{}, errors.Join(errors.New("it stopped answering"), err)
-	}
-	return f, nil
-}
-
-// standing says whether an old agent's cluster exists and still has this host's record.
-func (c Case) standing(ctx context.Context, agent inventory.Agent) (lookup.Answer, error) {
-	cluster, err := c.Lookup.Cluster(ctx, agent.Token)
-	if err != nil || cluster.Refused {
-		return cluster, err
-	}
-	name, err := c.recordedAs(ctx, agent.Token)
-	cluster.Exists = name != ""
-	return cluster, err
-}
-
-// recordedAs returns the name under which the token's cluster knows this host, or nothing.
-func (c Case) recordedAs(ctx context.Context, token secret.Value) (string, error) {
-	names := c.Host.NodeNames
-	if len(names) == 0 && c.NodeName != "" && c.Host.Has(inventory.Kubelet) {
-		names = []string{c.NodeName}
-	}
-	for _, name := range names {
-		answer, err := c.Lookup(ctx, token, name)
-		if err != nil {
-			return "", err
-		}
-		if answer.Exists {
-			return name, nil
-		}
-	}
-	return "", nil
+	return finding{member: cmp.Or(plan.NodeName, h.DistributionNode, c.NodeName, h.Connection.SecretName)}, nil
 }

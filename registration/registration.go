@@ -4,6 +4,8 @@ package registration
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 )
@@ -16,6 +18,15 @@ type Node struct {
 	Roles           []string          `json:"roles"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	Taints          []string          `json:"taints,omitempty"`
+}
+
+// RolesHint says which roles a new cluster needs from other hosts before it does anything, or is empty.
+func (n Node) RolesHint() string {
+	lacking := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return slices.Contains(n.Roles, role) })
+	if len(lacking) == 0 {
+		return ""
+	}
+	return " (a new cluster also needs a node with each of these roles: " + strings.Join(lacking, ", ") + ")"
 }
 
 // Answer is one of the separate facts that make up a successful join.
@@ -49,6 +60,10 @@ type Outcome struct {
 type Attempt struct {
 	Server *Server
 	Node   Node
+	// MachineID is the cattle-id, for the system-agent method.
+	MachineID string
+	// TokenDoubted means that no read-only request could show the token to be good.
+	TokenDoubted bool
 	// Resumed means that an earlier run may have created the record.
 	Resumed bool
 	// Admit returns once this host may send a request that creates the record.

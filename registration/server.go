@@ -9,17 +9,17 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
+	"github.com/nodegate/nodegate/internal/proxyenv"
 )
 
 const (
 	requestTimeout = 30 * time.Second
-	maxReply       = 1 << 20
+	// A plan Secret holds up to 1 MiB, in base64.
+	maxReply = 4 << 20
 )
 
 // Server is a verified path to a Rancher server. Only Trust.Connect makes one.
@@ -30,18 +30,27 @@ type Server struct {
 	// Skew is how far this host's clock is ahead of the server's, if SkewKnown.
 	Skew      time.Duration
 	SkewKnown bool
+	// Installer is Rancher's install script, if Trust asked for it.
+	Installer string
 }
 
-// Reply is an answer with at most 1 MiB of its body.
+// Reply is an answer with at most 4 MiB of its body.
 type Reply struct {
 	Status int
 	Header http.Header
 	Body   string
+	// Cut means that the body was longer.
+	Cut bool
 }
 
 // Get sends one request. It follows no redirect, which could carry a token to another host.
 func (s *Server) Get(ctx context.Context, path string, header http.Header) (Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	return s.GetWithin(ctx, requestTimeout, path, header)
+}
+
+// GetWithin is Get for a request that the server holds open.
+func (s *Server) GetWithin(ctx context.Context, limit time.Duration, path string, header http.Header) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+path, nil)
 	if err != nil {
@@ -55,11 +64,11 @@ func (s *Server) Get(ctx context.Context, path string, header http.Header) (Repl
 		return Reply{}, fmt.Errorf("%s%s: %w", s.URL, s.via(req), err)
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
 	if err != nil {
 		return Reply{}, fmt.Errorf("%s: reading the answer: %w", s.URL, err)
 	}
-	return Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
+	return Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body[:min(len(body), maxReply)]), Cut: len(body) > maxReply}, nil
 }
 
 func (s *Server) via(req *http.Request) string {
@@ -86,15 +95,8 @@ func (r Reply) String() string {
 }
 
 func newTransport(env map[string]string, tlsConfig *tls.Config) *http.Transport {
-	either := func(name string) string {
-		if value, ok := env[name]; ok {
-			return value
-		}
-		return env[strings.ToLower(name)]
-	}
-	proxy := (&httpproxy.Config{HTTPSProxy: either("HTTPS_PROXY"), NoProxy: either("NO_PROXY")}).ProxyFunc()
 	return &http.Transport{
-		Proxy:               func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
+		Proxy:               proxyenv.Func(env),
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 15 * time.Second,

@@ -20,13 +20,15 @@ import (
 
 const caPath = "/v3/settings/cacerts"
 
-// Trust says how to reach a server and whom to believe. The system store always counts, as it does for Rancher's agent.
+// Trust says how to reach a server and whom to believe.
 type Trust struct {
 	URL        string
 	CAChecksum string
 	CAFile     string
 	// Env holds the proxy variables.
 	Env map[string]string
+	// Installer asks for trust as the system agent's installer decides it, and for that script.
+	Installer bool
 }
 
 // Connect verifies the server without sending any secret. An error that is not a fault may pass.
@@ -42,14 +44,26 @@ func (t Trust) Connect(ctx context.Context) (*Server, error) {
 		}
 		roots.AppendCertsFromPEM([]byte(text))
 	}
-	if t.CAChecksum != "" {
-		ca, err := t.pinnedCA(ctx)
-		if err != nil {
-			return nil, err
-		}
-		roots.AppendCertsFromPEM([]byte(ca))
+	if t.Installer {
+		return t.connectAsInstaller(ctx, roots)
 	}
+	// The RKE1 agent stops on a mismatch even if the system store trusts the server, so we do too.
+	if t.CAChecksum != "" {
+		return t.connectPinned(ctx, roots)
+	}
+	return t.ping(ctx, roots)
+}
 
+func (t Trust) connectPinned(ctx context.Context, roots *x509.CertPool) (*Server, error) {
+	ca, err := t.pinnedCA(ctx)
+	if err != nil {
+		return nil, err
+	}
+	roots.AppendCertsFromPEM([]byte(ca))
+	return t.ping(ctx, roots)
+}
+
+func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) {
 	s := &Server{URL: t.URL, Transport: newTransport(t.Env, verifying(roots))}
 	reply, err := s.Get(ctx, "/ping", nil)
 	if bad, ok := asCertificateError(err); ok {
@@ -73,20 +87,31 @@ func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
 	return s.Get(ctx, path, nil)
 }
 
-// pinnedCA fetches the CA that the checksum names. The agent stops on a mismatch even if the
-// system store trusts the server, so we do too.
-func (t Trust) pinnedCA(ctx context.Context) (string, error) {
-	reply, err := t.getUnverified(ctx, caPath)
+func (t Trust) fetchCA(ctx context.Context) (string, error) {
+	path := caPath
+	if t.Installer {
+		path = "/cacerts"
+	}
+	reply, err := t.getUnverified(ctx, path)
 	if err != nil {
 		return "", err
 	}
-	var setting struct {
-		Value string `json:"value"`
+	var setting struct{ Value string }
+	if t.Installer {
+		setting.Value = reply.Body
 	}
-	if reply.Status != http.StatusOK || json.Unmarshal([]byte(reply.Body), &setting) != nil {
-		return "", t.notRancher(caPath, reply)
+	if reply.Status != http.StatusOK || !t.Installer && json.Unmarshal([]byte(reply.Body), &setting) != nil {
+		return "", t.notRancher(path, reply)
 	}
-	ca := setting.Value
+	return setting.Value, nil
+}
+
+// pinnedCA fetches the CA that the checksum names.
+func (t Trust) pinnedCA(ctx context.Context) (string, error) {
+	ca, err := t.fetchCA(ctx)
+	if err != nil {
+		return "", err
+	}
 	if ca == "" {
 		return "", fault.New(fault.Check, "the command has a CA checksum, but %s has no CA configured", t.URL).
 			Fix("Copy the current join command from Rancher.")

@@ -3,6 +3,7 @@ package systemd
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -37,3 +38,6 @@ func Watchdog(ctx context.Context, alive func() bool) {
 		}
 	}
 }
+
+// Supervised reports whether this process is a unit's.
+func Supervised() bool { return os.Getenv("NOTIFY_SOCKET") != "" }

@@ -25,7 +25,7 @@ install_debian() {
 }
 
 packages=()
-for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 nsenter:util-linux curl:curl systemd-analyze:systemd; do
+for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"

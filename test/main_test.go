@@ -51,7 +51,12 @@ func newServer(t *testing.T, o sim.Options) *sim.Server {
 	return server
 }
 
-func commandOf(c *sim.Cluster) string { return c.Command("-e " + fastAgent) }
+func commandOf(c *sim.Cluster) string {
+	if c.Version != "" {
+		return c.Command("")
+	}
+	return c.Command("-e " + fastAgent)
+}
 
 type host struct {
 	*fleet.Host
@@ -62,7 +67,7 @@ func newHost(t *testing.T, name string) host {
 	t.Helper()
 	h, err := fleet.NewHost(binary, scratch, name)
 	kit.Must(t, err)
-	t.Cleanup(h.Docker.Close)
+	t.Cleanup(h.Close)
 	h.Env = []string{"NODEGATE_SETTLE_TIME=400ms", "NODEGATE_JITTER=0", "NODEGATE_TIMEOUT=2m"}
 	return host{h, t}
 }
@@ -100,7 +105,10 @@ func (h host) expect(code int, r fleet.Result, clusters ...*sim.Cluster) fleet.R
 	saved, _ := os.ReadFile(h.path("var/lib/nodegate/state.json"))
 	secrets := []string{sim.PlanSecret}
 	for _, c := range clusters {
-		secrets = append(secrets, c.Token[:20], c.SystemToken[:20])
+		secrets = append(secrets, c.Token[:20], c.SystemToken[:20], sim.APIToken)
+		for _, m := range c.Machines() {
+			secrets = append(secrets, m.Token)
+		}
 	}
 	for _, secret := range secrets {
 		if strings.Contains(r.Stdout+r.Stderr+string(saved), secret) {
@@ -254,7 +262,7 @@ func joinAll(t *testing.T, hosts []host, c *sim.Cluster, args ...string) []fleet
 	}
 	for i, h := range hosts {
 		h.expect(0, results[i], c)
-		if got := h.KubeletCluster(); got != c.ID {
+		if got := h.KubeletCluster(); got != c.ID && !c.Healthy(h.Name) {
 			t.Fatalf("%s exited 0, but its kubelet is healthy in %q, not %s", h.Name, got, c.ID)
 		}
 	}

@@ -267,3 +267,22 @@ func TestJitterDelaysWorkersOnly(t *testing.T) {
 		t.Fatal(records)
 	}
 }
+
+func TestFailedRegistrationLeavesNoClaimOnTheName(t *testing.T) {
+	t.Parallel()
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	cluster := server.NewCluster()
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if isCreate(r) {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		return isCreate(r)
+	})
+	h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=3s")
+	h.join(6, cluster, "--timeout", "8s")
+	server.Intercept(nil)
+	cluster.AddNode(otherNode("node"))
+	if h.refused(4, cluster); len(h.containers()) != 0 {
+		t.Fatal(h.containers())
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -169,8 +170,18 @@ func TestSystemdNotifications(t *testing.T) {
 	kit.Must(t, err)
 	all := <-messages
 	kit.Must(t, socket.Close())
-	if all[0] != "READY=1" {
-		t.Errorf("the first message is %q", all[0])
+	if ready := slices.Index(all, "READY=1"); ready < 0 || ready > slices.Index(all, "STATUS=classify") {
+		t.Errorf("want READY before the server is waited for: %q", all)
 	}
 	kit.Contains(t, strings.Join(all, "\n"), "WATCHDOG=1", "STATUS=register", "STATUS=joined")
+}
+
+func TestWaitReportsAUnitsBadConfig(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	h.Env = append(h.Env, "NOTIFY_SOCKET="+h.path("nobody-listens"))
+	h.join(2, cluster, "--roles", "master")
+	kit.Contains(t, h.run(2, "wait").Stderr, "unknown role")
+	h.join(0, cluster)
+	h.run(0, "wait")
 }

@@ -59,10 +59,11 @@ func TestMemberIsLeftAlone(t *testing.T) {
 		h.staysMember(cluster, "--force")
 
 		server.Close()
-		if got := h.staysMember(cluster, "--command", before).Outcome["registered"].State; got != "unknown" {
+		if got := h.staysMember(cluster).Outcome["registered"].State; got != "unknown" {
 			t.Errorf("with the server down, registered is %s", got)
 		}
 		// With a token that the host has never seen, only the server could tell.
+		cluster.RotateToken()
 		h.refused(6, cluster, "--timeout", "2s", "--force")
 	})
 }
@@ -315,4 +316,29 @@ func writeConfig(t *testing.T, text string) string {
 	path := t.TempDir() + "/config.yaml"
 	kit.Write(t, path, text)
 	return path
+}
+
+func TestConfirmedMemberNeedsNoServerAtTheNextBoot(t *testing.T) {
+	forEachMember(t, func(t *testing.T, h host, server *sim.Server, cluster *sim.Cluster) {
+		// cattle-node-agent removes the one container that has the pasted token.
+		for name := range h.containers() {
+			if name == ownAgent || strings.HasPrefix(name, "unnamed") {
+				h.removeContainer(name)
+			}
+		}
+		cluster.RotateToken()
+		h.staysMember(cluster)
+		server.Close()
+		h.unchanged(func() { wantState(t, h.join(0, cluster), "member") })
+	})
+}
+
+func TestNewHardwareDoesNotMakeARandomNameAClone(t *testing.T) {
+	t.Parallel()
+	_, _, cluster := joinedHost(t, sim.Options{})
+	h, args := newHost(t, "worker"), []string{"--roles", "worker", "--node-name", "w-{random}"}
+	h.join(0, cluster, args...)
+	h.settle(cluster)
+	kit.Write(t, h.path("etc/machine-id"), "regenerated")
+	h.staysMember(cluster, args...)
 }

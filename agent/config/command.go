@@ -19,7 +19,7 @@ func (s *Settings) loadCommand(src Sources) error {
 		text, err = textfile.Decode(src.Stdin)
 	case s.commandFile != "":
 		text, err = textfile.Read(s.commandFile)
-	case text == "" && src.CommandOptional:
+	case text == "" && (src.CommandOptional || s.Cluster != ""):
 		return nil
 	case text == "":
 		return fault.New(fault.Usage, "no join command is set").
@@ -28,14 +28,30 @@ func (s *Settings) loadCommand(src Sources) error {
 	if err != nil {
 		return fmt.Errorf("join command: %w", err)
 	}
+	return s.putUnder(text)
+}
+
+// UseCommand takes a join command that was looked up.
+func (s *Settings) UseCommand(text string) error {
+	err := s.putUnder(text)
+	if err == nil {
+		err = s.validate()
+	}
+	if err != nil {
+		return fault.New(fault.Usage, "the command from Rancher's API: %w", err)
+	}
+	return nil
+}
+
+func (s *Settings) putUnder(text string) error {
 	c, err := joincmd.Parse(text)
 	if err != nil {
 		return fmt.Errorf("join command: %w", err)
 	}
 
-	s.Method, s.Server, s.Token, s.CAChecksum = c.Method, c.Server, c.Token, c.CAChecksum
+	s.Method, s.Server, s.Token, s.CAChecksum = c.Method, cmp.Or(s.Server, c.Server), cmp.Or(s.Token, c.Token), cmp.Or(s.CAChecksum, c.CAChecksum)
 	s.AgentImage, s.DockerOptions = c.Image, c.DockerOptions
-	s.nodeName = cmp.Or(s.nodeName, c.NodeName, "{short}")
+	s.nodeName = cmp.Or(s.nodeName, c.NodeName)
 	s.address = cmp.Or(s.address, c.Address)
 	s.internalAddress = cmp.Or(s.internalAddress, c.InternalAddress)
 	if len(s.Roles) == 0 {
@@ -53,8 +69,9 @@ func (s *Settings) loadCommand(src Sources) error {
 	maps.Copy(c.Env, s.Env)
 	s.Env = c.Env
 	for _, l := range c.Logins {
-		if _, set := s.Logins[l.Registry]; !set {
-			s.Logins[l.Registry] = Login{Username: l.Username, Password: l.Password}
+		if r := s.Registries[l.Registry]; r.Username == "" {
+			r.Username, r.Password = l.Username, l.Password
+			s.Registries[l.Registry] = r
 		}
 	}
 	return nil

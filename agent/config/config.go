@@ -36,7 +36,7 @@ type Sources struct {
 	Environ []string
 	Flags   []Flag
 	Stdin   io.Reader
-	// Only the lease commands can do without a join command.
+	// CommandOptional also makes the roles optional.
 	CommandOptional bool
 }
 
@@ -59,7 +59,16 @@ type Settings struct {
 	AgentImage    string
 	DockerOptions []dockerrun.Option
 	Images        []string
-	Logins        map[string]Login
+	ImageArchives []string
+	Registries    map[string]Registry
+	// DefaultRegistry is Rancher's system-default-registry.
+	DefaultRegistry string
+
+	// With APIToken and Cluster, the join command is looked up, and Method is empty until UseCommand.
+	APIToken          secret.Value
+	Cluster           string
+	KubernetesVersion string
+	DockerVersions    []string
 
 	Cleanup          string
 	IgnoreChecks     []string
@@ -77,13 +86,18 @@ type Settings struct {
 	nodeName, address, internalAddress string
 	labels                             map[string]string
 
-	command, commandFile string
+	command, commandFile, tokenFile, apiTokenFile string
+	imageLists                                    []string
+	rolesOptional                                 bool
 }
 
-// Login is a user of a registry.
-type Login struct {
+// Registry is how to use one registry.
+type Registry struct {
 	Username string
 	Password secret.Value
+	CAFile   string
+	// Mirror, a host with an optional path, is tried first.
+	Mirror string
 }
 
 // Lease says where the registration slots are: in the kubeconfig's cluster, or in Rancher's own with a token.
@@ -105,7 +119,7 @@ func defaults(root hostfs.Root) *Settings {
 	return &Settings{
 		Root:             root,
 		Env:              map[string]string{},
-		Logins:           map[string]Login{},
+		Registries:       map[string]Registry{},
 		Cleanup:          CleanupAuto,
 		Jitter:           10 * time.Second,
 		Timeout:          30 * time.Minute,
@@ -117,8 +131,8 @@ func defaults(root hostfs.Root) *Settings {
 	}
 }
 
-// HasRole reports whether the node takes the role.
-func (s *Settings) HasRole(role string) bool { return slices.Contains(s.Roles, role) }
+// AddressChosen reports whether the settings name the address, rather than leaving it to the default route.
+func (s *Settings) AddressChosen() bool { return s.address != "" }
 
 // AgentEnv is Env plus the proxy variables of this process that Env does not set in either case.
 // nodegate connects with the same values, so that it and the agent take the same path to the server.
@@ -140,8 +154,8 @@ func (s *Settings) AgentEnv() map[string]string {
 
 // Secrets lists what must never be printed.
 func (s *Settings) Secrets() []secret.Value {
-	secrets := []secret.Value{s.Token, s.Lease.Token}
-	for _, login := range s.Logins {
+	secrets := []secret.Value{s.Token, s.Lease.Token, s.APIToken}
+	for _, login := range s.Registries {
 		secrets = append(secrets, login.Password)
 	}
 	for name, value := range s.AgentEnv() {

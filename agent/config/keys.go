@@ -4,25 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodegate/nodegate/agent/config/internal/nodename"
-	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/secret"
 )
-
-// value is one setting from one source. Variables and flags arrive as YAML scalars.
-type value struct {
-	*yaml.Node
-	// dir and root place the paths that a config file names.
-	dir  string
-	root hostfs.Root
-}
 
 // keys maps each config key to its setter. Maps merge across sources; everything else is replaced.
 func (s *Settings) keys() map[string]func(value) error {
@@ -38,6 +26,18 @@ func (s *Settings) keys() map[string]func(value) error {
 		"env":                pairs(s.Env),
 		"caFile":             filePath(&s.CAFile),
 		"images":             list(&s.Images),
+		"imageLists":         filePaths(&s.imageLists),
+		"imageArchives":      filePaths(&s.ImageArchives),
+		"defaultRegistry":    text(&s.DefaultRegistry),
+		"token":              replacing(&s.tokenFile, text((*string)(&s.Token))),
+		"tokenFile":          replacing((*string)(&s.Token), filePath(&s.tokenFile)),
+		"apiToken":           replacing(&s.apiTokenFile, text((*string)(&s.APIToken))),
+		"apiTokenFile":       replacing((*string)(&s.APIToken), filePath(&s.apiTokenFile)),
+		"cluster":            text(&s.Cluster),
+		"server":             text(&s.Server),
+		"caChecksum":         text(&s.CAChecksum),
+		"kubernetesVersion":  text(&s.KubernetesVersion),
+		"dockerVersions":     list(&s.DockerVersions),
 		"registries":         s.setRegistries,
 		"cleanup":            oneOf(&s.Cleanup, CleanupAuto, CleanupNever, CleanupForce),
 		"ignoreChecks":       list(&s.IgnoreChecks),
@@ -56,7 +56,7 @@ func (s *Settings) keys() map[string]func(value) error {
 }
 
 // Keys that say the same thing in two ways, so one source may give only one of each pair.
-var rivals = [][2]string{{"joinCommand", "joinCommandFile"}, {"lease.token", "lease.tokenFile"}}
+var rivals = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}
 
 func replacing(rival *string, set func(value) error) func(value) error {
 	return func(v value) error {
@@ -91,10 +91,11 @@ func (s *Settings) setNodeName(v value) error {
 
 func (s *Settings) setRegistries(v value) error {
 	return v.entries(func(registry string, v value) error {
-		var login Login
+		login := s.Registries[registry]
 		var file string
 		fields := map[string]func(value) error{
 			"username": text(&login.Username), "password": text((*string)(&login.Password)), "passwordFile": filePath(&file),
+			"caFile": filePath(&login.CAFile), "mirror": text(&login.Mirror),
 		}
 		err := v.entries(func(key string, v value) error {
 			set, ok := fields[key]
@@ -106,161 +107,13 @@ func (s *Settings) setRegistries(v value) error {
 		if err == nil && file != "" {
 			login.Password, err = readSecret(file)
 		}
-		if err == nil && (login.Username == "" || login.Password == "") {
+		if err == nil && (login.Username == "") != (login.Password == "") {
 			err = errors.New("needs a username, and a password or passwordFile")
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", registry, err)
 		}
-		s.Logins[registry] = login
+		s.Registries[registry] = login
 		return nil
 	})
-}
-
-// text takes a scalar as it was typed, so 007 and 1.10 stay what they look like.
-func text(into *string) func(value) error {
-	return func(v value) error {
-		if v.Kind != yaml.ScalarNode {
-			return errors.New("needs a single value; put it in quotes if it starts with { or [")
-		}
-		*into = ""
-		if v.Tag != nullTag {
-			*into = strings.TrimSpace(v.Value)
-		}
-		return nil
-	}
-}
-
-const nullTag = "!!null"
-
-func filePath(into *string) func(value) error {
-	return func(v value) error {
-		if err := text(into)(v); err != nil || *into == "" || *into == "-" {
-			return err
-		}
-		if !filepath.IsAbs(*into) {
-			*into = filepath.Join(v.dir, *into)
-		}
-		var err error
-		*into, err = v.root.Path(*into)
-		return err
-	}
-}
-
-func oneOf(into *string, choices ...string) func(value) error {
-	return func(v value) error {
-		if err := text(into)(v); err != nil {
-			return err
-		}
-		if *into = strings.ToLower(*into); !slices.Contains(choices, *into) {
-			return fmt.Errorf("%s is not one of %s", secret.Quote(*into), strings.Join(choices, ", "))
-		}
-		return nil
-	}
-}
-
-func duration(into *time.Duration, least time.Duration) func(value) error {
-	return func(v value) error {
-		var raw string
-		if err := text(&raw)(v); err != nil {
-			return err
-		}
-		d, err := time.ParseDuration(raw)
-		if err != nil {
-			return fmt.Errorf("%s is not a duration with a unit, such as 30s or 10m", secret.Quote(raw))
-		}
-		if d < least {
-			return fmt.Errorf("%s is below the least value, %s", d, least)
-		}
-		*into = d
-		return nil
-	}
-}
-
-// list takes a YAML list, or one value with commas.
-func list(into *[]string) func(value) error {
-	return func(v value) error {
-		items := []*yaml.Node{v.Node}
-		if v.Kind == yaml.SequenceNode {
-			items = v.Content
-		}
-		*into = nil
-		for _, item := range items {
-			var raw string
-			if text(&raw)(v.child(item)) != nil {
-				return errors.New("needs a list of plain values, with no space after a colon")
-			}
-			for part := range strings.SplitSeq(raw, ",") {
-				if part = strings.TrimSpace(part); part != "" {
-					*into = append(*into, part)
-				}
-			}
-		}
-		return nil
-	}
-}
-
-// pairs takes a YAML map, or a list of name=value.
-func pairs(into map[string]string) func(value) error {
-	return func(v value) error {
-		if v.Kind == yaml.MappingNode {
-			return v.entries(func(key string, v value) error {
-				var item string
-				err := text(&item)(v)
-				into[key] = item
-				return err
-			})
-		}
-		var items []string
-		if err := list(&items)(v); err != nil {
-			return err
-		}
-		var name string
-		for _, item := range items {
-			key, val, ok := strings.Cut(item, "=")
-			switch {
-			case ok:
-				name, into[key] = key, val
-			case name == "":
-				return fmt.Errorf("%s is not name=value", secret.Quote(item))
-			default:
-				// The comma was inside a value, as in NO_PROXY=a,b.
-				into[name] += "," + item
-			}
-		}
-		return nil
-	}
-}
-
-func (v value) child(node *yaml.Node) value {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	v.Node = node
-	return v
-}
-
-// entries visits a YAML map in order.
-func (v value) entries(visit func(key string, v value) error) error {
-	if v.Tag == nullTag {
-		return nil
-	}
-	if v.Kind != yaml.MappingNode {
-		return fmt.Errorf("line %d: expected lines of the form key: value", v.Line)
-	}
-	seen := map[string]int{}
-	for pair := range slices.Chunk(v.Content, 2) {
-		key := pair[0]
-		if line, ok := seen[key.Value]; ok {
-			return fmt.Errorf("line %d: %s is already set on line %d", key.Line, secret.Quote(key.Value), line)
-		}
-		seen[key.Value] = key.Line
-		// Errors name the key's line, which a nested value does not start on.
-		node := *v.child(pair[1]).Node
-		node.Line = key.Line
-		if err := visit(key.Value, v.child(&node)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -29,10 +29,14 @@ const (
 // Load reads every source in order and validates the result. It needs no network and no privileges.
 func Load(src Sources) (*Settings, error) {
 	s := defaults(src.Root)
-	for _, step := range []func(Sources) error{s.loadFiles, s.loadVariables, s.loadFlags, s.loadCommand, s.validate} {
+	s.rolesOptional = src.CommandOptional
+	for _, step := range []func(Sources) error{s.loadFiles, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand} {
 		if err := step(src); err != nil {
 			return nil, fault.New(fault.Usage, "%w", err)
 		}
+	}
+	if err := s.validate(); err != nil {
+		return nil, fault.New(fault.Usage, "%w", err)
 	}
 	return s, nil
 }
@@ -193,12 +197,4 @@ func nearest(word string, known []string) string {
 		return d
 	}
 	return slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
-}
-
-func readSecret(path string) (secret.Value, error) {
-	text, err := textfile.Read(path)
-	if text = strings.TrimSpace(text); err == nil && text == "" {
-		err = fmt.Errorf("%s is empty", path)
-	}
-	return secret.Value(text), err
 }

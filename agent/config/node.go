@@ -38,7 +38,9 @@ func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err
 	}
 	hosts, _ := s.Root.ReadFile("/etc/hosts")
 	host.HostsFile = string(hosts)
-	failed := func(err error) bool { return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater)) }
+	failed := func(err error) bool {
+		return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater) && fault.KindOf(err) != fault.Check)
+	}
 
 	if n.Address, err = resolveAddress(ctx, host, s.address); failed(err) {
 		return n, settingError("address", err)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -23,13 +24,11 @@ import (
 )
 
 // validate checks and normalizes. Rancher stores whatever it is sent, so nobody else will.
-func (s *Settings) validate(src Sources) error {
-	checks := []func() error{s.checkLease, s.checkCAFile, s.checkEnv}
-	if s.Method != "" {
-		checks = append(checks, s.checkServer, s.checkToken, s.checkChecksum)
-	}
-	if !src.CommandOptional {
-		checks = append(checks, s.checkRoles, s.checkNode, s.checkTaints, s.checkImages, s.checkHealthURL)
+func (s *Settings) validate() error {
+	s.nodeName = cmp.Or(s.nodeName, "{short}")
+	checks := []func() error{
+		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
+		s.checkRoles, s.checkNode, s.checkTaints, s.checkImages, s.checkHealthURL,
 	}
 	for _, check := range checks {
 		if err := check(); err != nil {
@@ -40,6 +39,9 @@ func (s *Settings) validate(src Sources) error {
 }
 
 func (s *Settings) checkServer() (err error) {
+	if s.Server == "" && s.Method == "" {
+		return nil
+	}
 	if s.Server == "" {
 		return errors.New("the join command has no --server")
 	}
@@ -57,6 +59,7 @@ var (
 func (s *Settings) checkToken() error {
 	token := string(s.Token)
 	switch {
+	case s.Method == "":
 	case token == "":
 		return errors.New("the join command has no --token")
 	case tokenPlaceholder.MatchString(token):
@@ -76,16 +79,36 @@ func (s *Settings) checkChecksum() error {
 	return nil
 }
 
-func (s *Settings) checkCAFile() error {
-	if s.CAFile == "" {
-		return nil
+var versionForm = regexp.MustCompile(`^v1\.\d+(\.\d+)?([+-][\w.-]+)?$`)
+
+func (s *Settings) checkAPI() error {
+	if s.KubernetesVersion != "" {
+		s.KubernetesVersion = "v" + strings.TrimPrefix(s.KubernetesVersion, "v")
 	}
-	text, err := textfile.Read(s.CAFile)
-	if err != nil {
-		return fmt.Errorf("caFile: %w", err)
+	switch {
+	case s.Cluster != "" && (s.APIToken == "" || s.Server == ""):
+		return errors.New("cluster: looking up a cluster takes server, and apiToken or apiTokenFile")
+	case s.APIToken != "" && !tokenForm.MatchString(string(s.APIToken)):
+		return errors.New("apiToken: it holds characters that no token has")
+	case s.KubernetesVersion != "" && !versionForm.MatchString(s.KubernetesVersion):
+		return fmt.Errorf("kubernetesVersion: %s is not a version such as v1.30.4+rke2r1", secret.Quote(s.KubernetesVersion))
 	}
-	if !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
-		return fmt.Errorf("caFile: %s holds no PEM certificate", s.CAFile)
+	return nil
+}
+
+func (s *Settings) checkCAFiles() error {
+	files := []string{s.CAFile}
+	for _, r := range s.Registries {
+		files = append(files, r.CAFile)
+	}
+	for _, file := range slices.DeleteFunc(files, func(file string) bool { return file == "" }) {
+		text, err := textfile.Read(file)
+		if err != nil {
+			return fmt.Errorf("caFile: %w", err)
+		}
+		if !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
+			return fmt.Errorf("caFile: %s holds no PEM certificate", file)
+		}
 	}
 	return nil
 }
@@ -104,7 +127,7 @@ func (s *Settings) checkRoles() error {
 			}
 		}
 	}
-	if len(roles) == 0 {
+	if len(roles) == 0 && !s.rolesOptional {
 		return fault.New(fault.Usage, "no role is set").
 			Fix("Commands from Rancher's API and Terraform have none. Add --roles with any of etcd, controlplane and worker.")
 	}
@@ -169,6 +192,15 @@ func (s *Settings) checkTaints() error {
 }
 
 func (s *Settings) checkImages() error {
+	prefixes := []string{s.DefaultRegistry}
+	for _, r := range s.Registries {
+		prefixes = append(prefixes, r.Mirror)
+	}
+	for _, prefix := range prefixes {
+		if _, err := reference.ParseNamed(prefix + "/a/b"); prefix != "" && err != nil {
+			return fmt.Errorf("%s is not a registry: write host[:port][/path], with no https://", secret.Quote(prefix))
+		}
+	}
 	for _, image := range s.Images {
 		if _, err := reference.ParseNormalizedNamed(image); err != nil {
 			return fmt.Errorf("images: %s: %w", secret.Quote(image), err)
@@ -203,19 +235,14 @@ func (s *Settings) checkHealthURL() error {
 	return nil
 }
 
-func (s *Settings) checkLease() (err error) {
+func (s *Settings) checkLease() error {
 	l := &s.Lease
-	if l.tokenFile != "" {
-		if l.Token, err = readSecret(l.tokenFile); err != nil {
-			return fmt.Errorf("lease.tokenFile: %w", err)
-		}
-	}
 	switch {
 	case l.Token != "" && l.Kubeconfig != "":
 		return errors.New("lease: give a kubeconfig or a token, not both")
 	case l.Token != "" && !tokenForm.MatchString(string(l.Token)):
 		return errors.New("lease: the token holds characters that no token has")
-	case l.Token != "" && s.Method == "":
+	case l.Token != "" && s.Server == "":
 		return errors.New("lease: a token needs the join command, which names the Rancher server and its CA")
 	case len(validation.IsDNS1123Label(l.Namespace)) > 0:
 		return fmt.Errorf("lease.namespace: %s is not a valid namespace", secret.Quote(l.Namespace))

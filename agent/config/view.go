@@ -8,34 +8,42 @@ import (
 
 // View is the settings as "nodegate config" prints them. It holds no secret.
 type View struct {
-	Method           string            `json:"method"`
-	Server           string            `json:"server"`
-	TokenFingerprint string            `json:"tokenFingerprint"`
-	CAChecksum       string            `json:"caChecksum"`
-	CAFile           string            `json:"caFile"`
-	Roles            []string          `json:"roles"`
-	NodeName         string            `json:"nodeName"`
-	Address          string            `json:"address"`
-	InternalAddress  string            `json:"internalAddress"`
-	Labels           map[string]string `json:"labels"`
-	Taints           []string          `json:"taints"`
-	AgentImage       string            `json:"agentImage,omitempty"`
-	DockerOptions    []string          `json:"dockerOptions,omitempty"`
-	Env              map[string]string `json:"env"`
-	Images           []string          `json:"images"`
-	Registries       map[string]user   `json:"registries"`
-	Cleanup          string            `json:"cleanup"`
-	IgnoreChecks     []string          `json:"ignoreChecks"`
-	Jitter           string            `json:"jitter"`
-	Timeout          string            `json:"timeout"`
-	SettleTime       string            `json:"settleTime"`
-	DrainTimeout     string            `json:"drainTimeout"`
-	KubeletHealthURL string            `json:"kubeletHealthURL"`
-	Lease            *leaseView        `json:"lease,omitempty"`
+	Method              string                  `json:"method"`
+	Server              string                  `json:"server"`
+	TokenFingerprint    string                  `json:"tokenFingerprint"`
+	CAChecksum          string                  `json:"caChecksum"`
+	CAFile              string                  `json:"caFile"`
+	Roles               []string                `json:"roles"`
+	NodeName            string                  `json:"nodeName"`
+	Address             string                  `json:"address"`
+	InternalAddress     string                  `json:"internalAddress"`
+	Labels              map[string]string       `json:"labels"`
+	Taints              []string                `json:"taints"`
+	AgentImage          string                  `json:"agentImage,omitempty"`
+	DockerOptions       []string                `json:"dockerOptions,omitempty"`
+	Env                 map[string]string       `json:"env"`
+	Images              []string                `json:"images"`
+	Registries          map[string]registryView `json:"registries"`
+	ImageArchives       []string                `json:"imageArchives,omitempty"`
+	DefaultRegistry     string                  `json:"defaultRegistry,omitempty"`
+	Cluster             string                  `json:"cluster,omitempty"`
+	APITokenFingerprint string                  `json:"apiTokenFingerprint,omitempty"`
+	KubernetesVersion   string                  `json:"kubernetesVersion,omitempty"`
+	DockerVersions      []string                `json:"dockerVersions,omitempty"`
+	Cleanup             string                  `json:"cleanup"`
+	IgnoreChecks        []string                `json:"ignoreChecks"`
+	Jitter              string                  `json:"jitter"`
+	Timeout             string                  `json:"timeout"`
+	SettleTime          string                  `json:"settleTime"`
+	DrainTimeout        string                  `json:"drainTimeout"`
+	KubeletHealthURL    string                  `json:"kubeletHealthURL"`
+	Lease               *leaseView              `json:"lease,omitempty"`
 }
 
-type user struct {
-	Username string `json:"username"`
+type registryView struct {
+	Username string `json:"username,omitempty"`
+	CAFile   string `json:"caFile,omitempty"`
+	Mirror   string `json:"mirror,omitempty"`
 }
 
 type leaseView struct {
@@ -60,11 +68,13 @@ func (s *Settings) View() (View, error) {
 		InternalAddress: cmp.Or(node.InternalAddress, s.internalAddress),
 		Labels:          node.Labels, Taints: notNil(s.Taints),
 		AgentImage: s.AgentImage, Env: map[string]string{},
-		Images: notNil(s.Images), Registries: map[string]user{},
+		Images: notNil(s.Images), Registries: map[string]registryView{},
 		Cleanup: s.Cleanup, IgnoreChecks: notNil(s.IgnoreChecks),
 		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
 		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
 		KubeletHealthURL: s.KubeletHealthURL,
+		ImageArchives:    s.ImageArchives, DefaultRegistry: s.DefaultRegistry, Cluster: s.Cluster, APITokenFingerprint: fingerprint(s.APIToken),
+		KubernetesVersion: s.KubernetesVersion, DockerVersions: s.DockerVersions,
 	}
 	for _, option := range s.DockerOptions {
 		v.DockerOptions = append(v.DockerOptions, option.String())
@@ -72,8 +82,8 @@ func (s *Settings) View() (View, error) {
 	for name, value := range s.Env {
 		v.Env[name] = secret.RedactVariable(name, value)
 	}
-	for registry, login := range s.Logins {
-		v.Registries[registry] = user{login.Username}
+	for registry, login := range s.Registries {
+		v.Registries[registry] = registryView{login.Username, login.CAFile, login.Mirror}
 	}
 	if l := s.Lease; l.Enabled() {
 		v.Lease = &leaseView{

@@ -54,6 +54,8 @@ type Cleanup struct {
 	Containers []string        `json:"containers"`
 	Hints      inventory.Hints `json:"hints"`
 	Quarantine string          `json:"quarantine"`
+	// Forced means that the decision rested on --force, so only another forced run may carry it on.
+	Forced bool `json:"forced,omitempty"`
 }
 
 // Join is how far the host has come with one cluster.
@@ -63,6 +65,10 @@ type Join struct {
 	TokenDigest string            `json:"tokenDigest"`
 	ClusterID   string            `json:"clusterId"`
 	Node        registration.Node `json:"node"`
+	// Cluster is the name that the command was looked up by, if it was.
+	Cluster string `json:"cluster,omitempty"`
+	// MachineID is the cattle-id, for the system-agent method.
+	MachineID string `json:"machineId,omitempty"`
 	// Attempted means that a request which creates the record may have been sent.
 	Attempted  bool `json:"attempted"`
 	Registered bool `json:"registered"`
@@ -95,8 +101,7 @@ func New(root hostfs.Root) *State {
 // ThisMachine reads the machine's identity.
 func ThisMachine(root hostfs.Root) Machine {
 	digest := func(path string) string {
-		raw, _ := root.ReadFile(path)
-		text := strings.ToLower(strings.TrimSpace(string(raw)))
+		text := strings.ToLower(root.Text(path))
 		if strings.Trim(text, "0f-") == "" || text == "uninitialized" {
 			return ""
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -50,6 +51,7 @@ var settingFlags = []struct{ name, key, usage string }{
 	{"address", "address", "an IP `ADDRESS`, an interface, a CIDR or a cloud keyword"},
 	{"internal-address", "internalAddress", "the same, for the `ADDRESS` used between nodes"},
 	{"ca-file", "caFile", "also trust the CAs in `FILE`"},
+	{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"},
 	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default 10s)"},
 	{"timeout", "timeout", "give up after `DURATION` (default 30m)"},
 }
@@ -61,27 +63,53 @@ func settingFlag(flags *pflag.FlagSet, name, key, usage string) {
 	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
 }
 
+func listFlag(flags *pflag.FlagSet, name, key, usage string) {
+	flags.StringArray(name, nil, usage)
+	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
+}
+
+var verbForm = regexp.MustCompile(`^[a-z-]{1,20}$`)
+
+// showHelp serves a command that only has others under it. It repeats a stray word only if that cannot be a secret.
+func showHelp(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	remedy := "See: " + cmd.CommandPath() + " --help"
+	if !verbForm.MatchString(args[0]) {
+		return fault.New(fault.Usage, "unknown command").Fix(remedy)
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		remedy = "Did you mean " + near[0] + "?"
+	}
+	return fault.New(fault.Usage, "unknown command %q", args[0]).Fix(remedy)
+}
+
 func (a *app) execute(ctx context.Context) error {
 	root := &cobra.Command{
-		Use:               "nodegate",
-		Short:             "Join this host to a Rancher custom cluster, or say exactly why not",
-		Version:           buildVersion(),
-		SilenceUsage:      true,
-		SilenceErrors:     true,
-		PersistentPreRunE: func(*cobra.Command, []string) error { return a.prepare() },
+		Use:                        "nodegate",
+		Short:                      "Join this host to a Rancher custom cluster, or say exactly why not",
+		Version:                    buildVersion(),
+		SilenceUsage:               true,
+		SilenceErrors:              true,
+		RunE:                       showHelp,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
+		PersistentPreRunE:          func(*cobra.Command, []string) error { return a.prepare() },
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configFile, "config", "", "read settings from `FILE` (default /etc/nodegate/config.yaml)")
 	for _, f := range settingFlags {
 		settingFlag(flags, f.name, f.key, f.usage)
 	}
-	flags.StringArray("ignore-check", nil, "go on although the check `ID` fails; repeatable, or all")
+	listFlag(flags, "ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all")
 	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster")
 	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
 	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
 	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
 	flags.BoolVar(&a.debug, "debug", false, "log more")
-	root.AddCommand(a.joinCommand(), a.configCommand(), a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
+	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(),
+		a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
 
 	err := root.ExecuteContext(ctx)
 	if err != nil && !a.started && !fault.Known(err) {
@@ -120,13 +148,14 @@ func noArguments(cmd *cobra.Command, args []string) error {
 func (a *app) loadSettings(cmd *cobra.Command, commandOptional bool) (*config.Settings, error) {
 	src := config.Sources{Root: a.root, File: a.configFile, Environ: os.Environ(), Stdin: cmd.InOrStdin(), CommandOptional: commandOptional}
 	cmd.Flags().Visit(func(f *pflag.Flag) {
+		text := f.Value.String()
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			text = strings.Join(list.GetSlice(), ",")
+		}
 		if key := f.Annotations[keyAnnotation]; key != nil {
-			src.Flags = append(src.Flags, config.Flag{Name: f.Name, Key: key[0], Value: f.Value.String()})
+			src.Flags = append(src.Flags, config.Flag{Name: f.Name, Key: key[0], Value: text})
 		}
 	})
-	if ids, _ := cmd.Flags().GetStringArray("ignore-check"); len(ids) > 0 {
-		src.Flags = append(src.Flags, config.Flag{Name: "ignore-check", Key: "ignoreChecks", Value: strings.Join(ids, ",")})
-	}
 	if a.force {
 		src.Flags = append(src.Flags, config.Flag{Name: "force", Key: "cleanup", Value: config.CleanupForce})
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -17,11 +18,13 @@ func (a *app) joinCommand() *cobra.Command {
 		Example: "  nodegate join --command-file join.txt --roles worker",
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Settings, err = a.loadSettings(cmd, false); err != nil {
-				return err
+			var result *agent.Result
+			if o.Settings, err = a.loadSettings(cmd, false); err == nil {
+				result, err = agent.Join(cmd.Context(), o)
 			}
-			systemd.Ready()
-			result, err := agent.Join(cmd.Context(), o)
+			if fault.KindOf(err) == fault.Usage && systemd.Supervised() {
+				agent.NoteEarlyFailure(a.root, err, a.format.secrets)
+			}
 			if err != nil {
 				return err
 			}
@@ -38,15 +41,16 @@ func (t *table) joinResult(r *agent.Result) {
 	t.field("Node", r.NodeName)
 	t.field("Address", r.Address)
 	t.field("Quarantine", r.Quarantine)
+	for _, fix := range r.Fixed {
+		t.field("Fixed", fix)
+	}
 	t.outcome(r.Outcome)
 	if !r.Changed {
 		t.row("Nothing to do.")
 	} else if r.DryRun {
 		t.row()
 		t.row("A join would:")
-		for _, step := range r.Cleanup {
-			t.row("  "+step.Action, step.Target, step.Note)
-		}
+		t.steps(r.Cleanup)
 		for _, image := range r.Pulled {
 			t.row("  pull", image)
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -22,12 +21,7 @@ const maxSlots = 500
 func (a *app) leaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "lease", Short: "Set up, inspect and free registration slots",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fault.New(fault.Usage, "unknown command %s", secret.Quote(args[0])).Fix("See: nodegate lease --help")
-			}
-			return cmd.Help()
-		},
+		RunE: showHelp,
 	}
 	flags := cmd.PersistentFlags()
 	settingFlag(flags, "kubeconfig", "lease.kubeconfig", "keep the slots in the cluster of this kubeconfig `FILE`")

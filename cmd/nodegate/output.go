@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"strings"
 	"text/tabwriter"
@@ -14,11 +15,15 @@ import (
 type table struct{ text strings.Builder }
 
 func (t *table) row(cells ...string) {
-	// File names and server text are not ours, and must stay on their line.
 	for i, cell := range cells {
-		cells[i] = strings.NewReplacer("\n", " ", "\t", " ").Replace(secret.Redact(cell))
+		cells[i] = oneLine(cell)
 	}
 	t.text.WriteString(strings.TrimRight(strings.Join(cells, "\t"), "\t") + "\n")
+}
+
+// oneLine is for file names and server text, which are not ours.
+func oneLine(text string) string {
+	return strings.NewReplacer("\n", " ", "\t", " ").Replace(secret.Redact(text))
 }
 
 // field is a row that is left out when it has no value.
@@ -54,7 +59,11 @@ func show[T any](a *app, result T, asText func(*table)) error {
 	}
 	var t table
 	asText(&t)
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	return t.write(os.Stdout)
+}
+
+func (t *table) write(to io.Writer) error {
+	w := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	if _, err := w.Write([]byte(t.text.String())); err != nil {
 		return err
 	}

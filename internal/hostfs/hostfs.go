@@ -2,11 +2,15 @@
 package hostfs
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
 // Root is the directory that stands for "/". The zero value is the running system.
@@ -67,6 +71,58 @@ func (r Root) Exists(path string) bool {
 	}
 	_, err = os.Stat(full)
 	return err == nil
+}
+
+// IsSymlink reports whether path itself is a symlink.
+func (r Root) IsSymlink(path string) bool {
+	dir, err := r.Path(filepath.Dir(path))
+	if err == nil {
+		_, err = os.Readlink(filepath.Join(dir, filepath.Base(path)))
+	}
+	return err == nil
+}
+
+// Text is a small file's content without the space around it, or nothing.
+func (r Root) Text(path string) string {
+	raw, _ := r.ReadFile(path)
+	return strings.TrimSpace(string(raw))
+}
+
+// WriteFile replaces a file atomically, making the directories above it.
+func (r Root) WriteFile(path string, content []byte, mode os.FileMode) error {
+	full, err := r.Path(path)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(full), 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(full, content, mode, renameio.WithTempDir(filepath.Dir(full)), renameio.WithStaticPermissions(mode))
+}
+
+// Remove deletes a file, if it is there.
+func (r Root) Remove(path string) error {
+	dir, err := r.Path(filepath.Dir(path))
+	if err == nil {
+		err = os.Remove(filepath.Join(dir, filepath.Base(path)))
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// FreeSpace measures the file system that holds path, or would hold it.
+func (r Root) FreeSpace(path string) (*unix.Statfs_t, error) {
+	full, err := r.Path(path)
+	if err != nil {
+		return nil, err
+	}
+	var stat unix.Statfs_t
+	for err = unix.Statfs(full, &stat); errors.Is(err, unix.ENOENT) && full != "/"; err = unix.Statfs(full, &stat) {
+		full = filepath.Dir(full)
+	}
+	return &stat, err
 }
 
 // Match lists the host paths that match pattern, which may have wildcards in its last element only.

@@ -27,6 +27,7 @@ func (h *Host) readAgent(summary container.Summary, details container.InspectRes
 		Server: setting("CATTLE_SERVER", "--server", "-s"),
 		Token:  secret.Value(setting("CATTLE_TOKEN", "--token", "-t")),
 		Ours:   summary.Labels[OwnLabel] != "",
+		System: !IsRegistrationAgent(summary), Created: summary.Created,
 	}
 	for _, m := range details.Mounts {
 		if m.Destination == "/cattle-credentials" {

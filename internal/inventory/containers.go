@@ -22,6 +22,9 @@ const (
 	oldLabel     = "io.cattle.process.name"
 )
 
+// Cleaner is the container in which Rancher wipes a node that was deleted.
+const Cleaner = "cattle-node-cleanup"
+
 // Kind is a container's part in a cluster. Each kind can bring back those after it, so they go in this order.
 type Kind int
 
@@ -39,8 +42,9 @@ type Container struct {
 	ID, Name string
 	Kind     Kind
 	Running  bool
-	// Sources are the host paths that it mounts.
-	Sources []string
+	Created  int64
+	// Sources are the host paths that it mounts, and Writable those that it may change.
+	Sources, Writable []string
 }
 
 // ServiceNames are the containers that RKE replaces without asking whose they are.
@@ -90,7 +94,7 @@ func IsNodeAgentPod(c container.Summary) bool {
 
 // IsRegistrationAgent recognizes the container that a join command starts.
 func IsRegistrationAgent(c container.Summary) bool {
-	return isAgentImage(c) && !isPod(c) && !slices.Contains([]string{"share-mnt", "cattle-node-cleanup"}, nameOf(c))
+	return isAgentImage(c) && !isPod(c) && !slices.Contains([]string{"share-mnt", Cleaner}, nameOf(c))
 }
 
 func kindOf(c container.Summary) Kind {
@@ -116,9 +120,11 @@ func (h *Host) readContainers(ctx context.Context, docker *client.Client) error 
 		return err
 	}
 	for _, summary := range all {
-		c := Container{ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary), Running: summary.State == container.StateRunning}
+		c := Container{ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary), Running: summary.State == container.StateRunning, Created: summary.Created}
 		for _, m := range summary.Mounts {
-			c.Sources = append(c.Sources, m.Source)
+			if c.Sources = append(c.Sources, m.Source); m.RW {
+				c.Writable = append(c.Writable, m.Source)
+			}
 		}
 		h.noteRancher(summary)
 		if c.Kind == bystander {

@@ -21,12 +21,26 @@ type Host struct {
 	// NodeNames are the names that the agents and the kubelet here go by.
 	NodeNames []string
 	Paths     []Path
+
+	// Units and Processes are those of RKE2, K3s and their agent, in the order to stop them.
+	Units     []Unit
+	Processes []Process
+	// InsideCluster means that nodegate itself is one of those processes' descendants.
+	InsideCluster bool
+	// Connection is the system agent's, and DistributionNode the node name in RKE2's or K3s's config.
+	Connection       *Connection
+	DistributionNode string
+
 	// StrangeEtcd is etcd data in RKE's place that nothing shows to be RKE's.
 	StrangeEtcd []string
 	// Others are enabled units and running processes of a Kubernetes that nodegate does not manage.
 	Others []string
 	// RancherPod and RancherContainer name a Rancher server that is here.
 	RancherPod, RancherContainer string
+
+	enabled                       map[string][]string
+	programs, usedNetworks, noted map[string]bool
+	joinConfigs                   []string
 }
 
 // Hints is the evidence that cleanup destroys on its way. Saved beforehand, it lets a second run finish the job.
@@ -35,6 +49,15 @@ type Hints struct {
 	RKE bool `json:"rke,omitempty"`
 	// Prefixes are RKE's prefix paths.
 	Prefixes []string `json:"prefixes,omitempty"`
+	// Distributed means that RKE2, K3s or their agent was here. The directories are their custom ones.
+	Distributed bool     `json:"distributed,omitempty"`
+	DataDirs    []string `json:"dataDirs,omitempty"`
+	AgentDirs   []string `json:"agentDirs,omitempty"`
+	KubeletDirs []string `json:"kubeletDirs,omitempty"`
+	// Cluster means that a cluster of any kind was here.
+	Cluster bool `json:"cluster,omitempty"`
+	// Keep lists paths that this cleanup leaves.
+	Keep []string `json:"keep,omitempty"`
 }
 
 // Agent is a set of credentials that a Rancher agent on this host uses.
@@ -44,18 +67,27 @@ type Agent struct {
 	Token  secret.Value
 	// Ours is set on the container that nodegate made.
 	Ours bool
+	// System is set on the agents that the cluster deployed, which have its system token.
+	System  bool
+	Created int64
 }
 
 // Take looks at the host. docker is nil on a host that has none.
 func Take(ctx context.Context, root hostfs.Root, docker *client.Client, hints Hints) (*Host, error) {
-	h := &Host{Root: root, Hints: Hints{RKE: hints.RKE, Prefixes: slices.Clone(hints.Prefixes)}}
+	h := &Host{Root: root, Hints: hints, noted: map[string]bool{}}
+	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs} {
+		*list = slices.Clone(*list)
+	}
 	if docker != nil {
 		if err := h.readContainers(ctx, docker); err != nil {
 			return nil, err
 		}
 	}
-	etcdInUse := h.readServices()
-	h.readPaths(etcdInUse)
+	h.readUnits()
+	h.readDistribution()
+	h.readProcesses()
+	h.readDistributionPaths()
+	h.readPaths()
 	return h, nil
 }
 

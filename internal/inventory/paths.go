@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -16,6 +18,8 @@ const (
 	Unlink
 	// Quarantine is for etcd data, certificates and settings.
 	Quarantine
+	// Detach is for a mount point that goes with its mount.
+	Detach
 )
 
 // MovingSuffix marks a path on its way into a quarantine on another file system.
@@ -43,19 +47,24 @@ var rkeCertificates = group{"/etc/kubernetes/ssl", []string{
 	"kube-etcd-*.pem", "kube-kubelet-*.pem", "kube-admin*.pem", "kube-service-account-token*.pem", "kubecfg-kube-*.yaml",
 }, Quarantine, true}
 
-// These follow RKE's prefix path. Their names are proof enough that a kubelet made them.
+// These follow the kubelet's directory. Their names are proof enough that a kubelet made them.
 var kubeletGroups = []group{
-	{"/var/lib/kubelet", []string{"pki"}, Quarantine, true},
-	{"/var/lib/kubelet", []string{
+	{"", []string{"pki"}, Quarantine, true},
+	{"", []string{
 		"pods", "plugins", "plugins_registry", "plugin-containers", "pod-resources", "device-plugins",
 		"cpu_manager_state", "memory_manager_state", "dra_manager_state", "allocated_pods_state", "actuated_pods_state",
 	}, Delete, false},
+}
+
+// These follow RKE's prefix path, and are proof too.
+var runtimeGroups = []group{
 	{"/var/lib/cni/networks", []string{"cbr0", "k8s-pod-network"}, Delete, false},
 	{"/var/lib", []string{"cri-dockerd", "dockershim"}, Delete, false},
 }
 
 var cniConfigs = group{"/etc/cni/net.d", []string{
 	"10-canal.conflist", "10-calico.conflist", "10-calico.conf", "10-flannel.conflist", "10-flannel.conf", "10-weave.conflist", "calico-kubeconfig",
+	"05-cilium.conflist", "05-cilium.conf", "00-multus.conf",
 }, Quarantine, false}
 
 // Other software uses these names too, so they count only where a cluster is known to have been.
@@ -82,7 +91,7 @@ var rkeEtcd = group{"/var/lib/etcd", []string{"member"}, Quarantine, true}
 // The prefixes that RKE picks by itself, on Flatcar and on Boot2Docker.
 var usualPrefixes = []string{"/opt/rke", "/mnt/sda1/rke"}
 
-func (h *Host) readPaths(etcdInUse bool) {
+func (h *Host) readPaths() {
 	prefixes := slices.Concat([]string{""}, usualPrefixes, h.Prefixes)
 	slices.Sort(prefixes)
 	prefixes = slices.Compact(prefixes)
@@ -90,9 +99,20 @@ func (h *Host) readPaths(etcdInUse bool) {
 	if h.add(prefixes, rkeCertificates) {
 		h.RKE = true
 	}
-	hadKubelet := h.add(prefixes, kubeletGroups...)
-	hadCNI := h.add([]string{""}, cniConfigs)
-	if h.RKE || hadKubelet || hadCNI {
+	kubeletDirs := slices.Clone(h.KubeletDirs)
+	for _, prefix := range prefixes {
+		kubeletDirs = append(kubeletDirs, prefix+"/var/lib/kubelet")
+	}
+	h.add(kubeletDirs, kubeletGroups...)
+	for _, c := range h.Bystanders {
+		// Such as K3s in Docker. Monitoring agents mount it read-only, or only a part of it.
+		if i := slices.IndexFunc(c.Writable, func(source string) bool { return slices.Contains(kubeletDirs, source) }); i >= 0 && !h.Has(Kubelet) {
+			addOnce(&h.Others, "the container "+c.Name+", which writes to "+c.Writable[i])
+		}
+	}
+	h.add(prefixes, runtimeGroups...)
+	h.add([]string{""}, cniConfigs)
+	if h.Cluster = h.Cluster || h.RKE || h.Distributed || len(h.Paths) > 0; h.Cluster {
 		h.add([]string{""}, networkGroups...)
 	}
 	if h.RKE {
@@ -100,7 +120,7 @@ func (h *Host) readPaths(etcdInUse bool) {
 	}
 	for _, prefix := range prefixes {
 		dir := prefix + rkeEtcd.dir
-		if h.RKE && (!etcdInUse || prefix != "") && !h.bystanderMounts(dir) {
+		if h.RKE && (!h.hasOwnEtcd() || prefix != "") && !h.bystanderMounts(dir) {
 			h.add([]string{prefix}, rkeEtcd)
 		} else if h.Root.Exists(dir + "/member") {
 			h.StrangeEtcd = append(h.StrangeEtcd, dir+"/member")
@@ -115,25 +135,38 @@ func (h *Host) bystanderMounts(dir string) bool {
 }
 
 // add notes the entries that exist, and reports whether there were any.
-func (h *Host) add(prefixes []string, groups ...group) bool {
-	seen := map[string]bool{}
+func (h *Host) add(prefixes []string, groups ...group) (found bool) {
 	for _, prefix := range prefixes {
 		for _, g := range groups {
-			for _, entry := range g.entries {
-				pattern := prefix + g.dir + "/" + entry
-				for _, name := range slices.Concat(h.Root.Match(pattern), h.Root.Match(pattern+MovingSuffix)) {
-					if name = strings.TrimSuffix(name, MovingSuffix); !seen[name] {
-						seen[name] = true
-						h.Paths = append(h.Paths, Path{Name: name, Disposal: g.disposal, Identity: g.identity})
-					}
+			for _, name := range h.Root.Match(prefix + g.dir + "/*") {
+				name = strings.TrimSuffix(name, MovingSuffix)
+				if g.matches(name) && (g.disposal != Unlink || h.Root.IsSymlink(name)) {
+					found = true
+					h.note(Path{Name: name, Disposal: g.disposal, Identity: g.identity})
 				}
 			}
 		}
 	}
-	return len(seen) > 0
+	return found
 }
+
+func (g group) matches(name string) bool {
+	return slices.ContainsFunc(g.entries, func(pattern string) bool {
+		ok, _ := path.Match(pattern, path.Base(name))
+		return ok
+	})
+}
+
+func (h *Host) note(p Path) {
+	if !h.noted[p.Name] && !slices.Contains(h.Keep, p.Name) {
+		h.noted[p.Name] = true
+		h.Paths = append(h.Paths, p)
+	}
+}
+
+var datastore = regexp.MustCompile(`/(etcd/member|server/db/(etcd|state\.db))$`)
 
 // HasEtcdData reports whether a cluster's etcd data is here.
 func (h *Host) HasEtcdData() bool {
-	return slices.ContainsFunc(h.Paths, func(p Path) bool { return strings.HasSuffix(p.Name, "/etcd/member") })
+	return slices.ContainsFunc(h.Paths, func(p Path) bool { return datastore.MatchString(p.Name) })
 }

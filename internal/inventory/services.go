@@ -1,49 +1,78 @@
 package inventory
 
 import (
-	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
-var (
-	kubernetesUnit    = regexp.MustCompile(`^(kubelet|rke2-.*|k3s.*|k0s.*|rancher-system-agent|snap\.microk8s\..*|snap\.k8s\..*)\.service$`)
-	kubernetesProcess = regexp.MustCompile(`^(kubelet|kubelite|rke2|k3s|k3s-server|k3s-agent|k0s|rancher-system-)$`)
-	etcdUnit          = regexp.MustCompile(`^etcd.*\.service$`)
-)
+// AgentUnit is Rancher's agent on RKE2 and K3s hosts.
+const AgentUnit = "rancher-system-agent.service"
 
-// readServices looks for a Kubernetes outside Docker, and reports whether the host runs an etcd of its own.
-func (h *Host) readServices() (etcd bool) {
-	for _, dir := range h.Root.Match("/etc/systemd/system/*.wants") {
-		for _, link := range h.Root.Match(dir + "/*.service") {
+// The units that cleanup stops. The agent is first, because it would put the others back.
+var clusterUnits = []string{AgentUnit, "rke2-server.service", "rke2-agent.service", "k3s.service", "k3s-agent.service"}
+
+var otherKubernetesUnit = regexp.MustCompile(`^(kubelet|k3s-.*|k0s.*|snap\.microk8s\..*|snap\.k8s\..*)\.service$`)
+
+var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+
+// Unit is an installed unit of RKE2, K3s or their agent.
+type Unit struct {
+	Name string
+	// Links enable it.
+	Links []string
+}
+
+func (h *Host) readUnits() {
+	h.enabled = map[string][]string{}
+	for _, dir := range slices.Concat(h.Root.Match("/etc/systemd/system/*.wants"), h.Root.Match("/etc/systemd/system/*.requires")) {
+		for _, link := range h.Root.Match(dir + "/*") {
 			unit := path.Base(link)
-			if kubernetesUnit.MatchString(unit) {
+			h.enabled[unit] = append(h.enabled[unit], link)
+			if otherKubernetesUnit.MatchString(unit) && !slices.Contains(clusterUnits, unit) {
 				addOnce(&h.Others, "the enabled unit "+unit)
 			}
-			etcd = etcd || etcdUnit.MatchString(unit)
 		}
 	}
-	if !h.Root.Live() {
-		return etcd
-	}
-	// Containers have mount namespaces of their own. That leaves out RKE's kubelet, and the K3s inside a Rancher container.
-	own, _ := os.Readlink("/proc/self/ns/mnt")
-	first, _ := os.Readlink("/proc/1/ns/mnt")
-	for _, dir := range h.Root.Match("/proc/[0-9]*") {
-		comm, _ := os.ReadFile(dir + "/comm")
-		name := strings.TrimSpace(string(comm))
-		if name != "etcd" && !kubernetesProcess.MatchString(name) {
-			continue
-		}
-		if namespace, err := os.Readlink(dir + "/ns/mnt"); err != nil || namespace != own && namespace != first {
-			continue
-		}
-		if name == "etcd" {
-			etcd = true
-		} else {
-			addOnce(&h.Others, "the process "+name+" (pid "+path.Base(dir)+")")
+	for _, unit := range clusterUnits {
+		if len(h.enabled[unit]) > 0 || slices.ContainsFunc(unitDirs, func(dir string) bool { return h.Root.Exists(dir + "/" + unit) }) {
+			h.Units = append(h.Units, Unit{Name: unit, Links: h.enabled[unit]})
 		}
 	}
-	return etcd
+}
+
+// Enabled reports whether a unit starts at boot.
+func (h *Host) Enabled(unit string) bool { return len(h.enabled[unit]) > 0 }
+
+// Runs reports whether a program runs on the host, outside any container.
+func (h *Host) Runs(program string) bool { return h.programs[program] }
+
+// Distribution names what shows that RKE2, K3s or their agent is in service here, or is empty.
+func (h *Host) Distribution() string {
+	for _, unit := range h.Units {
+		if len(unit.Links) > 0 {
+			return "the enabled unit " + unit.Name
+		}
+	}
+	if len(h.Processes) > 0 {
+		return h.Processes[0].String()
+	}
+	return ""
+}
+
+// Active reports whether anything of a cluster runs here, or would at boot.
+func (h *Host) Active() bool {
+	// Rancher's cleaner leaves its own container behind, once the cluster has let the node go.
+	return h.Distribution() != "" || slices.ContainsFunc(h.Containers, func(c Container) bool { return c.Name != Cleaner })
+}
+
+// hasOwnEtcd reports whether the host runs an etcd as a service of its own.
+func (h *Host) hasOwnEtcd() bool {
+	for unit := range h.enabled {
+		if strings.HasPrefix(unit, "etcd") {
+			return true
+		}
+	}
+	return h.Runs("etcd")
 }

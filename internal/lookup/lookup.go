@@ -17,6 +17,8 @@ type Answer struct {
 	Exists bool
 	// ClusterID is known only when the name is free.
 	ClusterID string
+	// NodeName is set only by a plan Secret.
+	NodeName string
 }
 
 // Func sends one such request.

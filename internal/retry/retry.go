@@ -3,6 +3,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -54,3 +55,23 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return ctx.Err()
 	}
 }
+
+// Patience believes a refusal only once it has lasted. Caches lag, above all just after a server restart.
+type Patience struct {
+	Limit time.Duration
+	since time.Time
+}
+
+// After returns final once it has been given for Limit, and until then the same text as an error that Do retries.
+func (p *Patience) After(final error) error {
+	if p.since.IsZero() {
+		p.since = time.Now()
+	}
+	if time.Since(p.since) >= p.Limit {
+		return final
+	}
+	return errors.New(final.Error())
+}
+
+// Reset notes a different answer.
+func (p *Patience) Reset() { p.since = time.Time{} }

@@ -35,7 +35,7 @@ var (
 	// Rancher's tokens are 54 characters. Its agent logs all of one, or the first half.
 	rancherToken = regexp.MustCompile(`(^|[^a-z0-9])[a-z0-9]{54}($|[^a-z0-9])`)
 	loggedToken  = regexp.MustCompile(`(with token (?:starting with )?)[^\s"]+`)
-	secretName   = regexp.MustCompile(`(?i)passw|token|secret|credential|(^|_)(key|pass|pwd|auth)($|_)`)
+	secretName   = regexp.MustCompile(`(?i)passw|token|secret|credential|(key|pass|pw|pwd|auth)($|_)`)
 	userinfo     = regexp.MustCompile(`^(?:[a-zA-Z0-9]+://)?[^/:@\s]*:(.+)@[^@]+$`)
 )
 

@@ -137,7 +137,7 @@ func TestWhatGoesAndWhatStays(t *testing.T) {
 	s.link("/var/log/pods/a/0.log", "/var/log/containers/pod_ns_c-123.log")
 
 	before := kit.Snapshot(t, s.at("/"))
-	_, err := Plan(s.job().Host)
+	_, err := Plan(t.Context(), s.job().Host)
 	kit.Must(t, err)
 	kit.SameFiles(t, before, kit.Snapshot(t, s.at("/")))
 

@@ -2,16 +2,19 @@
 package cleanup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight/cleanup/internal/mounts"
 	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+	"github.com/nodegate/nodegate/preflight/internal/network"
 )
 
 // Step is one line of a plan.
@@ -23,7 +26,10 @@ type Step struct {
 
 // The actions.
 const (
+	stopUnit        = "stop-unit"
+	stopProcess     = "stop-process"
 	removeContainer = "remove-container"
+	removeNetwork   = "remove-network"
 	unmount         = "unmount"
 	remove          = "delete"
 	quarantine      = "quarantine"
@@ -31,11 +37,19 @@ const (
 )
 
 // Plan says what Run would do to the host, or why it would refuse.
-func Plan(host *inventory.Host) ([]Step, error) {
+func Plan(ctx context.Context, host *inventory.Host) ([]Step, error) {
 	if err := checkNamespace(host); err != nil {
 		return nil, err
 	}
 	var steps []Step
+	for _, unit := range host.Units {
+		if len(unit.Links) > 0 || len(host.Processes) > 0 {
+			steps = append(steps, Step{Action: stopUnit, Target: unit.Name})
+		}
+	}
+	for _, p := range host.Processes {
+		steps = append(steps, Step{Action: stopProcess, Target: fmt.Sprintf("%s (pid %d)", p.Name, p.PID)})
+	}
 	for _, c := range host.Containers {
 		steps = append(steps, Step{Action: removeContainer, Target: c.Name})
 	}
@@ -43,13 +57,38 @@ func Plan(host *inventory.Host) ([]Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(steps, files.steps()...), nil
+	steps = append(steps, files.steps()...)
+	items, err := planNetwork(ctx, host)
+	for _, item := range items {
+		if item.Remove == nil {
+			files.kept = append(files.kept, Step{Action: keep, Target: item.Name, Note: item.Note})
+		} else {
+			steps = append(steps, Step{Action: removeNetwork, Target: item.Name, Note: item.Note})
+		}
+	}
+	return append(steps, files.kept...), err
+}
+
+// Changes reports whether a plan does anything.
+func Changes(steps []Step) bool {
+	return slices.ContainsFunc(steps, func(s Step) bool { return s.Action != keep })
+}
+
+// Names such as cni0 are used by other software too, so they count only where a cluster is known to have been.
+func planNetwork(ctx context.Context, host *inventory.Host) ([]network.Item, error) {
+	if !host.Root.Live() || !host.Cluster {
+		return nil, nil
+	}
+	return network.Find(ctx)
 }
 
 // checkNamespace guards against unit hardening and "unshare": there, an unmount would change only our own view.
 func checkNamespace(host *inventory.Host) error {
 	if !host.Root.Live() {
 		return nil
+	}
+	if host.InsideCluster {
+		return fault.New(fault.Refused, "nodegate was started from the cluster that it would stop").Fix("Run it from a login shell or a unit of the host.")
 	}
 	own, _ := os.Readlink("/proc/self/ns/mnt")
 	if first, err := os.Readlink("/proc/1/ns/mnt"); err == nil && first != own {
@@ -88,7 +127,7 @@ func planFiles(host *inventory.Host) (*filePlan, error) {
 		case path.Disposal == inventory.Quarantine:
 			p.quarantine = append(p.quarantine, [2]string{full, path.Name})
 		default:
-			p.remove, p.scope[full] = append(p.remove, full), true
+			p.remove, p.scope[full] = append(p.remove, full), path.Disposal == inventory.Detach
 		}
 	}
 	for _, name := range host.StrangeEtcd {
@@ -100,11 +139,11 @@ func planFiles(host *inventory.Host) (*filePlan, error) {
 
 // reachable says why a path must be left alone. A symlink or a mount at a known place is an operator's doing.
 func reachable(table *mounts.Table, path string, disposal inventory.Disposal) error {
-	if table.Has(path) {
+	if table.Has(path) && disposal != inventory.Detach {
 		return fmt.Errorf("%s %w", path, tree.ErrMount)
 	}
 	if disposal == inventory.Quarantine {
-		if below := table.Below(mounts.Scope{path: true}); len(below) > 0 {
+		if below := table.Below(mounts.Scope{path: false}); len(below) > 0 {
 			return fmt.Errorf("%s %w", below[0], tree.ErrMount)
 		}
 	}
@@ -113,11 +152,8 @@ func reachable(table *mounts.Table, path string, disposal inventory.Disposal) er
 		return err
 	}
 	defer dir.Close()
-	switch link := dir.IsSymlink(filepath.Base(path)); {
-	case link && disposal != inventory.Unlink:
+	if dir.IsSymlink(filepath.Base(path)) && disposal != inventory.Unlink {
 		return fmt.Errorf("%s %w", path, tree.ErrSymlink)
-	case !link && disposal == inventory.Unlink:
-		return errors.New("a cluster would have made a symlink here")
 	}
 	return nil
 }
@@ -133,5 +169,5 @@ func (p *filePlan) steps() []Step {
 	for _, path := range p.quarantine {
 		steps = append(steps, Step{Action: quarantine, Target: path[0]})
 	}
-	return append(steps, p.kept...)
+	return steps
 }

@@ -31,7 +31,10 @@ type Job struct {
 
 // Run cleans the host, then looks again to be sure.
 func (j Job) Run(ctx context.Context) error {
-	if _, err := Plan(j.Host); err != nil {
+	if _, err := Plan(ctx, j.Host); err != nil {
+		return err
+	}
+	if err := j.stopDistribution(ctx); err != nil {
 		return err
 	}
 	if err := j.removeContainers(ctx); err != nil {
@@ -45,10 +48,17 @@ func (j Job) Run(ctx context.Context) error {
 	if err := j.removeFiles(ctx, files); err != nil {
 		return err
 	}
+	if err := j.removeNetwork(ctx); err != nil {
+		return err
+	}
+	if j.Host.Distributed {
+		// Unit files have moved. A failure leaves only a stale entry in systemd's list.
+		_ = j.systemctl(ctx, "daemon-reload")
+	}
 	if err := j.rescan(ctx); err != nil {
 		return err
 	}
-	steps, err := Plan(j.Host)
+	steps, err := Plan(ctx, j.Host)
 	for _, step := range steps {
 		if step.Action != keep {
 			return fault.New(fault.Refused, "%s came back after cleanup", step.Target).Fix("Stop whatever makes it, then run nodegate again.")
@@ -103,6 +113,20 @@ func (j *Job) removeFiles(ctx context.Context, p *filePlan) error {
 		return stopped(ctx, "moving into the quarantine", err, "Nothing is lost. Check the space under "+j.Quarantine+", then run nodegate again.")
 	}
 	j.Log.Infof("the earlier cluster's etcd data and certificates are in %s", j.Quarantine)
+	return nil
+}
+
+func (j *Job) removeNetwork(ctx context.Context) error {
+	items, err := planNetwork(ctx, j.Host)
+	for _, item := range items {
+		if err == nil && item.Remove != nil {
+			j.Log.Infof("removing %s", item.Name)
+			err = item.Remove(ctx)
+		}
+	}
+	if err != nil {
+		return stopped(ctx, "removing links, routes and firewall chains", err, "A reboot clears them too. Then run nodegate again.")
+	}
 	return nil
 }
 

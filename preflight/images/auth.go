@@ -4,7 +4,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/distribution/reference"
 	dockerconfig "github.com/docker/cli/cli/config"
 	"github.com/docker/docker/api/types/registry"
 )
@@ -25,33 +24,22 @@ func registryHost(text string) string {
 	return host
 }
 
-// authFor returns the engine's auth header for an image.
-func (e Engine) authFor(name string) (string, error) {
-	ref, err := parse(name)
-	if err != nil {
-		return "", err
+func (s Source) loginFor(host string) registry.AuthConfig {
+	if r := s.registry(host); r.Username != "" {
+		return registry.AuthConfig{Username: r.Username, Password: string(r.Password), ServerAddress: host}
 	}
-	return registry.EncodeAuthConfig(e.loginFor(reference.Domain(ref)))
-}
-
-func (e Engine) loginFor(host string) registry.AuthConfig {
-	for key, login := range e.Logins {
-		if registryHost(key) == host {
-			return registry.AuthConfig{Username: login.Username, Password: string(login.Password), ServerAddress: host}
-		}
-	}
-	saved, err := e.savedLogin(host)
+	saved, err := s.savedLogin(host)
 	if err != nil {
-		e.Log.Warnf("pulling from %s without a login, since Docker's saved ones cannot be read: %v", host, err)
+		s.Log.Warnf("pulling from %s without a login, since Docker's saved ones cannot be read: %v", host, err)
 	}
 	return saved
 }
 
-func (e Engine) savedLogin(host string) (auth registry.AuthConfig, err error) {
+func (s Source) savedLogin(host string) (auth registry.AuthConfig, err error) {
 	dir := os.Getenv("DOCKER_CONFIG")
 	if dir == "" {
 		// Not $HOME, which a unit does not have.
-		if dir, err = e.Root.Path("/root/.docker"); err != nil {
+		if dir, err = s.Root.Path("/root/.docker"); err != nil {
 			return auth, err
 		}
 	}

@@ -1,19 +1,23 @@
 package images
 
 import (
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"os"
 	"time"
 
+	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+	"github.com/docker/docker/client"
 	"github.com/docker/go-units"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/retry"
 )
 
 const (
@@ -22,48 +26,96 @@ const (
 	stallLimit = 3 * time.Minute
 )
 
-var pullPace = retry.Policy{First: time.Second, Max: 30 * time.Second, Within: 5 * time.Minute}
-
-// The engine passes on a registry's refusal only as text.
-var finalErrors = []struct {
-	sign   *regexp.Regexp
-	remedy string
-}{
-	{regexp.MustCompile(`(?i)no space left`), "Free space in Docker's data root."},
-	{regexp.MustCompile(`(?i)x509:|HTTP response to HTTPS`), "Put the registry's CA in /etc/docker/certs.d/HOST/ca.crt."},
-	{regexp.MustCompile(`(?i)unauthorized|denied|authentication required|no basic auth|incorrect username|forbidden`),
-		"Check the image's name, and give the registry's login under registries in the config."},
-	{regexp.MustCompile(`(?i)no matching manifest`), "Use an image that is published for this architecture."},
-	{regexp.MustCompile(`(?i)manifest unknown|name unknown|not found`), "Check the name and tag. A mirror must hold this exact version."},
-}
-
 func (e Engine) pull(ctx context.Context, name string) error {
-	auth, err := e.authFor(name)
+	ref, err := parse(name)
 	if err != nil {
 		return err
 	}
-	started := time.Now()
-	err = pullPace.Do(ctx, func() error {
-		err := e.pullOnce(ctx, name, auth)
-		if err == nil || ctx.Err() != nil {
+	_, tagged := ref.(reference.Tagged)
+	return e.fetch(ctx, ref, func(from reference.Named) error {
+		if from != ref && !tagged {
+			return errors.New("not found: Docker cannot give a mirror's image another digest name")
+		}
+		auth, err := registry.EncodeAuthConfig(e.loginFor(reference.Domain(from)))
+		if err != nil {
 			return err
 		}
-		for _, final := range finalErrors {
-			if final.sign.MatchString(err.Error()) {
-				return fault.New(fault.Check, "pulling %s: %w", name, err).Fix(final.remedy)
+		if err := e.pullOnce(ctx, reference.FamiliarString(from), auth); err != nil || from == ref {
+			return err
+		}
+		return e.Docker.ImageTag(ctx, from.String(), ref.String())
+	})
+}
+
+// loadArchives skips an archive whose images are all there.
+func (e Engine) loadArchives(ctx context.Context) error {
+	for _, archive := range e.Archives {
+		if e.holdsAll(ctx, archive) {
+			continue
+		}
+		e.Waiting(archive + " to be loaded")
+		if err := e.load(ctx, archive); err != nil {
+			return fault.New(fault.Check, "loading %s: %w", archive, err).Fix("It must be whole, in the format of docker save, and fit on the disk.")
+		}
+		e.Log.Infof("loaded %s", archive)
+	}
+	return nil
+}
+
+func (e Engine) holdsAll(ctx context.Context, archive string) bool {
+	manifest, err := tarball.LoadManifest(func() (io.ReadCloser, error) {
+		file, err := os.Open(archive)
+		if err != nil {
+			return nil, err
+		}
+		plain, err := gzip.NewReader(file)
+		if err != nil {
+			_, err = file.Seek(0, io.SeekStart)
+			return file, err
+		}
+		return struct {
+			io.Reader
+			io.Closer
+		}{plain, file}, nil
+	})
+	for _, entry := range manifest {
+		for _, tag := range entry.RepoTags {
+			if arch, _ := e.architecture(ctx, tag); arch == "" {
+				return false
 			}
 		}
-		e.Log.Warnf("pulling %s failed, trying again: %v", name, err)
+	}
+	return err == nil
+}
+
+func (e Engine) load(ctx context.Context, archive string) error {
+	file, err := os.Open(archive)
+	if err != nil {
 		return err
-	})
-	if err != nil && !fault.Known(err) {
-		return fault.New(fault.Timeout, "gave up pulling %s: %w", name, err).
-			Fix("Check that Docker itself can reach the registry; it has proxy settings of its own. Or bake the image into the template.")
 	}
-	if err == nil {
-		e.Log.Infof("pulled %s in %s", name, time.Since(started).Round(100*time.Millisecond))
+	defer file.Close()
+	reply, err := e.Docker.ImageLoad(ctx, file, client.ImageLoadWithQuiet(true))
+	if err != nil {
+		return err
 	}
-	return err
+	defer reply.Body.Close()
+	return readProgress(reply.Body, func(pullMessage) {})
+}
+
+// readProgress follows the engine's stream, which is also where it reports a failure.
+func readProgress(stream io.Reader, each func(pullMessage)) error {
+	for decoder := json.NewDecoder(stream); ; {
+		var m pullMessage
+		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if m.Error != "" {
+			return errors.New(m.Error)
+		}
+		each(m)
+	}
 }
 
 type pullMessage struct {
@@ -83,16 +135,7 @@ func (e Engine) pullOnce(ctx context.Context, name, auth string) error {
 	}
 	defer stream.Close()
 	layers, reported := map[string]pullMessage{}, time.Now()
-	for decoder := json.NewDecoder(stream); ; {
-		var m pullMessage
-		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return errors.Join(err, context.Cause(ctx))
-		}
-		if m.Error != "" {
-			return errors.New(m.Error)
-		}
+	err = readProgress(stream, func(m pullMessage) {
 		stall.Reset(stallLimit)
 		if m.Status == "Downloading" {
 			layers[m.ID] = m
@@ -105,5 +148,9 @@ func (e Engine) pullOnce(ctx context.Context, name, auth string) error {
 			e.Log.Infof("pulling %s: %s of %s", name, units.HumanSize(float64(current)), units.HumanSize(float64(total)))
 			reported = time.Now()
 		}
+	})
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
+	return err
 }

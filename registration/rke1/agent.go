@@ -99,9 +99,16 @@ func (j *Join) startAgent(ctx context.Context) error {
 }
 
 func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
-	// A starting agent restarts the kubelet. If there is one, an earlier run got this far, and the cluster brings its own agent.
-	if _, err := j.Docker.ContainerInspect(ctx, "kubelet"); !cerrdefs.IsNotFound(err) {
+	all, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true})
+	if err != nil {
 		return err
+	}
+	// A starting agent restarts the kubelet. So once there is one, any agent that runs, or that it will bring up, has to do.
+	hasKubelet := slices.ContainsFunc(all, func(c container.Summary) bool { return slices.Contains(c.Names, "/kubelet") })
+	if hasKubelet && slices.ContainsFunc(all, func(c container.Summary) bool {
+		return inventory.IsNodeAgentPod(c) || inventory.IsRegistrationAgent(c) && c.State == container.StateRunning
+	}) {
+		return nil
 	}
 	agent, err := j.ownAgent(ctx)
 	if err != nil {

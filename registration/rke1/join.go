@@ -2,7 +2,7 @@ package rke1
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -57,38 +57,40 @@ func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	if err := j.startAgent(ctx); err != nil {
 		return err
 	}
-	err := j.handshake(ctx, a)
-	if errors.Is(err, registration.ErrNameTaken) {
-		// Left running, our agent would open a tunnel in the other node's name.
-		if failed := j.removeAgent(ctx); failed != nil {
-			return fmt.Errorf("another host registered the name %s, and our agent could not be removed: %w", j.node.Name, failed)
-		}
-	}
-	if err != nil {
+	if err := j.handshake(ctx, a); err != nil {
 		return err
 	}
 	return j.storeDockerInfo(ctx)
 }
 
+// Withdraw removes the agent of a join that has no record. Left running, it would
+// open a tunnel in the name of whichever host registers that name.
+func (j *Join) Withdraw(ctx context.Context) error {
+	if j.Docker == nil {
+		return nil
+	}
+	return j.removeAgent(ctx)
+}
+
 func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 	mayExist := a.Resumed
-	refused := patience{limit: j.Settle}
+	refused := retry.Patience{Limit: j.Settle}
 	err := registerPace.Do(ctx, func() error {
 		if err := a.Admit(ctx); err != nil {
 			return err
 		}
 		j.Waiting("the server to accept the registration")
 		// Asking first keeps /register, which overwrites roles, away from any record that exists.
-		answer, err := j.Lookup(ctx, j.server, j.Token, j.node.Name)
+		answer, err := Lookup(ctx, j.server, j.Token, j.node.Name)
 		switch {
 		case err != nil:
 			return j.passing(err)
 		case answer.Refused:
-			return refused.after(errTokenRefused)
+			return refused.After(errTokenRefused)
 		case answer.Exists && !mayExist:
 			return registration.NameTaken(j.node.Name)
 		}
-		refused.reset()
+		refused.Reset()
 		path := connectPath
 		if !answer.Exists {
 			path = registerPath
@@ -118,17 +120,16 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 
 func (j *Join) storeDockerInfo(ctx context.Context) error {
 	params := paramsOf(j.node)
-	refused := patience{limit: j.Settle}
+	refused := retry.Patience{Limit: j.Settle}
 	// A record that is only behind a cache shows up well within this.
-	missing := patience{limit: 4 * j.Settle}
+	missing := retry.Patience{Limit: 4 * j.Settle}
 	j.Waiting("the server to store Docker's info")
 	err := registerPace.Do(ctx, func() error {
 		if params.DockerInfo == nil {
-			info, err := j.Docker.Info(ctx)
-			if err != nil {
+			var err error
+			if params.DockerInfo, err = j.dockerInfo(ctx); err != nil {
 				return j.passing(fmt.Errorf("asking Docker for its info: %w", err))
 			}
-			params.DockerInfo = &info
 		}
 		reply, stored, err := getConfig(ctx, j.server, j.Token, params)
 		if err != nil || stored {
@@ -136,23 +137,36 @@ func (j *Join) storeDockerInfo(ctx context.Context) error {
 		}
 		why := classify(reply.Body)
 		if why == nodeNotFound {
-			return missing.after(fault.New(fault.Rejected, "the record of %s is gone from the server", j.node.Name).
+			return missing.After(fault.New(fault.Rejected, "the record of %s is gone from the server", j.node.Name).
 				Fix("If it was not deleted on purpose, run join again."))
 		}
-		missing.reset()
+		missing.Reset()
 		return j.refusalError(why, reply, &refused)
 	})
 	return timedOut("storing Docker's info", err)
+}
+
+func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
+	whole, err := j.Docker.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := json.Marshal(whole)
+	if err != nil {
+		return nil, err
+	}
+	kept := new(dockerInfo)
+	return kept, json.Unmarshal(raw, kept)
 }
 
 var errTokenRefused = fault.New(fault.Rejected, "the server no longer accepts the token").
 	Fix("The token or its cluster was deleted. Copy the current join command from Rancher and run join again.")
 
 // refusalError is a fault if the refusal is final, and a plain error if it is worth another try.
-func (j *Join) refusalError(why refusal, reply registration.Reply, refused *patience) error {
+func (j *Join) refusalError(why refusal, reply registration.Reply, refused *retry.Patience) error {
 	switch why {
 	case tokenRefused:
-		return refused.after(errTokenRefused)
+		return refused.After(errTokenRefused)
 	case clusterDeleted:
 		return fault.New(fault.Rejected, "the cluster is being deleted (%s)", reply).Fix("Use the join command of a live cluster.")
 	case badRequest:
@@ -182,21 +196,3 @@ func timedOut(doing string, err error) error {
 	}
 	return fault.New(fault.Timeout, "gave up %s: %w", doing, err).Fix("Check the Rancher server, then run join again; it resumes here.")
 }
-
-// patience believes a refusal only once it has lasted. Caches lag, above all just after a server restart.
-type patience struct {
-	limit time.Duration
-	since time.Time
-}
-
-func (p *patience) after(final error) error {
-	if p.since.IsZero() {
-		p.since = time.Now()
-	}
-	if time.Since(p.since) >= p.limit {
-		return final
-	}
-	return errors.New(final.Error())
-}
-
-func (p *patience) reset() { p.since = time.Time{} }

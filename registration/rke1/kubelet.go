@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
@@ -22,7 +21,7 @@ var errNoKubelet = errors.New("there is no kubelet container")
 
 // Await waits for a healthy kubelet container. A host registers only while it has none, so any is the new cluster's.
 func (j *Join) Await(ctx context.Context) error {
-	gone := patience{limit: 4 * j.Settle}
+	gone := retry.Patience{Limit: 4 * j.Settle}
 	var asked time.Time
 	err := retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() error {
 		err := j.kubeletHealth(ctx)
@@ -30,7 +29,7 @@ func (j *Join) Await(ctx context.Context) error {
 			return nil
 		}
 		if errors.Is(err, errNoKubelet) {
-			j.Waiting("Rancher to provision this host" + j.rolesHint())
+			j.Waiting("Rancher to provision this host" + j.node.RolesHint())
 		} else {
 			j.Waiting("the kubelet to become healthy")
 		}
@@ -39,30 +38,22 @@ func (j *Join) Await(ctx context.Context) error {
 		}
 		asked = time.Now()
 		// Nothing tells a tunnel that its node or cluster was deleted.
-		answer, failed := j.Lookup(ctx, j.server, j.Token, j.node.Name)
+		answer, failed := Lookup(ctx, j.server, j.Token, j.node.Name)
 		if failed == nil && !answer.Exists && !answer.Refused {
-			return gone.after(fault.New(fault.Rejected, "the node %s was deleted in Rancher before it had joined", j.node.Name).
+			return gone.After(fault.New(fault.Rejected, "the node %s was deleted in Rancher before it had joined", j.node.Name).
 				Fix("To join after all, run join with --rejoin."))
 		}
 		if answer.Refused {
 			return fmt.Errorf("%w, and the server no longer accepts the token, so the cluster may have been deleted", err)
 		}
-		gone.reset()
+		gone.Reset()
 		return err
 	})
 	if err != nil && !fault.Known(err) {
-		return fault.New(fault.Timeout, "the node is registered, but %w%s", err, j.rolesHint()).
+		return fault.New(fault.Timeout, "the node is registered, but %w%s", err, j.node.RolesHint()).
 			Fix("Read the cluster's provisioning log in Rancher. The agent keeps running; run join again to go on waiting.")
 	}
 	return err
-}
-
-func (j *Join) rolesHint() string {
-	lacking := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return slices.Contains(j.node.Roles, role) })
-	if len(lacking) == 0 {
-		return ""
-	}
-	return " (a new cluster also needs a node with each of these roles: " + strings.Join(lacking, ", ") + ")"
 }
 
 func (j *Join) kubeletHealth(ctx context.Context) error {
@@ -79,7 +70,7 @@ func (j *Join) kubeletHealth(ctx context.Context) error {
 }
 
 // Outcome checks the host's side of success. Whether it is registered is the caller's to say.
-func (j *Join) Outcome(ctx context.Context, nodeName string) registration.Outcome {
+func (j *Join) Outcome(ctx context.Context, _ *registration.Server, nodeName string) registration.Outcome {
 	o := registration.Outcome{
 		AgentRunning:   j.agentRunning(ctx),
 		KubeletHealthy: registration.Yes(""),

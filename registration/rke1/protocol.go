@@ -15,8 +15,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/system"
-
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -35,7 +33,19 @@ type nodeParams struct {
 	ControlPlane      bool          `json:"controlPlane"`
 	Worker            bool          `json:"worker"`
 	CustomConfig      *customConfig `json:"customConfig,omitempty"`
-	DockerInfo        *system.Info  `json:"dockerInfo,omitempty"`
+	DockerInfo        *dockerInfo   `json:"dockerInfo,omitempty"`
+}
+
+// dockerInfo is the part of Docker's info that Rancher keeps. From Docker 25 the whole is too large for an ingress's 8 KB header limit.
+type dockerInfo struct {
+	ID, Name, Driver, LoggingDriver, CgroupDriver, InitBinary, DockerRootDir string
+	KernelVersion, OperatingSystem, OSType, Architecture                     string
+	ServerVersion, IndexServerAddress, NoProxy                               string
+	Debug, ExperimentalBuild                                                 bool
+	SecurityOptions, Labels                                                  []string
+
+	HTTPProxy  string `json:"HttpProxy"`
+	HTTPSProxy string `json:"HttpsProxy"`
 }
 
 type customConfig struct {
@@ -145,7 +155,7 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 }
 
 // Lookup asks about a token and a name. It writes nothing on the server.
-func (*Join) Lookup(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
+func Lookup(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
 	reply, exists, err := getConfig(ctx, server, token, nodeParams{RequestedHostname: name})
 	if err != nil || exists {
 		return lookup.Answer{Exists: exists}, err

@@ -1,4 +1,4 @@
-// Command demo joins 20 hosts at once to a simulated Rancher, the stock way and with nodegate.
+// Command demo joins 20 hosts at once to a simulated Rancher, the stock way and with nodegate, by both join methods.
 // It needs no root and no Docker, and keeps everything in one temporary folder.
 package main
 
@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -37,7 +38,10 @@ func main() {
 type way struct {
 	name string
 	join func(ctx context.Context, h *fleet.Host, command, roles string) error
+	// version is empty for RKE1.
+	version string
 
+	records             int
 	stats               sim.Stats
 	registered, healthy time.Duration
 }
@@ -67,10 +71,11 @@ func run(hosts int, seed uint64) error {
 	}
 
 	ways := []*way{
-		{name: "stock agent", join: func(ctx context.Context, h *fleet.Host, command, roles string) error {
+		{name: "RKE1, stock agent", join: func(ctx context.Context, h *fleet.Host, command, roles string) error {
 			return h.JoinByHand(ctx, command, roles)
 		}},
-		{name: "nodegate", join: withNodegate},
+		{name: "RKE1, nodegate", join: withNodegate},
+		{name: "RKE2, nodegate", join: withNodegate, version: "v1.30.4+rke2r1"},
 	}
 	for _, w := range ways {
 		fmt.Printf("Joining %d hosts at once (%s)...\n", hosts, w.name)
@@ -80,15 +85,16 @@ func run(hosts int, seed uint64) error {
 	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "\n\tHOSTS\tREFUSED HANDSHAKES\tDROPPED HOSTS\tALL REGISTERED\tALL KUBELETS HEALTHY")
+	fmt.Fprintln(table, "\n\tHOSTS\tRECORDS\tREFUSED HANDSHAKES\tDROPPED HOSTS\tALL REGISTERED\tALL KUBELETS HEALTHY")
 	for _, w := range ways {
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%.1f s\t%.1f s\n", w.name, hosts, w.stats.Refused, len(w.stats.Dropped), w.registered.Seconds(), w.healthy.Seconds())
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%.1f s\t%.1f s\n", w.name, hosts, w.records, w.stats.Refused, len(w.stats.Dropped), w.registered.Seconds(), w.healthy.Seconds())
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	fmt.Println("\nThe server is a simulator with Rancher's timings: agents try again every 10 s, and provisioning backs off\n" +
-		"for 30 s after dropping a host. Registered means that the host has a tunnel and its Docker info is stored.")
+		"for 30 s after dropping a host. On RKE1, registered means that the host has a tunnel and its Docker info\n" +
+		"is stored. RKE2 has no such race; there, each host must make one Machine and wait for its turn.")
 	return nil
 }
 
@@ -99,12 +105,15 @@ func (w *way) measure(ctx context.Context, binary, dir string, count int, seed u
 	}
 	defer server.Close()
 	cluster := server.NewCluster()
+	if w.version != "" {
+		cluster = server.NewDistribution("demo", w.version)
+	}
 	hosts := make([]*fleet.Host, count)
 	for i := range hosts {
 		if hosts[i], err = fleet.NewHost(binary, dir, fmt.Sprintf("node-%02d", i)); err != nil {
 			return err
 		}
-		defer hosts[i].Docker.Close()
+		defer hosts[i].Close()
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
@@ -128,13 +137,14 @@ func (w *way) measure(ctx context.Context, binary, dir string, count int, seed u
 	}
 	group.Go(func() error {
 		return until(&w.registered, func(h *fleet.Host) bool {
-			return cluster.HasTunnel(h.Name) && cluster.Records()[h.Name].DockerInfo != nil
+			return cluster.HasTunnel(h.Name) && cluster.Records()[h.Name].DockerInfo != nil ||
+				slices.ContainsFunc(cluster.Machines(), func(m sim.Machine) bool { return m.NodeName == h.Name })
 		})
 	})
 	group.Go(func() error {
-		return until(&w.healthy, func(h *fleet.Host) bool { return h.KubeletCluster() == cluster.ID })
+		return until(&w.healthy, func(h *fleet.Host) bool { return h.KubeletCluster() == cluster.ID || cluster.Healthy(h.Name) })
 	})
 	err = group.Wait()
-	w.stats = cluster.Stats()
+	w.stats, w.records = cluster.Stats(), len(cluster.Records())+len(cluster.Machines())
 	return err
 }

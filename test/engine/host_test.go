@@ -60,7 +60,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func shell(t *testing.T, script string) {
+func shell(t testing.TB, script string) {
 	t.Helper()
 	if out, err := exec.Command("sh", "-ec", script).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
@@ -69,7 +69,7 @@ func shell(t *testing.T, script string) {
 
 var bridge sync.Once
 
-func needHosts(t *testing.T) {
+func needHosts(t testing.TB) {
 	t.Helper()
 	kit.NeedSandbox(t)
 	kit.Program(t, "dockerd")
@@ -78,7 +78,7 @@ func needHosts(t *testing.T) {
 	})
 }
 
-func newServer(t *testing.T, o sim.Options) *sim.Server {
+func newServer(t testing.TB, o sim.Options) *sim.Server {
 	t.Helper()
 	needHosts(t)
 	o.Listen = gateway + ":0"
@@ -94,7 +94,7 @@ func commandOf(c *sim.Cluster) string {
 }
 
 type host struct {
-	t             *testing.T
+	t             testing.TB
 	name, address string
 	pid           int
 	cgroup        string
@@ -114,6 +114,12 @@ mount --make-rshared /
 rm -rf /etc/docker /etc/kubernetes /etc/nodegate /etc/cni /etc/rancher /etc/systemd/system /etc/machine-id
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 hostname "$2"
+# Modules are the machine's, so a test host only notes what it would load.
+mkdir /opt/bin
+printf '#!/bin/sh\necho "$@" >>/run/modprobe.log\n' >/opt/bin/modprobe
+chmod +x /opt/bin/modprobe
+echo "nameserver 198.18.0.1" >/run/resolv.conf
+ln -sf /run/resolv.conf /etc/resolv.conf
 ip link set lo up
 touch /run/booted
 while :; do sleep 3600 & wait; done
@@ -122,7 +128,7 @@ while :; do sleep 3600 & wait; done
 var hostCount atomic.Int32
 
 // newHost boots a host with Docker running and the stand-in images pre-pulled.
-func newHost(t *testing.T, name string) *host {
+func newHost(t testing.TB, name string) *host {
 	t.Helper()
 	needHosts(t)
 	n := hostCount.Add(1) + 1
@@ -174,7 +180,7 @@ func (h *host) removeCgroups() {
 func (h *host) startDocker() {
 	h.t.Helper()
 	h.sh("setsid dockerd --iptables=false --bridge=none --ip-forward=false --ip-masq=false --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent=/" + h.cgroup +
-		" --insecure-registry=" + gateway + "/32 </dev/null >>/var/log/dockerd.log 2>&1 &")
+		" </dev/null >>/var/log/dockerd.log 2>&1 &")
 	kit.Eventually(h.t, "Docker on "+h.name, func() bool {
 		_, err := h.docker.Ping(h.t.Context())
 		return err == nil
@@ -213,7 +219,7 @@ func (h *host) path(name string) string { return fmt.Sprintf("/proc/%d/root%s", 
 
 func (h *host) command(args ...string) *exec.Cmd {
 	cmd := exec.Command("nsenter", append([]string{"--target", fmt.Sprint(h.pid), "--mount", "--net", "--pid", "--uts"}, args...)...)
-	cmd.Env = append(fleet.BaseEnv(), "NODEGATE_SETTLE_TIME=1s", "NODEGATE_JITTER=200ms", "NODEGATE_TIMEOUT=3m")
+	cmd.Env = append(fleet.BaseEnv(), "NODEGATE_SETTLE_TIME=1s", "NODEGATE_JITTER=200ms", "NODEGATE_TIMEOUT=3m", "PATH=/opt/bin:"+os.Getenv("PATH"))
 	return cmd
 }
 

@@ -4,117 +4,94 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/httptest"
+	"os"
 	"runtime"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/random"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/docker/docker/api/types/image"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
-const registryUser, registryPassword = "puller", "registry-password"
-
-// testRegistry wants a login, and fails as many manifest requests as it is told to.
-type testRegistry struct {
-	t    *testing.T
-	host string
-
-	mu       sync.Mutex
-	failures map[string]int
-	pulls    map[string]int
+func (h *host) hasImage(name string) bool {
+	_, err := h.docker.ImageInspect(h.t.Context(), name)
+	return err == nil
 }
 
-func newRegistry(t *testing.T) *testRegistry {
-	t.Helper()
-	listener, err := net.Listen("tcp", gateway+":0")
-	kit.Must(t, err)
-	r := &testRegistry{t: t, host: listener.Addr().String(), failures: map[string]int{}, pulls: map[string]int{}}
-	inner := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if user, password, _ := req.BasicAuth(); user != registryUser || password != registryPassword {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			http.Error(w, `{"errors":[{"code":"UNAUTHORIZED","message":"authentication required"}]}`, http.StatusUnauthorized)
-			return
-		}
-		if repo, _, ok := strings.Cut(strings.TrimPrefix(req.URL.Path, "/v2/"), "/manifests/"); ok && req.Method != http.MethodPut && r.fails(repo) {
-			http.Error(w, "try later", http.StatusServiceUnavailable)
-			return
-		}
-		inner.ServeHTTP(w, req)
-	})}}
-	server.Start()
-	t.Cleanup(server.Close)
-	return r
-}
-
-func (r *testRegistry) fails(repo string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.pulls[repo]++
-	r.failures[repo]--
-	return r.failures[repo] >= 0
-}
-
-func (r *testRegistry) requests(repo string) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.pulls[repo]
-}
-
-func (r *testRegistry) push(repo, arch string, failures int) string {
-	r.t.Helper()
-	img, err := random.Image(1024, 1)
-	kit.Must(r.t, err)
-	config, err := img.ConfigFile()
-	kit.Must(r.t, err)
-	img, err = mutate.ConfigFile(img, &v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: config.RootFS})
-	kit.Must(r.t, err)
-	ref, err := name.ParseReference(r.host+"/"+repo+":1", name.Insecure)
-	kit.Must(r.t, err)
-	kit.Must(r.t, remote.Write(ref, img, remote.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword}), remote.WithTransport(&http.Transport{})))
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.failures[repo], r.pulls[repo] = failures, 0
-	return ref.String()
-}
-
-func TestPullsFromARealRegistry(t *testing.T) {
-	cluster, h, r := newServer(t, sim.Options{}).NewCluster(), newHost(t, "node"), newRegistry(t)
-	plain, flaky, foreign := r.push("plain", runtime.GOARCH, 0), r.push("flaky", runtime.GOARCH, 3), r.push("foreign", "s390x", 0)
+func TestPullsFromARegistry(t *testing.T) {
+	cluster, h, r := newServer(t, sim.Options{}).NewCluster(), newHost(t, "node"), fleet.NewRegistry(t, gateway)
+	plain, foreign := r.Push("plain:1", runtime.GOARCH), r.Push("foreign:1", "s390x")
 	join := func(code int, images ...string) string {
 		kit.Write(t, h.path("/etc/nodegate/config.yaml"), fmt.Sprintf("joinCommand: %s --all-roles\nimages: [%s]", commandOf(cluster), strings.Join(images, ", ")))
 		result := h.run(code, "join")
-		if strings.Contains(result.String(), registryPassword) || code != 0 && len(cluster.Records()) != 0 {
+		if strings.Contains(result.String(), fleet.RegistryPassword) || code != 0 && len(cluster.Records()) != 0 {
 			t.Fatalf("records %v after %s", cluster.Records(), result)
 		}
 		return result.Stderr
 	}
-	kit.Contains(t, join(3, plain), "registry's login")
+	registries := func(text string) { kit.Write(t, h.path("/etc/nodegate/config.d/registry.yaml"), "registries:\n"+text) }
+	kit.Contains(t, join(3, plain), "not trusted")
+	kit.Write(t, h.path("/root/ca.pem"), r.CA)
+	registries(fmt.Sprintf("  %q: {caFile: /root/ca.pem}", r.Host))
+	kit.Contains(t, join(3, plain), "(401)", "registry's login")
 
-	saved := base64.StdEncoding.EncodeToString([]byte(registryUser + ":" + registryPassword))
-	kit.Write(t, h.path("/root/.docker/config.json"), fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.host, saved))
-	kit.Contains(t, join(3, r.host+"/absent:1"), "Check the name and tag")
+	saved := base64.StdEncoding.EncodeToString([]byte(fleet.RegistryUser + ":" + fleet.RegistryPassword))
+	kit.Write(t, h.path("/root/.docker/config.json"), fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.Host, saved))
+	kit.Contains(t, join(3, r.Host+"/absent:1"), "(404)")
 	kit.Contains(t, join(3, foreign), "built for s390x")
 	h.sh("rm -r /root/.docker")
 
-	kit.Write(t, h.path("/etc/nodegate/config.d/registry.yaml"), fmt.Sprintf("registries: {%q: {username: %s, password: %s}}", r.host, registryUser, registryPassword))
-	present := r.push("present", runtime.GOARCH, 0)
-	h.importImage(present)
-	kit.Contains(t, join(0, plain, flaky, present), "pulled "+plain, "pulling "+flaky+" failed, trying again", "pulled "+flaky)
-	if r.requests("present") != 0 {
-		t.Error("an image that was present was pulled")
+	registries(r.Config(t, h.path("")))
+	flaky, limited := r.Push("flaky:1", runtime.GOARCH), r.Push("limited:1", runtime.GOARCH)
+	r.Refuse(2, http.StatusServiceUnavailable, "")
+	kit.Contains(t, h.run(0, "pull", "--image", flaky).Stderr, "failed, trying again")
+	r.Refuse(3, http.StatusTooManyRequests, "2")
+	kit.Contains(t, h.run(0, "pull", "--image", limited).Stderr, "waiting for 2s", "(429)")
+
+	kit.Contains(t, join(0, plain, limited), "pulled "+plain)
+	requests := r.Requests()
+	if h.run(0, "pull"); r.Requests() != requests {
+		t.Error("images that were present were asked for")
 	}
+}
+
+func TestAirGap(t *testing.T) {
+	h, mirror := newHost(t, "node"), fleet.NewRegistry(t, gateway)
+	// Nothing listens at the origin.
+	const origin = gateway + ":1"
+	mirror.Push("cache/team/app:1", runtime.GOARCH)
+	kit.Write(t, h.path("/etc/nodegate/config.yaml"), fmt.Sprintf("registries:\n  %q: {mirror: %s/cache}\n%s", origin, mirror.Host, mirror.Config(t, h.path(""))))
+	if h.run(0, "pull", "--image", origin+"/team/app:1"); !h.hasImage(origin + "/team/app:1") {
+		t.Fatal("the image lacks its own name")
+	}
+	kit.Contains(t, h.run(3, "pull", "--image", origin+"/team/absent:1").Stderr, mirror.Host, "(404)")
+
+	h.importImage(origin + "/saved:1")
+	stream, err := h.docker.ImageSave(t.Context(), []string{origin + "/saved:1"})
+	kit.Must(t, err)
+	archive, err := io.ReadAll(stream)
+	kit.Must(t, err)
+	kit.Must(t, os.WriteFile(h.path("/root/images.tar"), archive, 0o600))
+	_, err = h.docker.ImageRemove(t.Context(), origin+"/saved:1", image.RemoveOptions{})
+	kit.Must(t, err)
+	h.sh("gzip -1 /root/images.tar; head -c 5000 /root/images.tar.gz >/root/cut.tar.gz")
+	kit.Contains(t, h.run(3, "pull", "--archive", "/root/cut.tar.gz").Stderr, "cut.tar.gz")
+	kit.Contains(t, h.run(0, "pull", "--image", origin+"/saved:1", "--archive", "/root/images.tar.gz").Stderr, "loaded")
+	if r := h.run(0, "pull", "--archive", "/root/images.tar.gz"); strings.Contains(r.Stderr, "loaded") {
+		t.Error("an archive was loaded twice")
+	}
+}
+
+func TestFullDiskIsReportedBeforePulling(t *testing.T) {
+	h, r := newHost(t, "node"), fleet.NewRegistry(t, gateway)
+	big := r.PushSized("big:1", runtime.GOARCH, 20<<20)
+	kit.Write(t, h.path("/etc/nodegate/config.yaml"), "registries:\n"+r.Config(t, h.path("")))
+	// 120 MiB are left: more than any pull needs, and less than this one does.
+	h.sh(`mount -o remount,size=$(( $(df -m --output=used /var/lib | tail -1) + 120 ))m /var/lib`)
+	kit.Contains(t, h.run(3, "pull", "--image", big).Stderr, "need at least 140", "Nothing was downloaded")
+	kit.Contains(t, h.run(3, "check").Stdout, "fail     disk")
 }

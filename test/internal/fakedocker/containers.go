@@ -23,6 +23,7 @@ import (
 // box is a container.
 type box struct {
 	id, name string
+	created  int64
 	request  container.CreateRequest
 
 	mu     sync.Mutex
@@ -92,7 +93,7 @@ func (b *box) halt(ctx context.Context) {
 func (b *box) mounts() (points []container.MountPoint) {
 	for _, bind := range b.request.HostConfig.Binds {
 		parts := strings.Split(bind, ":")
-		points = append(points, container.MountPoint{Source: parts[0], Destination: parts[1]})
+		points = append(points, container.MountPoint{Source: parts[0], Destination: parts[1], RW: !strings.HasSuffix(bind, ":ro")})
 	}
 	return points
 }
@@ -147,7 +148,7 @@ func (e *Engine) find(idOrName string) *box {
 }
 
 func (e *Engine) create(w http.ResponseWriter, r *http.Request) {
-	b := &box{id: strings.ToLower(rand.Text())}
+	b := &box{id: strings.ToLower(rand.Text()), created: time.Now().Unix()}
 	b.name = cmp.Or(r.FormValue("name"), "unnamed_"+b.id[:6])
 	if err := json.NewDecoder(r.Body).Decode(&b.request); err != nil {
 		Fail(w, http.StatusBadRequest, err.Error())
@@ -180,7 +181,7 @@ func (e *Engine) list(w http.ResponseWriter, r *http.Request) {
 	for _, b := range e.containers {
 		if state := b.state(); (state == container.StateRunning || r.FormValue("all") != "") && wanted.MatchKVList("label", b.request.Labels) {
 			found = append(found, container.Summary{
-				ID: b.id, Names: []string{"/" + b.name}, Image: b.request.Image, Labels: b.request.Labels, State: state, Mounts: b.mounts(),
+				ID: b.id, Names: []string{"/" + b.name}, Image: b.request.Image, Labels: b.request.Labels, State: state, Created: b.created, Mounts: b.mounts(),
 			})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,7 +72,9 @@ func (e *Engine) handler() http.Handler {
 		reply(w, types.Version{Version: "20.10.24", APIVersion: apiVersion, MinAPIVersion: "1.12", Os: "linux", Arch: runtime.GOARCH})
 	})
 	mux.HandleFunc("GET /info", func(w http.ResponseWriter, _ *http.Request) {
-		reply(w, system.Info{ID: e.Host, Name: e.base.Hostname, ServerVersion: "20.10.24", OSType: "linux", DockerRootDir: "/var/lib/docker", Driver: "overlay2"})
+		// From Docker 25, each runtime lists kilobytes of features.
+		runtimes := map[string]system.RuntimeWithStatus{"runc": {Status: map[string]string{"features": strings.Repeat("f", 6000)}}}
+		reply(w, system.Info{Runtimes: runtimes, ID: e.Host, Name: e.base.Hostname, ServerVersion: "20.10.24", OSType: "linux", DockerRootDir: "/var/lib/docker", Driver: "overlay2"})
 	})
 	mux.HandleFunc("GET /images/json", e.listImages)
 	mux.HandleFunc("GET /images/", e.inspectImage)

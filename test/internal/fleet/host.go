@@ -21,7 +21,7 @@ import (
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
-// Host is a folder and a simulated Docker engine. It needs no root.
+// Host is a folder, a simulated Docker engine and a stand-in system agent. It needs no root.
 type Host struct {
 	Name, Root string
 	// Address is only ever registered, never dialled.
@@ -31,6 +31,7 @@ type Host struct {
 	Env []string
 
 	binary, health string
+	stopAgent      context.CancelFunc
 }
 
 var hostCount atomic.Uint32
@@ -51,8 +52,17 @@ func NewHost(binary, dir, name string) (*Host, error) {
 	if err := errors.Join(os.MkdirAll(etc, 0o755), os.WriteFile(filepath.Join(etc, "machine-id"), []byte(rand.Text()), 0o644)); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	h.stopAgent = cancel
+	go stock.SystemAgent(ctx, h.Root)
 	h.Docker, err = fakedocker.Start(filepath.Join(dir, "docker.sock"), stock.Process{Hostname: name, Root: h.Root, HealthAddress: h.health})
 	return h, err
+}
+
+// Close stops all that runs on the host.
+func (h *Host) Close() {
+	h.stopAgent()
+	h.Docker.Close()
 }
 
 // Start runs nodegate on the host.

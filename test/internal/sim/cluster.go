@@ -32,9 +32,11 @@ type Stats struct {
 	Writes int
 }
 
-// Cluster is a custom RKE1 cluster. The server's lock guards it.
+// Cluster is a custom cluster. The server's lock guards it.
 type Cluster struct {
-	ID string
+	ID, Name string
+	// Version is empty for RKE1.
+	Version string
 	// Token is the one in the join command. SystemToken is the one that share-mnt and cattle-node-agent get.
 	Token, SystemToken string
 
@@ -45,6 +47,10 @@ type Cluster struct {
 	provisioned bool
 	deployed    map[string]bool
 	stats       Stats
+
+	holdProbes   bool
+	learner      *Machine
+	learnerSince time.Time
 }
 
 func (s *Server) randomText(length int) string {
@@ -56,23 +62,31 @@ func (s *Server) randomText(length int) string {
 	return string(text)
 }
 
-// NewCluster creates a cluster and starts its provisioner.
+// NewCluster creates an RKE1 cluster and starts its provisioner.
 func (s *Server) NewCluster() *Cluster {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := &Cluster{
-		ID: "c-" + s.randomText(5), Token: s.randomText(54), SystemToken: s.randomText(54),
-		server: s, records: map[string][]revision{}, deployed: map[string]bool{},
-	}
-	s.tokens[c.Token], s.tokens[c.SystemToken] = c, c
+	c := s.addCluster("c-" + s.randomText(5))
 	go c.provision(s.ctx)
 	return c
 }
 
-// Command is the join command as Rancher's API gives it, with options put before the image.
-func (c *Cluster) Command(dockerOptions string) string {
+func (s *Server) addCluster(id string) *Cluster {
+	c := &Cluster{
+		ID: id, Name: "named-" + id, Token: s.randomText(54), SystemToken: s.randomText(54),
+		server: s, records: map[string][]revision{}, deployed: map[string]bool{},
+	}
+	s.tokens[c.Token], s.tokens[c.SystemToken], s.clusters = c, c, append(s.clusters, c)
+	return c
+}
+
+// Command is the join command as Rancher's API gives it, with docker options or variables added.
+func (c *Cluster) Command(extra string) string {
+	if c.Version != "" {
+		return c.installCommand(extra)
+	}
 	return fmt.Sprintf("sudo docker run -d --privileged --restart=unless-stopped --net=host -v /etc/kubernetes:/etc/kubernetes -v /var/run:/var/run %s %s --server %s --token %s --ca-checksum %s",
-		dockerOptions, stock.AgentImage, c.server.URL, c.Token, c.server.Checksum())
+		extra, stock.AgentImage, c.server.URL, c.Token, c.server.Checksum())
 }
 
 func (c *Cluster) locked(do func()) {

@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"github.com/rancher/remotedialer"
+
+	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
 // Dialect is a range of Rancher versions.
@@ -32,9 +34,13 @@ const (
 	V24 Dialect = "2.4"
 	// V28 refuses with 400 or 401, and answers 503 to every role until the first provisioning has ended.
 	V28 Dialect = "2.8"
+	// V26 is 2.6.8, which answers a system agent's wrong token with 401.
+	V26 Dialect = "2.6"
+	// V215 has no RKE1, and does not retry a failed plan.
+	V215 Dialect = "2.15"
 )
 
-// Dialects lists them all.
+// Dialects lists those that differ for RKE1.
 var Dialects = []Dialect{V24, V28}
 
 // A real v2.4.5 refused 27 of 60 first handshakes from stock agents.
@@ -52,6 +58,11 @@ type Options struct {
 	Backoff time.Duration
 	// Linger is how long a deleted cluster answers as if alive.
 	Linger time.Duration
+	// Strict is the agent-tls-mode of that name.
+	Strict bool
+	// Installer is the body of the install script.
+	Installer       string
+	DefaultRegistry string
 }
 
 const writeTime = 5 * time.Millisecond
@@ -75,6 +86,8 @@ type Server struct {
 	random    *rand.Rand
 	version   int
 	tokens    map[string]*Cluster
+	clusters  []*Cluster
+	machines  []*Machine
 	intercept Interceptor
 	conns     map[net.Conn]bool
 }
@@ -83,6 +96,7 @@ type Server struct {
 func Start(o Options) (*Server, error) {
 	o.Dialect, o.Listen = cmp.Or(o.Dialect, V24), cmp.Or(o.Listen, "127.0.0.1:0")
 	o.CacheLag, o.Backoff = cmp.Or(o.CacheLag, 30*time.Millisecond), cmp.Or(o.Backoff, 30*time.Second)
+	o.Installer = cmp.Or(o.Installer, stock.Installer)
 	listener, err := net.Listen("tcp", o.Listen)
 	if err != nil {
 		return nil, err
@@ -122,8 +136,17 @@ func (s *Server) handler() http.Handler {
 	})
 	mux.Handle("/v3/connect", s.tunnels)
 	mux.Handle("/v3/connect/register", s.tunnels)
-	mux.HandleFunc("/v3/connect/config", s.serveConfig)
+	if s.options.Dialect != V215 {
+		mux.HandleFunc("/v3/connect/config", s.serveConfig)
+	}
+	s.routeMachines(mux)
+	s.routeAPI(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The limit of the ingress in front of most servers.
+		if len(r.Header.Get("X-API-Tunnel-Params")) > 8<<10 {
+			http.Error(w, "<html>400 Request Header Or Cookie Too Large</html>", http.StatusBadRequest)
+			return
+		}
 		s.mu.Lock()
 		intercept := s.intercept
 		s.mu.Unlock()

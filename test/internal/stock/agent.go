@@ -109,6 +109,8 @@ func (p Process) agent(ctx context.Context) error {
 	}
 	// The cause of the race: Docker's info goes with the very first request.
 	if info, err := p.Docker.Info(ctx); err == nil {
+		// Its API version is too old to be told of these.
+		info.Runtimes = nil
 		a.node.DockerInfo = &info
 	}
 	params, err := json.Marshal(Params{&a.node})

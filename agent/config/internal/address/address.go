@@ -5,21 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/netinfo"
 	"github.com/nodegate/nodegate/internal/secret"
 )
-
-// Local is one usable address of this host.
-type Local struct {
-	Interface string
-	Addr      netip.Addr
-	// Default marks the source address of a default route.
-	Default bool
-}
 
 // The last label starts with a letter, which tells a name from a mistyped address or a VLAN interface.
 var dnsName = regexp.MustCompile(`^(?i:[a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+(?i:[a-z][a-z0-9-]*)$`)
@@ -53,24 +48,29 @@ func Resolve(ctx context.Context, spec string) (string, error) {
 	if addr, ok := literal(spec); ok {
 		return addr.String(), nil
 	}
-	locals, err := list()
+	locals, err := netinfo.List()
 	if err != nil {
 		return "", fmt.Errorf("listing this host's addresses: %w", err)
 	}
-	return choose(spec, locals)
+	addr, err := choose(spec, locals)
+	if _, missing := net.InterfaceByName(spec); err != nil && missing == nil {
+		// Nothing was misspelt, and DHCP may still answer.
+		return "", fault.New(fault.Check, "the interface %s has no usable address", spec).Fix("Wait for the network, or name another interface.")
+	}
+	return addr, err
 }
 
-func choose(spec string, locals []Local) (string, error) {
+func choose(spec string, locals []netinfo.Address) (string, error) {
 	// IPv4 first, as Rancher's agent has it.
 	locals = slices.Clone(locals)
-	slices.SortStableFunc(locals, func(a, b Local) int { return a.Addr.BitLen() - b.Addr.BitLen() })
+	slices.SortStableFunc(locals, func(a, b netinfo.Address) int { return a.Addr.BitLen() - b.Addr.BitLen() })
 
-	fits := func(l Local) bool { return l.Interface == spec }
+	fits := func(l netinfo.Address) bool { return l.Interface == spec }
 	prefix, err := netip.ParsePrefix(spec)
 	if err == nil {
-		fits = func(l Local) bool { return prefix.Contains(l.Addr) }
+		fits = func(l netinfo.Address) bool { return prefix.Contains(l.Addr) }
 	} else if spec == "" {
-		fits = func(l Local) bool { return l.Default }
+		fits = func(l netinfo.Address) bool { return l.Default }
 	}
 	if i := slices.IndexFunc(locals, fits); i >= 0 {
 		return locals[i].Addr.String(), nil
@@ -86,19 +86,16 @@ func choose(spec string, locals []Local) (string, error) {
 	return "", fmt.Errorf("%s is no cloud keyword, and no interface with a usable address (%s)", secret.Quote(spec), describe(locals))
 }
 
-// Interfaces that Docker and earlier clusters make.
-var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|cilium|weave|kube-|nodelocaldns|virbr|veth)`)
-
 // withoutDefaultRoute serves air-gapped hosts, as long as there is nothing to guess.
-func withoutDefaultRoute(locals []Local) (string, error) {
-	own := slices.DeleteFunc(slices.Clone(locals), func(l Local) bool { return virtual.MatchString(l.Interface) })
-	if len(own) > 0 && !slices.ContainsFunc(own, func(l Local) bool { return l.Interface != own[0].Interface }) {
+func withoutDefaultRoute(locals []netinfo.Address) (string, error) {
+	own := slices.DeleteFunc(slices.Clone(locals), netinfo.Address.Virtual)
+	if len(own) > 0 && !slices.ContainsFunc(own, func(l netinfo.Address) bool { return l.Interface != own[0].Interface }) {
 		return own[0].Addr.String(), nil
 	}
 	return "", errors.New("there is no default route to take an address from (" + describe(locals) + ")")
 }
 
-func describe(locals []Local) string {
+func describe(locals []netinfo.Address) string {
 	if len(locals) == 0 {
 		return "the host has no usable address"
 	}

@@ -9,14 +9,15 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/netinfo"
 )
 
-func local(name, addr string, isDefault bool) Local {
-	return Local{name, netip.MustParseAddr(addr), isDefault}
+func local(name, addr string, isDefault bool) netinfo.Address {
+	return netinfo.Address{Interface: name, Addr: netip.MustParseAddr(addr), Default: isDefault}
 }
 
 func TestChoose(t *testing.T) {
-	twoNICs := []Local{local("eth0", "2001:db8::15", true), local("eth0", "10.0.2.15", true), local("eth1", "192.0.2.7", false), local("eth1.100", "198.51.100.7", false)}
+	twoNICs := []netinfo.Address{local("eth0", "2001:db8::15", true), local("eth0", "10.0.2.15", true), local("eth1", "192.0.2.7", false), local("eth1.100", "198.51.100.7", false)}
 	for spec, want := range map[string]string{
 		"": "10.0.2.15", "eth0": "10.0.2.15", "eth1.100": "198.51.100.7", "192.0.2.0/24": "192.0.2.7", "2001:db8::/32": "2001:db8::15",
 		"Node.example.test": "node.example.test", "eth2": "", "eth1.200": "", "203.0.113.0/24": "",
@@ -25,7 +26,7 @@ func TestChoose(t *testing.T) {
 			t.Errorf("%q: got %q, want %q (%v)", spec, got, want, err)
 		}
 	}
-	airGapped := []Local{local("docker0", "172.17.0.1", false), local("eth0", "192.0.2.7", false)}
+	airGapped := []netinfo.Address{local("docker0", "172.17.0.1", false), local("eth0", "192.0.2.7", false)}
 	if got, err := choose("", airGapped); got != "192.0.2.7" {
 		t.Errorf("with one real interface: %q %v", got, err)
 	}

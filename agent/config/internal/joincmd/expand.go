@@ -82,6 +82,10 @@ func (s *script) vetVariable(p *syntax.ParamExp) (length int, err error) {
 		return 0, fmt.Errorf("line %d has an expansion that needs a shell", p.Pos().Line())
 	}
 	value, ok := s.lookup(p.Param.Value)
+	if name := p.Param.Value; !ok && !hasDefault && name != strings.ToUpper(name) && !strings.Contains(name, "token") {
+		// It may be the tail of a password, so it is not named.
+		return 0, fmt.Errorf("the variable at line %d, column %d was never filled in; write a literal $ in single quotes", p.Pos().Line(), p.Pos().Col())
+	}
 	if !ok && !hasDefault {
 		return 0, fmt.Errorf("the variable ${%s} was never filled in", p.Param.Value)
 	}

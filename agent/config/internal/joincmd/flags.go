@@ -1,6 +1,7 @@
 package joincmd
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -19,6 +20,9 @@ var shortFlags = map[string]string{
 func (c *Command) readAgentArgs(args []string) error {
 	noRoles := c.take("CATTLE_ROLE_NONE") == "true"
 	c.readVariables()
+	if c.take("CATTLE_WRITE_CERT_ONLY") == "true" || c.take("CATTLE_AGENT_CONNECT") == "true" {
+		return errors.New("with CATTLE_WRITE_CERT_ONLY or CATTLE_AGENT_CONNECT the agent does not register a node; remove the variable")
+	}
 	for len(args) > 0 {
 		flag, value, attached := strings.Cut(args[0], "=")
 		args = args[1:]

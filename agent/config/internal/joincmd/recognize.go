@@ -42,7 +42,8 @@ func skipOptions(args []string, valued string) []string {
 			break
 		}
 		// The value is the next word, unless it is attached, as in -p22.
-		if len(args) > 0 && !strings.HasPrefix(option, "--") && strings.IndexAny(option, valued) == len(option)-1 {
+		short := !strings.HasPrefix(option, "--") && strings.IndexAny(option, valued) == len(option)-1
+		if len(args) > 0 && (short || option == "--user" || option == "--group") {
 			args = args[1:]
 		}
 	}

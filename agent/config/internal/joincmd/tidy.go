@@ -65,7 +65,7 @@ var lookalikes = []struct {
 	sign *regexp.Regexp
 	why  string
 }{
-	{regexp.MustCompile(`(?i)powershell|curl\.exe|\.ps1\b`), "it is for Windows, and nodegate joins Linux hosts only"},
+	{regexp.MustCompile(`(?i)(^|[\s;|])powershell|curl\.exe|\.ps1\b`), "it is for Windows, and nodegate joins Linux hosts only"},
 	{regexp.MustCompile(`/v3/import/`), "it is an import command, which adds a whole cluster to Rancher; use the node command of a custom cluster"},
 	{regexp.MustCompile(`/v1/scripts/|rancher/agent(:|\s)`), "it is for Rancher 1.x, which nodegate does not support"},
 	{regexp.MustCompile(`get\.(rke2|k3s)\.io`), "it installs a standalone RKE2 or K3s; use the registration command of a Rancher custom cluster"},

@@ -36,17 +36,21 @@ func Read() (*Table, error) {
 // Has reports whether something is mounted exactly at path.
 func (t *Table) Has(path string) bool { return t.points[path] }
 
-// Scope is a set of directories.
+// Scope is a set of paths. What is mounted below one is in scope, and what is mounted on it if its value is true.
 type Scope map[string]bool
 
-// Holder returns the directory that path is strictly below, or nothing.
-func (s Scope) Holder(path string) string {
+// Covers reports whether a mount at path is in scope.
+func (s Scope) Covers(path string) bool {
+	if s[path] {
+		return true
+	}
 	for path != "/" && path != "." {
-		if path = filepath.Dir(path); s[path] {
-			return path
+		path = filepath.Dir(path)
+		if _, ok := s[path]; ok {
+			return true
 		}
 	}
-	return ""
+	return false
 }
 
 // Below lists the mount points in scope, in the order to unmount them.
@@ -67,7 +71,7 @@ func (t *Table) below(s Scope) []*mountinfo.Info {
 		slices.SortStableFunc(siblings, func(a, b *mountinfo.Info) int { return len(a.Mountpoint) - len(b.Mountpoint) })
 		for _, m := range siblings {
 			visit(t.children[m.ID])
-			if s.Holder(m.Mountpoint) != "" {
+			if s.Covers(m.Mountpoint) {
 				order = append(order, m)
 			}
 		}
@@ -106,14 +110,14 @@ func field(m *mountinfo.Info, name string) string {
 // That happens when m sits on a shared bind of a directory elsewhere, such as a pod's view of a host path.
 func (t *Table) twinOutside(m *mountinfo.Info, s Scope) string {
 	parent := t.byID[m.Parent]
-	if parent == nil || s.Holder(parent.Mountpoint) == "" || field(parent, "shared") == "" {
+	if parent == nil || !s.Covers(parent.Mountpoint) || field(parent, "shared") == "" {
 		return ""
 	}
 	group := field(parent, "shared")
 	for _, other := range t.all {
 		peer := t.byID[other.Parent]
 		if peer != nil && peer != parent && (field(peer, "shared") == group || field(peer, "master") == group) &&
-			t.place(other) == t.place(m) && s.Holder(peer.Mountpoint) == "" && s.Holder(other.Mountpoint) == "" {
+			t.place(other) == t.place(m) && !s.Covers(peer.Mountpoint) && !s.Covers(other.Mountpoint) {
 			return other.Mountpoint
 		}
 	}

@@ -69,9 +69,9 @@ func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (firs
 		return err
 	}
 	// Paths are all that unmount takes, so nothing at or above a mount that must stay is touched.
-	held := Scope{}
+	held := map[string]bool{}
 	hold := func(point string, err error) {
-		for ; s.Holder(point) != ""; point = filepath.Dir(point) {
+		for ; s.Covers(point); point = filepath.Dir(point) {
 			held[point] = true
 		}
 		if first == nil {

@@ -1,15 +1,32 @@
-package address
+// Package netinfo lists this host's addresses.
+package netinfo
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// list asks the kernel for the addresses that stay put: global, and neither temporary nor on their way out.
-func list() ([]Local, error) {
+// Address is one usable address of this host.
+type Address struct {
+	Interface string
+	Addr      netip.Addr
+	// Default marks the source address of a default route.
+	Default bool
+	// Leased marks an address that expires, as those from DHCP do.
+	Leased bool
+}
+
+var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|cilium|weave|kube-|nodelocaldns|virbr|veth)`)
+
+// Virtual reports whether Docker or a cluster made the interface.
+func (a Address) Virtual() bool { return virtual.MatchString(a.Interface) }
+
+// List asks the kernel for the addresses that stay put: global, and neither temporary nor on their way out.
+func List() ([]Address, error) {
 	links, err := netlink.LinkList()
 	if err != nil {
 		return nil, err
@@ -18,7 +35,7 @@ func list() ([]Local, error) {
 	for _, link := range links {
 		names[link.Attrs().Index] = link.Attrs().Name
 	}
-	var locals []Local
+	var locals []Address
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		addrs, err := netlink.AddrList(nil, family)
 		if err != nil {
@@ -32,7 +49,8 @@ func list() ([]Local, error) {
 			addr, _ := netip.AddrFromSlice(a.IP)
 			passing := family == netlink.FAMILY_V6 && a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DEPRECATED|unix.IFA_F_DADFAILED) != 0
 			if addr.Unmap().IsGlobalUnicast() && !passing {
-				locals = append(locals, Local{Interface: names[a.LinkIndex], Addr: addr.Unmap(), Default: isSource(a, route)})
+				locals = append(locals, Address{Interface: names[a.LinkIndex], Addr: addr.Unmap(), Default: isSource(a, route),
+					Leased: a.Flags&unix.IFA_F_PERMANENT == 0})
 			}
 		}
 	}

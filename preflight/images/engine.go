@@ -3,41 +3,31 @@ package images
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/client"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // The engine downloads three layers at a time, so more pulls would only queue.
 const parallelPulls = 3
 
-// Login is a user of a registry.
-type Login struct {
-	Username string
-	Password secret.Value
-}
-
 // Engine stages images in Docker.
 type Engine struct {
-	Root   hostfs.Root
+	Source
 	Docker *client.Client
-	// Logins, by registry, come before those that "docker login" has saved.
-	Logins  map[string]Login
-	Log     logrus.FieldLogger
-	Waiting progress.Func
 }
 
 // Missing lists the images that are absent or built for another architecture.
@@ -109,9 +99,14 @@ func (e Engine) noteOtherAgents(ctx context.Context, wanted reference.Named) {
 	}
 }
 
-// Ensure pulls what is missing, and returns what it pulled.
+// Ensure loads the archives, pulls what is still missing, and returns what it pulled.
 func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	missing, err := e.Missing(ctx, names)
+	if err == nil && len(e.Archives) > 0 {
+		if err = e.loadArchives(ctx); err == nil {
+			missing, err = e.Missing(ctx, missing)
+		}
+	}
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
@@ -119,7 +114,10 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.Waiting(fmt.Sprintf("%s to be pulled", describe(missing)))
+	if err := errors.Join(e.installCAs(), e.checkSpace(ctx, missing, version.Arch)); err != nil {
+		return nil, err
+	}
+	e.Waiting(describe(missing) + " to be pulled")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
 	for _, name := range missing {
@@ -129,13 +127,54 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 			}
 			arch, err := e.architecture(ctx, name)
 			if err == nil && arch != version.Arch {
-				return fault.New(fault.Check, "%s is built for %s, and this host is %s", name, arch, version.Arch).
-					Fix("Use an image that is published for this architecture. A mirror may hold only one.")
+				return wrongArchitecture(name, arch, version.Arch)
 			}
 			return err
 		})
 	}
 	return missing, group.Wait()
+}
+
+func wrongArchitecture(image, built, host string) error {
+	return fault.New(fault.Check, "%s is built for %s, and this host is %s", image, built, host).
+		Fix("Use an image that is published for this architecture. A mirror may hold only one.")
+}
+
+// installCAs puts the registries' CAs where the engine looks at each pull.
+func (e Engine) installCAs() error {
+	for key, r := range e.Registries {
+		if r.CAFile == "" {
+			continue
+		}
+		ca, err := textfile.Read(r.CAFile)
+		if err == nil {
+			err = e.Root.WriteFile("/etc/docker/certs.d/"+registryHost(key)+"/nodegate-ca.crt", []byte(ca), 0o644)
+		}
+		if err != nil {
+			return fmt.Errorf("installing the CA of %s: %w", key, err)
+		}
+	}
+	return nil
+}
+
+// checkSpace reads manifests only when space is short, because Docker Hub counts each as a pull.
+func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) error {
+	const generous, least = 2 << 30, 100 << 20
+	info, err := e.Docker.Info(ctx)
+	if err != nil || !e.Root.Live() || e.freeBytes(info.DockerRootDir) > generous*int64(len(missing)) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	needed := int64(least)
+	for _, name := range missing {
+		ref, _ := parse(name)
+		if image, err := e.open(ctx, e.places(ref)[0], arch, &pauseWatcher{}); err == nil {
+			// Layers take at least twice their size once unpacked.
+			needed += 2 * compressedSize(image)
+		}
+	}
+	return e.needSpace(info.DockerRootDir, needed)
 }
 
 func describe(names []string) string {

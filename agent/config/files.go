@@ -1,0 +1,67 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/textfile"
+)
+
+// loadNamedFiles reads the files that settings point to.
+func (s *Settings) loadNamedFiles(Sources) (err error) {
+	for _, f := range []struct {
+		key, path string
+		into      *secret.Value
+	}{{"tokenFile", s.tokenFile, &s.Token}, {"apiTokenFile", s.apiTokenFile, &s.APIToken}, {"lease.tokenFile", s.Lease.tokenFile, &s.Lease.Token}} {
+		if f.path == "" {
+			continue
+		}
+		if *f.into, err = readSecret(f.path); err != nil {
+			return fmt.Errorf("%s: %w", f.key, err)
+		}
+	}
+	for _, path := range s.imageLists {
+		if err := s.loadImageList(path); err != nil {
+			return fmt.Errorf("imageLists: %w", err)
+		}
+	}
+	for _, path := range s.ImageArchives {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("imageArchives: %w", err)
+		}
+	}
+	return nil
+}
+
+func readSecret(path string) (secret.Value, error) {
+	text, err := textfile.Read(path)
+	if text = strings.TrimSpace(text); err == nil && text == "" {
+		err = fmt.Errorf("%s is empty", path)
+	}
+	return secret.Value(text), err
+}
+
+// loadImageList reads a file such as rancher-images.txt: one image on a line, with comments.
+func (s *Settings) loadImageList(path string) error {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return err
+	}
+	for i, line := range strings.Split(text, "\n") {
+		line, _, _ = strings.Cut(line, "#")
+		image := strings.Trim(strings.TrimSpace(line), `"'`)
+		if image == "" || slices.Contains(s.Images, image) {
+			continue
+		}
+		if _, err := reference.ParseNormalizedNamed(image); err != nil {
+			return fmt.Errorf("%s: line %d: %s is not an image: %w", path, i+1, secret.Quote(image), err)
+		}
+		s.Images = append(s.Images, image)
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/registration"
+)
+
+// reportMember only looks at the host.
+func (r *run) reportMember(ctx context.Context) {
+	known := registration.Node{Name: r.verdict.NodeName}
+	if j := r.state.Join; j != nil && j.Node.Name == known.Name {
+		known = j.Node
+	}
+	r.result.NodeName, r.result.Address = known.Name, known.Address
+	r.warnOfDrift(known)
+
+	registered := registration.Unknown("the server did not answer, or no longer accepts the token")
+	if r.verdict.Confirmed {
+		registered = registration.Yes("")
+		r.remember(known)
+	}
+	if !r.verdict.Vouched && r.onSystemAgent() {
+		r.Log.Warn("the server does not say whether this command is for the cluster that the host is in; to move it, delete its Machine first")
+	}
+	r.result.Outcome = r.outcome(ctx, registered)
+	if kubelet := r.result.Outcome.KubeletHealthy; kubelet.State == "no" {
+		r.Log.Warnf("this member is left as it is, although %s", kubelet.Detail)
+	}
+	r.succeed(r.result.Outcome)
+}
+
+// remember notes what the server has confirmed, so that the next boot needs no server: that a person
+// joined this host, that its token is a new one, or that its record is back.
+func (r *run) remember(node registration.Node) {
+	saved := r.state.Join
+	if !r.verdict.Vouched || r.cloned() || saved != nil && saved.Joined && !saved.Left && r.sameCommand(saved) {
+		return
+	}
+	join := r.newJoin(node)
+	join.Attempted, join.Registered, join.Joined = true, true, true
+	if saved != nil {
+		join.MachineID = saved.MachineID
+	}
+	if err := r.commit(func(s *state.State) { s.Join, s.Cleanup = join, nil }); err != nil {
+		r.Log.Warn(err)
+	}
+}
+
+// warnOfDrift compares the settings with what the host registered as. Rancher ignores later changes.
+func (r *run) warnOfDrift(known registration.Node) {
+	now, err := r.Settings.LocalNode(r.randomName())
+	if err != nil {
+		r.Log.Warnf("the settings no longer fit this host: %v", err)
+		return
+	}
+	for _, field := range []struct{ what, was, is string }{
+		{"name", strings.ToLower(known.Name), now.Name},
+		{"address", known.Address, now.Address},
+		{"internal address", known.InternalAddress, now.InternalAddress},
+		{"roles", strings.Join(known.Roles, ","), strings.Join(r.Settings.Roles, ",")},
+	} {
+		if field.was != "" && field.is != "" && field.was != field.is {
+			r.Log.Warnf("the node registered with the %s %s, and the settings now give %s; the node keeps the first", field.what, field.was, field.is)
+		}
+	}
+}

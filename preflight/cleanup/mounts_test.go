@@ -1,0 +1,123 @@
+package cleanup
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+)
+
+// A FUSE mount that nobody serves blocks every access, as a dead NFS server does.
+func TestDeadNetworkMountCannotHangIt(t *testing.T) {
+	s := newSite(t)
+	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		kit.Missing(t, "/dev/fuse")
+	}
+	defer device.Close()
+	s.write(podFile)
+	s.mount("dead", "/var/lib/kubelet/pods/1/volumes/nfs", "fuse.dead", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device.Fd()))
+	kit.Must(t, s.clean())
+	s.lacks("/var/lib/kubelet/pods")
+}
+
+// The last guard, for a mount that appears after the table was read.
+func TestRemoveStopsAtABindFromTheSameDisk(t *testing.T) {
+	s := newSite(t)
+	s.write("/data/canary")
+	s.bind("/data", "/doomed/deep/bind")
+	dir, err := tree.Open(s.at("/"))
+	kit.Must(t, err)
+	defer dir.Close()
+	kit.Contains(t, fmt.Sprint(dir.Remove(t.Context(), "doomed")), "is a mount point")
+	s.has("", "/data/canary")
+}
+
+// A failure prints its seed, which -rapid.seed replays.
+func TestRandomTreesLoseNothing(t *testing.T) {
+	kit.NeedSandbox(t)
+	dir, cleaned := t.TempDir(), 0
+	rapid.Check(t, func(t *rapid.T) {
+		s, remove := mountSite(t, dir)
+		defer remove()
+		sources := []string{"/data/a", "/data/a/in side", "/data/disk", "/data/disk/nested", "/data"}
+		s.disk("/data/disk")
+		s.disk("/data/disk/nested")
+		var canaries []string
+		for _, source := range sources {
+			canaries = append(canaries, source+"/canary")
+		}
+		s.write(append(canaries, podFile)...)
+
+		// Directories of the cluster's own. Nothing is made behind a bind, where it would be the operator's data.
+		open := []string{"/var/lib/kubelet/pods/1", "/var/lib/kubelet/plugins/csi", "/run/flannel/x"}
+		for i := range rapid.IntRange(1, 12).Draw(t, "steps") {
+			parent, source := rapid.SampledFrom(open).Draw(t, "parent"), rapid.SampledFrom(sources).Draw(t, "source")
+			name := path.Join(parent, fmt.Sprint(rapid.SampledFrom([]string{"v", "a b", "t\tn\n", `b\040`}).Draw(t, "name"), i))
+			below := func(d string) bool { return len(d) > len(parent) && d[:len(parent)+1] == parent+"/" }
+			switch rapid.SampledFrom([]string{"dir", "tmpfs", "cover", "bind", "stack", "slave", "link"}).Draw(t, "kind") {
+			case "dir":
+				s.write(name + "/file")
+				open = append(open, name)
+			case "tmpfs":
+				s.disk(name)
+				open = append(open, name)
+			case "cover":
+				s.disk(parent)
+				open = slices.DeleteFunc(open, below)
+			case "bind":
+				s.bind(source, name)
+			case "stack":
+				s.disk(name)
+				s.bind(source, name)
+			case "slave":
+				s.bind(source, name)
+				s.mount("", name, "", unix.MS_SLAVE|unix.MS_REC, "")
+			case "link":
+				s.link(source, name)
+			}
+		}
+		before := kit.Snapshot(t, s.at("/data"))
+		err := s.clean()
+		kit.SameFiles(t, before, kit.Snapshot(t, s.at("/data")))
+		if err == nil {
+			cleaned++
+			s.lacks("/var/lib/kubelet/pods", "/var/lib/kubelet/plugins", "/run/flannel")
+		} else if fault.KindOf(err) != fault.Refused {
+			t.Fatal(err)
+		}
+	})
+	if cleaned == 0 {
+		t.Fatal("every tree was refused")
+	}
+}
+
+func BenchmarkMounts(b *testing.B) {
+	for _, count := range []int{1000, 3000, 10000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			s := newSite(b)
+			s.write("/data/canary")
+			for b.Loop() {
+				b.StopTimer()
+				for i := range count {
+					if volume := fmt.Sprintf("/var/lib/kubelet/pods/%d/volumes/%d", i/10, i); i%2 == 0 {
+						s.disk(volume)
+					} else {
+						s.bind("/data", volume)
+					}
+				}
+				b.StartTimer()
+				kit.Must(b, s.clean())
+			}
+			s.has("", "/data/canary")
+		})
+	}
+}

@@ -1,0 +1,102 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type port struct {
+	protocol string
+	number   uint64
+	user     string
+	// needed is false where it depends on the cluster's plugins or distribution.
+	needed bool
+}
+
+func (s *Subject) ports() []port {
+	health := uint64(10248)
+	if u, err := url.Parse(s.KubeletHealthURL); err == nil && u.Port() != "" {
+		health, _ = strconv.ParseUint(u.Port(), 10, 16)
+	}
+	ports := []port{
+		{"tcp", 10250, "the kubelet", true}, {"tcp", health, "the kubelet", true},
+		// Nodes without an API server run a proxy to one on its port, except on K3s.
+		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane")},
+		{"tcp", 10249, "kube-proxy", false}, {"tcp", 10256, "kube-proxy", false},
+		{"tcp", 9099, "Canal or Calico", false}, {"udp", 8472, "the pod network", false},
+	}
+	if s.isEtcd() {
+		ports = append(ports, port{"tcp", 2379, "etcd", true}, port{"tcp", 2380, "etcd", true})
+	}
+	if s.has("controlplane") {
+		ports = append(ports, port{"tcp", 10257, "the controller manager", true}, port{"tcp", 10259, "the scheduler", true})
+	}
+	if s.isServer() && !s.RKE1 {
+		ports = append(ports, port{"tcp", 9345, "RKE2's supervisor", false})
+	}
+	if s.has("worker") {
+		ports = append(ports, port{"tcp", 80, "the ingress", false}, port{"tcp", 443, "the ingress", false})
+	}
+	return ports
+}
+
+// listeners maps "tcp/80" to the socket's inode.
+func (s *Subject) listeners() map[string]string {
+	found := map[string]string{}
+	for protocol, listening := range map[string]string{"tcp": "0A", "udp": "07"} {
+		for line := range strings.Lines(s.Root.Text("/proc/net/"+protocol) + "\n" + s.Root.Text("/proc/net/"+protocol+"6")) {
+			if fields := strings.Fields(line); len(fields) > 9 && fields[3] == listening {
+				_, hex, _ := strings.Cut(fields[1], ":")
+				number, _ := strconv.ParseUint(hex, 16, 16)
+				found[fmt.Sprint(protocol, "/", number)] = fields[9]
+			}
+		}
+	}
+	return found
+}
+
+func (s *Subject) ownerOf(ctx context.Context, inode string) string {
+	if inode == "0" {
+		return "the kernel"
+	}
+	for _, process := range s.Root.Match("/proc/[0-9]*") {
+		holds := func(fd string) bool {
+			link, _ := os.Readlink(s.Root.Literal(fd))
+			return link == "socket:["+inode+"]"
+		}
+		if ctx.Err() == nil && slices.ContainsFunc(s.Root.Match(process+"/fd/*"), holds) {
+			return fmt.Sprintf("%s (pid %s)", s.Root.Text(process+"/comm"), path.Base(process))
+		}
+	}
+	return "a process that cannot be seen"
+}
+
+func checkPorts(ctx context.Context, s *Subject) Result {
+	if s.Occupied {
+		return skipped("a cluster's services hold their ports")
+	}
+	if !s.Root.Exists("/proc/net/tcp") {
+		return unreadable("/proc/net/tcp")
+	}
+	listeners, ports, verdict := s.listeners(), s.ports(), warned
+	var taken []string
+	for _, p := range ports {
+		key := fmt.Sprint(p.protocol, "/", p.number)
+		if inode, ok := listeners[key]; ok {
+			taken = append(taken, fmt.Sprintf("%s, for %s, is held by %s", key, p.user, s.ownerOf(ctx, inode)))
+			if p.needed {
+				verdict = failed
+			}
+		}
+	}
+	if len(taken) > 0 {
+		return verdict(strings.Join(taken, "; "), "Stop that program, or move it to another port.")
+	}
+	return passed("the %d ports of these roles are free", len(ports))
+}

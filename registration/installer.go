@@ -1,0 +1,58 @@
+package registration
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+const installerPath = "/system-agent-install.sh"
+
+// connectAsInstaller accepts what the installer would. Outside strict mode, a server that the system store
+// trusts makes the checksum moot. In strict mode only the pinned CA counts.
+func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*Server, error) {
+	server, err := t.ping(ctx, roots)
+	pinned := fault.Known(err) && t.CAChecksum != ""
+	if pinned {
+		server, err = t.connectPinned(ctx, x509.NewCertPool())
+	}
+	if err != nil {
+		return nil, err
+	}
+	reply, err := server.Get(ctx, installerPath, nil)
+	if err != nil {
+		return nil, err
+	}
+	// A missing file gets the UI's page, with status 200.
+	if reply.Status != http.StatusOK || reply.Cut || !strings.HasPrefix(reply.Body, "#!") {
+		return nil, t.notRancher(installerPath, Reply{Status: reply.Status})
+	}
+	script := reply.Body
+
+	strict := cmp.Or(t.Env["CATTLE_AGENT_STRICT_VERIFY"], injected(script, "STRICT_VERIFY"), t.Env["STRICT_VERIFY"])
+	if strings.EqualFold(strict, "true") && !pinned {
+		if t.CAChecksum = cmp.Or(t.CAChecksum, injected(script, "CATTLE_CA_CHECKSUM")); t.CAChecksum == "" {
+			return nil, fault.New(fault.Check, "Rancher is in strict CA mode, and neither the command nor the server has a CA checksum").
+				Fix("On the server, either set agent-tls-mode to system-store, or put the certificate's CA in the cacerts setting.")
+		}
+		server.Transport.CloseIdleConnections()
+		if server, err = t.connectPinned(ctx, x509.NewCertPool()); err != nil {
+			return nil, err
+		}
+	}
+	server.Installer = script
+	return server, nil
+}
+
+// injected reads one of the assignments that Rancher puts at the top of the script.
+func injected(script, name string) string {
+	if m := regexp.MustCompile(`(?m)^(?:export )?` + name + `=["']?(\w+)["']?\s*$`).FindStringSubmatch(script); m != nil {
+		return m[1]
+	}
+	return ""
+}

@@ -1,0 +1,123 @@
+// Package rancherapi reads Rancher's API with an API token.
+package rancherapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+)
+
+const maxPages = 100
+
+// Client needs only the right to read the cluster and its registration tokens.
+type Client struct {
+	Server *registration.Server
+	Token  secret.Value
+}
+
+func get[T any](ctx context.Context, c Client, path string) (result T, err error) {
+	reply, err := c.Server.Get(ctx, path, http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}})
+	if err != nil {
+		return result, err
+	}
+	path, _, _ = strings.Cut(path, "?")
+	switch reply.Status {
+	case http.StatusOK:
+		if json.Unmarshal([]byte(reply.Body), &result) != nil {
+			return result, fmt.Errorf("the answer to %s is not the JSON of Rancher's API, or is larger than 4 MiB", path)
+		}
+		return result, nil
+	case http.StatusUnauthorized:
+		return result, fault.New(fault.Rejected, "Rancher does not accept the API token").Fix("It may have expired. Make a new one, with no cluster scope.")
+	case http.StatusForbidden, http.StatusNotFound:
+		return result, fault.New(fault.Rejected, "the API token cannot read %s (%s)", path, reply).Fix("Use the token of a user who owns the cluster.")
+	}
+	return result, fmt.Errorf("%s answered %s", path, reply)
+}
+
+func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
+	for range maxPages {
+		page, err := get[struct {
+			Data       []T
+			Pagination struct{ Next string }
+		}](ctx, c, path)
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, page.Data...)
+		next, err := url.Parse(page.Pagination.Next)
+		if page.Pagination.Next == "" || err != nil {
+			return items, err
+		}
+		// Only the path is taken, so that the token stays with this server.
+		path = next.RequestURI()
+	}
+	return nil, errors.New("the list does not end")
+}
+
+// Cluster is what a join needs to know of a cluster.
+type Cluster struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// RKE is nil for RKE2 and K3s.
+	RKE *rkeConfig `json:"rancherKubernetesEngineConfig"`
+}
+
+// Find returns the cluster of that name or id.
+func (c Client) Find(ctx context.Context, name string) (*Cluster, error) {
+	for _, field := range []string{"name", "id"} {
+		found, err := list[Cluster](ctx, c, "/v3/clusters?limit=20&"+field+"="+url.QueryEscape(name))
+		if err != nil {
+			return nil, err
+		}
+		found = slices.DeleteFunc(found, func(cluster Cluster) bool { return cluster.Name != name && cluster.ID != name })
+		if len(found) > 1 {
+			return nil, fault.New(fault.Usage, "%d clusters are named %s", len(found), name).Fix("Set cluster to its id, such as " + found[0].ID + ".")
+		}
+		if len(found) == 1 {
+			return &found[0], nil
+		}
+	}
+	return nil, fault.New(fault.Rejected, "the API token sees no cluster named %s", name).Fix("Check the name, and that the token's user owns the cluster.")
+}
+
+// JoinCommand returns the cluster's current command, which has no roles.
+func (c Client) JoinCommand(ctx context.Context, cluster *Cluster) (string, error) {
+	type token struct{ Name, NodeCommand string }
+	tokens, err := list[token](ctx, c, "/v3/clusterregistrationtokens?limit=50&clusterId="+url.QueryEscape(cluster.ID))
+	if err != nil {
+		return "", err
+	}
+	// "system" is the token of the cluster's own agents.
+	tokens = slices.DeleteFunc(tokens, func(t token) bool { return t.Name == "system" || t.NodeCommand == "" })
+	if len(tokens) == 0 {
+		return "", fmt.Errorf("the cluster %s has no registration token yet; opening its registration page in Rancher makes one", cluster.Name)
+	}
+	return tokens[max(0, slices.IndexFunc(tokens, func(t token) bool { return t.Name == "default-token" }))].NodeCommand, nil
+}
+
+// KubernetesVersion returns the version that the cluster is meant to run.
+func (c Client) KubernetesVersion(ctx context.Context, cluster *Cluster) (string, error) {
+	if cluster.RKE != nil {
+		return cluster.RKE.KubernetesVersion, nil
+	}
+	all, err := list[struct {
+		Spec   struct{ KubernetesVersion string }
+		Status struct{ ClusterName string }
+	}](ctx, c, "/v1/provisioning.cattle.io.clusters?limit=20")
+	for _, provisioning := range all {
+		if provisioning.Status.ClusterName == cluster.ID {
+			return provisioning.Spec.KubernetesVersion, nil
+		}
+	}
+	return "", err
+}

@@ -1,0 +1,169 @@
+package systemagent
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// Left alone, the installer would retry each step for six hours. It may itself wait 5 minutes for a lock.
+const installTimeout = 10 * time.Minute
+
+// CheckInstaller refuses a script that would reach out of --root, as Rancher's does.
+func CheckInstaller(root hostfs.Root, script string) error {
+	if !root.Live() && (strings.Contains(script, "systemctl") || strings.Contains(script, "/etc/systemd")) {
+		return fault.New(fault.Usage, "Rancher's installer changes the running system, so it cannot run under --root").Fix("Run join on the host itself.")
+	}
+	return nil
+}
+
+// HandOver waits for a plan, and only then installs Rancher's agent.
+func (j *Join) HandOver(ctx context.Context) error {
+	err := j.watchPlan(ctx, func(p *planSecret) error {
+		if p.text("plan") == "" {
+			return errors.New("a plan, which Rancher gives to etcd nodes first, then the control plane, then workers" + j.node.RolesHint())
+		}
+		if image, _ := p.installer(); image != "" {
+			j.Planned(image)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// Restarting a running agent could interrupt the plan that it is applying.
+	if !j.agentStarted(ctx) {
+		err = j.install(ctx)
+	}
+	// An installer that was cut off leaves this, which would hold plans back for 5 minutes.
+	return errors.Join(err, j.Root.Remove(j.interlock()))
+}
+
+func (j *Join) interlock() string { return j.varDir() + "/interlock/restart-pending" }
+
+func (j *Join) agentStarted(ctx context.Context) bool {
+	if !j.Root.Live() {
+		return j.Root.Exists(j.configDir()+"/config.yaml") && !j.Root.Exists(j.interlock())
+	}
+	return unitState(ctx, inventory.AgentUnit) == "active"
+}
+
+// arguments are flags because those beat the values that Rancher injects. The token is not among them.
+func (j *Join) arguments() []string {
+	n := j.node
+	args := []string{"--server", j.Trust.URL, "--node-name", n.Name}
+	optional := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				args = append(args, flag, value)
+			}
+		}
+	}
+	optional("--ca-checksum", j.Trust.CAChecksum)
+	optional("--address", n.Address)
+	optional("--internal-address", n.InternalAddress)
+	optional("--label", j.labels()...)
+	optional("--taints", n.Taints...)
+	for _, role := range n.Roles {
+		args = append(args, "--"+role)
+	}
+	return args
+}
+
+func (j *Join) environment() (pairs []string) {
+	env := map[string]string{"PATH": os.Getenv("PATH") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
+	if j.Trust.CAFile != "" && j.Trust.CAChecksum == "" {
+		env["CURL_CA_BUNDLE"] = j.Trust.CAFile
+	}
+	maps.Copy(env, j.Trust.Env)
+	// DEBUG traces the token, and CATTLE_ID is in its file.
+	delete(env, "DEBUG")
+	delete(env, "CATTLE_ID")
+	env["CATTLE_TOKEN"] = string(j.Token)
+	if !j.Root.Live() {
+		env["CATTLE_AGENT_CONFIG_DIR"], env["CATTLE_AGENT_VAR_DIR"] = j.Root.Literal(j.configDir()), j.Root.Literal(j.varDir())
+	}
+	// curl, the script and Go each read NO_PROXY in their own way, above all a CIDR. All of them match a literal host.
+	if server, err := url.Parse(j.Trust.URL); err == nil && proxyenv.Get(env, "HTTPS_PROXY") != "" && proxyenv.For(env, j.Trust.URL) == nil {
+		direct := strings.Trim(server.Hostname()+","+proxyenv.Get(env, "NO_PROXY"), ",")
+		env["NO_PROXY"], env["no_proxy"] = direct, direct
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		pairs = append(pairs, name+"="+env[name])
+	}
+	return pairs
+}
+
+func (j *Join) install(ctx context.Context) error {
+	j.Waiting("Rancher's installer")
+	script := j.varDir() + "/tmp/nodegate-install.sh"
+	if err := j.Root.WriteFile(script, []byte(j.server.Installer), 0o600); err != nil {
+		return err
+	}
+	path, err := j.Root.Path(script)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(path)
+	output, input, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+
+	limited, cancel := context.WithTimeout(ctx, installTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(limited, "sh", append([]string{path}, j.arguments()...)...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = j.environment(), filepath.Dir(path), input, input
+	// A group of its own, so that its curl and sleep end with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	err = cmd.Start()
+	_ = input.Close()
+	if err != nil {
+		return err
+	}
+	lastLine := make(chan string)
+	go func() { lastLine <- j.relay(output) }()
+	err = cmd.Wait()
+	// Something that it started may still hold the pipe.
+	_ = output.SetReadDeadline(time.Now().Add(time.Second))
+	switch last := <-lastLine; {
+	case err == nil:
+		return nil
+	case limited.Err() != nil:
+		return fault.New(fault.Timeout, "Rancher's installer did not finish; it last said: %s", last).Fix("Run join again; it resumes here.")
+	default:
+		return fault.New(fault.Check, "Rancher's installer failed (%w): %s", err, last).Fix("Mend what it names, and run join again; it resumes here.")
+	}
+}
+
+// relay logs the installer's output, and returns its last line.
+func (j *Join) relay(output io.Reader) (last string) {
+	lines := bufio.NewScanner(output)
+	for lines.Scan() {
+		if line := strings.TrimSpace(secret.Redact(lines.Text(), j.Token, j.connection.Token)); line != "" {
+			last = line
+			j.Log.Info("installer: " + line)
+		}
+	}
+	// After a line too long to keep, the installer must still be able to write.
+	_, _ = io.Copy(io.Discard, output)
+	return last
+}

@@ -1,0 +1,179 @@
+package systemagent
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/lookup"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+)
+
+// planSecret holds the cluster's tokens. It is only ever read: never logged, saved or written back.
+type planSecret struct {
+	Kind     string
+	Metadata struct{ Labels map[string]string }
+	Data     map[string][]byte
+}
+
+var errPlanGone = errors.New("the plan Secret is gone")
+
+func readPlan(ctx context.Context, server *registration.Server, c *inventory.Connection) (*planSecret, error) {
+	reply, err := server.Get(ctx, "/api/v1/namespaces/"+url.PathEscape(c.Namespace)+"/secrets/"+url.PathEscape(c.SecretName),
+		http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}})
+	if err != nil {
+		return nil, err
+	}
+	var p planSecret
+	decoded := json.Unmarshal([]byte(reply.Body), &p) == nil
+	switch {
+	case reply.Status == http.StatusOK && decoded && p.Kind == "Secret":
+		return &p, nil
+	// The account goes with the Machine. Only the API server's own word counts, not that of an ingress or a firewall.
+	case decoded && p.Kind == "Status" && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, reply.Status):
+		return nil, errPlanGone
+	}
+	return nil, fmt.Errorf("reading the plan: %s", registration.Reply{Status: reply.Status})
+}
+
+// Lookup says whether a connection's plan Secret still exists, and whose it is.
+func Lookup(ctx context.Context, server *registration.Server, c *inventory.Connection) (lookup.Answer, error) {
+	p, err := readPlan(ctx, server, c)
+	if errors.Is(err, errPlanGone) {
+		return lookup.Answer{}, nil
+	}
+	if err != nil {
+		return lookup.Answer{}, err
+	}
+	return lookup.Answer{Exists: true, ClusterID: p.label("cluster-name"), NodeName: p.label("node-name")}, nil
+}
+
+// watchPlan reads the Secret until judge returns nil or a fault. Any other error says what is still awaited.
+func (j *Join) watchPlan(ctx context.Context, judge func(*planSecret) error) error {
+	gone := retry.Patience{Limit: 4 * j.Settle}
+	err := retry.Policy{First: 100 * time.Millisecond, Max: min(j.Settle/3, 5*time.Second)}.Do(ctx, func() error {
+		p, err := readPlan(ctx, j.server, j.connection)
+		if errors.Is(err, errPlanGone) {
+			j.Waiting("the plan Secret to show")
+			return gone.After(fault.New(fault.Rejected, "this host's Machine was deleted in Rancher").Fix("To join after all, run join with --rejoin."))
+		}
+		if gone.Reset(); err != nil {
+			j.Waiting("the server")
+			return fmt.Errorf("the server (%w)", err)
+		}
+		if err = judge(p); err != nil && !fault.Known(err) {
+			j.Waiting(err.Error())
+		}
+		return err
+	})
+	if err != nil && !fault.Known(err) {
+		return fault.New(fault.Timeout, "the host is registered, and was still waiting for %w", err).
+			Fix("Nothing is undone. See the cluster's page in Rancher, and run join again to go on waiting.")
+	}
+	return err
+}
+
+func (p *planSecret) label(name string) string { return p.Metadata.Labels["rke.cattle.io/"+name] }
+
+func (p *planSecret) text(key string) string { return string(p.Data[key]) }
+
+type plan struct {
+	Files        []struct{ Content string }
+	Instructions []struct{ Image string }
+	Probes       map[string]json.RawMessage
+}
+
+func (p *planSecret) plan() (content plan) {
+	// A plan that cannot be read names no image and no probe, and its checksum still decides.
+	_ = json.Unmarshal(p.Data["plan"], &content)
+	return content
+}
+
+var installerImage = regexp.MustCompile(`system-agent-installer-(rke2|k3s)|(rke2)r\d+$|(k3s)\d+$`)
+
+// installer returns the plan's installer image and its distribution, if it has one.
+func (p *planSecret) installer() (image, distribution string) {
+	for _, instruction := range p.plan().Instructions {
+		if m := installerImage.FindStringSubmatch(instruction.Image); m != nil {
+			return instruction.Image, m[1] + m[2] + m[3]
+		}
+	}
+	return "", ""
+}
+
+func (p *planSecret) checksum() string { return secret.Value(p.Data["plan"]).Digest() }
+
+// applied also takes "pending", which is what an older agent leaves under Rancher 2.15.
+func (p *planSecret) applied() bool {
+	return p.text("plan") != "" && p.text("applied-checksum") == p.checksum() && slices.Contains([]string{"", "succeeded", "pending"}, p.text("plan-state"))
+}
+
+// abandoned means that the agent will not try this plan again.
+func (p *planSecret) abandoned() bool {
+	return p.text("plan-state") == "failed" || p.text("plan-state") == "cancelled"
+}
+
+func (p *planSecret) failed() bool { return p.text("failed-checksum") == p.checksum() || p.abandoned() }
+
+// probes splits those that the plan names by their health.
+func (p *planSecret) probes() (healthy, unhealthy []string) {
+	var statuses map[string]struct{ Healthy bool }
+	_ = json.Unmarshal(p.Data["probe-statuses"], &statuses)
+	for _, name := range slices.Sorted(maps.Keys(p.plan().Probes)) {
+		if statuses[name].Healthy {
+			healthy = append(healthy, name)
+		} else {
+			unhealthy = append(unhealthy, name)
+		}
+	}
+	return healthy, unhealthy
+}
+
+var secretSetting = regexp.MustCompile(`(?i)(?:token|password|secret[\w-]*|access-key|auth)"?\s*:\s*"?([^\s",]+)`)
+
+// redact masks every secret that the plan's files hold.
+func (p *planSecret) redact(text string) string {
+	var secrets []secret.Value
+	for _, file := range p.plan().Files {
+		content, _ := base64.StdEncoding.DecodeString(file.Content)
+		for _, m := range secretSetting.FindAllSubmatch(content, -1) {
+			secrets = append(secrets, secret.Value(m[1]))
+		}
+	}
+	return secret.Redact(text, secrets...)
+}
+
+// failureOutput is the end of what the failed plan printed.
+func (p *planSecret) failureOutput() string {
+	var outputs map[string][]byte
+	if unzipped, err := gzip.NewReader(bytes.NewReader(p.Data["failed-output"])); err == nil {
+		_ = json.NewDecoder(io.LimitReader(unzipped, 8<<20)).Decode(&outputs)
+	}
+	var text string
+	for _, name := range slices.Sorted(maps.Keys(outputs)) {
+		text += string(outputs[name])
+	}
+	// Redacted whole, so that a cut cannot leave half of a secret.
+	lines := strings.Split(strings.TrimSpace(p.redact(text)), "\n")
+	text = strings.Join(lines[max(0, len(lines)-15):], "\n")
+	if text == "" {
+		return "it saved no output; see journalctl -u rancher-system-agent"
+	}
+	return strings.ToValidUTF8(text[max(0, len(text)-3000):], "")
+}

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"net"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+// finds runs check and looks for one line of it.
+func (h *host) finds(pattern string, args ...string) {
+	h.t.Helper()
+	if r := h.start(append([]string{"check"}, args...)...).Wait(); !regexp.MustCompile("(?m)^" + pattern).MatchString(r.Stdout) {
+		h.t.Fatalf("no %q in %s", pattern, r)
+	}
+}
+
+func TestChecksOnARealHost(t *testing.T) {
+	h := newHost(t, "node")
+	h.finds(`pass +address +the address is ` + h.address)
+	h.finds(`fail +address .*internal address`, "--internal-address", "203.0.113.9")
+	h.sh("ip link add eth1 type veth peer name eth1p; ip link set eth1 up; ip addr add 10.43.0.9/24 dev eth1 valid_lft 3600 preferred_lft 3600")
+	h.finds(`warn +address +the default route gives .* 10.43.0.9 on eth1`)
+	h.finds(`warn +address-dhcp +10.43.0.9`, "--address", "eth1")
+	h.finds(`warn +address-clash +10.43.0.9`)
+
+	h.sh("setsid " + standIn + " hyperkube </dev/null >/dev/null 2>&1 & sleep 1")
+	h.finds(`fail +ports +tcp/10248, for the kubelet, is held by standin \(pid \d+\)`)
+	h.sh("mkdir /var/lib/rancher; mount -t tmpfs -o ro tmpfs /var/lib/rancher")
+	h.finds(`fail +writable +/var/lib/rancher`)
+}
+
+func TestFixes(t *testing.T) {
+	cluster, h := newServer(t, sim.Options{}).NewCluster(), newHost(t, "node")
+	const forward = "/proc/sys/net/ipv4/ip_forward"
+	for _, args := range [][]string{{"check", "--fix"}, {"join", "--roles", "all", "--command", commandOf(cluster)}} {
+		h.sh("rm -f /etc/sysctl.d/90-nodegate.conf; echo 0 >" + forward)
+		h.finds(`warn +sysctls +off: net.ipv4.ip_forward`)
+		h.run(3, "join", "--roles", "all", "--command", commandOf(cluster), "--node-name", "localhost")
+		if h.sh("cat "+forward) != "0\n" {
+			t.Fatal("a run that failed, or only looked, applied a fix")
+		}
+		kit.Contains(t, h.run(0, args...).Stdout, "applied net.ipv4.ip_forward = 1")
+		kit.Contains(t, h.sh("cat "+forward+" /etc/sysctl.d/90-nodegate.conf"), "1\nnet.ipv4.ip_forward = 1")
+	}
+}
+
+// serveDNS knows one name, as the address of the gateway.
+func serveDNS(t *testing.T, known string) {
+	conn, err := net.ListenPacket("udp", gateway+":53")
+	kit.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	go func() {
+		buffer := make([]byte, 1500)
+		for n, from, err := conn.ReadFrom(buffer); err == nil; n, from, err = conn.ReadFrom(buffer) {
+			var m dnsmessage.Message
+			if m.Unpack(buffer[:n]) != nil {
+				continue
+			}
+			m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
+			if q := m.Questions[0]; q.Name.String() == known+"." && q.Type == dnsmessage.TypeA {
+				m.Answers = []dnsmessage.Resource{{
+					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: [4]byte(net.ParseIP(gateway).To4())},
+				}}
+			}
+			answer, _ := m.Pack()
+			_, _ = conn.WriteTo(answer, from)
+		}
+	}()
+}
+
+func TestDNSAsPodsSeeIt(t *testing.T) {
+	cluster, h := newServer(t, sim.Options{}).NewCluster(), newHost(t, "node")
+	serveDNS(t, "rancher.example.test")
+	at := func(name string) string { return "--command=" + strings.Replace(commandOf(cluster), gateway, name, 1) }
+	h.finds(`pass +dns +pods resolve`, at("rancher.example.test"))
+	kit.Write(t, h.path("/etc/hosts"), gateway+" only-here.example.test\n"+h.address+" rancher.example.test\n")
+	h.finds(`warn +dns .*does not know only-here`, at("only-here.example.test"))
+	h.finds(`warn +dns .* in /etc/hosts, and `+gateway+` for pods`, at("rancher.example.test"))
+	h.sh("echo nameserver 127.0.0.53 >/run/resolv.conf")
+	h.finds(`warn +dns .*no name server that pods can reach`, at("only-here.example.test"))
+}
+
+func BenchmarkCheck(b *testing.B) {
+	cluster, h := newServer(b, sim.Options{}).NewCluster(), newHost(b, "node")
+	for b.Loop() {
+		h.expect(0, fleet.Launch(h.command(nodegate, "check", "--command", commandOf(cluster))).Wait())
+	}
+}
