@@ -22,13 +22,17 @@ func (r *run) newCase() preflight.Case {
 	s := r.Settings
 	c := preflight.Case{
 		Host: r.host, Server: s.Server, Token: s.Token, SystemAgent: r.onSystemAgent(), NodeName: r.node.Name, ClusterID: r.clusterID,
-		Lookup: r.lookup, Force: r.forced(), Settle: s.SettleTime, Waiting: r.waiting,
+		Serving: func(ctx context.Context) bool { return systemagent.Serving(ctx, r.host) },
+		Lookup:  r.lookup, Force: r.forced(), Settle: s.SettleTime, Waiting: r.waiting,
 	}
 	if j := r.state.Join; j != nil {
 		c.Past = &preflight.Past{
-			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j),
+			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j), SameServer: serverurl.Same(j.Server, s.Server),
 			Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Cloned: r.cloned(),
 		}
+	}
+	if r.cluster != nil {
+		c.ClusterName = r.cluster.Name
 	}
 	if r.planIsOnOurServer() {
 		c.Plan = func(ctx context.Context) (lookup.Answer, error) {
@@ -115,6 +119,10 @@ func (r *run) classify(ctx context.Context) error {
 	// The name tells a clone from its original. An error comes up again if the name is needed.
 	if r.accepted && (r.state.Join == nil || r.cloned()) {
 		_ = r.resolveNode(ctx)
+	}
+	if r.onSystemAgent() && r.host.Connection != nil && r.state.Join == nil && r.Settings.APIToken != "" && r.connect(ctx) == nil {
+		// The cluster's name tells its member from another's. An error comes up again if the host is to join.
+		_ = r.findCluster(ctx)
 	}
 	v := r.judge(ctx)
 	if v.State == preflight.Left && r.Rejoin {

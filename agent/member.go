@@ -23,7 +23,8 @@ func (r *run) reportMember(ctx context.Context) {
 		r.remember(known)
 	}
 	if !r.verdict.Vouched && r.onSystemAgent() {
-		r.Log.Warn("the server does not say whether this command is for the cluster that the host is in; to move it, delete its Machine first")
+		registered = registration.Unknown("the server does not say whether the host's cluster is the command's")
+		r.Log.Warn(registered.Detail + "; to move the host, delete its Machine first")
 	}
 	r.result.Outcome = r.outcome(ctx, registered)
 	if kubelet := r.result.Outcome.KubeletHealthy; kubelet.State == "no" {

@@ -98,7 +98,10 @@ func (r *run) withdraw(ctx context.Context) error {
 
 func (r *run) newJoin(node registration.Node) *state.Join {
 	s := r.Settings
-	return &state.Join{Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node}
+	local, _ := s.LocalNode(r.randomName())
+	return &state.Join{
+		Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node, LocalAddress: local.Address,
+	}
 }
 
 // startAfresh looks once more, because pulls and queues take time, and saves what is about to be registered.

@@ -75,8 +75,8 @@ func (r *run) cloned() bool { return r.state.Machine.Differs(state.ThisMachine(r
 // looksLikeOriginal keeps a {random} name from making a copy of a host whose hardware was changed.
 func (r *run) looksLikeOriginal() bool {
 	now, err := r.Settings.LocalNode(r.randomName())
-	was := r.state.Join.Node
-	return err == nil && now.Name == was.Name && now.Address == was.Address
+	was := r.state.Join
+	return err == nil && now.Name == was.Node.Name && now.Address == was.LocalAddress
 }
 
 func (r *run) close() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -23,7 +24,8 @@ func (r *run) validate(ctx context.Context) error {
 		quick, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
 		r.host, _ = inventory.Take(quick, s.Root, r.docker, inventory.Hints{})
-		known = r.newCase().Recognizes()
+		// With only a cluster's name, the method is not known yet.
+		known = r.newCase().Recognizes() || s.Method == "" && r.state.Join == nil && r.planIsOnOurServer() && r.host.Distribution() != ""
 		return known
 	}
 	if err := r.reachCluster(ctx, recognized); err != nil {
@@ -31,7 +33,7 @@ func (r *run) validate(ctx context.Context) error {
 	}
 	if known {
 		r.glanceAtCommand(ctx)
-		return nil
+		return r.reachCluster(ctx, func() bool { return r.newCase().Recognizes() })
 	}
 	return r.awaitPackages(ctx)
 }
@@ -46,7 +48,9 @@ func (r *run) glanceAtCommand(ctx context.Context) {
 	defer cancel()
 	if err := r.lookUpCommand(quick); err != nil {
 		r.Log.Warnf("the join command could not be looked up: %v", err)
-		s.Method = r.state.Join.Method
+		if s.Method = config.SystemAgent; r.state.Join != nil {
+			s.Method = r.state.Join.Method
+		}
 		r.forgetServer()
 	}
 }

@@ -49,7 +49,7 @@ type Verdict struct {
 type Past struct {
 	ClusterID, NodeName string
 	// SameCommand means that it was saved with this very command, or for the cluster of this very name.
-	SameCommand bool
+	SameCommand, SameServer bool
 	// Attempted means that a request which creates the record may have been sent.
 	Attempted, Registered, Joined, Left bool
 	// Cloned means that it was saved on another machine.
@@ -70,6 +70,10 @@ type Case struct {
 	NodeName string
 	// ClusterID is empty if the server was not asked, or does not tell.
 	ClusterID string
+	// ClusterName is known only with an API token.
+	ClusterName string
+	// Serving reports whether the cluster of the host's RKE2 or K3s has its Node as Ready.
+	Serving func(context.Context) bool
 	// Lookup asks about RKE1 tokens and records.
 	Lookup lookup.Func
 	// Plan asks for the plan Secret in the host's connection file. It is nil unless that is for our server.
@@ -95,7 +99,7 @@ func (c Case) Recognizes() bool {
 		// No token is kept on such a host, so the server is as near as it gets.
 		return p == nil && c.Plan != nil && c.Host.Distribution() != ""
 	}
-	return c.Host.Has(inventory.Kubelet) &&
+	return c.Token != "" && c.Host.Has(inventory.Kubelet) &&
 		slices.ContainsFunc(c.Host.Agents, func(a inventory.Agent) bool { return a.Token == c.Token && serverurl.Same(a.Server, c.Server) })
 }
 
@@ -113,8 +117,19 @@ func (c Case) Classify(ctx context.Context) Verdict {
 	case !p.Attempted && c.hasOtherCluster():
 	case p.SameCommand || c.ClusterID != "" && c.ClusterID == p.ClusterID:
 		return c.byPast(ctx)
+	case c.SystemAgent && c.Server != "" && p.SameServer && !c.pastIsElsewhere():
+		// A new token does not prove another cluster, and from Rancher 2.12 nothing else tells.
+		if p.Left || p.Attempted && !p.Joined && c.findRecord(ctx, p.NodeName, true) != absent {
+			v := c.byPast(ctx)
+			v.Vouched = false
+			return v
+		}
 	}
 	return c.byEvidence(ctx)
+}
+
+func (c Case) pastIsElsewhere() bool {
+	return c.Past != nil && c.Past.ClusterID != "" && c.ClusterID != "" && c.Past.ClusterID != c.ClusterID
 }
 
 // isCopy tells a clone from two hosts that must not be cleaned: one that joined by hand after it was
@@ -128,9 +143,13 @@ func (c Case) byPast(ctx context.Context) Verdict {
 	p := c.Past
 	v := Verdict{State: Joining, Reason: "an earlier run did not finish", NodeName: p.NodeName, Vouched: true}
 	record := c.findRecord(ctx, p.NodeName, p.Registered && !p.Left)
+	if c.SystemAgent && record == absent && c.Serving(ctx) {
+		// Only its credentials are void.
+		record = unanswered
+	}
 	v.Confirmed = record == present
 	switch {
-	case p.Left && (record != present || !c.Host.Has(inventory.Kubelet)), p.Registered && record == absent:
+	case p.Left && (record != present || !c.Host.Active()), p.Registered && record == absent:
 		v.State, v.Reason = Left, "the node "+p.NodeName+" was deleted in Rancher"
 	case p.Joined:
 		v.State, v.Reason = Member, "nodegate joined it as "+p.NodeName

@@ -75,7 +75,7 @@ type finding struct {
 // bySurvey decides whose cluster is set up here. Only a run of unbroken answers that lasts
 // the settle time can lead to a cleanup.
 func (c Case) bySurvey(ctx context.Context) Verdict {
-	if c.Recognizes() {
+	if c.Recognizes() && (!c.SystemAgent || c.ClusterName == "") {
 		names := c.Host.NodeNames
 		if c.SystemAgent {
 			names = []string{cmp.Or(c.Host.DistributionNode, c.NodeName)}
@@ -131,8 +131,7 @@ func (c Case) bySurvey(ctx context.Context) Verdict {
 func (c Case) survey(ctx context.Context) (f finding, err error) {
 	if len(c.Host.Containers) > 0 {
 		f, err = c.surveyRKE1(ctx)
-		if err != nil && c.SystemAgent {
-			// Rancher 2.12 and later have no endpoint to ask.
+		if errors.Is(err, lookup.ErrNoEndpoint) && c.SystemAgent {
 			f, err = finding{alive: fmt.Sprintf("it has an RKE1 cluster's containers, and the server does not say whether that is gone (%v)", err)}, nil
 		}
 	}
@@ -157,12 +156,18 @@ func (c Case) surveyPlan(ctx context.Context) (finding, error) {
 		return finding{alive: "RKE2 or K3s is in service here (" + h.Distribution() + "), with no connection to show whether its cluster is gone"}, nil
 	}
 	plan, err := c.Plan(ctx)
-	elsewhere := c.Past != nil && c.Past.ClusterID != "" && c.ClusterID != "" && c.Past.ClusterID != c.ClusterID
 	switch {
-	case err != nil || !plan.Exists:
+	case err != nil:
 		return finding{}, err
-	case !c.SystemAgent || elsewhere:
+	case !plan.Exists && h.Standalone():
+		return finding{alive: "RKE2 or K3s is in service here (" + h.Distribution() + "), and Rancher did not set it up"}, nil
+	case !plan.Exists && c.Serving(ctx):
+		// Restoring or moving Rancher can void every plan's credentials while the cluster runs on.
+		return finding{alive: "the server denies its plan, but its own cluster still reports it Ready", lingering: true}, nil
+	case !plan.Exists:
+		return finding{}, nil
+	case !c.SystemAgent || c.pastIsElsewhere() || c.ClusterName != "" && plan.ClusterID != "" && c.ClusterName != plan.ClusterID:
 		return finding{alive: "it is a node of the cluster " + plan.ClusterID + ", which still has its plan", lingering: true}, nil
 	}
-	return finding{member: cmp.Or(plan.NodeName, h.DistributionNode, c.NodeName, h.Connection.SecretName)}, nil
+	return finding{member: cmp.Or(plan.NodeName, h.DistributionNode, c.NodeName, h.Connection.SecretName), vouched: c.ClusterName != "" && c.ClusterName == plan.ClusterID}, nil
 }

@@ -50,7 +50,7 @@ func TestCheck(t *testing.T) {
 	with := []string{"--command", commandOf(cluster)}
 	kit.Contains(t, h.check(0), "state=fresh", "server=skipped", "docker=pass", "kernel=unknown")
 	kit.Contains(t, h.check(0, with...), "server=pass", "token=pass", "node-name=pass", "clock=pass")
-	cluster.AddNode(otherNode("node"))
+	cluster.AddNode(otherNode())
 	kit.Contains(t, h.check(3, with...), "node-name=fail")
 
 	text := h.run(3, "check", "--command", commandOf(cluster)).Stdout

@@ -25,7 +25,8 @@ install_debian() {
 }
 
 packages=()
-for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd; do
+for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd \
+  systemd-nspawn:systemd-container debootstrap:debootstrap packer:packer rpm:rpm; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"
@@ -38,4 +39,23 @@ if ! have kube-apiserver || ! have kube-controller-manager || ! have etcd; then
     "$conda" create -q -y -p "$tools/kubernetes" --override-channels -c conda-forge kubernetes-server=1.34.3 etcd=3.4.16 >/dev/null ||
       say "could not install kube-apiserver and etcd"
   fi
+fi
+
+# A Debian with systemd and cloud-init, which the boot tests copy for each guest.
+guest=$tools/guest
+if [ ! -d "$guest" ] && [ "$(id -u)" = 0 ] && have debootstrap; then
+  mkdir -p "$tools"
+  work=$(mktemp -d "$guest.XXXX")
+  chmod 755 "$work"
+  unshare --mount --pid --fork --mount-proc bash -ec '
+    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,openssl,iproute2,iptables bookworm "$1"
+    mount -t proc proc "$1/proc"
+    cp /etc/hosts "$1/etc/hosts"
+    DEBIAN_FRONTEND=noninteractive chroot "$1" apt-get install -y -qq --no-install-recommends cloud-init
+    chroot "$1" apt-get clean
+    echo "127.0.0.1 localhost" >"$1/etc/hosts"
+    : >"$1/etc/resolv.conf"
+    printf "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n" >"$1/etc/cloud/cloud.cfg.d/99-test.cfg"
+  ' guest "$work" >"$guest.log" 2>&1 && mv "$work" "$guest" ||
+    say "could not build the guest in $work; see $guest.log"
 fi

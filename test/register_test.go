@@ -20,7 +20,8 @@ import (
 
 func isCreate(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/register") }
 
-func otherNode(name string) stock.Node { return stock.Node{RequestedHostname: name, Worker: true} }
+// otherNode is some other host with the name that most tests use.
+func otherNode() stock.Node { return stock.Node{RequestedHostname: "node", Worker: true} }
 
 func TestRecordAndAgentCarryTheSettings(t *testing.T) {
 	t.Parallel()
@@ -77,7 +78,7 @@ func TestTakenNameIsRefused(t *testing.T) {
 	forEachDialect(t, func(t *testing.T, o sim.Options) {
 		h, cluster := newHost(t, "node"), newServer(t, o).NewCluster()
 		kit.Write(t, h.path("etc/kubernetes/ssl/kube-ca.pem"), "old")
-		cluster.AddNode(otherNode("node"))
+		cluster.AddNode(otherNode())
 		kit.Contains(t, h.refused(4, cluster, "--force"), "already has a node of that name")
 		if cluster.Stats().Writes != 0 {
 			t.Fatal("the other node's record was written to")
@@ -88,7 +89,7 @@ func TestTakenNameIsRefused(t *testing.T) {
 func TestTwinIsRefusedAndLeavesNoAgent(t *testing.T) {
 	forEachDialect(t, func(t *testing.T, o sim.Options) {
 		h, cluster := newHost(t, "node"), newServer(t, o).NewCluster()
-		cluster.AddUncachedNode(otherNode("node"))
+		cluster.AddUncachedNode(otherNode())
 		for range 2 {
 			kit.Contains(t, h.join(4, cluster).Stderr, "already has a node of that name")
 			if len(h.containers()) != 0 || cluster.Records()["node"].Etcd {
@@ -281,7 +282,7 @@ func TestFailedRegistrationLeavesNoClaimOnTheName(t *testing.T) {
 	h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=3s")
 	h.join(6, cluster, "--timeout", "8s")
 	server.Intercept(nil)
-	cluster.AddNode(otherNode("node"))
+	cluster.AddNode(otherNode())
 	if h.refused(4, cluster); len(h.containers()) != 0 {
 		t.Fatal(h.containers())
 	}

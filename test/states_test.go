@@ -167,7 +167,7 @@ func TestSameNameInTheNewClusterIsNotMistakenForMembership(t *testing.T) {
 	h.settle(old)
 	old.Delete()
 	next := server.NewCluster()
-	next.AddNode(otherNode("node"))
+	next.AddNode(otherNode())
 	kit.Contains(t, h.refused(4, next), "this cluster has a node named node")
 }
 

@@ -433,3 +433,58 @@ func TestPlanSecretOnARealAPIServer(t *testing.T) {
 	admin("DELETE", "/api/v1"+namespace+"secrets/"+name, "")
 	kit.Contains(t, h.refused(4, cluster), "left")
 }
+
+func TestNewTokenIsNotANewClusterOn215(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V215)
+	cluster.Pause(true)
+	p := h.startJoin(cluster)
+	h.awaitPhase("handover")
+	p.Stop(syscall.SIGTERM)
+	cluster.RotateToken()
+	cluster.Pause(false)
+	if wantState(t, h.join(0, cluster), "joining"); len(cluster.Machines()) != 1 {
+		t.Fatal(cluster.Machines())
+	}
+	cluster.DeleteMachine("node")
+	h.join(4, cluster)
+	cluster.RotateToken()
+	kit.Contains(t, h.refused(4, cluster), "left")
+}
+
+func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
+	t.Parallel()
+	h, server, cluster := newRKE2(t, sim.V215)
+	h.join(0, cluster)
+	h.enableAgent()
+	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	other := server.NewDistribution("other", rke2Version)
+	if got := h.staysMember(other).Outcome["registered"].State; got != "unknown" {
+		t.Errorf("registered is %s, for a cluster that has no Machine", got)
+	}
+	named := func(name string) string {
+		return writeConfig(t, fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\ncluster: %s\nroles: all", server.URL, server.Checksum(), sim.APIToken, name))
+	}
+	kit.Contains(t, h.run(4, "join", "--config", named("other")).Stderr, "foreign")
+	server.Close()
+	kit.Contains(t, h.run(0, "join", "--config", named("prod")).Stdout, "member")
+}
+
+func TestStaleConnectionDoesNotCondemnAStandaloneCluster(t *testing.T) {
+	t.Parallel()
+	h, server, cluster := newRKE2(t, sim.V28)
+	h.join(0, cluster)
+	cluster.Delete()
+	kit.Write(t, h.path("etc/systemd/system/multi-user.target.wants/k3s.service"), "")
+	kit.Contains(t, h.refused(4, server.NewDistribution("next", rke2Version)), "Rancher did not set it up")
+}
+
+func TestNewHardwareDoesNotCloneAMachine(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V28)
+	h.Env = append(h.Env, "NODEGATE_ADDRESS=")
+	h.join(0, cluster, "--node-name", "n-{random}")
+	h.enableAgent()
+	kit.Write(t, h.path("etc/machine-id"), "regenerated")
+	h.staysMember(cluster, "--node-name", "n-{random}")
+}

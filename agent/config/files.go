@@ -52,6 +52,9 @@ func (s *Settings) loadImageList(path string) error {
 	if err != nil {
 		return err
 	}
+	if strings.TrimSpace(text) == "" {
+		return fmt.Errorf("%s is empty; its download may have failed", path)
+	}
 	for i, line := range strings.Split(text, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		image := strings.Trim(strings.TrimSpace(line), `"'`)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,13 +52,21 @@ func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err
 		}
 	}
 	host.Address = n.Address
-	if n.Name, err = host.Name(ctx, s.nodeName); failed(err) {
+	if n.Name, err = host.Name(ctx, s.nameTemplate()); failed(err) {
 		return n, settingError("nodeName", err)
 	}
 	if n.Labels, err = s.expandLabels(ctx, host); failed(err) {
 		return n, settingError("labels", err)
 	}
 	return n, nil
+}
+
+// nameTemplate defaults to the name that the stock command would give.
+func (s *Settings) nameTemplate() string {
+	if s.Method == SystemAgent {
+		return cmp.Or(s.nodeName, "{hostname}")
+	}
+	return cmp.Or(s.nodeName, "{short}")
 }
 
 func settingError(key string, err error) error {

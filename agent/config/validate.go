@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -25,7 +24,6 @@ import (
 
 // validate checks and normalizes. Rancher stores whatever it is sent, so nobody else will.
 func (s *Settings) validate() error {
-	s.nodeName = cmp.Or(s.nodeName, "{short}")
 	checks := []func() error{
 		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
 		s.checkRoles, s.checkNode, s.checkTaints, s.checkImages, s.checkHealthURL,
@@ -147,7 +145,7 @@ func (s *Settings) checkNode() error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	if _, err := nodename.Sample.Name(context.Background(), s.nodeName); err != nil {
+	if _, err := nodename.Sample.Name(context.Background(), s.nameTemplate()); err != nil {
 		return fmt.Errorf("nodeName: %w", err)
 	}
 	_, err := s.expandLabels(context.Background(), nodename.Sample)

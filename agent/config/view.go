@@ -63,7 +63,7 @@ func (s *Settings) View() (View, error) {
 	v := View{
 		Method: s.Method, Server: s.Server, TokenFingerprint: fingerprint(s.Token),
 		CAChecksum: s.CAChecksum, CAFile: s.CAFile, Roles: s.Roles,
-		NodeName:        cmp.Or(node.Name, s.nodeName),
+		NodeName:        cmp.Or(node.Name, s.nameTemplate()),
 		Address:         cmp.Or(node.Address, s.address),
 		InternalAddress: cmp.Or(node.InternalAddress, s.internalAddress),
 		Labels:          node.Labels, Taints: notNil(s.Taints),

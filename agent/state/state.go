@@ -67,6 +67,8 @@ type Join struct {
 	Node        registration.Node `json:"node"`
 	// Cluster is the name that the command was looked up by, if it was.
 	Cluster string `json:"cluster,omitempty"`
+	// LocalAddress is the host's address at the time, which on the system-agent method may not have been sent.
+	LocalAddress string `json:"localAddress,omitempty"`
 	// MachineID is the cattle-id, for the system-agent method.
 	MachineID string `json:"machineId,omitempty"`
 	// Attempted means that a request which creates the record may have been sent.

@@ -62,7 +62,8 @@ func (h *Host) agentDirs() []string {
 
 var (
 	dataDirOption = regexp.MustCompile(`(?:--data-dir|\s'?-d|_DATA_DIR)['"]?(?:=|[\s\\]+)['"]?(/[^\s'"]+)`)
-	kubeletRoot   = regexp.MustCompile(`root-dir=(/[^\s'",\]]+)`)
+	kubeletRoot   = regexp.MustCompile(`"(?:--)?root-dir=(/[^"]+)"`)
+	comment       = regexp.MustCompile(`(?m)^\s*[#;].*$`)
 )
 
 // readDistribution finds the directories that RKE2, K3s and their agent were told to use, and the agent's connection.
@@ -81,11 +82,15 @@ func (h *Host) readDistribution() {
 				NodeName string `json:"node-name"`
 				Server   string `json:"server"`
 				Token    string `json:"token"`
+				// Each is a string or a list.
+				KubeletArg     json.RawMessage `json:"kubelet-arg"`
+				MoreKubeletArg json.RawMessage `json:"kubelet-arg+"`
 			}
 			// A file that does not parse gives no hints.
 			_ = yaml.Unmarshal(raw, &config)
 			addDir(&h.DataDirs, config.DataDir)
-			if m := kubeletRoot.FindSubmatch(raw); m != nil {
+			// A setting alone does not show that a kubelet ever used the directory.
+			if m := kubeletRoot.FindSubmatch(slices.Concat(config.KubeletArg, config.MoreKubeletArg)); m != nil && h.Root.Exists(string(m[1])+"/cpu_manager_state") {
 				addDir(&h.KubeletDirs, string(m[1]))
 			}
 			if config.NodeName != "" {
@@ -97,14 +102,14 @@ func (h *Host) readDistribution() {
 		}
 		for _, file := range slices.Concat(h.Root.Match("/etc/systemd/system/"+name+"*"), h.Root.Match("/etc/default/"+name+"*")) {
 			raw, _ := h.Root.ReadFile(file)
-			if m := dataDirOption.FindSubmatch(raw); m != nil {
+			if m := dataDirOption.FindSubmatch(comment.ReplaceAll(raw, nil)); m != nil {
 				addDir(&h.DataDirs, string(m[1]))
 			}
 		}
 	}
 
 	var agent struct{ ConnectionInfoFile string }
-	if raw, err := h.Root.ReadFile(AgentConfigDir + "/config.yaml"); err == nil && yaml.Unmarshal(raw, &agent) == nil {
+	if raw, err := h.Root.ReadFile(AgentConfigDir + "/config.yaml"); err == nil && yaml.Unmarshal(raw, &agent) == nil && h.Root.Exists(agent.ConnectionInfoFile) {
 		addDir(&h.AgentDirs, path.Dir(agent.ConnectionInfoFile))
 	}
 	for _, dir := range h.agentDirs() {
@@ -135,10 +140,7 @@ var usedDataGroups = []group{
 	{"/system-agent-installer", []string{"rke2_restart_stamp"}, Delete, false},
 }
 
-var agentGroups = []group{
-	{"", []string{ConnectionFile, ConnectionFile + ".tmp", "applied"}, Quarantine, true},
-	{"", []string{"work", "interlock", "tmp"}, Delete, false},
-}
+var agentIdentity = group{"", []string{ConnectionFile, ConnectionFile + ".tmp", "applied"}, Quarantine, true}
 
 var identityGroups = []group{
 	{AgentConfigDir, []string{"cattle-id"}, Quarantine, true},
@@ -165,13 +167,15 @@ func (h *Host) readDistributionPaths() {
 	}
 	dataDirs, agentDirs := free(h.dataDirs()), free(h.agentDirs())
 	found := h.add(dataDirs, dataGroups...)
-	found = h.add(agentDirs, agentGroups[0]) || found
+	found = h.add(agentDirs, agentIdentity) || found
 	found = h.add([]string{""}, identityGroups...) || found
 	if h.Distributed = h.Distributed || found || h.Distribution() != ""; !h.Distributed {
 		return
 	}
-	h.add(dataDirs, usedDataGroups...)
-	h.add(agentDirs, agentGroups[1])
+	h.add(slices.DeleteFunc(dataDirs, func(dir string) bool { return !h.Root.Exists(dir+"/agent") && !h.Root.Exists(dir+"/server") }), usedDataGroups...)
+	// In a custom directory, names as plain as these could be anyone's.
+	h.add(agentDirs, group{"", []string{"interlock"}, Delete, false})
+	h.add(free([]string{AgentVarDir}), group{"", []string{"work", "tmp"}, Delete, false})
 	h.add([]string{""}, usedGroups...)
 	for _, file := range h.joinConfigs {
 		h.add([]string{""}, group{path.Dir(file), []string{path.Base(file)}, Quarantine, true})
@@ -197,4 +201,25 @@ func (h *Host) bystanderHolds(dir string) bool {
 			return strings.HasPrefix(dir+"/", source+"/") || strings.HasPrefix(source, dir+"/")
 		})
 	})
+}
+
+// Standalone reports whether RKE2 or K3s is in service here without Rancher having set it up.
+// The agent's connection then says nothing about it: it is an imported cluster's, or an earlier one's.
+func (h *Host) Standalone() bool {
+	if h.Connection != nil && !strings.HasPrefix(h.Connection.SecretName, "custom-") {
+		return h.Distribution() != ""
+	}
+	return slices.ContainsFunc(distributions, func(name string) bool {
+		inService := slices.ContainsFunc(h.Units, func(u Unit) bool { return strings.HasPrefix(u.Name, name) && len(u.Links) > 0 }) ||
+			slices.ContainsFunc(h.Processes, func(p Process) bool { return p.Kind == Kubelet && strings.HasPrefix(p.Name, name) })
+		return inService && !h.Root.Exists("/etc/rancher/"+name+"/config.yaml.d/50-rancher.yaml")
+	})
+}
+
+// Kubeconfigs lists where the kubelet of RKE2 or K3s may keep its credentials.
+func (h *Host) Kubeconfigs() (files []string) {
+	for _, dir := range h.dataDirs() {
+		files = append(files, dir+"/agent/kubelet.kubeconfig")
+	}
+	return files
 }

@@ -4,6 +4,7 @@ package lookup
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/secret"
@@ -20,6 +21,9 @@ type Answer struct {
 	// NodeName is set only by a plan Secret.
 	NodeName string
 }
+
+// ErrNoEndpoint comes from a server that has no RKE1, as from Rancher 2.12.
+var ErrNoEndpoint = errors.New("it has no RKE1 endpoint")
 
 // Func sends one such request.
 type Func func(ctx context.Context, token secret.Value, name string) (Answer, error)

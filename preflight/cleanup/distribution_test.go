@@ -14,7 +14,7 @@ func TestRKE2AndK3s(t *testing.T) {
 	kit.Write(t, s.at("/etc/systemd/system/k3s.service"), "ExecStart=/usr/local/bin/k3s \\\n\tserver \\\n\t'--data-dir' \\\n\t'/srv/k3s' \\\n")
 	kit.Write(t, s.at("/etc/rancher/k3s/config.yaml"), "token: of-the-old-cluster\n")
 	deleted := []string{
-		"/run/k3s/containerd/state", custom + "/system-agent-installer/rke2_restart_stamp", "/srv/k3s/restart_stamp", "/data/kubelet/pods/1/x",
+		"/run/k3s/containerd/state", custom + "/system-agent-installer/rke2_restart_stamp", "/srv/k3s/restart_stamp", "/data/kubelet/pods/1/x", "/data/kubelet/cpu_manager_state",
 		"/var/lib/rancher/agent/interlock/applyinator-active", "/var/lib/rancher/capr/idempotence/x", wants + "rke2-server.service", wants + "rancher-system-agent.service",
 	}
 	quarantined := []string{
@@ -47,4 +47,13 @@ func TestTemplateWithProgramsAndImagesIsLeftAlone(t *testing.T) {
 	if steps, err := Plan(t.Context(), s.job().Host); err != nil || len(steps) > 0 {
 		t.Fatal(steps, err)
 	}
+}
+
+func TestASettingIsNoProofOfUse(t *testing.T) {
+	s := newSite(t)
+	kit.Write(t, s.at("/etc/rancher/rke2/config.yaml"), "# kubelet-arg: [root-dir=/old]\nkubelet-arg: root-dir=/data\n")
+	own := []string{"/data/plugins/mine.jar", "/old/plugins/mine.jar"}
+	s.write(append(own, "/old/cpu_manager_state", podFile)...)
+	kit.Must(t, s.clean())
+	s.has("", own...)
 }

@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/docker/docker/client"
 	"github.com/google/renameio/v2"
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
@@ -34,6 +36,7 @@ func (j Job) Run(ctx context.Context) error {
 	if _, err := Plan(ctx, j.Host); err != nil {
 		return err
 	}
+	j.flush(ctx)
 	if err := j.stopDistribution(ctx); err != nil {
 		return err
 	}
@@ -66,6 +69,24 @@ func (j Job) Run(ctx context.Context) error {
 		j.Log.Warnf("kept %s: %s", step.Target, step.Note)
 	}
 	return err
+}
+
+// flush writes out what pods have written while the pods that serve their volumes still run. A dead mount would block it for good.
+func (j *Job) flush(ctx context.Context) {
+	if !j.Host.Root.Live() || !j.Host.Active() {
+		return
+	}
+	j.Waiting("the disks to be synced")
+	synced := make(chan struct{})
+	go func() {
+		unix.Sync()
+		close(synced)
+	}()
+	select {
+	case <-synced:
+	case <-time.After(20 * time.Second):
+	case <-ctx.Done():
+	}
 }
 
 func (j *Job) rescan(ctx context.Context) error {

@@ -166,6 +166,9 @@ func Lookup(ctx context.Context, server *registration.Server, token secret.Value
 	case tokenRefused, clusterDeleted:
 		return lookup.Answer{Refused: true}, nil
 	default:
+		if reply.Status == http.StatusOK || reply.Status == http.StatusNotFound || reply.Status == http.StatusUnauthorized {
+			return lookup.Answer{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, lookup.ErrNoEndpoint)
+		}
 		return lookup.Answer{}, fmt.Errorf("%s answered %s", server.URL, reply)
 	}
 }

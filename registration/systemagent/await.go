@@ -1,9 +1,11 @@
 package systemagent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -142,4 +144,12 @@ func (j *Join) Outcome(ctx context.Context, server *registration.Server, nodeNam
 		o.KubeletHealthy = registration.Unknown("the plan has no kubelet probe, as on a K3s node with only the etcd role")
 	}
 	return o
+}
+
+// Serving reports whether the host's own cluster has its Node as Ready, whatever Rancher says.
+func Serving(ctx context.Context, host *inventory.Host) bool {
+	hostname, _ := os.Hostname()
+	return slices.ContainsFunc(host.Kubeconfigs(), func(file string) bool {
+		return kubelet.NodeReady(ctx, host.Root, file, cmp.Or(host.DistributionNode, strings.ToLower(hostname))).Holds()
+	})
 }

@@ -78,9 +78,12 @@ func PlanName(id string) string { return "custom-" + secret.Value(id).Digest()[:
 // most versions answer an unknown token with a panic, so it must not be asked again and again.
 func TokenIsGood(ctx context.Context, server *registration.Server, token secret.Value) bool {
 	nonce, digest := rand.Text(), sha256.Sum256([]byte(token))
-	reply, err := server.Get(ctx, "/cacerts", http.Header{
-		"X-Cattle-Nonce": {nonce}, "Authorization": {"Bearer " + base64.StdEncoding.EncodeToString(digest[:])},
-	})
+	header := http.Header{"X-Cattle-Nonce": {nonce}, "Authorization": {"Bearer " + base64.StdEncoding.EncodeToString(digest[:])}}
+	reply, err := server.Get(ctx, "/cacerts", header)
+	// The panic looks like an outage, so a second try tells them apart.
+	if (err != nil || reply.Status != http.StatusOK) && retry.Sleep(ctx, time.Second) == nil {
+		reply, err = server.Get(ctx, "/cacerts", header)
+	}
 	mac := hmac.New(sha512.New, []byte(token))
 	mac.Write([]byte(nonce + "\x00" + reply.Body + "\x00"))
 	return err == nil && reply.Header.Get("X-Cattle-Hash") == base64.StdEncoding.EncodeToString(mac.Sum(nil))

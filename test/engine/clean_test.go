@@ -1,12 +1,16 @@
 package engine
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -15,6 +19,7 @@ import (
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
@@ -170,4 +175,29 @@ func TestCleanCanBeKilledAtAnyStep(t *testing.T) {
 			t.Errorf("%s never killed it", call)
 		}
 	}
+}
+
+// Restoring Rancher from a backup can void every plan's credentials, which looks just like a deleted Machine.
+func TestReadyNodeWithADeniedPlanIsNotCleaned(t *testing.T) {
+	server, h := newServer(t, sim.Options{}), newHost(t, "node")
+	var ready atomic.Bool
+	ready.Store(true)
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.URL.Path == "/api/v1/nodes/node" && ready.Load() {
+			_, _ = io.WriteString(w, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
+			return true
+		}
+		return false
+	})
+	connection := stock.ConnectionFile(server.URL, server.CA, "void", "fleet-default", "custom-1-machine-plan")
+	var file struct{ KubeConfig string }
+	kit.Must(t, json.Unmarshal([]byte(connection), &file))
+	kit.Write(t, h.path("/var/lib/rancher/agent/rancher2_connection_info.json"), connection)
+	kit.Write(t, h.path("/var/lib/rancher/rke2/agent/kubelet.kubeconfig"), file.KubeConfig)
+	kit.Write(t, h.path("/etc/systemd/system/multi-user.target.wants/rancher-system-agent.service"), "")
+
+	clean := []string{"clean", "--yes", "--command", server.NewDistribution("next", "v1.30.4+rke2r1").Command("")}
+	kit.Contains(t, h.run(4, clean...).Stderr, "still reports it Ready")
+	ready.Store(false)
+	kit.Contains(t, h.run(0, clean...).Stdout, "leftovers")
 }

@@ -81,7 +81,7 @@ contexts: [{name: agent, context: {cluster: agent, user: agent}}]
 	return string(raw)
 }
 
-// FailureFile, if a host has it, makes every plan fail with its text.
+// FailureFile makes every plan on a host fail with its text.
 const FailureFile = "standin-failure"
 
 // SystemAgent applies plans to the host at root for as long as the installer's config is there.
