@@ -1,15 +1,57 @@
 export GOTOOLCHAIN := go1.27.3
 
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-# Linters and the real parts that tests run on.
+# v1.2.0-3-gabc1234 gives 1.2.0+3.gabc1234. Before the first tag, commits are counted. Both sort rightly in dpkg and rpm.
+VERSION ?= $(or $(shell git describe --tags --dirty --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\(rc\|alpha\|beta\)/~\1/; s/-/+/; s/-/./g'),\
+	$(shell git log -1 --format="0.0.0+$$(git rev-list --count HEAD 2>/dev/null).g%h" 2>/dev/null),0.0.0)
+PREFIX ?= /usr/local
+BIN ?= bin
+BINARY ?= $(BIN)/nodegate
+DIST ?= dist
+ARCHES ?= amd64 arm64
+
+# Linters, packagers and the real parts that tests run on.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodegate-tools
 LINT_VERSION := v2.15.0
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 
-.PHONY: build demo test lint
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+ROOT = $(DESTDIR)$(PREFIX)
+
+.PHONY: build install dist demo test lint
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/nodegate ./cmd/nodegate
+	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
+	rm -rf $(BIN)/share && mkdir -p $(BIN)/share/man
+	CGO_ENABLED=0 go build -trimpath -tags man -o $(BIN)/share/generate ./cmd/nodegate
+	$(BIN)/share/generate man $(BIN)/share/man && gzip -9n $(BIN)/share/man/*
+	for shell in bash zsh fish; do $(BIN)/share/generate completion $$shell >$(BIN)/share/$$shell || exit; done
+	rm $(BIN)/share/generate
+
+# It builds only if "make build" has not, since root often has no Go. It enables and starts nothing.
+install: $(if $(wildcard $(BIN)/share/fish),,build)
+	install -D -m 755 '$(BINARY)' '$(ROOT)/bin/nodegate'
+	install -D -m 644 -t '$(ROOT)/lib/systemd/system' systemd/*.service
+	sed -i 's|/usr/local/bin/|$(PREFIX)/bin/|' '$(ROOT)'/lib/systemd/system/nodegate*.service
+	install -D -m 644 -t '$(ROOT)/share/man/man8' $(BIN)/share/man/*
+	install -D -m 644 -t '$(ROOT)/share/doc/nodegate' README.md packaging/*.example.*
+	install -D -m 644 -t '$(ROOT)/share/doc/nodegate/docs' docs/*.md
+	install -D -m 644 $(BIN)/share/bash '$(ROOT)/share/bash-completion/completions/nodegate'
+	install -D -m 644 $(BIN)/share/zsh '$(ROOT)/share/zsh/site-functions/_nodegate'
+	install -D -m 644 $(BIN)/share/fish '$(ROOT)/share/fish/vendor_completions.d/nodegate.fish'
+
+dist: build $(NFPM)
+	set -e; mkdir -p '$(DIST)'; dist=$$(cd '$(DIST)' && pwd); rm -f "$$dist"/nodegate[_-]*; \
+	work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cp -r packaging/scripts packaging/nfpm.yaml "$$work"; \
+	for arch in $(ARCHES); do \
+		GOARCH=$$arch $(BUILD) -o "$$work/binary" ./cmd/nodegate; \
+		$(MAKE) -s install BINARY="$$work/binary" DESTDIR="$$work/tar" PREFIX=/usr/local; \
+		tar -C "$$work/tar/usr/local" --owner=0 --group=0 -czf "$$dist/nodegate_$(VERSION)_linux_$$arch.tar.gz" bin lib share; \
+		$(MAKE) -s install BINARY="$$work/binary" DESTDIR="$$work" PREFIX=/usr; \
+		for kind in deb rpm; do (cd "$$work" && ARCH=$$arch VERSION='$(VERSION)' '$(NFPM)' package -p $$kind -t "$$dist"); done; \
+	done; \
+	cd "$$dist" && sha256sum nodegate[_-]* >SHA256SUMS
 
 demo:
 	go run ./test/demo
@@ -17,12 +59,16 @@ demo:
 # Most tests wait on timers, so more of them run at once than there are cores.
 test:
 	test/install-parts.sh '$(TOOLS)'
-	PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+	PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest' go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
 
 lint: $(LINT)
 	go vet ./...
+	go vet -tags man ./cmd/...
 	'$(LINT)' run ./...
 	go mod tidy -diff
 
 $(LINT):
 	GOBIN='$(dir $(LINT))' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(NFPM):
+	GOBIN='$(dir $(NFPM))' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

@@ -92,7 +92,7 @@ func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 	}
 
 	results := r.checkServer(ctx)
-	if s.Method == "" && r.docker == nil {
+	if s.Method == "" && (r.docker == nil || r.folders().Distribution != "") {
 		s.Method = config.SystemAgent
 	}
 	if r.resolveNode(ctx) != nil {

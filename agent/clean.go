@@ -63,7 +63,7 @@ func (r *run) keepsNodePassword() bool {
 func (r *run) runCleanup(ctx context.Context, tombstone *state.Join) error {
 	decision := &state.Cleanup{
 		Containers: decidingParts(r.host), Hints: r.host.Hints,
-		Quarantine: path.Join(state.Dir, "quarantine", time.Now().UTC().Format("20060102-150405.000")),
+		Quarantine: path.Join(state.Quarantines, time.Now().UTC().Format("20060102-150405.000")),
 		Forced:     r.forced() && r.verdict.State != preflight.Leftovers,
 	}
 	if earlier := r.state.Cleanup; earlier != nil {

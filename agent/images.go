@@ -134,7 +134,7 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 		return nil, r.timedOut(ctx, err)
 	}
 	if !o.DryRun {
-		err = r.lock.SaveTemplate(s.Root)
+		err = r.lock.SaveTemplate(s.Root, false)
 	}
 	return &Staged{Images: append([]string{}, wanted...), Pulled: append([]string{}, r.result.Pulled...), DryRun: o.DryRun}, err
 }

@@ -11,13 +11,17 @@ import (
 )
 
 func TestUnitVerifies(t *testing.T) {
-	unit, err := os.ReadFile("nodegate.service")
-	kit.Must(t, err)
-	// systemd-analyze wants the program to exist.
-	path := filepath.Join(t.TempDir(), "nodegate.service")
-	kit.Write(t, path, strings.Replace(string(unit), "/usr/local/bin/nodegate", kit.Program(t, "true"), 1))
-	out, err := exec.Command(kit.Program(t, "systemd-analyze"), "verify", "--man=no", path).CombinedOutput()
-	if err != nil || strings.Contains(string(out), "nodegate.service") {
+	dir := t.TempDir()
+	args := []string{"verify", "--man=no"}
+	for _, name := range []string{"nodegate.service", "nodegate-wait.service"} {
+		unit, err := os.ReadFile(name)
+		kit.Must(t, err)
+		// systemd-analyze wants the program to exist.
+		kit.Write(t, filepath.Join(dir, name), strings.Replace(string(unit), "/usr/local/bin/nodegate", kit.Program(t, "true"), 1))
+		args = append(args, filepath.Join(dir, name))
+	}
+	out, err := exec.Command(kit.Program(t, "systemd-analyze"), args...).CombinedOutput()
+	if err != nil || strings.Contains(string(out), "nodegate") {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }

@@ -115,7 +115,8 @@ type Lease struct {
 // Enabled reports whether a store is configured.
 func (l Lease) Enabled() bool { return l.Kubeconfig != "" || l.Token != "" }
 
-func defaults(root hostfs.Root) *Settings {
+// Defaults is the settings with no source read.
+func Defaults(root hostfs.Root) *Settings {
 	return &Settings{
 		Root:             root,
 		Env:              map[string]string{},

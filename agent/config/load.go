@@ -28,9 +28,9 @@ const (
 
 // Load reads every source in order and validates the result. It needs no network and no privileges.
 func Load(src Sources) (*Settings, error) {
-	s := defaults(src.Root)
+	s := Defaults(src.Root)
 	s.rolesOptional = src.CommandOptional
-	for _, step := range []func(Sources) error{s.loadFiles, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand} {
+	for _, step := range []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand} {
 		if err := step(src); err != nil {
 			return nil, fault.New(fault.Usage, "%w", err)
 		}
@@ -137,6 +137,26 @@ func (s *Settings) loadYAML(text string, file value) error {
 			return err
 		}
 	}
+}
+
+// The systemd credentials that are read, and the keys that they set.
+var credentials = map[string]string{"join-command": "joinCommandFile", "token": "tokenFile", "api-token": "apiTokenFile", "lease-token": "lease.tokenFile"}
+
+func (s *Settings) loadCredentials(src Sources) error {
+	for _, pair := range src.Environ {
+		dir, ok := strings.CutPrefix(pair, "CREDENTIALS_DIRECTORY=")
+		if !ok {
+			continue
+		}
+		for name, key := range credentials {
+			if _, missing := os.Stat(filepath.Join(dir, name)); missing == nil {
+				if err := s.newSource().setText(key, filepath.Join(dir, name)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)

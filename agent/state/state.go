@@ -23,10 +23,12 @@ import (
 )
 
 const (
-	// Dir holds the state and the quarantines.
-	Dir      = "/var/lib/nodegate"
-	fileName = "state.json"
-	format   = 1
+	// Dir holds the state.
+	Dir = "/var/lib/nodegate"
+	// Quarantines holds one folder for each cleanup.
+	Quarantines = Dir + "/quarantine"
+	fileName    = "state.json"
+	format      = 1
 )
 
 // State holds no secret.

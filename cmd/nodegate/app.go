@@ -108,8 +108,9 @@ func (a *app) execute(ctx context.Context) error {
 	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
 	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
 	flags.BoolVar(&a.debug, "debug", false, "log more")
-	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(),
+	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
 		a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
+	root.AddCommand(buildCommands()...)
 
 	err := root.ExecuteContext(ctx)
 	if err != nil && !a.started && !fault.Known(err) {

@@ -166,7 +166,10 @@ func (h *Host) note(p Path) {
 
 var datastore = regexp.MustCompile(`/(etcd/member|server/db/(etcd|state\.db))$`)
 
+// IsDatastore reports whether a path is where a cluster keeps its data.
+func IsDatastore(name string) bool { return datastore.MatchString(name) }
+
 // HasEtcdData reports whether a cluster's etcd data is here.
 func (h *Host) HasEtcdData() bool {
-	return slices.ContainsFunc(h.Paths, func(p Path) bool { return datastore.MatchString(p.Name) })
+	return slices.ContainsFunc(h.Paths, func(p Path) bool { return IsDatastore(p.Name) })
 }

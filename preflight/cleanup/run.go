@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/preflight/cleanup/internal/mounts"
@@ -176,4 +177,13 @@ func (j *Job) openQuarantine() error {
 		return err
 	}
 	return renameio.WriteFile(filepath.Join(j.Quarantine, "manifest.json"), []byte("{\"format\": 1}\n"), 0o600, renameio.WithTempDir(j.Quarantine))
+}
+
+// Discard deletes a directory of nodegate's own for good, with the same guards against mounts and symlinks.
+func Discard(ctx context.Context, root hostfs.Root, dir string) error {
+	parent, err := root.Path(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	return inParent(filepath.Join(parent, filepath.Base(dir)), func(dir *tree.Dir, name string) error { return dir.Remove(ctx, name) })
 }

@@ -48,6 +48,9 @@ func TestMain(m *testing.M) {
 		if err == nil {
 			_, err = fleet.BuildStandIn(dir)
 		}
+		if err == nil {
+			err = buildPackages(dir)
+		}
 		if err != nil || os.Setenv(variable, dir) != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
@@ -74,7 +77,7 @@ func needHosts(t testing.TB) {
 	kit.NeedSandbox(t)
 	kit.Program(t, "dockerd")
 	bridge.Do(func() {
-		shell(t, "ip link add br0 type bridge; ip addr add "+gateway+"/24 dev br0; ip link set br0 up")
+		shell(t, "mount -t tmpfs tmpfs /run; ip link add br0 type bridge; ip addr add "+gateway+"/24 dev br0; ip link set br0 up")
 	})
 }
 

@@ -37,6 +37,8 @@ func (p Process) Run(ctx context.Context, image string) error {
 	switch {
 	case strings.Contains(image, "rancher-agent"):
 		return p.agent(ctx)
+	case image == "system-agent":
+		SystemAgent(ctx, p.Root)
 	case strings.Contains(image, "hyperkube"):
 		return p.kubelet(ctx)
 	}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/config"
+)
+
+func (a *app) sealCommand() *cobra.Command {
+	var how agent.SealOptions
+	cmd := &cobra.Command{
+		Use:   "seal",
+		Short: "Make this host safe to clone, as the last step of a template's build",
+		Long: "Make this host safe to clone, as the last step of a template's build.\n" +
+			"It deletes tokens, cluster identities, quarantines and the machine id for good, and keeps images and other settings.",
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// The config is not loaded: a template's is incomplete on purpose.
+			s := config.Defaults(a.root)
+			if a.force {
+				s.Cleanup = config.CleanupForce
+			}
+			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log}, how)
+			if result == nil {
+				return err
+			}
+			return errors.Join(err, show(a, result, func(t *table) {
+				for _, what := range result.Removed {
+					t.row("removed", what)
+				}
+				for _, what := range result.Left {
+					t.row("left", what)
+				}
+				if len(result.Left) == 0 {
+					t.row("The host is safe to clone.")
+				}
+			}))
+		},
+	}
+	cmd.Flags().BoolVar(&how.Verify, "verify", false, "change nothing, and exit 3 if anything is left")
+	cmd.Flags().BoolVar(&how.KeepTokens, "keep-tokens", false, "leave the config's tokens, so that every clone can join by itself")
+	return cmd
+}

@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+const rke2Version = "v1.30.4+rke2r1"
+
+func example(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile("../../packaging/" + name)
+	kit.Must(t, err)
+	return string(text)
+}
+
+func TestPackerTemplate(t *testing.T) {
+	image, packer := baseImage(t), kit.Program(t, "packer")
+	h, r := newHost(t, "builder"), fleet.NewRegistry(t, gateway)
+	r.Push("rancher/system-agent-installer-rke2:v1.30.4-rke2r1", runtime.GOARCH)
+	r.Push("rancher/rke2-runtime:v1.30.4-rke2r1", runtime.GOARCH)
+
+	// The guest trusts the registry, and has an identity that must not survive.
+	g := newGuest(t, "base", image)
+	entry := r.Config(t, g.root)
+	kit.Write(t, g.root+"/etc/machine-id", strings.Repeat("a1", 16)+"\n")
+	kit.Write(t, g.root+"/etc/rancher/agent/cattle-id", "of an earlier try")
+	shell(t, fmt.Sprintf("tar -C %s -c . | docker -H unix://%s import - base", g.root, h.path("/run/docker.sock")))
+
+	// Only the builder differs from the example.
+	dir := h.path("/opt/build")
+	kit.Write(t, dir+"/build.pkr.hcl", strings.Replace(example(t, "packer/build.pkr.hcl"), "source.qemu.template", "source.docker.template", 1))
+	kit.Write(t, dir+"/bake.sh", example(t, "packer/bake.sh"))
+	kit.Write(t, dir+"/source.pkr.hcl", `source "docker" "template" {
+		image       = "base"
+		pull        = false
+		export_path = "/opt/image.tar"
+		run_command = ["-d", "-i", "-t", "--network=host", "--entrypoint=/bin/sh", "--", "{{.Image}}"]
+	}`)
+	kit.Write(t, h.path("/opt/settings.yaml"), "kubernetesVersion: "+rke2Version+"\ndefaultRegistry: "+r.Host+"\napiToken: token-build:only\nregistries:\n"+entry)
+	h.sh(fmt.Sprintf("cp %s /opt/nodegate.deb; CHECKPOINT_DISABLE=1 HOME=/root %s build -var package=/opt/nodegate.deb -var settings=/opt/settings.yaml /opt/build",
+		packageFile(t, oldVersion, ".deb"), packer))
+
+	h.sh("mkdir /mnt/image; tar -C /mnt/image -xf /opt/image.tar")
+	h.run(0, "seal", "--verify", "--root", "/mnt/image")
+	kit.Contains(t, h.sh("cd /mnt/image; ls var/lib/rancher/*/images var/lib/rancher/*/agent/images; cat etc/nodegate/config.d/*"), "installer-rke2", "rke2-runtime", rke2Version)
+	h.sh("cd /mnt/image; test ! -s etc/machine-id; test ! -e etc/rancher/agent/cattle-id; ! grep -r token-build etc/nodegate")
+	if left, _ := h.docker.ContainerList(t.Context(), container.ListOptions{All: true}); len(left) != 0 {
+		t.Error(left)
+	}
+}
+
+// sealedImage boots once, has the package installed, and is sealed.
+func sealedImage(t *testing.T) string {
+	g := newGuest(t, "golden", baseImage(t))
+	g.copyIn(standIn, "/opt/standin")
+	g.copyIn(packageFile(t, oldVersion, ".deb"), "/opt/old.deb")
+	g.boot()
+	g.sh("dpkg -i /opt/old.deb; cloud-init clean --logs; nodegate seal; nodegate seal --verify; rm -rf /var/log/journal/*")
+	g.powerOff()
+	return g.root
+}
+
+// clone boots with the example's user-data.
+func clone(t *testing.T, image, name, command, roles string) *guest {
+	g := newGuest(t, name, image)
+	userData := strings.NewReplacer("<paste the join command here>", command, "[worker]", roles).Replace(example(t, "cloud-init/user-data.yaml"))
+	kit.Write(t, g.root+"/var/lib/cloud/seed/nocloud/user-data", userData)
+	kit.Write(t, g.root+"/var/lib/cloud/seed/nocloud/meta-data", "instance-id: "+name+"\nlocal-hostname: "+name+"\n")
+	kit.Write(t, g.root+"/etc/nodegate/config.d/test.yaml", "jitter: 0s")
+	g.boot()
+	return g
+}
+
+func newRKE2(t *testing.T) (*sim.Server, *sim.Cluster) {
+	server := newServer(t, sim.Options{Dialect: sim.V215, Installer: unitInstaller})
+	return server, server.NewDistribution("prod", rke2Version)
+}
+
+func TestCloudInitBoot(t *testing.T) {
+	image := sealedImage(t)
+	_, cluster := newRKE2(t)
+	command := cluster.Command(`NOTE="quotes: 'and' # a hash"`)
+	// The first cannot join until the second has registered, and must finish booting all the same.
+	first := clone(t, image, "clone-1", command, "[etcd, controlplane]")
+	kit.Contains(t, first.sh("cloud-init status --wait; systemctl is-active nodegate"), "done", "active")
+	kit.Write(t, first.root+"/etc/systemd/system/after-join.service",
+		"[Unit]\nRequires=nodegate-wait.service\nAfter=nodegate-wait.service\n[Service]\nType=oneshot\nExecStart=/bin/sh -c 'nodegate status >/run/seen'\n")
+	first.sh("systemctl daemon-reload; systemctl start --no-block after-join")
+	second := clone(t, image, "clone-2", command, "[worker]")
+
+	ids := map[string]bool{}
+	for _, g := range []*guest{first, second} {
+		kit.Contains(t, g.sh("nodegate wait --timeout 2m"), "joined", g.name)
+		journal := g.sh("journalctl --no-pager; cat /var/log/cloud-init*.log")
+		if kit.Contains(t, journal, "joined as "+g.name); strings.Contains(journal, cluster.Token) || strings.Contains(journal, "ordering cycle") {
+			t.Errorf("%s logged the token or a cycle", g.name)
+		}
+		ids[g.sh("cat /etc/machine-id")] = true
+	}
+	if m := cluster.Machines(); len(m) != 2 || !cluster.Healthy("clone-1") || !cluster.Healthy("clone-2") || len(ids) != 2 {
+		t.Errorf("Machines %+v, machine ids %v", m, ids)
+	}
+	kit.Eventually(t, "the unit that waits", func() bool { return strings.Contains(first.try("cat /run/seen").Stdout, "Phase") })
+	kit.Contains(t, first.sh("cat /run/seen"), "joined")
+	kit.Contains(t, first.try("nodegate seal --force").Stderr, "member")
+}
+
+func TestRebootChangesNothing(t *testing.T) {
+	image := sealedImage(t)
+	server, cluster := newRKE2(t)
+	g := clone(t, image, "member", cluster.Command(""), "all")
+	g.sh("nodegate wait --timeout 2m")
+	g.powerOff()
+	snapshot := func() map[string]string {
+		all := map[string]string{}
+		for _, dir := range []string{"/etc/rancher", "/etc/nodegate", "/etc/systemd/system", "/var/lib/rancher", "/var/lib/nodegate"} {
+			all[dir] = fmt.Sprint(kit.Snapshot(t, g.root+dir))
+		}
+		return all
+	}
+	before := snapshot()
+	server.Close()
+	g.boot()
+	g.sh("nodegate wait --timeout 2m")
+	kit.Contains(t, g.sh("journalctl -b -u nodegate; systemctl show nodegate -p Result -p NRestarts"), "host state: member", "Result=success", "NRestarts=0")
+	kit.SameFiles(t, before, snapshot())
+}
+
+func TestDebInstallsUpgradesAndPurges(t *testing.T) {
+	g := newGuest(t, "metal", baseImage(t))
+	_, cluster := newRKE2(t)
+	g.copyIn(standIn, "/opt/standin")
+	g.copyIn(packageFile(t, oldVersion, ".deb"), "/opt/old.deb")
+	g.copyIn(packageFile(t, newVersion, ".deb"), "/opt/new.deb")
+	g.boot()
+	const idle = "test $(systemctl is-active nodegate) = inactive; test $(systemctl is-enabled nodegate) = disabled; test ! -e /var/lib/nodegate"
+	g.sh("dpkg -i /opt/old.deb; systemctl start nodegate;" + idle)
+	if out := g.sh("systemd-analyze verify --man=no nodegate.service nodegate-wait.service 2>&1"); out != "" {
+		t.Error(out)
+	}
+
+	// The example config fails until it is filled in, and the unit does not restart on that.
+	g.sh(`cp /usr/share/doc/nodegate/config.example.yaml /etc/nodegate/config.yaml; ! systemctl start nodegate`)
+	kit.Contains(t, g.try("nodegate wait").Stderr, "placeholder")
+	kit.Contains(t, g.sh("systemctl show nodegate -p SubState; systemctl reset-failed"), "failed")
+
+	kit.Write(t, g.root+"/etc/nodegate/config.yaml", "roles: all\njoinCommand: "+strings.Replace(cluster.Command(""), cluster.Token, "{token}", 1))
+	kit.Write(t, g.root+"/etc/credstore/rancher-token", cluster.Token)
+	kit.Contains(t, g.sh("dpkg --compare-versions "+newVersion+" gt "+oldVersion+"; dpkg -i /opt/new.deb; nodegate version;"+idle), "nodegate "+newVersion)
+	g.sh(`install -D -m 644 /usr/share/doc/nodegate/credentials.example.conf /etc/systemd/system/nodegate.service.d/credentials.conf
+		systemctl daemon-reload; systemctl enable --now nodegate; nodegate wait --timeout 2m`)
+
+	kit.Write(t, g.root+"/var/lib/nodegate/quarantine/1/files/db", "the last copy")
+	g.sh(`dpkg --purge nodegate; test ! -e /usr/bin/nodegate; test ! -e /var/lib/nodegate/state.json; test ! -L /etc/systemd/system/multi-user.target.wants/nodegate.service
+		test -s /var/lib/nodegate/quarantine/1/files/db; test -s /etc/rancher/agent/cattle-id; systemctl is-active rke2-server`)
+}
+
+func TestRPMAndTarball(t *testing.T) {
+	baseImage(t)
+	output := func(args ...string) string {
+		cmd := exec.Command(kit.Program(t, args[0]), args[1:]...)
+		cmd.Dir = filepath.Join(filepath.Dir(nodegate), oldVersion)
+		out, err := cmd.Output()
+		kit.Must(t, err)
+		return string(out)
+	}
+	output("sha256sum", "--check", "SHA256SUMS")
+	rpm, dir := packageFile(t, oldVersion, ".rpm"), t.TempDir()
+	files := []string{"bin/nodegate", "lib/systemd/system/nodegate.service", "share/man/man8/nodegate-join.8.gz", "share/doc/nodegate/config.example.yaml", "share/bash-completion/completions/nodegate"}
+	kit.Contains(t, output("rpm", "--dbpath", dir, "-qpl", rpm), files...)
+	scripts := output("rpm", "--dbpath", dir, "-qp", "--scripts", rpm)
+	kit.Contains(t, scripts, "daemon-reload", `[ "$1" = 0 ]`)
+	for _, word := range []string{"systemctl start", "systemctl restart", "systemctl enable", "preset", "nodegate clean"} {
+		if strings.Contains(scripts, word) {
+			t.Errorf("the scripts have %q", word)
+		}
+	}
+	kit.Contains(t, output("tar", "-C", dir, "-xvzf", packageFile(t, oldVersion, ".tar.gz")), files...)
+	binary, err := elf.Open(dir + "/bin/nodegate")
+	kit.Must(t, err)
+	defer binary.Close()
+	if info, _ := os.Stat(dir + "/bin/nodegate"); info.Size() > 30e6 || binary.Section(".interp") != nil {
+		t.Errorf("want a static binary of at most 30 MB, got %d bytes", info.Size())
+	}
+}

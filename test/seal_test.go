@@ -1,0 +1,66 @@
+package test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+func TestSeal(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "golden"), newServer(t, sim.Options{}).NewCluster()
+	identities := []string{cattleID, "etc/rancher/node/password", "etc/kubernetes/ssl/kube-ca.pem", "var/lib/dbus/machine-id", "var/lib/docker/engine-id"}
+	kept := []string{agentDir + "images/installer.tar", "etc/nodegate/ca.pem", "etc/rancher/rke2/registries.yaml"}
+	for _, name := range append(identities, kept...) {
+		kit.Write(t, h.path(name), "x")
+	}
+	kit.Write(t, h.path("etc/hostname"), "golden")
+	kit.Write(t, h.path("etc/nodegate/config.yaml"), "# ours\nroles: [worker]\n# was: "+commandOf(cluster)+"\njitter: 3s\njoinCommand: |\n  "+commandOf(cluster)+"\nlease: {tokenFile: lease.token}\n")
+	kit.Write(t, h.path("etc/nodegate/config.d/api.yaml"), "apiToken: short")
+	kit.Write(t, h.path("etc/nodegate/lease.token"), "short")
+	kit.Write(t, h.path("etc/nodegate/config.yaml.bak"), commandOf(cluster))
+	h.addContainer("agent", container.Config{Image: stock.AgentImage, Cmd: []string{"--server", "https://127.0.0.1:1", "--token", cluster.Token}})
+
+	h.unchanged(func() {
+		kit.Contains(t, h.run(3, "seal", "--verify").Stdout, append(identities, "container agent", "/etc/machine-id", "config.yaml", "api.yaml", "lease.token")...)
+	})
+	h.run(0, "seal")
+	h.unchanged(func() { h.run(0, "seal", "--verify") })
+	for name := range kit.Snapshot(t, h.Root) {
+		if strings.Contains(h.read(name), cluster.Token) || strings.Contains(name, "quarantine") || strings.HasSuffix(name, "state.json") {
+			t.Errorf("%s is left", name)
+		}
+	}
+	for _, name := range kept {
+		kit.Contains(t, h.read(name), "x")
+	}
+	kit.Contains(t, h.read("etc/nodegate/config.yaml"), "# ours", "roles: [worker]", "jitter: 3s")
+	if len(h.containers()) != 0 || h.read("etc/machine-id") != "" || !kit.Exists(h.path("etc/machine-id")) {
+		t.Error(h.containers())
+	}
+
+	kit.Must(t, os.Remove(h.path("etc/nodegate/config.yaml")))
+	kit.Contains(t, h.refused(3, cluster), "is the template's")
+	h.join(0, cluster, "--node-name", "clone-1")
+}
+
+func TestSealRefusesWhatItWouldLose(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := joinedHost(t, sim.Options{})
+	h.settle(cluster)
+	h.unchanged(func() { kit.Contains(t, h.run(4, "seal").Stderr, "member") })
+	h.run(0, "clean", "--yes", "--force")
+	h.unchanged(func() { kit.Contains(t, h.run(4, "seal").Stderr, "etcd data") })
+
+	kit.Write(t, h.path("root/admin.kubeconfig"), "has other uses")
+	kit.Write(t, h.path("etc/nodegate/config.yaml"), "lease: {kubeconfig: /root/admin.kubeconfig}")
+	kit.Contains(t, h.run(3, "seal", "--force").Stderr, "/root/admin.kubeconfig")
+	kit.Contains(t, h.read("root/admin.kubeconfig"), "other uses")
+	h.run(0, "seal", "--verify", "--keep-tokens")
+}
