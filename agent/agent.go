@@ -39,6 +39,8 @@ type Options struct {
 	DryRun bool
 	// Rejoin lets a host that left its cluster join it again.
 	Rejoin bool
+	// LastButOne lets leave take etcd from two members to one.
+	LastButOne bool
 }
 
 // Result is what a join found and did, or would do.
@@ -92,6 +94,13 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 		defer cancel()
 		r.method().Drain(draining)
 		r.waiting("")
+		r.method().Close()
+	}
+	// Also on a member, whose last run may have ended just before this.
+	if join := r.state.Join; join != nil && !join.Leaving {
+		if err := r.releaseEtcdSlot(ctx); err != nil {
+			return nil, r.fail(ctx, err)
+		}
 	}
 	return &r.result, nil
 }
@@ -142,12 +151,16 @@ func (r *run) join(ctx context.Context) error {
 	if err := r.register(ctx); err != nil {
 		return err
 	}
+	defer r.watchProvisioning(ctx)()
 	r.enter(phaseHandOver)
 	if err := r.method().HandOver(ctx); err != nil {
 		return err
 	}
 	r.enter(phaseWait)
 	if err := r.method().Await(ctx); err != nil {
+		return err
+	}
+	if err := r.awaitEtcdMember(ctx); err != nil {
 		return err
 	}
 	r.result.Outcome = r.outcome(ctx, registration.Yes(""))

@@ -27,7 +27,7 @@ func (r *run) newCase() preflight.Case {
 	}
 	if j := r.state.Join; j != nil {
 		c.Past = &preflight.Past{
-			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j), SameServer: serverurl.Same(j.Server, s.Server),
+			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j), SameServer: r.sameServer(j),
 			Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Cloned: r.cloned(),
 		}
 	}
@@ -48,6 +48,8 @@ func (r *run) newCase() preflight.Case {
 	return c
 }
 
+func (r *run) sameServer(j *state.Join) bool { return serverurl.Same(j.Server, r.Settings.Server) }
+
 func (r *run) sameCommand(j *state.Join) bool {
 	s := r.Settings
 	if s.Method == "" && s.Cluster == "" {
@@ -56,7 +58,7 @@ func (r *run) sameCommand(j *state.Join) bool {
 	}
 	// A cluster that was made again under its name has another id.
 	byName := s.Cluster != "" && s.Cluster == j.Cluster && (r.clusterID == "" || r.clusterID == j.ClusterID)
-	return serverurl.Same(j.Server, s.Server) && (byName || j.TokenDigest == s.Token.Digest())
+	return r.sameServer(j) && (byName || j.TokenDigest == s.Token.Digest())
 }
 
 // planIsOnOurServer allows for Rancher writing its server-url into the connection, whichever URL we registered at.
@@ -66,7 +68,7 @@ func (r *run) planIsOnOurServer() bool {
 	}
 	c, j := r.host.Connection, r.state.Join
 	return serverurl.Same(c.Server, r.Settings.Server) ||
-		j != nil && serverurl.Same(j.Server, r.Settings.Server) && c.SecretName == systemagent.PlanName(j.MachineID)
+		j != nil && r.sameServer(j) && c.SecretName == systemagent.PlanName(j.MachineID)
 }
 
 func (r *run) hints() inventory.Hints {
@@ -136,18 +138,24 @@ func (r *run) classify(ctx context.Context) error {
 }
 
 func (r *run) judge(ctx context.Context) preflight.Verdict {
-	if r.cleanupUnfinished() {
-		return preflight.Verdict{State: preflight.Leftovers, Reason: "an earlier run began to clean it"}
-	}
 	c := r.newCase()
 	if c.NodeName == "" {
 		local, _ := r.Settings.LocalNode(r.randomName())
 		c.NodeName = local.Name
 	}
+	// A host that left its cluster stays out of it, also if its cleanup was cut off.
+	if r.cleanupUnfinished() && (c.Past == nil || !c.Past.Left || c.Classify(ctx).State != preflight.Left) {
+		return halfCleaned
+	}
 	return c.Classify(ctx)
 }
 
+var halfCleaned = preflight.Verdict{State: preflight.Leftovers, Reason: "an earlier run began to clean it"}
+
 func (r *run) judgeWithoutPast(ctx context.Context) preflight.Verdict {
+	if r.cleanupUnfinished() {
+		return halfCleaned
+	}
 	c := r.newCase()
 	if c.Past = nil; !r.accepted {
 		c.Server, c.Plan = "", nil

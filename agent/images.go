@@ -79,7 +79,7 @@ func (r *run) stageImages(ctx context.Context) error {
 		return err
 	}
 	// A fleet that boots together would hit the registry's limits together. etcd hosts must stay in step.
-	if len(r.result.Pulled) > 0 && r.node.Name != "" && !slices.Contains(r.node.Roles, "etcd") {
+	if len(r.result.Pulled) > 0 && r.node.Name != "" && !r.isEtcd() {
 		if err := r.pause(ctx); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
@@ -60,10 +59,8 @@ func (g *slotGate) admit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	g.slot, err = store.Acquire(ctx, lease.Request{
-		Holder: g.node.Name + "/" + g.state.ID, Duration: s.Lease.Duration, StoreTimeout: s.Lease.StoreTimeout, Waiting: g.waiting,
-	})
-	if err == nil || ctx.Err() != nil || slices.Contains(g.node.Roles, "etcd") {
+	g.slot, err = store.Acquire(ctx, g.leaseRequest())
+	if err == nil || ctx.Err() != nil || g.isEtcd() {
 		return err
 	}
 	g.Log.Warnf("registering without a slot: %v", err)
@@ -71,15 +68,23 @@ func (g *slotGate) admit(ctx context.Context) error {
 	return nil
 }
 
-// release also runs after a stop signal, so that the next host need not wait for the slot to expire.
 func (g *slotGate) release(ctx context.Context) {
-	if g.slot == nil {
-		return
+	if g.slot != nil {
+		g.releaseSlot(ctx, g.slot)
+		g.slot = nil
 	}
+}
+
+func (r *run) leaseRequest() lease.Request {
+	l := r.Settings.Lease
+	return lease.Request{Holder: r.node.Name + "/" + r.state.ID, Duration: l.Duration, StoreTimeout: l.StoreTimeout, Waiting: r.waiting}
+}
+
+// releaseSlot also runs after a stop signal, so that the next host need not wait for the slot to expire.
+func (r *run) releaseSlot(ctx context.Context, slot *lease.Slot) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := g.slot.Release(ctx); err != nil {
-		g.Log.Warnf("the slot could not be released, and will expire by itself: %v", err)
+	if err := slot.Release(ctx); err != nil {
+		r.Log.Warnf("the slot could not be released, and will expire by itself: %v", err)
 	}
-	g.slot = nil
 }

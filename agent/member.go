@@ -43,7 +43,7 @@ func (r *run) remember(node registration.Node) {
 	join := r.newJoin(node)
 	join.Attempted, join.Registered, join.Joined = true, true, true
 	if saved != nil {
-		join.MachineID = saved.MachineID
+		join.MachineID, join.EtcdSlot, join.Leaving = saved.MachineID, saved.EtcdSlot, saved.Leaving
 	}
 	if err := r.commit(func(s *state.State) { s.Join, s.Cleanup = join, nil }); err != nil {
 		r.Log.Warn(err)

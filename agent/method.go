@@ -35,6 +35,7 @@ func (r *run) method() method {
 	case r.onSystemAgent():
 		o := systemagent.Options{
 			Root: s.Root, Trust: trustOf(s), Token: s.Token, Settle: s.SettleTime, Log: r.Log, Waiting: r.waiting,
+			Admit: r.etcdGate, EtcdUp: r.releaseEtcdSlot,
 			Planned: func(image string) { r.folders().WarnIfStale(image) },
 		}
 		if r.cluster != nil {

@@ -11,8 +11,10 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/netinfo"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/systemagent"
 )
 
@@ -30,6 +32,20 @@ func (r *run) register(ctx context.Context) error {
 		return err
 	}
 	r.enter(phaseLease)
+	// Before a registration slot, so that etcd hosts that wait for each other starve nobody.
+	var etcdSlot *lease.Slot
+	if r.isEtcd() && !r.onSystemAgent() && (!r.resumed || !r.state.Join.Registered) {
+		if etcdSlot, err = r.takeEtcdSlot(ctx, r.clusterID, r.awaitHealthyEtcd); err != nil {
+			return err
+		}
+		defer r.dropUnpinned(ctx, etcdSlot)
+	}
+	// The record may exist, in which case nothing below would be sent.
+	if r.resumed {
+		if err := r.pin(ctx, etcdSlot, r.clusterID); err != nil {
+			return err
+		}
+	}
 	gate := &slotGate{run: r}
 	defer gate.release(ctx)
 	if err := gate.admit(ctx); err != nil {
@@ -44,7 +60,12 @@ func (r *run) register(ctx context.Context) error {
 	}
 	err = r.method().Register(ctx, registration.Attempt{
 		Server: r.server, Node: r.node, MachineID: r.state.Join.MachineID, TokenDoubted: r.tokenDoubted, Resumed: r.resumed, Admit: gate.admit,
-		Sending: func() error { return r.commit(func(s *state.State) { s.Join.Attempted = true }) },
+		Sending: func() error {
+			if err := r.pin(ctx, etcdSlot, r.clusterID); err != nil {
+				return err
+			}
+			return r.commit(func(s *state.State) { s.Join.Attempted = true })
+		},
 	})
 	if err != nil && r.madeNoRecord(ctx, err) {
 		return errors.Join(err, r.withdraw(ctx))
@@ -90,7 +111,7 @@ func (r *run) madeNoRecord(ctx context.Context, err error) bool {
 func (r *run) withdraw(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	if err := r.method().Withdraw(ctx); err != nil {
+	if err := errors.Join(r.method().Withdraw(ctx), r.releaseEtcdSlot(ctx)); err != nil {
 		return err
 	}
 	return r.commit(func(s *state.State) { s.Join = nil })
@@ -99,8 +120,10 @@ func (r *run) withdraw(ctx context.Context) error {
 func (r *run) newJoin(node registration.Node) *state.Join {
 	s := r.Settings
 	local, _ := s.LocalNode(r.randomName())
+	own, _ := netinfo.List()
 	return &state.Join{
-		Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node, LocalAddress: local.Address,
+		AddressWasLocal: slices.ContainsFunc(own, func(a netinfo.Address) bool { return a.Addr.String() == cmp.Or(node.InternalAddress, local.Address) }),
+		Method:          s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node, LocalAddress: local.Address,
 	}
 }
 
@@ -124,12 +147,8 @@ func (r *run) startAfresh(ctx context.Context) error {
 }
 
 func (r *run) jitter(ctx context.Context) error {
-	if slices.Contains(r.node.Roles, "etcd") {
-		// Spread out, etcd hosts would make Rancher start with one and add the rest together.
-		r.Log.Warn("etcd joins are not ordered: add etcd nodes to a running cluster one at a time")
-		return nil
-	}
-	if r.resumed {
+	// Spread out, etcd hosts would make Rancher start with one and add the rest together.
+	if r.isEtcd() || r.resumed {
 		return nil
 	}
 	return r.pause(ctx)

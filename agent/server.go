@@ -11,7 +11,6 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/rancherapi"
 	"github.com/nodegate/nodegate/registration/rke1"
 	"github.com/nodegate/nodegate/registration/systemagent"
 )
@@ -43,10 +42,6 @@ func (r *run) connect(ctx context.Context) (err error) {
 		r.server, err = trustOf(r.Settings).Connect(ctx)
 	}
 	return err
-}
-
-func (r *run) api() rancherapi.Client {
-	return rancherapi.Client{Server: r.server, Token: r.Settings.APIToken}
 }
 
 // lookUpCommand fetches the cluster's current command, if the settings name a cluster in place of one.

@@ -187,6 +187,12 @@ func (t *tracker) showWait() {
 	t.publish()
 }
 
+// notYet is waiting, for a retry loop to return.
+func (t *tracker) notYet(what string) error {
+	t.waiting(what)
+	return errors.New("still waiting for " + what)
+}
+
 // waitingOn is waiting for something that gave an error, unless that error ends the run.
 func (t *tracker) waitingOn(what string, err error) {
 	if !fault.Known(err) {

@@ -1,6 +1,7 @@
 package registration
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -45,14 +46,23 @@ type Reply struct {
 
 // Get sends one request. It follows no redirect, which could carry a token to another host.
 func (s *Server) Get(ctx context.Context, path string, header http.Header) (Reply, error) {
-	return s.GetWithin(ctx, requestTimeout, path, header)
+	return s.Send(ctx, http.MethodGet, path, header, nil)
+}
+
+// Send is Get for any method.
+func (s *Server) Send(ctx context.Context, method, path string, header http.Header, content []byte) (Reply, error) {
+	return s.exchange(ctx, requestTimeout, method, path, header, content)
 }
 
 // GetWithin is Get for a request that the server holds open.
 func (s *Server) GetWithin(ctx context.Context, limit time.Duration, path string, header http.Header) (Reply, error) {
+	return s.exchange(ctx, limit, http.MethodGet, path, header, nil)
+}
+
+func (s *Server) exchange(ctx context.Context, limit time.Duration, method, path string, header http.Header, content []byte) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+path, nil)
+	req, err := http.NewRequestWithContext(ctx, method, s.URL+path, bytes.NewReader(content))
 	if err != nil {
 		return Reply{}, err
 	}

@@ -102,6 +102,17 @@ func localCluster(t *testing.T, api *kube.Cluster) http.Handler {
 	return http.StripPrefix("/k8s/clusters/local", proxy)
 }
 
+// serveLocal hands the local cluster's requests to a handler.
+func serveLocal(local http.Handler) sim.Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		isLocal := strings.HasPrefix(r.URL.Path, "/k8s/clusters/local/")
+		if isLocal {
+			local.ServeHTTP(w, r)
+		}
+		return isLocal
+	}
+}
+
 func TestLeases(t *testing.T) {
 	t.Parallel()
 	api := kube.Start(t)
@@ -200,7 +211,7 @@ func holdInRegister(t *testing.T, s slots) (stop func(syscall.Signal), cluster *
 		return stuck
 	})
 	h.Env, cluster = append(h.Env, s.env()...), server.NewCluster()
-	p := h.startJoin(cluster)
+	p := h.startJoin(cluster, "--roles", "worker")
 	h.awaitPhase("register")
 	return func(signal syscall.Signal) { p.Stop(signal) }, cluster
 }
@@ -227,7 +238,7 @@ func roleAllowsNothingMore(t *testing.T, api *kube.Cluster) {
 	s := initSlots(t, api, 1)
 	leases := "/apis/coordination.k8s.io/v1/namespaces/" + s.namespace + "/leases"
 	for _, try := range [][2]string{
-		{"POST", leases}, {"DELETE", leases + "/nodegate-register-0"}, {"PUT", leases + "/other"},
+		{"DELETE", leases + "/nodegate-register-0"}, {"POST", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"},
 		{"GET", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"},
 		{"GET", "/api/v1/namespaces/" + s.namespace + "/secrets"}, {"GET", "/api/v1/nodes"},
 	} {
@@ -276,15 +287,12 @@ func statusReleaseAndResize(t *testing.T, api *kube.Cluster) {
 func leasesThroughRancher(t *testing.T, api *kube.Cluster) {
 	server, h, local := newServer(t, sim.Options{}), newHost(t, "node"), localCluster(t, api)
 	var writes atomic.Int32
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	server.Intercept(serveLocal(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPut {
 			writes.Add(1)
 		}
-		if strings.HasPrefix(r.URL.Path, "/k8s/") {
-			local.ServeHTTP(w, r)
-		}
-		return strings.HasPrefix(r.URL.Path, "/k8s/")
-	})
+		local.ServeHTTP(w, r)
+	})))
 	cluster := server.NewCluster()
 	kit.Write(t, h.path("admin.token"), kube.AdminToken)
 	kit.Must(t, os.MkdirAll(h.path("etc/nodegate"), 0o755))

@@ -2,11 +2,14 @@
 package test
 
 import (
+	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -51,6 +54,27 @@ func newServer(t *testing.T, o sim.Options) *sim.Server {
 	return server
 }
 
+// newCluster makes an RKE1 cluster if version is empty.
+func newCluster(server *sim.Server, version string) *sim.Cluster {
+	if version == "" {
+		return server.NewCluster()
+	}
+	return server.NewDistribution("prod", version)
+}
+
+var (
+	seedCount = flag.Int("seeds", 0, "run each seeded test with this many seeds")
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+)
+
+// seeds gives a test its usual few, unless the flags ask for others.
+func seeds(usual int) (list []uint64) {
+	for i := range uint64(cmp.Or(*seedCount, usual)) {
+		list = append(list, *firstSeed+i)
+	}
+	return list
+}
+
 func commandOf(c *sim.Cluster) string {
 	if c.Version != "" {
 		return c.Command("")
@@ -91,6 +115,18 @@ func joinedHost(t *testing.T, o sim.Options) (host, *sim.Server, *sim.Cluster) {
 }
 
 func (h host) path(name string) string { return filepath.Join(h.Root, name) }
+
+// withAPI gives the host an API token. No image that the token would reveal is left to pull, since it would come from a public registry.
+func (h host) withAPI(c *sim.Cluster) host {
+	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
+	if c.Version != "" {
+		h.Env = append(h.Env, "NODEGATE_CLUSTER="+c.Name, "NODEGATE_KUBERNETES_VERSION=v1.30.4")
+	}
+	for _, image := range []string{"rancher/flannel:1", "rancher/ingress:1"} {
+		h.Docker.SetImage(image, runtime.GOARCH)
+	}
+	return h
+}
 
 func (h host) startJoin(c *sim.Cluster, args ...string) *fleet.Process {
 	return h.Start(append([]string{"join", "-o", "json", "--debug", "--command", commandOf(c), "--roles", allRoles}, args...)...)

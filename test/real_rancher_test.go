@@ -1,15 +1,9 @@
 package test
 
 import (
-	"context"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -21,74 +15,60 @@ import (
 	"github.com/nodegate/nodegate/test/internal/fleet"
 )
 
-// rancherAPI is a real server's /v3 API.
+// rancherAPI is a real server, whose errors fail the test.
 type rancherAPI struct {
-	t          *testing.T
-	url, token string
-	client     *http.Client
+	*fleet.Rancher
+	t *testing.T
 }
 
-// resource holds the fields that the test reads, of any type of resource.
-type resource struct {
-	ID, NodeCommand, Value, RequestedHostname, TransitioningMessage string
-
-	DockerInfo *struct{ ServerVersion string }
-	Data       []resource
-}
-
-func (a rancherAPI) do(method, path, body string) (r resource) {
+func (a rancherAPI) do(method, path string) fleet.Resource {
 	a.t.Helper()
-	// Not the test's context, which has ended by the time that the cluster is deleted.
-	req, err := http.NewRequestWithContext(context.Background(), method, a.url+path, strings.NewReader(body))
+	result, err := a.Do(method, path, "")
 	kit.Must(a.t, err)
-	req.Header = http.Header{"Authorization": {"Bearer " + a.token}, "Content-Type": {"application/json"}}
-	resp, err := a.client.Do(req)
-	kit.Must(a.t, err)
-	defer resp.Body.Close()
-	answer, err := io.ReadAll(resp.Body)
-	if err != nil || resp.StatusCode >= http.StatusBadRequest {
-		a.t.Fatalf("%s %s: %s %s %v", method, path, resp.Status, answer, err)
-	}
-	if len(answer) > 0 {
-		kit.Must(a.t, json.Unmarshal(answer, &r))
-	}
-	return r
+	return result
 }
 
-// TestRealRancherBurst needs RANCHER_URL and RANCHER_API_TOKEN, and RANCHER_CA_FILE if the system store
-// does not trust the server. The hosts' Docker is simulated, so the cluster never gets as far as a kubelet.
-func TestRealRancherBurst(t *testing.T) {
-	api := rancherAPI{t: t, url: strings.TrimRight(os.Getenv("RANCHER_URL"), "/"), token: os.Getenv("RANCHER_API_TOKEN")}
-	if api.url == "" || api.token == "" {
-		t.Skip("set RANCHER_URL and RANCHER_API_TOKEN to run against a real Rancher")
+func realCluster(t *testing.T) (rancherAPI, fleet.Resource) {
+	t.Helper()
+	rancher, err := fleet.RealRancher()
+	if errors.Is(err, fleet.ErrNoRancher) {
+		t.Skip(err)
 	}
-	roots, err := x509.SystemCertPool()
 	kit.Must(t, err)
-	if file := os.Getenv("RANCHER_CA_FILE"); file != "" {
-		ca, err := os.ReadFile(file)
-		kit.Must(t, err)
-		roots.AppendCertsFromPEM(ca)
+	api := rancherAPI{rancher, t}
+	cluster, err := rancher.NewCluster(t.Context())
+	if cluster.ID != "" {
+		t.Cleanup(func() { api.do("DELETE", "/v3/clusters/"+cluster.ID) })
 	}
-	api.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}}
+	kit.Must(t, err)
+	return api, cluster
+}
 
-	name := "nodegate-test-" + strings.ToLower(rand.Text()[:8])
-	cluster := api.do("POST", "/v3/clusters", fmt.Sprintf(`{"type": "cluster", "name": %q, "rancherKubernetesEngineConfig": {}}`, name))
-	t.Cleanup(func() { api.do("DELETE", "/v3/clusters/"+cluster.ID, "") })
-	// The cluster's namespace, which the token goes in, takes a moment.
-	time.Sleep(2 * time.Second)
-	token := api.do("POST", "/v3/clusterregistrationtokens", fmt.Sprintf(`{"type": "clusterRegistrationToken", "clusterId": %q}`, cluster.ID))
-	kit.Eventually(t, "the join command", func() bool {
-		token = api.do("GET", "/v3/clusterregistrationtokens/"+token.ID, "")
-		return token.NodeCommand != ""
-	})
+func TestRealRancherAPI(t *testing.T) {
+	api, cluster := realCluster(t)
+	h := newHost(t, "node")
+	h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+cluster.NodeCommand, "NODEGATE_API_TOKEN="+api.Token, "NODEGATE_SETTLE_TIME=5s")
+	p := h.Start("join", "--roles", "etcd")
+	awaitLog(t, "registered as", p)
+	kit.Contains(t, p.Stop(syscall.SIGTERM).Stderr, "hyperkube")
+	kit.Contains(t, h.run(3, "doctor").Stdout, "missing-roles", "controlplane, worker")
+	kit.Contains(t, h.run(4, "repair", "ghost-node", "--node", "node", "--yes").Stderr, "has not been deleted")
+	h.run(0, "leave")
+	if nodes := api.do("GET", "/v3/nodes?clusterId="+cluster.ID).Data; len(nodes) != 0 || len(h.containers()) != 0 {
+		t.Fatalf("nodes %+v, containers %v", nodes, h.containers())
+	}
+}
 
+// The hosts' Docker is simulated, so the cluster never gets as far as a kubelet.
+func TestRealRancherBurst(t *testing.T) {
+	api, cluster := realCluster(t)
 	hosts := newHosts(t, 10)
 	var running []*fleet.Process
 	started := time.Now()
 	for i, h := range hosts {
 		// A real server may ask a host to dial its own address.
 		h.Address = fmt.Sprint("127.0.1.", i+1)
-		h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+token.NodeCommand, "NODEGATE_SETTLE_TIME=15s")
+		h.Env = append(h.Env, "NODEGATE_JOIN_COMMAND="+cluster.NodeCommand, "NODEGATE_SETTLE_TIME=15s")
 		// Rancher starts with the records that it has, and dials a slower host only in its next run. So end each run early.
 		h.Docker.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 			byRKE := r.URL.Path == "/containers/create" && r.FormValue("name") != ownAgent
@@ -123,7 +103,7 @@ func TestRealRancherBurst(t *testing.T) {
 		}
 		retries += strings.Count(p.Log(), "trying again after")
 	}
-	nodes := api.do("GET", "/v3/nodes?clusterId="+cluster.ID, "").Data
+	nodes := api.do("GET", "/v3/nodes?clusterId="+cluster.ID).Data
 	for _, node := range nodes {
 		if node.DockerInfo == nil {
 			t.Errorf("%s has no Docker info", node.RequestedHostname)
@@ -133,6 +113,6 @@ func TestRealRancherBurst(t *testing.T) {
 		t.Errorf("%d records for %d hosts", len(nodes), len(hosts))
 	}
 	t.Logf("Rancher %s: %d hosts registered in %s, with %d retries to store Docker's info; the cluster now says: %s",
-		api.do("GET", "/v3/settings/server-version", "").Value, len(hosts), registered.Round(10*time.Millisecond), retries,
-		api.do("GET", "/v3/clusters/"+cluster.ID, "").TransitioningMessage)
+		api.do("GET", "/v3/settings/server-version").Value, len(hosts), registered.Round(10*time.Millisecond), retries,
+		api.do("GET", "/v3/clusters/"+cluster.ID).TransitioningMessage)
 }

@@ -73,6 +73,12 @@ type Join struct {
 	LocalAddress string `json:"localAddress,omitempty"`
 	// MachineID is the cattle-id, for the system-agent method.
 	MachineID string `json:"machineId,omitempty"`
+	// AddressWasLocal is false for an address behind NAT.
+	AddressWasLocal bool `json:"addressWasLocal,omitempty"`
+	// EtcdSlot names the cluster whose etcd slot this host may hold for good.
+	EtcdSlot string `json:"etcdSlot,omitempty"`
+	// Leaving is set once leave may have drained or deleted the node.
+	Leaving bool `json:"leaving,omitempty"`
 	// Attempted means that a request which creates the record may have been sent.
 	Attempted  bool `json:"attempted"`
 	Registered bool `json:"registered"`

@@ -50,6 +50,9 @@ var settingFlags = []struct{ name, key, usage string }{
 	{"node-name", "nodeName", "short, fqdn, a `NAME`, or a template such as web-{ip}"},
 	{"address", "address", "an IP `ADDRESS`, an interface, a CIDR or a cloud keyword"},
 	{"internal-address", "internalAddress", "the same, for the `ADDRESS` used between nodes"},
+	{"server", "server", "Rancher's `URL`, in place of the command's"},
+	{"cluster", "cluster", "the cluster's `NAME` or id, for use with an API token"},
+	{"api-token-file", "apiTokenFile", "read a Rancher API token from `FILE`"},
 	{"ca-file", "caFile", "also trust the CAs in `FILE`"},
 	{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"},
 	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default 10s)"},
@@ -103,12 +106,13 @@ func (a *app) execute(ctx context.Context) error {
 		settingFlag(flags, f.name, f.key, f.usage)
 	}
 	listFlag(flags, "ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all")
-	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster")
+	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster; leave an etcd cluster of two")
 	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
 	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
 	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
 	flags.BoolVar(&a.debug, "debug", false, "log more")
 	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
+		a.leaveCommand(), a.doctorCommand(), a.repairCommand(),
 		a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
 	root.AddCommand(buildCommands()...)
 

@@ -76,6 +76,10 @@ func confirm(ctx context.Context, steps []cleanup.Step) error {
 	if err := plan.write(os.Stderr); err != nil {
 		return err
 	}
+	return ask(ctx)
+}
+
+func ask(ctx context.Context) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return fault.New(fault.Usage, "there is no terminal to ask on, and nothing was changed").Fix("To carry out this plan, add --yes.")
 	}

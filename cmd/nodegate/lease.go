@@ -20,7 +20,7 @@ const maxSlots = 500
 
 func (a *app) leaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "lease", Short: "Set up, inspect and free registration slots",
+		Use: "lease", Short: "Set up, inspect and free the registration and etcd slots",
 		RunE: showHelp,
 	}
 	flags := cmd.PersistentFlags()
@@ -168,8 +168,12 @@ func (t *table) slots(slots []lease.Info) {
 			t.row(s.Name, "(free)", "-", "-", "-")
 			continue
 		}
+		term := fmt.Sprintf("%ds", s.DurationSeconds)
+		if s.DurationSeconds == 0 {
+			term = "never"
+		}
 		t.row(s.Name, s.Holder, time.Since(s.Acquired).Round(time.Second).String(),
-			time.Since(s.Renewed).Round(time.Second).String()+" ago", fmt.Sprintf("%ds", s.DurationSeconds))
+			time.Since(s.Renewed).Round(time.Second).String()+" ago", term)
 	}
 }
 
@@ -197,6 +201,6 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "free every slot")
+	cmd.Flags().BoolVar(&all, "all", false, "free every registration slot")
 	return cmd
 }

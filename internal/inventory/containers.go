@@ -97,6 +97,9 @@ func IsRegistrationAgent(c container.Summary) bool {
 	return isAgentImage(c) && !isPod(c) && !slices.Contains([]string{"share-mnt", Cleaner}, nameOf(c))
 }
 
+// IsDeployed recognizes a container that RKE's provisioning made.
+func IsDeployed(c container.Summary) bool { return kindOf(c) == Kubelet || kindOf(c) == Service }
+
 func kindOf(c container.Summary) Kind {
 	name, repo := strings.TrimPrefix(nameOf(c), "old-"), repository(c.Image)
 	rkeImage := slices.Contains([]string{"rancher/rke-tools", "rancher/hyperkube", "rancher/coreos-etcd", "rancher/mirrored-coreos-etcd"}, repo)

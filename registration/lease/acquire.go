@@ -23,6 +23,8 @@ import (
 type Request struct {
 	// Holder names this host. Asking again under the same name finds the same slot.
 	Holder string
+	// EtcdOf asks for that cluster's etcd slot, in place of a registration slot.
+	EtcdOf string
 	// Duration is how long the slot outlives a holder that stops renewing.
 	Duration time.Duration
 	// StoreTimeout is how long the store may stay out of reach.
@@ -50,6 +52,9 @@ type sighting struct {
 func (s *sighting) freeIn() time.Duration {
 	if holderOf(s.lease) == "" {
 		return 0
+	}
+	if pinned(s.lease) {
+		return math.MaxInt64
 	}
 	return max(0, durationOf(s.lease)-time.Since(s.since))
 }
@@ -82,7 +87,15 @@ func (s *Store) Acquire(ctx context.Context, r Request) (*Slot, error) {
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	list, err := w.store.list(ctx)
+	selector, what := registerSelector, "a registration slot"
+	if w.EtcdOf != "" {
+		selector, what = etcdSelector(w.EtcdOf), "the etcd slot"
+		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
+			w.Waiting("the lease store to answer")
+			return nil, err
+		}
+	}
+	list, err := w.store.list(ctx, selector)
 	if err != nil {
 		w.Waiting("the lease store to answer")
 		return nil, err
@@ -100,10 +113,10 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 		return slot, err
 	}
 	w.reached = time.Now()
-	w.Waiting("a registration slot" + w.holders())
+	w.Waiting(what + w.holders())
 
 	changes, ended := make(chan *coordination.Lease), make(chan error, 1)
-	go func() { ended <- w.store.watch(ctx, list.ResourceVersion, changes) }()
+	go func() { ended <- w.store.watch(ctx, selector, list.ResourceVersion, changes) }()
 	return w.follow(ctx, changes, ended)
 }
 
@@ -168,6 +181,9 @@ func (w *waiter) take(ctx context.Context) (*Slot, error) {
 	}
 	s := free[rand.N(len(free))]
 	s.tried = true
+	if pinned(s.lease) {
+		return w.store.hold(ctx, s.lease, never), nil
+	}
 
 	l, now, sent := s.lease.DeepCopy(), meta.NowMicro(), time.Now()
 	l.Spec = coordination.LeaseSpec{

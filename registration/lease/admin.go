@@ -23,7 +23,7 @@ type Info struct {
 
 // Status lists the slots.
 func (s *Store) Status(ctx context.Context) ([]Info, error) {
-	list, err := s.list(ctx)
+	list, err := s.list(ctx, anySelector)
 	if err != nil {
 		return nil, err
 	}
@@ -43,10 +43,10 @@ func infoOf(l *coordination.Lease) Info {
 	return info
 }
 
-// Free releases the slots that match a name: a slot's, a holder's or a node's. No names means all.
+// Free releases the slots that match a name: a slot's, a holder's or a node's. No names means every registration slot.
 // It returns the slots that were held, as they were.
 func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
-	list, err := s.list(ctx)
+	list, err := s.list(ctx, anySelector)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,8 @@ func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
 	freed := []Info{}
 	for i := range list.Items {
 		l := &list.Items[i]
-		if holderOf(l) == "" || len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return answersTo(l, name) }) {
+		if holderOf(l) == "" || len(names) == 0 && l.Labels[slotLabel] == etcdSlot ||
+			len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return answersTo(l, name) }) {
 			continue
 		}
 		if err := s.free(ctx, l); err != nil {

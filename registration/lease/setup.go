@@ -59,7 +59,7 @@ func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
 			return "", err
 		}
 	}
-	list, err := s.list(ctx)
+	list, err := s.list(ctx, registerSelector)
 	if err != nil {
 		return "", err
 	}
@@ -135,7 +135,7 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 	}
 	// New role bindings take a moment to reach the authorizer.
 	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
-		if _, err := host.list(ctx); err != nil {
+		if _, err := host.list(ctx, registerSelector); err != nil {
 			return errors.New(err.Error())
 		}
 		return nil

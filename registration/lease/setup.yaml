@@ -27,14 +27,8 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, watch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, update]
-    resourceNames:
-{{- range .Slots}}
-      - {{.}}
-{{- end}}
+    # Hosts make each cluster's etcd slot, and create cannot be limited by name.
+    verbs: [get, list, watch, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -35,7 +35,7 @@ func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time)
 	extend(sent)
 	go func() {
 		defer close(slot.done)
-		for retry.Sleep(ctx, duration/4) == nil {
+		for duration > 0 && retry.Sleep(ctx, duration/4) == nil {
 			sent := time.Now()
 			attempt, cancel := context.WithTimeout(ctx, duration/2)
 			renewed, err := s.change(attempt, slot.lease, func(spec *coordination.LeaseSpec) { spec.RenewTime = new(meta.NowMicro()) })
@@ -59,6 +59,12 @@ func (s *Slot) Held() bool {
 	return until != nil && time.Now().Before(*until)
 }
 
+// Pinned reports whether the slot has no term.
+func (s *Slot) Pinned() bool {
+	until := s.safeUntil.Load()
+	return until != nil && !until.Before(never)
+}
+
 // Release frees the slot, unless another host has it by now. It can be repeated.
 func (s *Slot) Release(ctx context.Context) error {
 	s.stop()
@@ -68,7 +74,7 @@ func (s *Slot) Release(ctx context.Context) error {
 }
 
 func (s *Store) free(ctx context.Context, l *coordination.Lease) error {
-	return retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
+	return writePace.Do(ctx, func() error {
 		_, err := s.change(ctx, l, func(spec *coordination.LeaseSpec) { *spec = coordination.LeaseSpec{} })
 		if errors.Is(err, errNotHeld) {
 			return nil

@@ -144,12 +144,13 @@ func (s *Store) leases() string {
 	return "/apis/coordination.k8s.io/v1/namespaces/" + s.namespace + "/leases"
 }
 
-func (s *Store) selection() string {
-	return s.leases() + "?labelSelector=" + url.QueryEscape(slotLabel+"="+registerSlot)
-}
+const (
+	registerSelector = "labelSelector=" + slotLabel + "%3D" + registerSlot
+	anySelector      = "labelSelector=" + slotLabel
+)
 
-func (s *Store) list(ctx context.Context) (*coordination.LeaseList, error) {
-	list, err := call[coordination.LeaseList](ctx, s, http.MethodGet, s.selection(), nil)
+func (s *Store) list(ctx context.Context, selector string) (*coordination.LeaseList, error) {
+	list, err := call[coordination.LeaseList](ctx, s, http.MethodGet, s.leases()+"?"+selector, nil)
 	if err == nil && len(list.Items) == 0 {
 		return nil, fault.New(fault.Rejected, "the namespace %s has no slots", s.namespace).Fix("Create them with: nodegate lease init")
 	}
@@ -171,8 +172,8 @@ func (s *Store) update(ctx context.Context, l *coordination.Lease) (*coordinatio
 }
 
 // watch passes on each change after version, until the stream or ctx ends.
-func (s *Store) watch(ctx context.Context, version string, changes chan<- *coordination.Lease) error {
-	stream, err := s.open(ctx, http.MethodGet, s.selection()+"&watch=true&resourceVersion="+url.QueryEscape(version), nil)
+func (s *Store) watch(ctx context.Context, selector, version string, changes chan<- *coordination.Lease) error {
+	stream, err := s.open(ctx, http.MethodGet, s.leases()+"?"+selector+"&watch=true&resourceVersion="+url.QueryEscape(version), nil)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package rancherapi reads Rancher's API with an API token.
+// Package rancherapi uses Rancher's API with an API token.
 package rancherapi
 
 import (
@@ -16,32 +16,64 @@ import (
 	"github.com/nodegate/nodegate/registration"
 )
 
-const maxPages = 100
+const maxPages = 200
 
-// Client needs only the right to read the cluster and its registration tokens.
+var (
+	errNotFound = errors.New("it does not exist, or the token may not see it")
+	errEndless  = errors.New("the list does not end")
+)
+
+// Client is one user of one server.
 type Client struct {
 	Server *registration.Server
 	Token  secret.Value
 }
 
-func get[T any](ctx context.Context, c Client, path string) (result T, err error) {
-	reply, err := c.Server.Get(ctx, path, http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}})
+func get[T any](ctx context.Context, c Client, path string) (T, error) {
+	return exchange[T](ctx, c, http.MethodGet, path, nil)
+}
+
+func send[T, Body any](ctx context.Context, c Client, method, path string, body Body) (result T, err error) {
+	content, err := json.Marshal(body)
+	if err != nil {
+		return result, err
+	}
+	return exchange[T](ctx, c, method, path, content)
+}
+
+func exchange[T any](ctx context.Context, c Client, method, path string, content []byte) (result T, err error) {
+	header := http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}, "Content-Type": {"application/json"}}
+	if method == http.MethodPatch {
+		header.Set("Content-Type", "application/merge-patch+json")
+	}
+	reply, err := c.Server.Send(ctx, method, path, header, content)
 	if err != nil {
 		return result, err
 	}
 	path, _, _ = strings.Cut(path, "?")
-	switch reply.Status {
-	case http.StatusOK:
-		if json.Unmarshal([]byte(reply.Body), &result) != nil {
+	const rights = "Use the token of a user who owns the cluster. Repairs need an administrator's."
+	switch {
+	case reply.Status < http.StatusMultipleChoices:
+		if method == http.MethodGet && json.Unmarshal([]byte(reply.Body), &result) != nil {
 			return result, fmt.Errorf("the answer to %s is not the JSON of Rancher's API, or is larger than 4 MiB", path)
 		}
 		return result, nil
-	case http.StatusUnauthorized:
+	case reply.Status == http.StatusUnauthorized:
 		return result, fault.New(fault.Rejected, "Rancher does not accept the API token").Fix("It may have expired. Make a new one, with no cluster scope.")
-	case http.StatusForbidden, http.StatusNotFound:
-		return result, fault.New(fault.Rejected, "the API token cannot read %s (%s)", path, reply).Fix("Use the token of a user who owns the cluster.")
+	case reply.Status == http.StatusForbidden:
+		return result, fault.New(fault.Rejected, "the API token may not %s %s", method, path).Fix(rights)
+	case reply.Status == http.StatusNotFound:
+		return result, fault.New(fault.Rejected, "%s %s: %w", method, path, errNotFound).Fix(rights)
+	case reply.Status == http.StatusConflict && method == http.MethodPatch:
+		return result, fault.New(fault.Refused, "%s changed after it was read, so nothing was done", path).Fix("Run the repair again.")
 	}
-	return result, fmt.Errorf("%s answered %s", path, reply)
+	var refusal struct{ Message string }
+	_ = json.Unmarshal([]byte(reply.Body), &refusal)
+	err = errors.New(strings.TrimSpace(fmt.Sprintf("%s %s answered %s %.300s", method, path, reply, refusal.Message)))
+	if reply.Status == http.StatusUnprocessableEntity {
+		return result, fault.New(fault.Rejected, "%w", err).Fix("See the node and its cluster in Rancher.")
+	}
+	return result, err
 }
 
 func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
@@ -61,13 +93,16 @@ func list[T any](ctx context.Context, c Client, path string) (items []T, err err
 		// Only the path is taken, so that the token stays with this server.
 		path = next.RequestURI()
 	}
-	return nil, errors.New("the list does not end")
+	return nil, errEndless
 }
 
 // Cluster is what a join needs to know of a cluster.
 type Cluster struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
+	ID                   string `json:"id"`
+	Name                 string `json:"name"`
+	State                string `json:"state"`
+	TransitioningMessage string `json:"transitioningMessage"`
+	Workspace            string `json:"fleetWorkspaceName"`
 	// RKE is nil for RKE2 and K3s.
 	RKE *rkeConfig `json:"rancherKubernetesEngineConfig"`
 }

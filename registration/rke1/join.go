@@ -95,7 +95,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		if !answer.Exists {
 			path = registerPath
 			if err := a.Sending(); err != nil {
-				return fault.New(fault.Unexpected, "%w", err)
+				return fault.New(fault.KindOf(err), "%w", err)
 			}
 		}
 		ws, reply, err := j.dial(ctx, path)

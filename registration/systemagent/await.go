@@ -53,6 +53,11 @@ func (j *Join) Await(ctx context.Context) error {
 	var reported string
 	return j.watchPlan(ctx, func(p *planSecret) error {
 		unit := j.unitOf(p)
+		if p.etcdIsUp() {
+			if err := j.EtcdUp(ctx); err != nil {
+				return err
+			}
+		}
 		pending := j.pending(ctx, p, unit)
 		if pending == "" {
 			return nil

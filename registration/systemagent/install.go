@@ -35,10 +35,12 @@ func CheckInstaller(root hostfs.Root, script string) error {
 
 // HandOver waits for a plan, and only then installs Rancher's agent.
 func (j *Join) HandOver(ctx context.Context) error {
+	var cluster string
 	err := j.watchPlan(ctx, func(p *planSecret) error {
 		if p.text("plan") == "" {
 			return errors.New("a plan, which Rancher gives to etcd nodes first, then the control plane, then workers" + j.node.RolesHint())
 		}
+		cluster = p.label("cluster-name")
 		if image, _ := p.installer(); image != "" {
 			j.Planned(image)
 		}
@@ -49,7 +51,9 @@ func (j *Join) HandOver(ctx context.Context) error {
 	}
 	// Restarting a running agent could interrupt the plan that it is applying.
 	if !j.agentStarted(ctx) {
-		err = j.install(ctx)
+		if err = j.Admit(ctx, cluster); err == nil {
+			err = j.install(ctx)
+		}
 	}
 	// An installer that was cut off leaves this, which would hold plans back for 5 minutes.
 	return errors.Join(err, j.Root.Remove(j.interlock()))

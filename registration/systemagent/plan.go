@@ -145,6 +145,13 @@ func (p *planSecret) probes() (healthy, unhealthy []string) {
 	return healthy, unhealthy
 }
 
+// etcdIsUp looks at no other probe: those may need a control plane, on a host that is waiting for its own turn in etcd.
+// K3s has no etcd probe, but its API server is not ready without etcd, and its installer waits for the member.
+func (p *planSecret) etcdIsUp() bool {
+	healthy, unhealthy := p.probes()
+	return p.applied() && (slices.Contains(healthy, "etcd") || !slices.Contains(unhealthy, "etcd") && !slices.Contains(unhealthy, "kube-apiserver"))
+}
+
 var secretSetting = regexp.MustCompile(`(?i)(?:token|password|secret[\w-]*|access-key|auth)"?\s*:\s*"?([^\s",]+)`)
 
 // redact masks every secret that the plan's files hold.

@@ -52,6 +52,9 @@ type Options struct {
 	Settle time.Duration
 	// Planned is told the installer image that the plan names.
 	Planned func(image string)
+	// Admit returns once the agent may start, and EtcdUp is told when any etcd member of this host is healthy.
+	Admit  func(ctx context.Context, cluster string) error
+	EtcdUp func(context.Context) error
 
 	Log     logrus.FieldLogger
 	Waiting progress.Func
@@ -72,7 +75,12 @@ func New(o Options) *Join { return &Join{Options: o} }
 func NewID() string { return secret.Value(rand.Text()).Digest()[:63] }
 
 // PlanName is the name of the plan Secret that a cattle-id gets.
-func PlanName(id string) string { return "custom-" + secret.Value(id).Digest()[:12] + "-machine-plan" }
+func PlanName(id string) string { return "custom-" + secret.Value(id).Digest()[:12] + planSuffix }
+
+const planSuffix = "-machine-plan"
+
+// MachineOf is the name of a plan Secret's Machine.
+func MachineOf(plan string) string { return strings.TrimSuffix(plan, planSuffix) }
 
 // TokenIsGood asks the server to sign its CA with the token, which creates nothing. Only a yes is certain:
 // most versions answer an unknown token with a panic, so it must not be asked again and again.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -136,6 +137,13 @@ func (e *Engine) routeContainers(mux *http.ServeMux) {
 			Config:            b.request.Config, Mounts: b.mounts(),
 		})
 	})
+}
+
+// Log adds to a container's log.
+func (e *Engine) Log(name, text string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_, _ = io.WriteString(e.find(name), text)
 }
 
 func (e *Engine) find(idOrName string) *box {

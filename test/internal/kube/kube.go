@@ -103,6 +103,9 @@ func (c *Cluster) Do(t *testing.T, token, method, path, body string) (int, strin
 	req, err := http.NewRequestWithContext(t.Context(), method, c.URL+path, strings.NewReader(body))
 	kit.Must(t, err)
 	req.Header = http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/json"}}
+	if method == http.MethodPatch {
+		req.Header.Set("Content-Type", "application/merge-patch+json")
+	}
 	resp, err := c.Transport.RoundTrip(req)
 	if err != nil {
 		return 0, err.Error()

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -11,50 +12,73 @@ import (
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
-// APIToken is the one token that the API takes.
+// APIToken may do anything.
 const APIToken = "token-abcde:simulatedapitoken"
 
-// routeAPI serves the few reads that nodegate makes, one item to a page.
-func (s *Server) routeAPI(mux *http.ServeMux) {
-	route := func(pattern string, item func(*http.Request, *Cluster) string) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if r.Header.Get("Authorization") != "Bearer "+APIToken {
-				w.WriteHeader(http.StatusUnauthorized)
-				return
-			}
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			var items []string
-			for _, c := range s.clusters {
-				if text := item(r, c); text != "" && c.deletedAt.IsZero() {
-					items = append(items, text)
-				}
-			}
-			query, next := r.URL.Query(), ""
-			marker, _ := strconv.Atoi(query.Get("marker"))
-			if query.Set("marker", fmt.Sprint(marker+1)); marker+1 < len(items) {
-				next = s.URL + r.URL.Path + "?" + query.Encode()
-			}
-			_, _ = fmt.Fprintf(w, `{"data": [%s], "pagination": {"next": %q}}`, strings.Join(items[min(marker, len(items)):min(marker+1, len(items))], ""), next)
-		})
+// ReadOnlyToken may only read.
+const ReadOnlyToken = "token-fghij:simulatedreadonlytoken"
+
+// withToken checks the token, and runs handle under the lock.
+func (s *Server) withToken(handle http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); {
+		case token == APIToken, token == ReadOnlyToken && r.Method == http.MethodGet:
+			handle(w, r)
+		case token == ReadOnlyToken:
+			w.WriteHeader(http.StatusForbidden)
+		default:
+			w.WriteHeader(http.StatusUnauthorized)
+		}
 	}
-	route("/v3/clusters", func(r *http.Request, c *Cluster) string {
-		switch {
-		case !slices.Contains([]string{"", c.Name}, r.FormValue("name")) || !slices.Contains([]string{"", c.ID}, r.FormValue("id")):
-			return ""
-		case c.Version != "":
-			return fmt.Sprintf(`{"id": %q, "name": %q}`, c.ID, c.Name)
+}
+
+// Short, so that most lists take several pages.
+const pageSize = 2
+
+func (s *Server) routeList(mux *http.ServeMux, pattern string, itemsOf func(*http.Request, *Cluster) []string) {
+	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
+		var items []string
+		for _, c := range s.clusters {
+			if c.deletedAt.IsZero() {
+				items = append(items, itemsOf(r, c)...)
+			}
 		}
-		return fmt.Sprintf(`{"id": %q, "name": %q, "rancherKubernetesEngineConfig": {"kubernetesVersion": "v1.28.10-rancher1-1", "network": {"plugin": "flannel"}}}`, c.ID, c.Name)
+		query, next := r.URL.Query(), ""
+		start, _ := strconv.Atoi(query.Get("marker"))
+		end := min(start+pageSize, len(items))
+		if query.Set("marker", fmt.Sprint(end)); end < len(items) {
+			next = s.URL + r.URL.Path + "?" + query.Encode()
+		}
+		_, _ = fmt.Fprintf(w, `{"data": [%s], "pagination": {"next": %q}}`, strings.Join(items[min(start, end):end], ","), next)
+	}))
+}
+
+// routeAPI serves the few requests that nodegate makes.
+func (s *Server) routeAPI(mux *http.ServeMux) {
+	s.routeNodes(mux)
+	s.routeList(mux, "/v3/clusters", func(r *http.Request, c *Cluster) []string {
+		if !slices.Contains([]string{"", c.Name}, r.FormValue("name")) || !slices.Contains([]string{"", c.ID}, r.FormValue("id")) {
+			return nil
+		}
+		rke := "null"
+		if c.Version == "" {
+			rke = `{"kubernetesVersion": "v1.28.10-rancher1-1", "network": {"plugin": "flannel"}}`
+		}
+		return []string{fmt.Sprintf(`{"id": %q, "name": %q, "state": %q, "rancherKubernetesEngineConfig": %s}`, c.ID, c.Name, c.state(), rke)}
 	})
-	route("/v3/clusterregistrationtokens", func(r *http.Request, c *Cluster) string {
+	s.routeList(mux, "/v3/clusterregistrationtokens", func(r *http.Request, c *Cluster) []string {
 		if r.FormValue("clusterId") != c.ID {
-			return ""
+			return nil
 		}
-		return fmt.Sprintf(`{"name": "system", "nodeCommand": "not for people"}, {"name": "default-token", "nodeCommand": %q}`, c.Command(""))
+		return []string{`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`, fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command(""))}
 	})
-	route("/v1/provisioning.cattle.io.clusters", func(_ *http.Request, c *Cluster) string {
-		return fmt.Sprintf(`{"spec": {"kubernetesVersion": %q}, "status": {"clusterName": %q}}`, c.Version, c.ID)
+	s.routeList(mux, "/v1/provisioning.cattle.io.clusters", func(_ *http.Request, c *Cluster) []string {
+		return []string{fmt.Sprintf(`{"spec": {"kubernetesVersion": %q}, "status": {"clusterName": %q}}`, c.Version, c.ID)}
+	})
+	mux.HandleFunc("/v3/settings/server-version", func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(map[string]string{"value": cmp.Or(s.options.Release, "v"+string(s.options.Dialect)+".5")})
 	})
 	mux.HandleFunc("/v3/settings/system-default-registry", func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]string{"value": s.options.DefaultRegistry})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/test/internal/etcd"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
@@ -30,6 +31,10 @@ type Stats struct {
 	Dropped, Dialled []string
 	// Writes counts the changes that requests made to records.
 	Writes int
+	// Changes lists what was done to nodes through the API.
+	Changes []string
+	// With real etcd, PeakJoining is the most members that were being added at once, and LearnersRefused how often etcd had no seat.
+	PeakJoining, LearnersRefused int
 }
 
 // Cluster is a custom cluster. The server's lock guards it.
@@ -51,6 +56,16 @@ type Cluster struct {
 	holdProbes   bool
 	learner      *Machine
 	learnerSince time.Time
+
+	etcd    *etcd.Cluster
+	founder string
+	joining int
+
+	// created is given to the API as the age of every node.
+	created    time.Time
+	states     map[string]string
+	removing   []string
+	recovering bool
 }
 
 func (s *Server) randomText(length int) string {
@@ -74,8 +89,9 @@ func (s *Server) NewCluster() *Cluster {
 func (s *Server) addCluster(id string) *Cluster {
 	c := &Cluster{
 		ID: id, Name: "named-" + id, Token: s.randomText(54), SystemToken: s.randomText(54),
-		server: s, records: map[string][]revision{}, deployed: map[string]bool{},
+		server: s, records: map[string][]revision{}, deployed: map[string]bool{}, states: map[string]string{}, created: time.Now().Add(-time.Hour),
 	}
+	go c.reap(s.ctx)
 	s.tokens[c.Token], s.tokens[c.SystemToken], s.clusters = c, c, append(s.clusters, c)
 	return c
 }
@@ -147,7 +163,7 @@ func (c *Cluster) Records() map[string]Record {
 func (c *Cluster) Stats() (s Stats) {
 	c.locked(func() {
 		s = c.stats
-		s.Dropped, s.Dialled = slices.Clone(s.Dropped), slices.Clone(s.Dialled)
+		s.Dropped, s.Dialled, s.Changes = slices.Clone(s.Dropped), slices.Clone(s.Dialled), slices.Clone(s.Changes)
 	})
 	return s
 }

@@ -25,6 +25,8 @@ type Machine struct {
 	cluster *Cluster
 	created time.Time
 	data    map[string][]byte
+	// starting and member follow its etcd member, and up all of its probes.
+	starting, member, up bool
 }
 
 // NewDistribution creates an RKE2 or K3s cluster, by its Kubernetes version, and starts its planner.

@@ -27,7 +27,7 @@ func (c *Cluster) plan(ctx context.Context) {
 				!slices.ContainsFunc(machines, func(m *Machine) bool { return m.Worker }) {
 				return
 			}
-			c.admitLearner(machines)
+			c.bringUp(ctx, machines, machines[first])
 			for _, inTier := range []func(*Machine) bool{
 				func(m *Machine) bool { return m == machines[first] }, func(m *Machine) bool { return m.Etcd },
 				func(m *Machine) bool { return m.ControlPlane }, func(*Machine) bool { return true },
@@ -87,29 +87,44 @@ func (m *Machine) applied() bool {
 	return m.data["plan"] != nil && string(m.data["applied-checksum"]) == fmt.Sprintf("%x", sha256.Sum256(m.data["plan"]))
 }
 
-func (m *Machine) healthy() bool { return m.applied() && m.data["probe-statuses"] != nil }
+func (m *Machine) healthy() bool { return m.up }
 
-// admitLearner stands for Kubernetes coming up on the hosts that have applied their plan.
-func (c *Cluster) admitLearner(machines []*Machine) {
+// bringUp stands for Kubernetes coming up on the hosts that have applied their plan.
+func (c *Cluster) bringUp(ctx context.Context, machines []*Machine, initNode *Machine) {
+	serving := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.up })
+	coming := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.Etcd })
 	for _, m := range machines {
-		if !m.applied() || m.healthy() || c.holdProbes {
+		if !m.applied() || m.up || c.holdProbes || m.Etcd && !c.admitMember(ctx, m) {
 			continue
 		}
-		if m.Etcd && c.learner == nil {
-			c.learner, c.learnerSince = m, time.Now()
-		}
-		if m.Etcd && (c.learner != m || time.Since(c.learnerSince) < learnerTime) {
-			continue
-		}
-		if m.Etcd {
-			c.learner = nil
-		}
+		// A worker's probes need a control plane. Where Rancher's own order could never give it one, they are let off.
+		m.up = !m.Worker || m.ControlPlane || serving || !coming || m == initNode
 		statuses := map[string]map[string]bool{}
 		for name := range c.probesOf(m) {
-			statuses[name] = map[string]bool{"healthy": true}
+			statuses[name] = map[string]bool{"healthy": m.up || name == "etcd"}
 		}
 		m.data["probe-statuses"], _ = json.Marshal(statuses)
 	}
+}
+
+// admitMember reports whether the host has become a voting member.
+func (c *Cluster) admitMember(ctx context.Context, m *Machine) bool {
+	switch {
+	case m.member:
+	case c.etcd != nil && !m.starting:
+		m.starting = true
+		start := c.startMembers(ctx, []string{m.NodeName})
+		go func() {
+			err := start(m.NodeName)
+			c.locked(func() { m.member = err == nil })
+		}()
+	case c.etcd != nil:
+	case c.learner == nil:
+		c.learner, c.learnerSince = m, time.Now()
+	case c.learner == m && time.Since(c.learnerSince) >= learnerTime:
+		c.learner, m.member = nil, true
+	}
+	return m.member
 }
 
 // HoldProbes keeps applied plans from becoming healthy, or lets them.

@@ -25,11 +25,19 @@ func (c *Cluster) provision(ctx context.Context) {
 			continue
 		}
 		hosts := c.pending()
+		var etcdHosts []string
+		for _, host := range hosts {
+			if host.Etcd {
+				etcdHosts = append(etcdHosts, host.RequestedHostname)
+			}
+		}
+		var startMember func(string) error
+		c.locked(func() { startMember = c.startMembers(ctx, etcdHosts) })
 		var wg sync.WaitGroup
 		for _, host := range hosts {
 			wg.Go(func() {
 				name := host.RequestedHostname
-				err := c.deploy(ctx, host)
+				err := c.deploy(ctx, host, startMember)
 				c.locked(func() {
 					list := &c.stats.Dropped
 					if err == nil {
@@ -82,7 +90,7 @@ func (c *Cluster) Dial(ctx context.Context, name, network, address string) (net.
 	return c.server.tunnels.Dialer(c.tunnelKey(name))(ctx, network, address)
 }
 
-func (c *Cluster) deploy(ctx context.Context, r *Record) error {
+func (c *Cluster) deploy(ctx context.Context, r *Record, startMember func(string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -99,6 +107,9 @@ func (c *Cluster) deploy(ctx context.Context, r *Record) error {
 	if r.Etcd {
 		etcd := stock.Container{Image: stock.EtcdImage, Binds: []string{"/var/lib/etcd:/var/lib/rancher/etcd/", "/etc/kubernetes:/etc/kubernetes"}}
 		if err := etcd.Deploy(ctx, docker, "etcd"); err != nil {
+			return err
+		}
+		if err := startMember(r.RequestedHostname); err != nil {
 			return err
 		}
 	}

@@ -49,6 +49,8 @@ const controllerWins = 0.45
 // Options has defaults for all that is left out.
 type Options struct {
 	Dialect Dialect
+	// Release is the server-version setting.
+	Release string
 	// Listen is an address on loopback, or in a namespace of the test's own.
 	Listen string
 	Seed   uint64

@@ -1,0 +1,162 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// mayLeave refuses a departure that the rest of the cluster would not survive.
+func mayLeave(me rancherapi.Node, others rancherapi.Nodes, force bool) error {
+	if me.Pending() {
+		return nil
+	}
+	// A node that is being drained may be leaving too.
+	staying := others.Where(func(n rancherapi.Node) bool { return n.Healthy() && !strings.HasPrefix(n.State, "drain") })
+	for _, role := range allRoles {
+		if me.Has(role) && len(staying.With(role)) == 0 {
+			return fault.New(fault.Refused, "no other healthy node has the role %s", role).Fix("Add one first, or delete the whole cluster in Rancher.")
+		}
+	}
+	rest := others.With("etcd").Where(func(n rancherapi.Node) bool { return !n.Pending() })
+	sick := rest.Where(func(n rancherapi.Node) bool { return !n.Healthy() })
+	switch {
+	case !me.Etcd:
+	case len(rest)-len(sick) <= len(rest)/2:
+		return fault.New(fault.Refused, "the other %d etcd nodes would lack quorum, since these are not healthy: %s", len(rest), sick.Names()).Fix("Mend or remove those first.")
+	case len(rest) == 1 && !force:
+		return fault.New(fault.Refused, "etcd has two members, and any fault while one of them leaves loses the cluster").Fix("Take a snapshot, then use --force.")
+	}
+	return nil
+}
+
+// removeNode drains the node and deletes it, under the etcd slot if it is an etcd node.
+func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
+	if me.Etcd {
+		// The names that a join uses.
+		name := r.cluster.Name
+		if r.cluster.RKE != nil {
+			name = r.cluster.ID
+		}
+		slot, err := r.takeEtcdSlot(ctx, name, r.awaitTurnToLeave)
+		if err != nil {
+			return err
+		}
+		defer r.dropUnpinned(ctx, slot)
+		if err := r.pin(ctx, slot, name); err != nil {
+			return err
+		}
+	}
+	if err := r.commit(func(s *state.State) { s.Join.Leaving = true }); err != nil {
+		return err
+	}
+	err := r.drain(ctx)
+	if err == nil {
+		// A drain takes long enough for the cluster to change.
+		err = r.awaitTurnToLeave(ctx)
+	}
+	if err != nil {
+		r.Log.Warn("the node stays in the cluster, and may be cordoned; run leave again, or uncordon it in Rancher")
+		return r.stay(ctx, err)
+	}
+	r.Log.Infof("deleting the node %s in Rancher", me.Name())
+	return r.askServer(ctx, func() error { return r.api().Delete(ctx, r.cluster, me) })
+}
+
+// stay ends a leave that has removed nothing, so that other etcd hosts need not wait. A half-joined host keeps its slot.
+func (r *run) stay(ctx context.Context, why error) error {
+	if !r.state.Join.Joined {
+		return why
+	}
+	return errors.Join(r.timedOut(ctx, why), r.releaseEtcdSlot(ctx))
+}
+
+// awaitTurnToLeave judges the cluster afresh, since the host before this one may have changed it.
+func (r *run) awaitTurnToLeave(ctx context.Context) error {
+	return r.pollPace().Do(ctx, func() error {
+		me, others, err := r.findSelf(ctx)
+		if err != nil || me == nil {
+			return err
+		}
+		busy := others.InTheWay().Where(func(n rancherapi.Node) bool { return n.Removing() || n.Pending() })
+		if len(busy) > 0 && me.Etcd && !me.Pending() {
+			return r.notYet("these etcd nodes to finish joining or leaving: " + busy.Names())
+		}
+		return mayLeave(*me, others, r.LastButOne)
+	})
+}
+
+func (r *run) drain(ctx context.Context) error {
+	// An earlier drain's error can show for a moment.
+	asked, failed := false, retry.Patience{Limit: r.Settings.SettleTime}
+	return r.pollPace().Do(ctx, func() error {
+		me, _, err := r.findSelf(ctx)
+		// Rancher offers a drain only for workers, and only while they are up.
+		if err != nil || me == nil || me.State == "drained" || !me.Healthy() || !me.Worker {
+			return err
+		}
+		if !asked && me.State != "draining" {
+			deadline, _ := ctx.Deadline()
+			if err := r.api().Drain(ctx, *me, min(time.Until(deadline), time.Hour)); err != nil {
+				r.waitingOn("the server", err)
+				return err
+			}
+			asked = true
+		}
+		if me.Transitioning == "error" {
+			return failed.After(fault.New(fault.Check, "the drain failed: %s", me.TransitioningMessage).Fix("Move or delete the pods that it names."))
+		}
+		failed.Reset()
+		return r.notYet(strings.TrimSuffix("the node to be drained: "+me.TransitioningMessage, ": "))
+	})
+}
+
+// awaitClusterWithoutUs wants the cluster healthy for a while, since it stays "active" for a moment before Rancher starts on it.
+func (r *run) awaitClusterWithoutUs(ctx context.Context) error {
+	var healthySince time.Time
+	return r.pollPace().Do(ctx, func() error {
+		if err := r.recovered(ctx); err != nil {
+			healthySince = time.Time{}
+			return err
+		}
+		if healthySince.IsZero() {
+			healthySince = time.Now()
+		}
+		if time.Since(healthySince) < r.Settings.SettleTime {
+			return r.notYet("the cluster to stay healthy")
+		}
+		return nil
+	})
+}
+
+func (r *run) recovered(ctx context.Context) error {
+	me, others, err := r.findSelf(ctx)
+	if err != nil {
+		return err
+	}
+	cluster, err := r.api().Find(ctx, r.cluster.ID)
+	// Machines that wait for our slot keep the cluster from being active.
+	onlyQueued := r.cluster.RKE == nil && len(others.With("etcd").Where(rancherapi.Node.Pending)) > 0 && len(others.InTheWay()) == 0
+	switch {
+	case err != nil:
+		r.waitingOn("the server", err)
+		return err
+	case me != nil:
+		return r.notYet("Rancher to remove the node")
+	case !r.state.Join.Joined:
+		// The cluster may never have been healthy.
+		return nil
+	case len(others) == 0:
+		return r.notYet("the API token to see the cluster's other nodes")
+	case cluster.State != "active" && !onlyQueued:
+		return r.notYet(fmt.Sprintf("the cluster to be healthy again (it is %s)", cluster.State))
+	}
+	return nil
+}

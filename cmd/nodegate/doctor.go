@@ -1,0 +1,99 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	var bundle string
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Explain why this node, or with an API token its cluster, is stuck",
+		Args:  noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := a.loadSettings(cmd, true)
+			if err != nil {
+				return err
+			}
+			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log})
+			if err == nil && bundle != "" {
+				err = a.writeBundle(bundle, s, d)
+			}
+			if err == nil {
+				err = show(a, d, func(t *table) { t.diagnosis(d) })
+			}
+			if err == nil && len(d.Findings) > 0 {
+				return fault.New(fault.Check, "findings: %d", len(d.Findings))
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&bundle, "bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")
+	return cmd
+}
+
+func (t *table) diagnosis(d *agent.Diagnosis) {
+	for _, f := range d.Findings {
+		t.row(f.ID + ": " + f.Cause)
+		t.field("  Evidence", f.Evidence)
+		t.field("  Next step", f.NextStep)
+	}
+	if len(d.Findings) == 0 {
+		t.row("No known cause was found.")
+	}
+	for _, what := range d.NotChecked {
+		t.row("Not checked: " + what)
+	}
+}
+
+func (a *app) writeBundle(path string, s *config.Settings, d *agent.Diagnosis) error {
+	// Either may be unreadable on a broken host, and is then null.
+	status, _ := agent.ReadStatus(a.root)
+	view, _ := s.View()
+	report, err := json.MarshalIndent(struct {
+		Version string `json:"version"`
+		*agent.Diagnosis
+		Status *agent.Status `json:"status"`
+		Config config.View   `json:"config"`
+	}{buildVersion(), d, status, view}, "", "  ")
+	files := map[string][]byte{"report.json": report}
+	for name, text := range d.Logs {
+		files["logs/"+name+".log"] = []byte(text)
+	}
+	var archive bytes.Buffer
+	zipped := gzip.NewWriter(&archive)
+	w := tar.NewWriter(zipped)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		failed := w.WriteHeader(&tar.Header{Name: "nodegate/" + name, Mode: 0o600, Size: int64(len(files[name])), ModTime: time.Now()})
+		_, unwritten := w.Write(files[name])
+		err = errors.Join(err, failed, unwritten)
+	}
+	if err := errors.Join(err, w.Close(), zipped.Close()); err != nil {
+		return err
+	}
+	return writeNew(path, archive.Bytes())
+}
+
+// writeNew never replaces a file.
+func writeNew(path string, content []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return fault.New(fault.Usage, "%w", err)
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Sync(), file.Close())
+}

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/nodegate/nodegate/agent"
+)
+
+func (a *app) leaveCommand() *cobra.Command {
+	o := agent.Options{Log: a.log}
+	cmd := &cobra.Command{
+		Use:     "leave",
+		Short:   "Drain this node, delete it in Rancher, and clean the host",
+		Example: "  nodegate leave --api-token-file api.token",
+		Args:    noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
+				return err
+			}
+			// Only the flag counts, and not "cleanup: force" in the config.
+			o.LastButOne = a.force
+			result, err := agent.Leave(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			return show(a, result, func(t *table) {
+				if result.DryRun {
+					t.row("The cluster " + result.Cluster + " can spare " + result.NodeName + ". Leaving would drain it, delete it, and then:")
+					t.steps(result.Cleanup)
+					return
+				}
+				t.row(result.NodeName + " has left the cluster " + result.Cluster + ".")
+				t.field("Quarantine", result.Quarantine)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the node may leave, and change nothing")
+	return cmd
+}

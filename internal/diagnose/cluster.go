@@ -1,0 +1,59 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// A first provisioning with cold image caches takes about this long.
+const stuckAfter = 15 * time.Minute
+
+// Cluster finds what keeps a cluster from settling. blockedMachine is an etcd Machine that a snapshot request holds up, if any.
+func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine string) (findings []Finding) {
+	add := func(id, cause, evidence, next string) {
+		findings = append(findings, Finding{ID: id, Cause: cause, Evidence: evidence, NextStep: next})
+	}
+	var missing []string
+	for _, role := range []string{"etcd", "controlplane", "worker"} {
+		if len(nodes.With(role)) == 0 {
+			missing = append(missing, role)
+		}
+	}
+	if len(missing) > 0 && cluster.State != "active" {
+		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "), "Join hosts with those roles.")
+	}
+	// Machines queue for the etcd slot after registering, so there it takes a long wait to mean anything.
+	pending := nodes.With("etcd").Where(func(n rancherapi.Node) bool {
+		return n.Pending() && (cluster.RKE != nil || time.Since(n.Created) > stuckAfter)
+	})
+	if len(pending) > 1 && len(nodes.With("etcd").Where(rancherapi.Node.Healthy)) > 0 {
+		add("etcd-pending", "several etcd nodes are being added at once, which can hang for good", "pending: "+pending.Names(),
+			"Delete all but one of them, and add those again one at a time. With a lease, nodegate does that by itself.")
+	}
+	for _, n := range nodes {
+		evidence := strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", n.Name(), n.State, n.TransitioningMessage), ": ")
+		switch {
+		case n.Departing:
+			add("node-removing", "a node has been deleted, and RKE has not taken it out of the cluster", evidence,
+				"That is normal for a few minutes. If it stays, mend what the cluster's provisioning log names, and change no other etcd node meanwhile.")
+		case n.Removing() && cluster.RKE == nil:
+			add("node-removing", "a node has been deleted and is not gone", evidence,
+				"That is normal for a few minutes. If it stays, see the Machine's conditions in Rancher. Do not remove its finalizers: they guard etcd.")
+		case n.Removing():
+			add("node-removing", "a node has been deleted and is not gone", evidence,
+				"That is normal for a few minutes. If its host was destroyed first and it stays: nodegate repair ghost-node --node "+n.Name())
+		case n.Pending() && len(missing) == 0 && time.Since(n.Created) > stuckAfter:
+			add("node-registering", "a node registered long ago and has not come up", evidence, "Run nodegate doctor on that host.")
+		case n.Etcd && !n.Pending() && !n.Healthy():
+			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or delete the node in Rancher.")
+		}
+	}
+	if blockedMachine != "" {
+		add("init-node", "on Rancher 2.7.5 to 2.7.8, a manual snapshot's request stops the init node from being replaced",
+			"etcdSnapshotCreate is set, and the etcd Machine "+blockedMachine+" is being deleted", "nodegate repair snapshot-request")
+	}
+	return findings
+}

@@ -1,0 +1,134 @@
+package rancherapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Node is a node as Rancher sees it.
+type Node struct {
+	ID, NodeName, RequestedHostname            string
+	State, Transitioning, TransitioningMessage string
+	Etcd, ControlPlane, Worker                 bool
+	Created                                    time.Time
+	// CustomConfig is what an RKE1 node registered with.
+	CustomConfig struct{ Address string }
+	// Machine is set for RKE2 and K3s.
+	Machine string `json:"-"`
+	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
+	Departing bool `json:"-"`
+}
+
+// Name is the node's name in its cluster.
+func (n Node) Name() string { return cmp.Or(n.NodeName, n.RequestedHostname, n.ID) }
+
+// Healthy includes a node that is only closed to pods.
+func (n Node) Healthy() bool {
+	return slices.Contains([]string{"active", "cordoned", "draining", "drained"}, n.State)
+}
+
+// Pending is a node that has not joined yet.
+func (n Node) Pending() bool {
+	return slices.Contains([]string{"registering", "provisioning", "waiting", "pending"}, n.State)
+}
+
+// Removing is a node that has been deleted, and is not gone yet.
+func (n Node) Removing() bool { return n.State == "removing" }
+
+// Has reports whether the node has a role.
+func (n Node) Has(role string) bool {
+	return map[string]bool{"etcd": n.Etcd, "controlplane": n.ControlPlane, "worker": n.Worker}[role]
+}
+
+// Nodes is a cluster's nodes.
+type Nodes []Node
+
+// Nodes lists a cluster's nodes, with those that have only registered and those that are not quite gone.
+func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
+	nodes, err := list[Node](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID))
+	switch {
+	case err != nil:
+		return nil, err
+	case cluster.RKE == nil:
+		return c.withMachines(ctx, cluster, nodes)
+	}
+	return c.withDeparting(ctx, cluster, nodes)
+}
+
+type appliedHost struct {
+	NodeID, HostnameOverride, Address string
+	Role                              []string
+}
+
+// withDeparting adds the hosts that RKE has yet to take out. A custom node's record goes at once, and its etcd member later.
+func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes) (Nodes, error) {
+	now, err := get[struct {
+		AppliedSpec struct{ RancherKubernetesEngineConfig struct{ Nodes []appliedHost } }
+	}](ctx, c, "/v3/clusters/"+url.PathEscape(cluster.ID))
+	for _, host := range now.AppliedSpec.RancherKubernetesEngineConfig.Nodes {
+		if slices.ContainsFunc(nodes, func(n Node) bool {
+			return n.ID == host.NodeID || strings.EqualFold(n.RequestedHostname, host.HostnameOverride)
+		}) {
+			continue
+		}
+		n := Node{ID: host.NodeID, RequestedHostname: host.HostnameOverride, State: "removing", Departing: true}
+		n.Etcd, n.ControlPlane, n.Worker = slices.Contains(host.Role, "etcd"), slices.Contains(host.Role, "controlplane"), slices.Contains(host.Role, "worker")
+		n.CustomConfig.Address = host.Address
+		nodes = append(nodes, n)
+	}
+	return nodes, err
+}
+
+// Where returns the nodes that fit.
+func (nodes Nodes) Where(fits func(Node) bool) Nodes {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !fits(n) })
+}
+
+// With returns the nodes that have a role.
+func (nodes Nodes) With(role string) Nodes {
+	return nodes.Where(func(n Node) bool { return n.Has(role) })
+}
+
+// Names joins the nodes' names.
+func (nodes Nodes) Names() string {
+	var names []string
+	for _, n := range nodes {
+		names = append(names, n.Name())
+	}
+	return strings.Join(names, ", ")
+}
+
+// InTheWay returns the etcd nodes that another change to etcd should wait for. A Machine
+// that has only registered is not among them, since it is itself waiting for its turn.
+func (nodes Nodes) InTheWay() Nodes {
+	return nodes.With("etcd").Where(func(n Node) bool { return !n.Healthy() && (!n.Pending() || n.Machine == "") })
+}
+
+// Drain starts to evict a node's pods. emptyDirs go, as they would with the node.
+func (c Client) Drain(ctx context.Context, n Node, limit time.Duration) error {
+	_, err := send[struct{}](ctx, c, http.MethodPost, "/v3/nodes/"+url.PathEscape(n.ID)+"?action=drain", struct {
+		IgnoreDaemonSets bool `json:"ignoreDaemonSets"`
+		DeleteLocalData  bool `json:"deleteLocalData"`
+		GracePeriod      int  `json:"gracePeriod"`
+		Timeout          int  `json:"timeout"`
+	}{true, true, -1, max(1, int(limit.Seconds()))})
+	return err
+}
+
+// Delete deletes a node, or for RKE2 and K3s its Machine. It can be repeated.
+func (c Client) Delete(ctx context.Context, cluster *Cluster, n Node) error {
+	path := "/v3/nodes/" + url.PathEscape(n.ID)
+	if cluster.RKE == nil {
+		path = machinesPath(cluster) + "/" + url.PathEscape(n.Machine)
+	}
+	if _, err := exchange[struct{}](ctx, c, http.MethodDelete, path, nil); !errors.Is(err, errNotFound) {
+		return err
+	}
+	return nil
+}

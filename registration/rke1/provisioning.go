@@ -1,0 +1,48 @@
+package rke1
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/nodegate/nodegate/internal/inventory"
+)
+
+// Dialled reports whether Rancher has begun to work on this host, through our tunnel or the agent's.
+func (j *Join) Dialled(ctx context.Context) (bool, error) {
+	j.tunnel.mu.Lock()
+	used := !j.tunnel.lastUse.IsZero()
+	j.tunnel.mu.Unlock()
+	if used {
+		return true, nil
+	}
+	all, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true})
+	return slices.ContainsFunc(all, inventory.IsDeployed), err
+}
+
+// EtcdRunning reports whether RKE's etcd container is up.
+func (j *Join) EtcdRunning(ctx context.Context) bool {
+	c, err := j.Docker.ContainerInspect(ctx, "etcd")
+	return err == nil && c.State.Status == container.StateRunning
+}
+
+// Provisioned reports whether the cluster's first provisioning has ended. Only then do plans have processes.
+func (j *Join) Provisioned(ctx context.Context) (bool, error) {
+	h, err := headers(j.Token, nodeParams{RequestedHostname: j.node.Name})
+	if err != nil {
+		return false, err
+	}
+	reply, err := j.server.Get(ctx, configPath, h)
+	if err != nil || reply.Status == http.StatusServiceUnavailable && reply.Body == "" {
+		return false, err
+	}
+	var plan struct{ Processes map[string]struct{} }
+	if reply.Status != http.StatusOK || json.Unmarshal([]byte(reply.Body), &plan) != nil {
+		return false, fmt.Errorf("the server answered %s", reply)
+	}
+	return len(plan.Processes) > 0, nil
+}

@@ -1,0 +1,95 @@
+package test
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+// apiFlags reach a cluster from any machine.
+func apiFlags(c *sim.Cluster) []string {
+	return []string{"--command", commandOf(c), "--cluster", c.Name}
+}
+
+func (h host) doctor(code int, c *sim.Cluster) string {
+	h.t.Helper()
+	return h.expect(code, h.withAPI(c).Start(append([]string{"doctor"}, apiFlags(c)...)...).Wait(), c).Stdout
+}
+
+func TestDoctorReadsAHostThatAPersonJoined(t *testing.T) {
+	t.Parallel()
+	for id, line := range map[string]string{
+		"dropped-from-provisioning": "Error response from daemon: {\"message\":\"No such container: kubelet\"}",
+		"stale-certificates":        `x509: certificate signed by unknown authority (possibly because of "crypto/rsa: verification error" while trying to verify candidate authority certificate "kube-ca")`,
+		"node-password":             "Node password rejected, duplicate hostname or contents of '/etc/rancher/node/password' may not match",
+		"address-changed":           "this server is a not a member of the etcd cluster. Found [a=https://192.0.2.7:2380], expect: a=192.0.2.9",
+	} {
+		h := newHost(t, "node")
+		h.addContainer("share-mnt", container.Config{Image: stock.AgentImage})
+		kit.Contains(t, h.run(0, "doctor").Stdout, "No known cause", "Not checked: the cluster")
+		h.Docker.Log("share-mnt", line+"\n")
+		h.unchanged(func() {
+			found := decode[struct{ Findings []map[string]string }](t, h.run(3, "doctor", "-o", "json")).Findings
+			if len(found) != 1 || found[0]["id"] != id || found[0]["evidence"] != "share-mnt: "+line || found[0]["nextStep"] == "" {
+				t.Errorf("%s: %v", id, found)
+			}
+		})
+	}
+}
+
+func TestDoctorOnACluster(t *testing.T) {
+	forEachMethod(t, func(t *testing.T, version string) {
+		hosts, _, cluster := joinedCluster(t, version, allRoles, "etcd", "worker")
+		kit.Contains(t, hosts[0].doctor(0, cluster), "No known cause")
+		cluster.Pause(true)
+		cluster.SetState("node-1", "unavailable")
+		cluster.Remove("node-2")
+		late := newHost(t, "late")
+		late.join(6, cluster, "--roles", "controlplane", "--timeout", "8s")
+		kit.Contains(t, newHost(t, "laptop").doctor(3, cluster), "etcd-unhealthy", "node-1 is unavailable", "node-2 is removing", "late is registering")
+		kit.Contains(t, late.run(3, "doctor").Stdout, "join-failed")
+	})
+}
+
+func TestBundleHoldsNoSecret(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := joinedHost(t, sim.Options{})
+	h.settle(cluster)
+	serverToken := "K10" + strings.Repeat("ab", 32) + "::server:hunter22"
+	h.Docker.Log("kubelet", "joining with "+serverToken+"\npassword: swordfish\n"+cluster.SystemToken+"\nAuthorization: Bearer abcdef.0123456789abcdef\n")
+	path := filepath.Join(t.TempDir(), "bundle.tar.gz")
+	// With no join command, so the token is known only from the host.
+	h.run(0, "doctor", "--bundle", path)
+	kit.Contains(t, h.run(2, "doctor", "--bundle", path).Stderr, "exists")
+
+	file, err := os.Open(path)
+	kit.Must(t, err)
+	defer file.Close()
+	unzipped, err := gzip.NewReader(file)
+	kit.Must(t, err)
+	var all strings.Builder
+	for archive := tar.NewReader(unzipped); ; {
+		header, err := archive.Next()
+		if err != nil {
+			break
+		}
+		all.WriteString(header.Name + "\n")
+		_, _ = io.Copy(&all, archive)
+	}
+	kit.Contains(t, all.String(), "nodegate/report.json", `"phase": "joined"`, "nodegate/logs/kubelet.log", "Connecting to wss://")
+	for _, secret := range []string{cluster.Token[:20], cluster.SystemToken[:20], "hunter22", "swordfish", "0123456789abcdef"} {
+		if strings.Contains(all.String(), secret) {
+			t.Errorf("%s is in the bundle", secret)
+		}
+	}
+}

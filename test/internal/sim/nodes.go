@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+type apiNode struct {
+	ID                   string            `json:"id"`
+	NodeName             string            `json:"nodeName,omitempty"`
+	RequestedHostname    string            `json:"requestedHostname"`
+	State                string            `json:"state"`
+	Transitioning        string            `json:"transitioning"`
+	TransitioningMessage string            `json:"transitioningMessage"`
+	Etcd                 bool              `json:"etcd"`
+	ControlPlane         bool              `json:"controlPlane"`
+	Worker               bool              `json:"worker"`
+	Created              time.Time         `json:"created"`
+	CustomConfig         map[string]string `json:"customConfig,omitempty"`
+}
+
+// DrainFails is a state for SetState, in which the node stays cordoned with an error.
+const DrainFails = "cordoned"
+
+// SetState overrides what the API says of a node, or with an empty state stops doing so.
+func (c *Cluster) SetState(name, state string) { c.locked(func() { c.states[name] = state }) }
+
+// Remove deletes nodes as the API does, all in one moment.
+func (c *Cluster) Remove(names ...string) {
+	c.locked(func() { c.removing = append(c.removing, names...) })
+}
+
+// nodes lists RKE1's records, and for RKE2 and K3s only the hosts that have come up.
+func (c *Cluster) nodes() (nodes []apiNode) {
+	add := func(name string, up bool, n apiNode) {
+		n.ID, n.RequestedHostname, n.State, n.Created = c.tunnelKey(name), name, "registering", c.created
+		if up {
+			n.NodeName, n.State = name, "active"
+		}
+		if state := c.states[name]; state != "" {
+			n.State = state
+		}
+		if n.State == DrainFails {
+			n.Transitioning, n.TransitioningMessage = "error", "cannot delete Pods not managed by a controller: default/lone"
+		}
+		// An RKE1 record goes at once, and only the applied spec still has the host.
+		if c.Version != "" || !slices.Contains(c.removing, name) {
+			nodes = append(nodes, n)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.records)) {
+		if r := c.stored(name); r != nil {
+			add(name, c.provisioned && (c.deployed[name] || !r.Etcd && !r.ControlPlane),
+				apiNode{Etcd: r.Etcd, ControlPlane: r.ControlPlane, Worker: r.Worker, CustomConfig: map[string]string{"address": r.CustomConfig.Address}})
+		}
+	}
+	for _, m := range c.machines() {
+		if m.healthy() {
+			add(m.NodeName, true, apiNode{Etcd: m.Etcd, ControlPlane: m.ControlPlane, Worker: m.Worker})
+		}
+	}
+	return nodes
+}
+
+func (c *Cluster) state() string {
+	nodes := c.nodes()
+	if len(nodes) == 0 || len(nodes) < len(c.machines()) || c.recovering ||
+		slices.ContainsFunc(nodes, func(n apiNode) bool { return n.State == "registering" }) {
+		return "updating"
+	}
+	return "active"
+}
+
+func (c *Cluster) appliedSpec() string {
+	var hosts []string
+	for name := range c.records {
+		if r := c.stored(name); r != nil && c.provisioned {
+			hosts = append(hosts, fmt.Sprintf(`{"nodeId": %q, "hostnameOverride": %q, "address": %q, "role": [%q]}`,
+				c.tunnelKey(name), name, r.CustomConfig.Address, map[bool]string{true: "etcd", false: "worker"}[r.Etcd]))
+		}
+	}
+	return `{"appliedSpec": {"rancherKubernetesEngineConfig": {"nodes": [` + strings.Join(hosts, ",") + `]}}}`
+}
+
+func (m *Machine) asJSON() string {
+	var deleted, node string
+	if slices.Contains(m.cluster.removing, m.NodeName) {
+		deleted = time.Now().Format(time.RFC3339)
+	}
+	if m.healthy() {
+		node = m.NodeName
+	}
+	return fmt.Sprintf(`{"metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": {"rke.cattle.io/node-name": %q,
+		"rke.cattle.io/etcd-role": "%t", "rke.cattle.io/control-plane-role": "%t", "rke.cattle.io/worker-role": "%t"}},
+		"spec": {"clusterName": %q}, "status": {"nodeRef": {"name": %q}}}`,
+		m.Name, deleted, m.cluster.created.Format(time.RFC3339), m.NodeName, m.Etcd, m.ControlPlane, m.Worker, m.cluster.Name, node)
+}
+
+const machinesPath = "/v1/cluster.x-k8s.io.machines/fleet-default"
+
+func (s *Server) routeNodes(mux *http.ServeMux) {
+	s.routeList(mux, "GET /v3/nodes", func(r *http.Request, c *Cluster) (items []string) {
+		for _, n := range c.nodes() {
+			if raw, _ := json.Marshal(n); r.FormValue("clusterId") == c.ID {
+				items = append(items, string(raw))
+			}
+		}
+		return items
+	})
+	s.routeList(mux, "GET "+machinesPath, func(_ *http.Request, c *Cluster) (items []string) {
+		for _, m := range c.machines() {
+			items = append(items, m.asJSON())
+		}
+		return items
+	})
+	mux.HandleFunc("GET /v3/clusters/{id}", s.withToken(func(w http.ResponseWriter, r *http.Request) {
+		for _, c := range s.clusters {
+			if c.ID == r.PathValue("id") {
+				_, _ = io.WriteString(w, c.appliedSpec())
+			}
+		}
+	}))
+	for _, pattern := range []string{"POST /v3/nodes/{id}", "DELETE /v3/nodes/{id}", "DELETE " + machinesPath + "/{id}"} {
+		mux.HandleFunc(pattern, s.withToken(s.changeNode))
+	}
+}
+
+func (s *Server) changeNode(w http.ResponseWriter, r *http.Request) {
+	c, n := s.findNode(r.PathValue("id"))
+	switch {
+	case c == nil:
+		w.WriteHeader(http.StatusNotFound)
+		return
+	case r.Method == http.MethodDelete:
+		c.removing = append(c.removing, n.RequestedHostname)
+	default:
+		c.drain(n.RequestedHostname)
+	}
+	c.stats.Changes = append(c.stats.Changes, strings.TrimSpace(r.Method+" "+n.RequestedHostname+" "+r.FormValue("action")))
+}
+
+func (s *Server) findNode(id string) (*Cluster, apiNode) {
+	if m := s.findMachine(id); m != nil {
+		return m.cluster, apiNode{RequestedHostname: m.NodeName}
+	}
+	for _, c := range s.clusters {
+		for _, n := range c.nodes() {
+			if n.ID == id {
+				return c, n
+			}
+		}
+	}
+	return nil, apiNode{}
+}
+
+func (c *Cluster) drain(name string) {
+	if c.states[name] != DrainFails {
+		c.states[name] = "draining"
+		time.AfterFunc(200*time.Millisecond, func() { c.SetState(name, "drained") })
+	}
+}
