@@ -39,8 +39,8 @@ type Options struct {
 	DryRun bool
 	// Rejoin lets a host that left its cluster join it again.
 	Rejoin bool
-	// LastButOne lets leave take etcd from two members to one.
-	LastButOne bool
+	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
+	ForceLeave bool
 }
 
 // Result is what a join found and did, or would do.

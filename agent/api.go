@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/netinfo"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 	"github.com/nodegate/nodegate/registration/systemagent"
 )
@@ -72,10 +73,20 @@ func (r *run) findSelf(ctx context.Context) (me *rancherapi.Node, others rancher
 func (r *run) isSelf(n rancherapi.Node) bool {
 	switch join := r.state.Join; {
 	case r.cluster.RKE != nil:
-		was, is := r.node.Address, n.CustomConfig.Address
-		return strings.EqualFold(cmp.Or(n.RequestedHostname, n.NodeName), r.node.Name) && (was == "" || is == "" || was == is)
+		return strings.EqualFold(cmp.Or(n.RequestedHostname, n.NodeName), r.node.Name) && r.hasAddressOf(n)
 	case join != nil && join.MachineID != "":
 		return n.Machine == systemagent.MachineOf(systemagent.PlanName(join.MachineID))
 	}
 	return r.host.Connection != nil && n.Machine == systemagent.MachineOf(r.host.Connection.SecretName)
+}
+
+// hasAddressOf goes by the saved address, and on a host that a person joined by those that it has now.
+func (r *run) hasAddressOf(n rancherapi.Node) bool {
+	if r.node.Address != "" {
+		return r.node.Address == n.CustomConfig.Address
+	}
+	local, _ := r.Settings.LocalNode(r.randomName())
+	return slices.ContainsFunc([]string{n.CustomConfig.Address, n.CustomConfig.InternalAddress}, func(address string) bool {
+		return address != "" && (address == local.Address || netinfo.Has(address))
+	})
 }

@@ -42,6 +42,12 @@ func (r *run) clean(ctx context.Context) (err error) {
 	if r.result.Cleanup, err = cleanup.Plan(ctx, r.host); err != nil || r.DryRun {
 		return err
 	}
+	// The cleanup forgets the slot, and a new cluster of the old one's name would wait for it.
+	if r.verdict.State == preflight.Leftovers {
+		if err := r.releaseEtcdSlot(ctx); err != nil {
+			r.Log.Warn(err)
+		}
+	}
 	if err := r.runCleanup(ctx, nil); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/netip"
 	"regexp"
 	"slices"
 	"time"
@@ -52,11 +51,13 @@ func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 	redact := func(text string) string {
 		return loggedSecret.ReplaceAllString(secret.Redact(text, secrets...), "${1}"+secret.Mask)
 	}
-	d.Logs = diagnose.Logs(ctx, r.host, r.docker)
+	var unread []string
+	d.Logs, unread = diagnose.Logs(ctx, r.host, r.docker)
+	d.NotChecked = append(d.NotChecked, unread...)
 	for name, text := range d.Logs {
 		d.Logs[name] = redact(text)
 	}
-	d.Findings = append(d.Findings, slices.Concat(diagnose.Node(r.host, d.Logs), r.ownFindings())...)
+	d.Findings = append(d.Findings, slices.Concat(diagnose.Node(ctx, r.host, d.Logs), r.ownFindings())...)
 
 	found, err := r.diagnoseCluster(ctx)
 	if d.Findings = append(d.Findings, found...); err != nil {
@@ -77,9 +78,7 @@ func (r *run) ownFindings() (findings []diagnose.Finding) {
 		return findings
 	}
 	// Only an address that was the host's own can be missed.
-	was, err := netip.ParseAddr(cmp.Or(join.Node.InternalAddress, join.LocalAddress))
-	local, unlisted := netinfo.List()
-	if err == nil && unlisted == nil && join.AddressWasLocal && !slices.ContainsFunc(local, func(a netinfo.Address) bool { return a.Addr == was }) {
+	if was := cmp.Or(join.Node.InternalAddress, join.LocalAddress); join.AddressWasLocal && !netinfo.Has(was) {
 		changed := diagnose.AddressChanged
 		changed.Evidence = fmt.Sprintf("it joined as %s, which is on no interface now", was)
 		findings = append(findings, changed)

@@ -19,12 +19,13 @@ func (r *run) pollPace() retry.Policy {
 	return retry.Policy{First: 100 * time.Millisecond, Max: min(r.Settings.SettleTime/3, 5*time.Second)}
 }
 
-// takeEtcdSlot returns once this host is the only one to change the cluster's etcd, and ready says that it may.
-// An etcd host never goes on without the slot. With no lease configured it returns nil once ready.
+// takeEtcdSlot returns once this host is the only one to change the cluster's etcd, and ready, which asks once, says that it may.
+// With no lease configured it returns nil once ready. With one, it never goes on without the slot.
 func (r *run) takeEtcdSlot(ctx context.Context, cluster string, ready func(context.Context) error) (*lease.Slot, error) {
+	awaitReady := func() error { return r.pollPace().Do(ctx, func() error { return ready(ctx) }) }
 	if !r.Settings.Lease.Enabled() {
-		r.warnOnce("etcd joins are not ordered without a lease: change a running cluster's etcd nodes one at a time")
-		return nil, ready(ctx)
+		r.warnOnce("etcd joins are not ordered without a lease: change a running cluster's etcd and control-plane nodes one at a time")
+		return nil, awaitReady()
 	}
 	store, err := openLeases(r.Settings, r.server)
 	if err != nil {
@@ -34,17 +35,13 @@ func (r *run) takeEtcdSlot(ctx context.Context, cluster string, ready func(conte
 	request.EtcdOf = cluster
 	for {
 		slot, err := store.Acquire(ctx, request)
-		if err != nil {
-			return nil, err
-		}
 		// A holder that is resuming is itself the member that is not healthy yet.
-		if slot.Pinned() {
-			return slot, nil
+		if err != nil || slot.Pinned() || ready(ctx) == nil && slot.Held() {
+			return slot, err
 		}
-		if err = ready(ctx); err == nil && slot.Held() {
-			return slot, nil
-		}
-		if r.releaseSlot(ctx, slot); err != nil {
+		// The node that we wait for may need the slot in order to leave.
+		r.releaseSlot(ctx, slot)
+		if err := awaitReady(); err != nil {
 			return nil, err
 		}
 	}
@@ -98,22 +95,20 @@ func (r *run) releaseEtcdSlot(ctx context.Context) error {
 	return r.commit(func(s *state.State) { s.Join.EtcdSlot = "" })
 }
 
-// awaitHealthyEtcd holds a new member back while an existing one is down, since etcd would refuse it.
-func (r *run) awaitHealthyEtcd(ctx context.Context) error {
+// etcdIsHealthy holds a new member back while an existing one is down, since etcd would refuse it.
+func (r *run) etcdIsHealthy(ctx context.Context) error {
 	if r.cluster == nil {
 		return nil
 	}
-	return r.pollPace().Do(ctx, func() error {
-		_, others, err := r.findSelf(ctx)
-		// While no control plane is up, no node can be healthy, so none counts.
-		if err != nil || len(others.With("controlplane").Where(rancherapi.Node.Healthy)) == 0 {
-			return err
-		}
-		if sick := others.InTheWay(); len(sick) > 0 {
-			return r.notYet(fmt.Sprintf("the etcd node %s, which is %s, to be healthy or be removed", sick[0].Name(), sick[0].State))
-		}
-		return nil
-	})
+	_, others, err := r.findSelf(ctx)
+	// While no control plane is up, no node can be healthy, so none counts.
+	if err != nil || len(others.With("controlplane").Where(rancherapi.Node.Healthy)) == 0 {
+		return err
+	}
+	if sick := others.InTheWay(); len(sick) > 0 {
+		return r.notYet(fmt.Sprintf("the etcd node %s, which is %s, to be healthy or be removed", sick[0].Name(), sick[0].State))
+	}
+	return nil
 }
 
 // etcdGate is the system-agent method's way in: the slot is taken only once the host has a plan.
@@ -124,7 +119,7 @@ func (r *run) etcdGate(ctx context.Context, cluster string) error {
 	if cluster == "" && r.Settings.Lease.Enabled() {
 		return fault.New(fault.Rejected, "the plan Secret names no cluster, so there is no etcd slot to take").Fix("Please report this, with the Rancher version.")
 	}
-	slot, err := r.takeEtcdSlot(ctx, cluster, r.awaitHealthyEtcd)
+	slot, err := r.takeEtcdSlot(ctx, cluster, r.etcdIsHealthy)
 	if err != nil {
 		return err
 	}

@@ -86,7 +86,8 @@ func (r *run) admitToLeave(ctx context.Context) (*rancherapi.Node, error) {
 	case err != nil:
 		return nil, err
 	case me == nil && !join.Leaving && !join.Left:
-		return nil, fault.New(fault.Refused, "the cluster %s does not list this host, %s", r.cluster.Name, r.node.Name).Fix("If it was deleted, use: nodegate clean")
+		return nil, fault.New(fault.Refused, "the cluster %s does not list this host, %s", r.cluster.Name, r.node.Name).
+			Fix("If it was deleted, use: nodegate clean. If it registered with an address that is not its own, give that as --address.")
 	case me != nil && join.Left:
 		return nil, fault.New(fault.Refused, "this host has left, so the node %s is another's", r.node.Name).Fix("Use: nodegate clean")
 	case me == nil:
@@ -94,7 +95,7 @@ func (r *run) admitToLeave(ctx context.Context) (*rancherapi.Node, error) {
 	case me.Removing():
 		return me, r.commit(func(s *state.State) { s.Join.Leaving = true })
 	}
-	if err := mayLeave(*me, others, r.LastButOne); err != nil {
+	if err := r.mayLeave(*me, others); err != nil {
 		return nil, r.stay(ctx, err)
 	}
 	return me, nil

@@ -35,7 +35,7 @@ func (r *run) register(ctx context.Context) error {
 	// Before a registration slot, so that etcd hosts that wait for each other starve nobody.
 	var etcdSlot *lease.Slot
 	if r.isEtcd() && !r.onSystemAgent() && (!r.resumed || !r.state.Join.Registered) {
-		if etcdSlot, err = r.takeEtcdSlot(ctx, r.clusterID, r.awaitHealthyEtcd); err != nil {
+		if etcdSlot, err = r.takeEtcdSlot(ctx, r.clusterID, r.etcdIsHealthy); err != nil {
 			return err
 		}
 		defer r.dropUnpinned(ctx, etcdSlot)
@@ -120,10 +120,9 @@ func (r *run) withdraw(ctx context.Context) error {
 func (r *run) newJoin(node registration.Node) *state.Join {
 	s := r.Settings
 	local, _ := s.LocalNode(r.randomName())
-	own, _ := netinfo.List()
 	return &state.Join{
-		AddressWasLocal: slices.ContainsFunc(own, func(a netinfo.Address) bool { return a.Addr.String() == cmp.Or(node.InternalAddress, local.Address) }),
-		Method:          s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node, LocalAddress: local.Address,
+		Method: s.Method, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: r.clusterID, Cluster: s.Cluster, Node: node,
+		LocalAddress: local.Address, AddressWasLocal: netinfo.Has(cmp.Or(node.InternalAddress, local.Address)), Leased: s.Lease.Enabled(),
 	}
 }
 

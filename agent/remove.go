@@ -9,14 +9,27 @@ import (
 
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
+// cameUp reports whether Kubernetes has been started on this host, whatever Rancher says of it.
+func (r *run) cameUp() bool {
+	return r.host.Has(inventory.Kubelet) || r.host.Distribution() != "" || r.host.HasEtcdData()
+}
+
 // mayLeave refuses a departure that the rest of the cluster would not survive.
-func mayLeave(me rancherapi.Node, others rancherapi.Nodes, force bool) error {
-	if me.Pending() {
+func (r *run) mayLeave(me rancherapi.Node, others rancherapi.Nodes) error {
+	switch {
+	case me.Pending() && !r.cameUp():
 		return nil
+	case me.Pending() && me.Etcd && r.host.HasEtcdData():
+		return fault.New(fault.Refused, "this host may be an etcd member, and Rancher, which has it as %s, would not take that member out", me.State).
+			Fix("Let the join finish. Or remove the member with etcdctl, delete the node in Rancher, and run: nodegate clean --force")
+	case takesSlot(me) && r.state.Join.Leased && !r.Settings.Lease.Enabled() && !r.ForceLeave:
+		return fault.New(fault.Refused, "this host joined with a lease, and none is configured now").
+			Fix("A systemd credential is seen only by the unit, so give it as NODEGATE_LEASE_TOKEN_FILE. To leave unordered, use --force.")
 	}
 	// A node that is being drained may be leaving too.
 	staying := others.Where(func(n rancherapi.Node) bool { return n.Healthy() && !strings.HasPrefix(n.State, "drain") })
@@ -31,21 +44,24 @@ func mayLeave(me rancherapi.Node, others rancherapi.Nodes, force bool) error {
 	case !me.Etcd:
 	case len(rest)-len(sick) <= len(rest)/2:
 		return fault.New(fault.Refused, "the other %d etcd nodes would lack quorum, since these are not healthy: %s", len(rest), sick.Names()).Fix("Mend or remove those first.")
-	case len(rest) == 1 && !force:
+	case len(rest) == 1 && !r.ForceLeave:
 		return fault.New(fault.Refused, "etcd has two members, and any fault while one of them leaves loses the cluster").Fix("Take a snapshot, then use --force.")
 	}
 	return nil
 }
 
-// removeNode drains the node and deletes it, under the etcd slot if it is an etcd node.
+// takesSlot includes the control plane, whose last two nodes are not drained and so would not see each other go.
+func takesSlot(n rancherapi.Node) bool { return n.Etcd || n.ControlPlane }
+
+// removeNode drains the node and deletes it.
 func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
-	if me.Etcd {
+	if takesSlot(me) {
 		// The names that a join uses.
 		name := r.cluster.Name
 		if r.cluster.RKE != nil {
 			name = r.cluster.ID
 		}
-		slot, err := r.takeEtcdSlot(ctx, name, r.awaitTurnToLeave)
+		slot, err := r.takeEtcdSlot(ctx, name, r.turnToLeave)
 		if err != nil {
 			return err
 		}
@@ -60,37 +76,41 @@ func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
 	err := r.drain(ctx)
 	if err == nil {
 		// A drain takes long enough for the cluster to change.
-		err = r.awaitTurnToLeave(ctx)
+		err = r.pollPace().Do(ctx, func() error { return r.turnToLeave(ctx) })
 	}
-	if err != nil {
-		r.Log.Warn("the node stays in the cluster, and may be cordoned; run leave again, or uncordon it in Rancher")
-		return r.stay(ctx, err)
+	if err == nil {
+		r.Log.Infof("deleting the node %s in Rancher", me.Name())
+		// Short of a refusal, the request may have been carried out.
+		if err = r.askServer(ctx, func() error { return r.api().Delete(ctx, r.cluster, me) }); fault.KindOf(err) != fault.Rejected {
+			return err
+		}
 	}
-	r.Log.Infof("deleting the node %s in Rancher", me.Name())
-	return r.askServer(ctx, func() error { return r.api().Delete(ctx, r.cluster, me) })
+	r.Log.Warn("the node stays in the cluster, and may be cordoned; run leave again, or uncordon it in Rancher")
+	return r.stay(ctx, err)
 }
 
 // stay ends a leave that has removed nothing, so that other etcd hosts need not wait. A half-joined host keeps its slot.
 func (r *run) stay(ctx context.Context, why error) error {
+	if why = r.timedOut(ctx, why); r.state.Join.Leaving {
+		why = errors.Join(why, r.commit(func(s *state.State) { s.Join.Leaving = false }))
+	}
 	if !r.state.Join.Joined {
 		return why
 	}
-	return errors.Join(r.timedOut(ctx, why), r.releaseEtcdSlot(ctx))
+	return errors.Join(why, r.releaseEtcdSlot(ctx))
 }
 
-// awaitTurnToLeave judges the cluster afresh, since the host before this one may have changed it.
-func (r *run) awaitTurnToLeave(ctx context.Context) error {
-	return r.pollPace().Do(ctx, func() error {
-		me, others, err := r.findSelf(ctx)
-		if err != nil || me == nil {
-			return err
-		}
-		busy := others.InTheWay().Where(func(n rancherapi.Node) bool { return n.Removing() || n.Pending() })
-		if len(busy) > 0 && me.Etcd && !me.Pending() {
-			return r.notYet("these etcd nodes to finish joining or leaving: " + busy.Names())
-		}
-		return mayLeave(*me, others, r.LastButOne)
-	})
+// turnToLeave judges the cluster afresh, since the host before this one may have changed it.
+func (r *run) turnToLeave(ctx context.Context) error {
+	me, others, err := r.findSelf(ctx)
+	if err != nil || me == nil || me.Removing() {
+		return err
+	}
+	busy := others.InTheWay().Where(func(n rancherapi.Node) bool { return n.Removing() || n.Pending() })
+	if len(busy) > 0 && me.Etcd && !me.Pending() {
+		return r.notYet("these etcd nodes to finish joining or leaving: " + busy.Names())
+	}
+	return r.mayLeave(*me, others)
 }
 
 func (r *run) drain(ctx context.Context) error {
@@ -150,7 +170,7 @@ func (r *run) recovered(ctx context.Context) error {
 		return err
 	case me != nil:
 		return r.notYet("Rancher to remove the node")
-	case !r.state.Join.Joined:
+	case !r.cameUp():
 		// The cluster may never have been healthy.
 		return nil
 	case len(others) == 0:

@@ -33,6 +33,12 @@ type Trust struct {
 
 // Connect verifies the server without sending any secret. An error that is not a fault may pass.
 func (t Trust) Connect(ctx context.Context) (*Server, error) {
+	// Loading the system store takes longer than all the rest, and the pinned CA nearly always does.
+	if t.CAChecksum != "" && !t.Installer {
+		if server, err := t.connectPinned(ctx, x509.NewCertPool()); !errors.As(err, new(x509.UnknownAuthorityError)) {
+			return server, err
+		}
+	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()

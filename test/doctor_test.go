@@ -36,6 +36,7 @@ func TestDoctorReadsAHostThatAPersonJoined(t *testing.T) {
 	} {
 		h := newHost(t, "node")
 		h.addContainer("share-mnt", container.Config{Image: stock.AgentImage})
+		h.Docker.Log("share-mnt", "Unable to authenticate the request: x509: certificate signed by unknown authority \"kube-ca\"\n")
 		kit.Contains(t, h.run(0, "doctor").Stdout, "No known cause", "Not checked: the cluster")
 		h.Docker.Log("share-mnt", line+"\n")
 		h.unchanged(func() {

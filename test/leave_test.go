@@ -109,6 +109,39 @@ func TestLeaveOrder(t *testing.T) {
 	})
 }
 
+func TestLeaveUnderALease(t *testing.T) {
+	t.Parallel()
+	s, server, hosts := initSlots(t, kube.Start(t), 5), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, 6)
+	cluster := server.NewCluster()
+	for _, h := range hosts {
+		h.Env = append(h.Env, s.env()...)
+	}
+	joinTogether(hosts[:3], cluster, "controlplane", "controlplane", "etcd,worker")
+	hosts[3].join(0, cluster, "--roles", "etcd")
+	hosts[4].join(0, cluster, "--roles", "etcd")
+
+	// A refused delete leaves the slot free.
+	hosts[4].leave(5, cluster, "--api-token-file", writeConfig(t, sim.ReadOnlyToken))
+	if len(s.holders()) != 0 {
+		t.Fatal(s.holders())
+	}
+
+	// A host that waits for a sick node does not keep that node from leaving.
+	cluster.SetState("node-4", "unavailable")
+	replacement := hosts[5].withAPI(cluster).startJoin(cluster, "--roles", "etcd")
+	awaitLog(t, "the etcd node node-4", replacement)
+	hosts[4].leave(0, cluster)
+	hosts[5].expect(0, replacement.Wait(), cluster)
+
+	hosts[3].Env = append(hosts[3].Env, "NODEGATE_LEASE_KUBECONFIG=")
+	kit.Contains(t, hosts[3].leave(4, cluster).Stderr, "joined with a lease")
+
+	first, second := hosts[0].startLeave(cluster), hosts[1].startLeave(cluster)
+	if a, b := first.Wait(), second.Wait(); a.Code+b.Code != 4 || a.Code*b.Code != 0 {
+		t.Fatalf("want just one of the last two control-plane nodes to leave: %s\n%s", a, b)
+	}
+}
+
 func forEachMethod(t *testing.T, test func(t *testing.T, version string)) {
 	t.Parallel()
 	for name, version := range map[string]string{"RKE1": "", "RKE2": rke2Version} {
@@ -127,9 +160,14 @@ func TestLeaveRefusesWhatTheClusterWouldNotSurvive(t *testing.T) {
 		kit.Contains(t, hosts[3].stays(4, cluster, "--force"), "role worker")
 		cluster.SetState("node-0", "")
 		kit.Contains(t, hosts[2].stays(4, cluster, "--force"), "role controlplane")
-		cluster.SetState("node-1", "unavailable")
-		kit.Contains(t, hosts[0].stays(4, cluster, "--force"), "lack quorum", "node-1")
+		for _, state := range []string{"unavailable", sim.DrainedAndDown} {
+			cluster.SetState("node-1", state)
+			kit.Contains(t, hosts[0].stays(4, cluster, "--force"), "lack quorum", "node-1")
+		}
 		kit.Contains(t, hosts[1].stays(0, cluster, "--dry-run"), "can spare node-1")
+		cluster.SetState("node-1", "registering")
+		kit.Write(t, hosts[1].path("var/lib/rancher/rke2/server/db/etcd/name"), "node-1")
+		kit.Contains(t, hosts[1].stays(4, cluster, "--force"), "may be an etcd member")
 		cluster.SetState("node-1", "")
 		cluster.Pause(true)
 		p := hosts[1].startLeave(cluster)
@@ -212,6 +250,9 @@ func TestLeaveDeletesOnlyItsOwnNode(t *testing.T) {
 	successor := stock.Node{RequestedHostname: "node-1", Worker: true}
 	successor.CustomConfig.Address = stranger.Address
 	cluster.AddNode(successor)
+	kit.Contains(t, hosts[1].stays(4, cluster), "does not list this host")
+	// As if a person had joined it.
+	kit.Must(t, os.RemoveAll(hosts[1].path(stateDir)))
 	kit.Contains(t, hosts[1].stays(4, cluster), "does not list this host")
 }
 

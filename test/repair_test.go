@@ -109,7 +109,7 @@ func TestRepairGhostNode(t *testing.T) {
 	}
 	cluster := r.create("management.cattle.io", "v3", "Cluster", "", r.cluster.ID, `"labels": {}`, members(`, {"nodeName": "`+r.cluster.ID+`:m-1"}`))
 	node := r.create("management.cattle.io", "v3", "Node", r.cluster.ID, "m-1", `"finalizers": ["controller.cattle.io/node-controller", "example.test/backup"]`,
-		`"spec": {"requestedHostname": "ghost"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}`)
+		`"spec": {"requestedHostname": "ghost"}, "status": {"internalNodeStatus": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
 	args := []string{"ghost-node", "--node", "ghost", "--yes"}
 
 	r.repair(2, "ghost-node", "--yes")
@@ -119,7 +119,7 @@ func TestRepairGhostNode(t *testing.T) {
 	r.do("DELETE", node, "")
 	kit.Contains(t, r.do("GET", node, ""), "deletionTimestamp")
 	kit.Contains(t, r.leaves(node, 4, args...), "is Ready")
-	r.do("PATCH", node, `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
+	r.do("PATCH", node, `{"status": {"internalNodeStatus": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}}`)
 	kit.Contains(t, r.leaves(node, 4, args...), "still a member")
 	r.do("PATCH", cluster, "{"+members("")+"}")
 	kit.Contains(t, r.leaves(node, 0, append(args, "--dry-run")...), "becomes [example.test/backup]")

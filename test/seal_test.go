@@ -62,5 +62,8 @@ func TestSealRefusesWhatItWouldLose(t *testing.T) {
 	kit.Write(t, h.path("etc/nodegate/config.yaml"), "lease: {kubeconfig: /root/admin.kubeconfig}")
 	kit.Contains(t, h.run(3, "seal", "--force").Stderr, "/root/admin.kubeconfig")
 	kit.Contains(t, h.read("root/admin.kubeconfig"), "other uses")
+	kit.Write(t, h.path("etc/credstore/rancher-token"), "x")
+	kit.Write(t, h.path("etc/systemd/system/nodegate.service.d/credentials.conf"), "[Service]\nLoadCredential=token:/etc/credstore/rancher-token\n")
+	kit.Contains(t, h.run(3, "seal", "--verify").Stderr, "/etc/credstore/rancher-token")
 	h.run(0, "seal", "--verify", "--keep-tokens")
 }

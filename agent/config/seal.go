@@ -27,7 +27,9 @@ type TokenFile struct {
 
 var tokenText = regexp.MustCompile(`(--token|CATTLE_TOKEN)[= ]+['"]?\w|\btoken-\w+:\w|\b[a-z0-9]{54}\b|\beyJ[\w-]+\.eyJ`)
 
-// FindTokens lists the files in and named by the default config that hold a token. It works on a config that does not load.
+var loadCredential = regexp.MustCompile(`(?m)^\s*LoadCredential(?:Encrypted)?\s*=[^:\n]*:(/\S+)`)
+
+// FindTokens lists the files in and named by the default config, or by the unit, that hold a token. It works on a config that does not load.
 func FindTokens(root hostfs.Root) (found []TokenFile, err error) {
 	dir := filepath.Dir(defaultFile)
 	var named []string
@@ -51,6 +53,11 @@ func FindTokens(root hostfs.Root) (found []TokenFile, err error) {
 		}
 		if named = append(named, s.named...); s.changed {
 			found = append(found, TokenFile{Path: path, Without: without})
+		}
+	}
+	for _, dropIn := range root.Match("/etc/systemd/system/nodegate.service.d/*.conf") {
+		for _, m := range loadCredential.FindAllStringSubmatch(root.Text(dropIn), -1) {
+			named = append(named, m[1])
 		}
 	}
 	for _, path := range named {

@@ -75,6 +75,8 @@ type Join struct {
 	MachineID string `json:"machineId,omitempty"`
 	// AddressWasLocal is false for an address behind NAT.
 	AddressWasLocal bool `json:"addressWasLocal,omitempty"`
+	// Leased means that a lease was configured at the time.
+	Leased bool `json:"leased,omitempty"`
 	// EtcdSlot names the cluster whose etcd slot this host may hold for good.
 	EtcdSlot string `json:"etcdSlot,omitempty"`
 	// Leaving is set once leave may have drained or deleted the node.

@@ -106,7 +106,7 @@ func (a *app) execute(ctx context.Context) error {
 		settingFlag(flags, f.name, f.key, f.usage)
 	}
 	listFlag(flags, "ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all")
-	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster; leave an etcd cluster of two")
+	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster; for leave, take a risk that it names")
 	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
 	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
 	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")

@@ -18,7 +18,7 @@ func (a *app) leaveCommand() *cobra.Command {
 				return err
 			}
 			// Only the flag counts, and not "cleanup: force" in the config.
-			o.LastButOne = a.force
+			o.ForceLeave = a.force
 			result, err := agent.Leave(cmd.Context(), o)
 			if err != nil {
 				return err

@@ -2,19 +2,11 @@
 package diagnose
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"maps"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/client"
-	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/nodegate/nodegate/internal/inventory"
 )
@@ -25,33 +17,6 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	Evidence string `json:"evidence"`
 	NextStep string `json:"nextStep"`
-}
-
-// Logs returns the last hour of the cluster's own containers and units, by name. Pods are left out: their logs are their owners'.
-func Logs(ctx context.Context, host *inventory.Host, docker *client.Client) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	logs := map[string]string{}
-	for _, c := range host.Containers {
-		if c.Kind == inventory.Pod {
-			continue
-		}
-		stream, err := docker.ContainerLogs(ctx, c.ID, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "300", Since: "1h"})
-		if err != nil {
-			continue
-		}
-		var text bytes.Buffer
-		_, _ = stdcopy.StdCopy(&text, &text, io.LimitReader(stream, 1<<20))
-		_ = stream.Close()
-		logs[c.Name] = text.String()
-	}
-	for _, unit := range append(slices.Clone(host.Units), inventory.Unit{Name: "nodegate.service"}) {
-		if host.Root.Live() {
-			out, _ := exec.CommandContext(ctx, "journalctl", "--unit", unit.Name, "--lines", "300", "--since", "-1h", "--no-pager", "--quiet").Output()
-			logs[unit.Name] = string(out)
-		}
-	}
-	return logs
 }
 
 const rejoin = "Delete the node in Rancher, then run: nodegate clean --force && nodegate join --rejoin"
@@ -88,11 +53,17 @@ var AddressChanged = Finding{
 	NextStep: "Give it that address back, and make it static. If that cannot be done: " + rejoin,
 }
 
-// Node finds the known failures in a host's logs.
-func Node(host *inventory.Host, logs map[string]string) (findings []Finding) {
+// A healthy server logs these about other hosts.
+var aboutAClient = regexp.MustCompile(`Unable to authenticate|rejected connection|TLS handshake error|unable to verify (hash|password) for node`)
+
+// Node finds the known failures in a host's logs. A running RKE2 or K3s has got past all of them.
+func Node(ctx context.Context, host *inventory.Host, logs map[string]string) (findings []Finding) {
+	if distributionIsUp(ctx, host) {
+		return nil
+	}
 	for _, s := range signs {
 		for _, source := range slices.Sorted(maps.Keys(logs)) {
-			lines := slices.DeleteFunc(strings.Split(logs[source], "\n"), func(line string) bool { return !s.sign.MatchString(line) })
+			lines := slices.DeleteFunc(strings.Split(logs[source], "\n"), func(line string) bool { return !s.sign.MatchString(line) || aboutAClient.MatchString(line) })
 			if len(lines) > 0 && (!s.beforeKubelet || !host.Has(inventory.Kubelet) && host.Distribution() == "") {
 				s.Evidence = source + ": " + strings.TrimSpace(lines[len(lines)-1])
 				findings = append(findings, s.Finding)

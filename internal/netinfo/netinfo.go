@@ -91,3 +91,9 @@ func isSource(a netlink.Addr, route *netlink.Route) bool {
 	}
 	return a.LinkIndex == route.LinkIndex
 }
+
+// Has reports whether an interface has the address.
+func Has(address string) bool {
+	all, _ := List()
+	return slices.ContainsFunc(all, func(a Address) bool { return a.Addr.String() == address })
+}

@@ -17,12 +17,24 @@ type Node struct {
 	State, Transitioning, TransitioningMessage string
 	Etcd, ControlPlane, Worker                 bool
 	Created                                    time.Time
+	// Removed is when it was deleted.
+	Removed    string
+	Conditions []condition
 	// CustomConfig is what an RKE1 node registered with.
-	CustomConfig struct{ Address string }
+	CustomConfig struct{ Address, InternalAddress string }
 	// Machine is set for RKE2 and K3s.
 	Machine string `json:"-"`
 	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
 	Departing bool `json:"-"`
+}
+
+// unmask corrects the state of a node that is closed to pods, which Rancher gives as "cordoned" or "drained" whatever else ails it.
+func (n *Node) unmask() {
+	if n.Removed != "" {
+		n.State = "removing"
+	} else if n.State != "active" && n.Healthy() && !slices.Contains(n.Conditions, ready) {
+		n.State = "unavailable"
+	}
 }
 
 // Name is the node's name in its cluster.
@@ -52,6 +64,9 @@ type Nodes []Node
 // Nodes lists a cluster's nodes, with those that have only registered and those that are not quite gone.
 func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
 	nodes, err := list[Node](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID))
+	for i := range nodes {
+		nodes[i].unmask()
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -62,8 +77,8 @@ func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
 }
 
 type appliedHost struct {
-	NodeID, HostnameOverride, Address string
-	Role                              []string
+	NodeID, HostnameOverride, Address, InternalAddress string
+	Role                                               []string
 }
 
 // withDeparting adds the hosts that RKE has yet to take out. A custom node's record goes at once, and its etcd member later.
@@ -79,7 +94,7 @@ func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes
 		}
 		n := Node{ID: host.NodeID, RequestedHostname: host.HostnameOverride, State: "removing", Departing: true}
 		n.Etcd, n.ControlPlane, n.Worker = slices.Contains(host.Role, "etcd"), slices.Contains(host.Role, "controlplane"), slices.Contains(host.Role, "worker")
-		n.CustomConfig.Address = host.Address
+		n.CustomConfig.Address, n.CustomConfig.InternalAddress = host.Address, host.InternalAddress
 		nodes = append(nodes, n)
 	}
 	return nodes, err

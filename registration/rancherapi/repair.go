@@ -1,8 +1,10 @@
 package rancherapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -29,6 +31,7 @@ type object struct {
 		ClusterName, NodeName                             string
 		EtcdSnapshotCreatePhase, EtcdSnapshotRestorePhase string
 		Conditions                                        []condition
+		InternalNodeStatus                                struct{ Conditions []condition }
 		AppliedSpec                                       struct {
 			RancherKubernetesEngineConfig *struct{ Nodes []appliedNode }
 		}
@@ -38,6 +41,8 @@ type object struct {
 }
 
 type condition struct{ Type, Status string }
+
+var ready = condition{"Ready", "True"}
 
 type appliedNode struct{ NodeName, HostnameOverride string }
 
@@ -108,7 +113,7 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 	switch {
 	case node.Metadata.DeletionTimestamp == "":
 		return nil, refuse("the node %s has not been deleted", name)
-	case slices.Contains(node.Status.Conditions, condition{"Ready", "True"}) || c.kubeletIsReady(ctx, cluster, node.Status.NodeName):
+	case c.isReady(ctx, cluster, node):
 		return nil, refuse("the node %s is Ready, so its host is not gone", name)
 	case applied == nil:
 		return nil, refuse("the cluster lists no RKE1 members, so %s cannot be shown to have left it", name)
@@ -128,10 +133,14 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 	}, err
 }
 
-// kubeletIsReady asks the node's own cluster, if that answers.
-func (c Client) kubeletIsReady(ctx context.Context, cluster *Cluster, name string) bool {
-	node, _ := get[object](ctx, c, "/k8s/clusters/"+cluster.ID+"/api/v1/nodes/"+url.PathEscape(name))
-	return slices.Contains(node.Status.Conditions, condition{"Ready", "True"})
+// isReady asks the node's own cluster, and goes by Rancher's last copy if that does not answer.
+func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool {
+	name := cmp.Or(node.Status.NodeName, node.Spec.RequestedHostname)
+	live, err := get[object](ctx, c, "/k8s/clusters/"+cluster.ID+"/api/v1/nodes/"+url.PathEscape(name))
+	if err != nil && !errors.Is(err, errNotFound) {
+		return slices.Contains(node.Status.InternalNodeStatus.Conditions, ready)
+	}
+	return slices.Contains(live.Status.Conditions, ready)
 }
 
 // snapshotRequest returns the provisioning cluster if it has etcdSnapshotCreate set, and otherwise nil.

@@ -137,7 +137,7 @@ func (w *way) measure(ctx context.Context, binary, dir string, count int, seed u
 	}
 	group.Go(func() error {
 		return until(&w.registered, func(h *fleet.Host) bool {
-			return cluster.HasTunnel(h.Name) && cluster.Records()[h.Name].DockerInfo != nil ||
+			return cluster.Registered(h.Name) ||
 				slices.ContainsFunc(cluster.Machines(), func(m sim.Machine) bool { return m.NodeName == h.Name })
 		})
 	})

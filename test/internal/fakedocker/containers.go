@@ -146,6 +146,18 @@ func (e *Engine) Log(name, text string) {
 	_, _ = io.WriteString(e.find(name), text)
 }
 
+// Logs returns what every container has logged.
+func (e *Engine) Logs() (text string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, b := range e.containers {
+		b.mu.Lock()
+		text += b.log.String()
+		b.mu.Unlock()
+	}
+	return text
+}
+
 func (e *Engine) find(idOrName string) *box {
 	for _, b := range e.containers {
 		if b.id == idOrName || b.name == idOrName {

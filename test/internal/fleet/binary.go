@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -87,6 +88,15 @@ func Launch(cmd *exec.Cmd) *Process {
 
 // Log is the standard error so far.
 func (p *Process) Log() string { return p.stderr.String() }
+
+// Memory reads a line of the process's status, such as VmRSS or VmHWM, in MB. It is 0 once the process has ended.
+func (p *Process) Memory(field string) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	_, rest, _ := strings.Cut(string(status), field+":")
+	var kib float64
+	_, _ = fmt.Sscan(rest, &kib)
+	return kib * 1024 / 1e6
+}
 
 // Signal sends a signal.
 func (p *Process) Signal(signal syscall.Signal) {

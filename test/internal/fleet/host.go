@@ -59,6 +59,9 @@ func NewHost(binary, dir, name string) (*Host, error) {
 	return h, err
 }
 
+// StopSystemAgent spares a large RKE1 fleet that agent's polling.
+func (h *Host) StopSystemAgent() { h.stopAgent() }
+
 // Close stops all that runs on the host.
 func (h *Host) Close() {
 	h.stopAgent()
@@ -77,7 +80,8 @@ func (h *Host) Start(args ...string) *Process {
 
 // JoinByHand does what pasting the command into a shell would.
 func (h *Host) JoinByHand(ctx context.Context, command, roles string, env ...string) error {
-	_, args, _ := strings.Cut(command, stock.AgentImage)
+	_, args, _ := strings.Cut(command, "--server")
+	args = "--server" + args
 	args += " --address " + h.Address + " --" + strings.ReplaceAll(roles, ",", " --")
 	created, err := h.Docker.Client.ContainerCreate(ctx, &container.Config{Image: stock.AgentImage, Cmd: strings.Fields(args), Env: env}, nil, nil, nil, "")
 	if err != nil {

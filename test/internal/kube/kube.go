@@ -2,9 +2,11 @@
 package kube
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,10 +15,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
@@ -30,78 +34,128 @@ type Cluster struct {
 	// Kubeconfig is the administrator's file.
 	Kubeconfig string
 	Transport  *http.Transport
+
+	dir     string
+	daemons map[string]*exec.Cmd
 }
 
-func freePort(t *testing.T) string {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	kit.Must(t, err)
-	defer l.Close()
-	_, port, _ := net.SplitHostPort(l.Addr().String())
+var portCount atomic.Int32
+
+// freePort picks from below the range that the kernel hands out, so that no other connection takes it during a restart.
+func freePort() (port string) {
+	for range 1000 {
+		port = fmt.Sprint(23000 + (os.Getpid()*64+int(portCount.Add(1)))%9000)
+		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && l.Close() == nil {
+			break
+		}
+	}
 	return port
 }
 
-func daemon(t *testing.T, dir, name string, args ...string) {
-	t.Helper()
-	log, err := os.Create(filepath.Join(dir, name+".log"))
-	kit.Must(t, err)
-	cmd := exec.Command(kit.Program(t, name), args...)
+func (c *Cluster) run(name string, args ...string) error {
+	log, err := os.Create(filepath.Join(c.dir, name+".log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(name, args...)
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	kit.Must(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-		_ = log.Close()
-		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("the end of %s's log:\n%s", name, text[max(0, len(text)-1500):])
+	if err = cmd.Start(); err == nil {
+		c.daemons[name] = cmd
+	}
+	return err
+}
+
+func (c *Cluster) kill(name string) {
+	_ = c.daemons[name].Process.Kill()
+	_ = c.daemons[name].Wait()
+}
+
+// Close stops the control plane.
+func (c *Cluster) Close() {
+	for name := range c.daemons {
+		c.kill(name)
+	}
+}
+
+// Restart kills the API server, and returns once a new one is ready.
+func (c *Cluster) Restart(ctx context.Context) error {
+	c.kill("kube-apiserver")
+	return errors.Join(c.run("kube-apiserver", c.daemons["kube-apiserver"].Args[1:]...), c.awaitReady(ctx))
+}
+
+func (c *Cluster) awaitReady(ctx context.Context) error {
+	return retry.Policy{First: 100 * time.Millisecond, Max: 200 * time.Millisecond, Within: 3 * time.Minute}.Do(ctx, func() error {
+		if status, answer := c.send(ctx, AdminToken, http.MethodGet, "/readyz", ""); status != http.StatusOK {
+			log, _ := os.ReadFile(filepath.Join(c.dir, "kube-apiserver.log"))
+			return fmt.Errorf("kube-apiserver is not ready: %s\n%s", answer, log[max(0, len(log)-1500):])
 		}
+		return nil
 	})
 }
 
-// Start returns once the API server is ready. It stops with the test.
-func Start(t *testing.T) *Cluster {
-	t.Helper()
-	dir := t.TempDir()
+// Launch returns once the API server is ready. The caller closes the result, also after an error.
+func Launch(ctx context.Context, dir string) (*Cluster, error) {
+	etcd, peer, port := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort(), freePort()
+	c := &Cluster{URL: "https://127.0.0.1:" + port, dir: dir, daemons: map[string]*exec.Cmd{}}
+	ca, cert, err := sim.NewCertificate(time.Now(), "127.0.0.1")
+	if err != nil {
+		return c, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
 	file := func(name, content string) string {
-		kit.Write(t, filepath.Join(dir, name), content)
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 		return filepath.Join(dir, name)
 	}
-	ca, cert, err := sim.NewCertificate(time.Now(), "127.0.0.1")
-	kit.Must(t, err)
-	der, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
-	kit.Must(t, err)
 	caFile, keyFile := file("ca.pem", ca+"\n"), file("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
-
-	etcd, peer, port := "http://127.0.0.1:"+freePort(t), "http://127.0.0.1:"+freePort(t), freePort(t)
-	daemon(t, dir, "etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
-		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	daemon(t, dir, "kube-apiserver", "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", port,
-		"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "198.19.0.0/24",
-		"--tls-cert-file", caFile, "--tls-private-key-file", keyFile, "--authorization-mode", "RBAC",
-		"--token-auth-file", file("tokens.csv", AdminToken+",admin,1,system:masters\n"),
-		"--service-account-key-file", caFile, "--service-account-signing-key-file", keyFile, "--service-account-issuer", "test")
-
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(ca))
-	c := &Cluster{URL: "https://127.0.0.1:" + port, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}}
+	tokens := file("tokens.csv", AdminToken+",admin,1,system:masters\n")
 	c.Kubeconfig = file("admin.kubeconfig", fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 		"clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority": %q}}],
 		"users": [{"name": "u", "user": {"token": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}]}`, c.URL, caFile, AdminToken))
-	kit.Eventually(t, "kube-apiserver", func() bool {
-		status, _ := c.Do(t, AdminToken, http.MethodGet, "/readyz", "")
-		return status == http.StatusOK
-	})
-	daemon(t, dir, "kube-controller-manager", "--kubeconfig", c.Kubeconfig, "--secure-port", "0", "--leader-elect=false",
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(ca))
+	c.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
+
+	err = errors.Join(err,
+		c.run("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer),
+		c.run("kube-apiserver", "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", port,
+			"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "198.19.0.0/24",
+			"--tls-cert-file", caFile, "--tls-private-key-file", keyFile, "--authorization-mode", "RBAC", "--token-auth-file", tokens,
+			"--service-account-key-file", caFile, "--service-account-signing-key-file", keyFile, "--service-account-issuer", "test"))
+	if err == nil {
+		err = c.awaitReady(ctx)
+	}
+	if err != nil {
+		return c, err
+	}
+	return c, c.run("kube-controller-manager", "--kubeconfig", c.Kubeconfig, "--secure-port", "0", "--leader-elect=false",
 		"--controllers", "serviceaccount-token", "--service-account-private-key-file", keyFile, "--root-ca-file", caFile)
+}
+
+// Start is Launch for a test, with which it stops.
+func Start(t *testing.T) *Cluster {
+	t.Helper()
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
+		kit.Program(t, name)
+	}
+	c, err := Launch(t.Context(), t.TempDir())
+	t.Cleanup(c.Close)
+	kit.Must(t, err)
 	return c
 }
 
 // Do sends one request. The status is 0 if there was no answer.
 func (c *Cluster) Do(t *testing.T, token, method, path, body string) (int, string) {
-	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), method, c.URL+path, strings.NewReader(body))
-	kit.Must(t, err)
+	return c.send(t.Context(), token, method, path, body)
+}
+
+func (c *Cluster) send(ctx context.Context, token, method, path, body string) (int, string) {
+	req, err := http.NewRequestWithContext(ctx, method, c.URL+path, strings.NewReader(body))
+	if err != nil {
+		return 0, err.Error()
+	}
 	req.Header = http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/json"}}
 	if method == http.MethodPatch {
 		req.Header.Set("Content-Type", "application/merge-patch+json")
@@ -113,4 +167,17 @@ func (c *Cluster) Do(t *testing.T, token, method, path, body string) (int, strin
 	defer resp.Body.Close()
 	answer, _ := io.ReadAll(resp.Body)
 	return resp.StatusCode, string(answer)
+}
+
+// LeaseRequests is how many requests for Leases the API server has finished, by its own count.
+func (c *Cluster) LeaseRequests(ctx context.Context) (count int) {
+	_, metrics := c.send(ctx, AdminToken, http.MethodGet, "/metrics", "")
+	for line := range strings.Lines(metrics) {
+		if _, value, _ := strings.Cut(line, "} "); strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="leases"`) {
+			var n float64
+			_, _ = fmt.Sscan(value, &n)
+			count += int(n)
+		}
+	}
+	return count
 }

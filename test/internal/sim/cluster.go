@@ -168,6 +168,12 @@ func (c *Cluster) Stats() (s Stats) {
 	return s
 }
 
+// Registered reports whether the node has a tunnel, and its Docker info is stored.
+func (c *Cluster) Registered(name string) (stored bool) {
+	c.locked(func() { stored = c.stored(name) != nil && c.stored(name).DockerInfo != nil })
+	return stored && c.HasTunnel(name)
+}
+
 // HasTunnel reports whether the server could dial the node now.
 func (c *Cluster) HasTunnel(name string) bool { return c.server.tunnels.HasSession(c.tunnelKey(name)) }
 

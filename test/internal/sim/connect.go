@@ -79,6 +79,7 @@ func (c *Cluster) admit(node *stock.Node, register bool) (record *Record, err er
 		if record, err = c.create(*node); err != nil {
 			return nil, err
 		}
+		defer func() { go c.control(name) }()
 	}
 	next := *record
 	if register {
@@ -99,7 +100,7 @@ func (c *Cluster) create(node stock.Node) (record *Record, err error) {
 	}
 	name := node.RequestedHostname
 	node.DockerInfo = nil
-	time.Sleep(writeTime)
+	c.server.awaitWrite()
 	c.locked(func() {
 		if c.stored(name) != nil {
 			err = fmt.Errorf("nodes.management.cattle.io %q already exists", recordName(name))
@@ -112,21 +113,24 @@ func (c *Cluster) create(node stock.Node) (record *Record, err error) {
 			c.write(name, record)
 		}
 	})
-	for _, delay := range []time.Duration{20 * writeTime, 30 * writeTime} {
-		time.AfterFunc(delay, func() {
-			c.locked(func() {
-				if r := c.stored(name); r != nil && err == nil {
-					c.write(name, r)
-				}
-			})
+	return record, err
+}
+
+// control is the rest of the node controller's work on a new record.
+func (c *Cluster) control(name string) {
+	for range 2 {
+		c.server.awaitWrite()
+		c.locked(func() {
+			if r := c.stored(name); r != nil {
+				c.write(name, r)
+			}
 		})
 	}
-	return record, err
 }
 
 func (c *Cluster) update(next *Record) (record *Record, err error) {
 	name := next.RequestedHostname
-	time.Sleep(writeTime)
+	c.server.awaitWrite()
 	c.locked(func() {
 		switch current := c.stored(name); {
 		case current == nil:

@@ -12,21 +12,27 @@ import (
 )
 
 type apiNode struct {
-	ID                   string            `json:"id"`
-	NodeName             string            `json:"nodeName,omitempty"`
-	RequestedHostname    string            `json:"requestedHostname"`
-	State                string            `json:"state"`
-	Transitioning        string            `json:"transitioning"`
-	TransitioningMessage string            `json:"transitioningMessage"`
-	Etcd                 bool              `json:"etcd"`
-	ControlPlane         bool              `json:"controlPlane"`
-	Worker               bool              `json:"worker"`
-	Created              time.Time         `json:"created"`
-	CustomConfig         map[string]string `json:"customConfig,omitempty"`
+	ID                   string              `json:"id"`
+	NodeName             string              `json:"nodeName,omitempty"`
+	RequestedHostname    string              `json:"requestedHostname"`
+	State                string              `json:"state"`
+	Transitioning        string              `json:"transitioning"`
+	TransitioningMessage string              `json:"transitioningMessage"`
+	Etcd                 bool                `json:"etcd"`
+	ControlPlane         bool                `json:"controlPlane"`
+	Worker               bool                `json:"worker"`
+	Created              time.Time           `json:"created"`
+	Conditions           []map[string]string `json:"conditions"`
+	CustomConfig         map[string]string   `json:"customConfig,omitempty"`
 }
 
-// DrainFails is a state for SetState, in which the node stays cordoned with an error.
-const DrainFails = "cordoned"
+// Two more states for SetState.
+const (
+	// DrainFails keeps the node cordoned, with an error.
+	DrainFails = "cordoned"
+	// DrainedAndDown shows as "drained", as it does in Rancher.
+	DrainedAndDown = "drained, down"
+)
 
 // SetState overrides what the API says of a node, or with an empty state stops doing so.
 func (c *Cluster) SetState(name, state string) { c.locked(func() { c.states[name] = state }) }
@@ -44,7 +50,10 @@ func (c *Cluster) nodes() (nodes []apiNode) {
 			n.NodeName, n.State = name, "active"
 		}
 		if state := c.states[name]; state != "" {
-			n.State = state
+			n.State = strings.TrimSuffix(state, ", down")
+		}
+		if up && !slices.Contains([]string{"unavailable", DrainedAndDown}, c.states[name]) {
+			n.Conditions = []map[string]string{{"type": "Ready", "status": "True"}}
 		}
 		if n.State == DrainFails {
 			n.Transitioning, n.TransitioningMessage = "error", "cannot delete Pods not managed by a controller: default/lone"
@@ -126,6 +135,8 @@ func (s *Server) routeNodes(mux *http.ServeMux) {
 			}
 		}
 	}))
+	// No downstream cluster is simulated.
+	mux.HandleFunc("/k8s/clusters/{id}/api/v1/nodes/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
 	for _, pattern := range []string{"POST /v3/nodes/{id}", "DELETE /v3/nodes/{id}", "DELETE " + machinesPath + "/{id}"} {
 		mux.HandleFunc(pattern, s.withToken(s.changeNode))
 	}

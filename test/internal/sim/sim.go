@@ -67,7 +67,17 @@ type Options struct {
 	DefaultRegistry string
 }
 
-const writeTime = 5 * time.Millisecond
+// Writes queue for one store. At four or five to a host, this gives no better than a real
+// v2.4.5 did for a bare client: 100 hosts in 1.8 s, and 500 in 11 s.
+const writeTime = 4500 * time.Microsecond
+
+func (s *Server) awaitWrite() {
+	s.mu.Lock()
+	s.busyUntil = time.Now().Add(max(0, time.Until(s.busyUntil)) + writeTime)
+	done := s.busyUntil
+	s.mu.Unlock()
+	time.Sleep(time.Until(done))
+}
 
 // Interceptor sees each request first, and returns true if it has answered.
 type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler) bool
@@ -87,6 +97,7 @@ type Server struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	version   int
+	busyUntil time.Time
 	tokens    map[string]*Cluster
 	clusters  []*Cluster
 	machines  []*Machine

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+// single is one host's times, from the start of the process.
+type single struct {
+	RegisterSeconds float64 `json:"registerSeconds"`
+	MemberSeconds   float64 `json:"memberSeconds"`
+}
+
+const rounds = 5
+
+func (b *bench) oneHost(ctx context.Context, r *report) error {
+	s, err := sim.Start(sim.Options{Seed: b.seed})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	var register, member []float64
+	for range rounds {
+		h, err := b.newJoiner("node", allRoles)
+		if err != nil {
+			return err
+		}
+		defer h.close()
+		// Only the hand-over is hurried, which is not what is timed.
+		command := s.NewCluster().Command("-e " + stock.RetryVariable + "=200ms")
+		started := time.Now()
+		h.start(command, "join", "--jitter", "0", "--timeout", "1m")
+		if err := h.await(ctx, h.logged("registered as")); err != nil {
+			return err
+		}
+		register = append(register, seconds(time.Since(started)))
+		joined := h.nodegate.Wait()
+
+		started = time.Now()
+		if again := h.Start("join").Wait(); joined.Code != 0 || again.Code != 0 {
+			return fmt.Errorf("%s\n%s", joined, again)
+		}
+		member = append(member, seconds(time.Since(started)))
+	}
+	slices.Sort(register)
+	slices.Sort(member)
+	r.Host = &single{register[rounds/2], member[rounds/2]}
+	return nil
+}
+
+// usage is the resident memory of one process.
+type usage struct {
+	WaitingFor string    `json:"waitingFor"`
+	PeakMB     float64   `json:"peakMB"`
+	QuartersMB []float64 `json:"quartersMB"`
+}
+
+// whileWaiting keeps a worker of each method in a cluster that never gets its other roles.
+func (b *bench) whileWaiting(ctx context.Context, r *report) error {
+	s, err := sim.Start(sim.Options{})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	r.Memory = []usage{{WaitingFor: "RKE1 provisioning"}, {WaitingFor: "an RKE2 plan"}}
+	var hosts []*joiner
+	for _, c := range []*sim.Cluster{s.NewCluster(), s.NewDistribution("bench", "v1.30.4+rke2r1")} {
+		h, err := b.newJoiner("node", "worker")
+		if err != nil {
+			return err
+		}
+		defer h.close()
+		h.start(c.Command(""), "join", "--jitter", "0", "--timeout", (b.wait + time.Hour).String())
+		if err := h.await(ctx, h.logged("registered as")); err != nil {
+			return err
+		}
+		hosts = append(hosts, h)
+	}
+	for range 4 {
+		if err := retry.Sleep(ctx, b.wait/4); err != nil {
+			return err
+		}
+		for i, h := range hosts {
+			u := &r.Memory[i]
+			if u.PeakMB, u.QuartersMB = h.nodegate.Memory("VmHWM"), append(u.QuartersMB, h.nodegate.Memory("VmRSS")); u.PeakMB == 0 {
+				return fmt.Errorf("nodegate ended:\n%s", h.nodegate.Log())
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+// Command bench measures nodegate against the stock agent, and against its own targets.
+// It needs no root and no Docker, and keeps everything in one temporary folder.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/test/internal/fleet"
+)
+
+type bench struct {
+	hosts, slots int
+	seed         uint64
+	hold, wait   time.Duration
+	real         bool
+	measures     []string
+
+	dir, binary string
+}
+
+type report struct {
+	Hosts  int    `json:"hosts"`
+	Server string `json:"server,omitempty"`
+	// Nodegate has jitter off, and Defaults has it on.
+	Stock    *burst  `json:"stock,omitempty"`
+	Nodegate *burst  `json:"nodegate,omitempty"`
+	Defaults *burst  `json:"defaults,omitempty"`
+	Host     *single `json:"host,omitempty"`
+	Slots    *queue  `json:"slots,omitempty"`
+	Memory   []usage `json:"memory,omitempty"`
+}
+
+var allMeasures = []string{"burst", "host", "slots", "memory"}
+
+func main() {
+	var b bench
+	flag.IntVar(&b.hosts, "hosts", 100, "hosts that join at once")
+	flag.Uint64Var(&b.seed, "seed", 1, "seed of the simulated node controller")
+	flag.BoolVar(&b.real, "real", false, "aim the burst at RANCHER_URL, where it makes three clusters and deletes them")
+	flag.IntVar(&b.slots, "slots", 10, "registration slots, for slots")
+	flag.DurationVar(&b.hold, "hold", 220*time.Millisecond, "how long a host keeps its slot, for slots")
+	flag.DurationVar(&b.wait, "wait", time.Minute, "how long hosts are kept waiting, for memory")
+	measures := flag.String("measure", "burst,host", "any of "+strings.Join(allMeasures, ",")+"; slots needs kube-apiserver and etcd on the PATH")
+	format := flag.String("o", "text", "text or json")
+	flag.Parse()
+	b.measures = strings.Split(*measures, ",")
+	if b.hosts < 1 || b.slots < 1 || flag.NArg() > 0 || *format != "text" && *format != "json" ||
+		slices.ContainsFunc(b.measures, func(m string) bool { return !slices.Contains(allMeasures, m) }) {
+		flag.Usage()
+		os.Exit(2)
+	}
+	// The tunnel library logs every connection.
+	logrus.SetOutput(io.Discard)
+
+	r, err := b.run()
+	if err == nil && *format == "json" {
+		err = json.NewEncoder(os.Stdout).Encode(r)
+	} else if err == nil {
+		err = r.print()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run() (r report, err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	if b.dir, err = os.MkdirTemp("", "ng"); err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(b.dir)
+	if b.binary, err = fleet.BuildNodegate(b.dir); err != nil {
+		return r, err
+	}
+	r.Hosts = b.hosts
+	steps := map[string]func(context.Context, *report) error{"burst": b.bursts, "host": b.oneHost, "slots": b.throughSlots, "memory": b.whileWaiting}
+	for _, name := range b.measures {
+		fmt.Fprintf(os.Stderr, "Measuring %s...\n", name)
+		if err := steps[name](ctx, &r); err != nil {
+			return r, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return r, nil
+}
+
+func (r report) print() error {
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	if r.Stock != nil {
+		fmt.Fprintf(w, "\n%d hosts, %s\trefused\tdropped\tseconds\n", r.Hosts, r.Server)
+		for i, b := range []*burst{r.Stock, r.Nodegate, r.Defaults} {
+			fmt.Fprintf(w, "%s\t%d\t%d\t%.2f\n", []string{"stock", "nodegate", "nodegate, default jitter"}[i], b.Refused, b.Dropped, b.Seconds)
+		}
+	}
+	if h := r.Host; h != nil {
+		fmt.Fprintf(w, "\nOne host, median of %d\nstart to registered\t%.3f s\na member's run\t%.3f s\n", rounds, h.RegisterSeconds, h.MemberSeconds)
+	}
+	if q := r.Slots; q != nil {
+		fmt.Fprintf(w, "\n%d hosts through slots\ntime\t%.1f s\nideal\t%.1f s\nrequests a host\t%.1f\nlongest wait\t%.1f s\nmost held at once\t%d\n",
+			r.Hosts, q.Seconds, q.IdealSeconds, q.RequestsPerHost, q.LongestWaitSeconds, q.MostHeld)
+	}
+	if r.Memory != nil {
+		fmt.Fprintln(w, "\nWaiting for\tpeak MB\tMB at each quarter")
+	}
+	for _, u := range r.Memory {
+		fmt.Fprintf(w, "%s\t%.1f\t%.1f\n", u.WaitingFor, u.PeakMB, u.QuartersMB)
+	}
+	return w.Flush()
+}
+
+func seconds(d time.Duration) float64 { return math.Round(d.Seconds()*1000) / 1000 }
