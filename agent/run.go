@@ -57,7 +57,7 @@ func begin(ctx context.Context, o Options) (r *run, err error) {
 	if err := errors.Join(preflight.ValidateIgnored(s.IgnoreChecks), validateLease(s)); err != nil {
 		return nil, err
 	}
-	if r.docker, err = engine.Find(s.Root); err != nil {
+	if r.docker, err = engine.Find(s.Root, s.DockerHost); err != nil {
 		return nil, err
 	}
 	if r.tracker, err = openTracker(ctx, o); err != nil {

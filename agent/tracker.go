@@ -116,6 +116,13 @@ func (t *tracker) publish() {
 	if t.aside {
 		return
 	}
+	t.showStatus()
+	if err := t.save(); err != nil {
+		t.warnLocked(err.Error())
+	}
+}
+
+func (t *tracker) showStatus() {
 	line := t.run.Phase
 	if t.run.LastError != "" {
 		line += ": " + t.run.LastError
@@ -123,9 +130,6 @@ func (t *tracker) publish() {
 		line += ": waiting for " + t.run.WaitingFor
 	}
 	systemd.Status(line)
-	if err := t.save(); err != nil {
-		t.warnLocked(err.Error())
-	}
 }
 
 func (t *tracker) enter(phase string) {
@@ -133,8 +137,14 @@ func (t *tracker) enter(phase string) {
 	defer t.mu.Unlock()
 	t.log.Debugf("phase: %s", phase)
 	t.quiet = t.quiet && (phase == phaseValidate || phase == phaseClassify)
-	t.moveTo(phase)
-	t.publish()
+	first := t.run.Phase == ""
+	if t.moveTo(phase); first {
+		t.publish()
+		return
+	}
+	// Most phases are over sooner than a write to disk would be.
+	t.showStatus()
+	t.notice = time.AfterFunc(briefWait, t.showWait)
 }
 
 func (t *tracker) moveTo(phase string) {
@@ -167,6 +177,10 @@ func (t *tracker) waiting(what string) {
 	if what == t.run.WaitingFor {
 		return
 	}
+	if t.run.WaitingFor == "" {
+		// The phase's own notice would come too soon for this wait.
+		t.cancelNotice()
+	}
 	t.run.WaitingFor = what
 	if what == "" {
 		t.cancelNotice()
@@ -182,8 +196,10 @@ func (t *tracker) showWait() {
 	if t.notice == nil {
 		return
 	}
-	t.notice, t.quiet = nil, false
-	t.log.Info("waiting for " + t.run.WaitingFor)
+	if t.notice = nil; t.run.WaitingFor != "" {
+		t.quiet = false
+		t.log.Info("waiting for " + t.run.WaitingFor)
+	}
 	t.publish()
 }
 

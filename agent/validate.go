@@ -71,7 +71,7 @@ func (r *run) awaitPackages(ctx context.Context) (err error) {
 		return nil
 	})
 	if r.docker == nil {
-		r.docker, err = engine.Find(r.Settings.Root)
+		r.docker, err = engine.Find(r.Settings.Root, r.Settings.DockerHost)
 	}
 	return errors.Join(err, ctx.Err())
 }

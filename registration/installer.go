@@ -17,7 +17,7 @@ const installerPath = "/system-agent-install.sh"
 // trusts makes the checksum moot. In strict mode only the pinned CA counts.
 func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*Server, error) {
 	server, err := t.ping(ctx, roots)
-	pinned := fault.Known(err) && t.CAChecksum != ""
+	pinned := fault.KindOf(err) == fault.Check && t.CAChecksum != ""
 	if pinned {
 		server, err = t.connectPinned(ctx, x509.NewCertPool())
 	}
@@ -29,7 +29,7 @@ func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*S
 		return nil, err
 	}
 	// A missing file gets the UI's page, with status 200.
-	if reply.Status != http.StatusOK || reply.Cut || !strings.HasPrefix(reply.Body, "#!") {
+	if reply.Status != http.StatusOK || !strings.HasPrefix(reply.Body, "#!") {
 		return nil, t.notRancher(installerPath, Reply{Status: reply.Status})
 	}
 	script := reply.Body

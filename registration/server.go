@@ -7,12 +7,14 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/limit"
 
 	"github.com/nodegate/nodegate/internal/proxyenv"
 )
@@ -35,13 +37,11 @@ type Server struct {
 	Installer string
 }
 
-// Reply is an answer with at most 4 MiB of its body.
+// Reply is an answer.
 type Reply struct {
 	Status int
 	Header http.Header
 	Body   string
-	// Cut means that the body was longer.
-	Cut bool
 }
 
 // Get sends one request. It follows no redirect, which could carry a token to another host.
@@ -55,12 +55,12 @@ func (s *Server) Send(ctx context.Context, method, path string, header http.Head
 }
 
 // GetWithin is Get for a request that the server holds open.
-func (s *Server) GetWithin(ctx context.Context, limit time.Duration, path string, header http.Header) (Reply, error) {
-	return s.exchange(ctx, limit, http.MethodGet, path, header, nil)
+func (s *Server) GetWithin(ctx context.Context, within time.Duration, path string, header http.Header) (Reply, error) {
+	return s.exchange(ctx, within, http.MethodGet, path, header, nil)
 }
 
-func (s *Server) exchange(ctx context.Context, limit time.Duration, method, path string, header http.Header, content []byte) (Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (s *Server) exchange(ctx context.Context, within time.Duration, method, path string, header http.Header, content []byte) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, s.URL+path, bytes.NewReader(content))
 	if err != nil {
@@ -74,11 +74,14 @@ func (s *Server) exchange(ctx context.Context, limit time.Duration, method, path
 		return Reply{}, fmt.Errorf("%s%s: %w", s.URL, s.via(req), err)
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply+1))
+	body, err := limit.ReadAll(resp.Body, maxReply)
+	if errors.Is(err, limit.ErrTooLarge) {
+		return Reply{}, fault.New(fault.Rejected, "the answer of %s%s is %w", s.URL, req.URL.Path, err).Fix("Check that the URL reaches Rancher.")
+	}
 	if err != nil {
 		return Reply{}, fmt.Errorf("%s: reading the answer: %w", s.URL, err)
 	}
-	return Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body[:min(len(body), maxReply)]), Cut: len(body) > maxReply}, nil
+	return Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
 }
 
 func (s *Server) via(req *http.Request) string {
@@ -106,11 +109,12 @@ func (r Reply) String() string {
 
 func newTransport(env map[string]string, tlsConfig *tls.Config) *http.Transport {
 	return &http.Transport{
-		Proxy:               proxyenv.Func(env),
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: 15 * time.Second,
-		IdleConnTimeout:     30 * time.Second,
+		Proxy:                  proxyenv.Func(env),
+		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    15 * time.Second,
+		MaxResponseHeaderBytes: 64 << 10,
+		IdleConnTimeout:        30 * time.Second,
 	}
 }
 

@@ -46,6 +46,8 @@ type Flag struct{ Name, Key, Value string }
 // Settings is the validated result.
 type Settings struct {
 	Root hostfs.Root
+	// DockerHost is the variable DOCKER_HOST.
+	DockerHost string
 
 	Method     string
 	Server     string
@@ -119,6 +121,7 @@ func (l Lease) Enabled() bool { return l.Kubeconfig != "" || l.Token != "" }
 func Defaults(root hostfs.Root) *Settings {
 	return &Settings{
 		Root:             root,
+		DockerHost:       os.Getenv("DOCKER_HOST"),
 		Env:              map[string]string{},
 		Registries:       map[string]Registry{},
 		Cleanup:          CleanupAuto,

@@ -64,7 +64,9 @@ func (s *Settings) loadImageList(path string) error {
 		if _, err := reference.ParseNormalizedNamed(image); err != nil {
 			return fmt.Errorf("%s: line %d: %s is not an image: %w", path, i+1, secret.Quote(image), err)
 		}
-		s.Images = append(s.Images, image)
+		if s.Images = append(s.Images, image); len(s.Images) > maxItems {
+			return fmt.Errorf("%s %w", path, errTooMany)
+		}
 	}
 	return nil
 }

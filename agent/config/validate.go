@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -26,7 +27,7 @@ import (
 func (s *Settings) validate() error {
 	checks := []func() error{
 		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
-		s.checkRoles, s.checkNode, s.checkTaints, s.checkImages, s.checkHealthURL,
+		s.checkRoles, s.checkNode, s.checkTaints, s.checkHeaderSize, s.checkImages, s.checkHealthURL,
 	}
 	for _, check := range checks {
 		if err := check(); err != nil {
@@ -189,6 +190,18 @@ func (s *Settings) checkTaints() error {
 	return nil
 }
 
+// checkHeaderSize keeps the registration within the 8 KB that most ingresses allow a header.
+func (s *Settings) checkHeaderSize() error {
+	size := len(strings.Join(s.Taints, `","`))
+	for key, value := range s.labels {
+		size += len(key) + len(value) + len(`"":"",`)
+	}
+	if size > 4<<10 {
+		return errors.New("the labels and taints are larger than the limit of 4 KiB; set the rest on the node once it has joined")
+	}
+	return nil
+}
+
 func (s *Settings) checkImages() error {
 	prefixes := []string{s.DefaultRegistry}
 	for _, r := range s.Registries {
@@ -212,6 +225,10 @@ func (s *Settings) checkEnv() error {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if !variableForm.MatchString(name) {
 			return fmt.Errorf("env: %s is not a variable name", secret.Quote(name))
+		}
+		// The installer copies some into a unit's environment file, and CATTLE_ID goes into a header.
+		if strings.ContainsFunc(env[name], unicode.IsControl) {
+			return fmt.Errorf("env: the value of %s has a line break or another control character", name)
 		}
 		if value := env[name]; value != "" && strings.EqualFold(name, "HTTPS_PROXY") {
 			if !strings.Contains(value, "://") {

@@ -92,6 +92,10 @@ func duration(into *time.Duration, least time.Duration) func(value) error {
 	}
 }
 
+const maxItems = 5000
+
+var errTooMany = fmt.Errorf("has more than the limit of %d entries", maxItems)
+
 // list takes a YAML list, or one value with commas.
 func list(into *[]string) func(value) error {
 	return func(v value) error {
@@ -110,6 +114,9 @@ func list(into *[]string) func(value) error {
 					*into = append(*into, part)
 				}
 			}
+		}
+		if len(*into) > maxItems {
+			return errTooMany
 		}
 		return nil
 	}
@@ -162,6 +169,9 @@ func (v value) entries(visit func(key string, v value) error) error {
 	}
 	if v.Kind != yaml.MappingNode {
 		return fmt.Errorf("line %d: expected lines of the form key: value", v.Line)
+	}
+	if len(v.Content) > 2*maxItems {
+		return fmt.Errorf("line %d: %w", v.Line, errTooMany)
 	}
 	seen := map[string]int{}
 	for pair := range slices.Chunk(v.Content, 2) {

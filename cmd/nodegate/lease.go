@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"time"
+
+	"github.com/nodegate/nodegate/internal/limit"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -126,7 +129,7 @@ func (a *app) createLeaseSetup(ctx context.Context, s *config.Settings, store *l
 		return err
 	}
 	// The file could be the administrator's own credentials.
-	if old, err := os.ReadFile(setup.CredentialsFile); err == nil && string(old) != string(credentials) {
+	if old, err := limit.ReadFile(setup.CredentialsFile, 1<<20); !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
 		return fault.New(fault.Refused, "the slots exist, but %s holds something else and was not overwritten", setup.CredentialsFile).
 			Fix("Run lease init again with another --credentials file.")
 	}

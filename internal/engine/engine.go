@@ -2,11 +2,17 @@
 package engine
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"os"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/limit"
 
 	"github.com/docker/docker/client"
 
@@ -20,18 +26,45 @@ var installed = []string{
 	"/snap/docker", "/usr/lib/systemd/system/docker.service", "/etc/systemd/system/docker.service",
 }
 
-// Find returns a client for the engine, or nil if the host has none. It does not connect.
-// Under --root only DOCKER_HOST counts, so that work on an image never reaches the build machine's containers.
-func Find(root hostfs.Root) (*client.Client, error) {
-	if os.Getenv(client.EnvOverrideHost) == "" && (!root.Live() || !isInstalled(root)) {
+// Find returns a client for the engine, or nil if the host has none. It does not connect. address is DOCKER_HOST.
+// Under --root only that counts, so that work on an image never reaches the build machine's containers.
+func Find(root hostfs.Root, address string) (*client.Client, error) {
+	if address == "" && (!root.Live() || !isInstalled(root)) {
 		return nil, nil
 	}
-	docker, err := client.NewClientWithOpts(
-		client.WithTLSClientConfigFromEnv(), client.WithHostFromEnv(), client.WithAPIVersionNegotiation())
+	inner := &http.Client{Transport: &http.Transport{IdleConnTimeout: 30 * time.Second}, CheckRedirect: client.CheckRedirect}
+	options := []client.Opt{client.WithHTTPClient(inner), client.WithHost(cmp.Or(address, client.DefaultDockerHost)), client.WithAPIVersionNegotiation()}
+	if dir := os.Getenv(client.EnvOverrideCertPath); dir != "" {
+		options = append(options, client.WithTLSClientConfig(dir+"/ca.pem", dir+"/cert.pem", dir+"/key.pem"))
+	}
+	docker, err := client.NewClientWithOpts(options...)
 	if err != nil {
 		return nil, fault.New(fault.Usage, "%s: %w", client.EnvOverrideHost, err)
 	}
+	// Only now, because the options above need the bare transport.
+	inner.Transport = limited{inner.Transport}
 	return docker, nil
+}
+
+// limited bounds the answers to reads. The others are an id, or progress that is read as it comes.
+type limited struct{ http.RoundTripper }
+
+func (l limited) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := l.RoundTripper.RoundTrip(req)
+	if err != nil || req.Method != http.MethodGet {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	body, err := limit.ReadAll(resp.Body, 32<<20)
+	if errors.Is(err, limit.ErrTooLarge) {
+		return nil, fault.New(fault.Check, "Docker's answer is %w", err).Fix("Remove the containers and images that are not needed.")
+	}
+	if err != nil {
+		return nil, err
+	}
+	whole := *resp
+	whole.Body = io.NopCloser(bytes.NewReader(body))
+	return &whole, nil
 }
 
 func isInstalled(root hostfs.Root) bool {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/limit"
+
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -54,13 +56,13 @@ func (r Root) Path(path string) (string, error) {
 	return securejoin.SecureJoin(r.dir, path)
 }
 
-// ReadFile reads a small file of the host.
+// ReadFile reads a file of the host, up to 16 MiB.
 func (r Root) ReadFile(path string) ([]byte, error) {
 	full, err := r.Path(path)
 	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(full)
+	return limit.ReadFile(full, 16<<20)
 }
 
 // Exists reports whether path leads to anything.

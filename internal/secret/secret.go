@@ -56,7 +56,7 @@ func Redact(text string, known ...Value) string {
 	text = rancherToken.ReplaceAllString(text, "${1}"+Mask+"${2}")
 	text = loggedToken.ReplaceAllString(text, "${1}"+Mask)
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' || unicode.Is(unicode.Bidi_Control, r) {
 			return -1
 		}
 		return r

@@ -10,12 +10,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/nodegate/nodegate/internal/limit"
+
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-const limit = 1 << 20
+const maxSize = 1 << 20
 
 // Read returns the file's text as UTF-8 with Unix line ends.
 func Read(path string) (string, error) {
@@ -33,12 +35,9 @@ func Read(path string) (string, error) {
 
 // Decode is Read for a stream. It takes UTF-8, or UTF-16 with a byte order mark.
 func Decode(r io.Reader) (string, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, limit+1))
+	raw, err := limit.ReadAll(r, maxSize)
 	if err != nil {
 		return "", err
-	}
-	if len(raw) > limit {
-		return "", errors.New("larger than the limit of 1 MiB")
 	}
 	raw, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), raw)
 	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {

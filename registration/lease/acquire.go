@@ -2,8 +2,8 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -32,47 +32,50 @@ type Request struct {
 	Waiting      progress.Func
 }
 
-// Waiters see a slot come free at the same moment. Each hesitates for a random part of a window, which
-// grows with every race it loses, so that most learn from the watch that the slot is gone without asking.
+// Each waiter follows one slot, so that the store does not send every change to every host. A slot's waiters see it come
+// free at the same moment, and hesitate within a window, which grows with every race that a waiter loses.
 const (
-	firstWindow = 20 * time.Millisecond
-	lastWindow  = 2 * time.Second
+	firstWindow = 80 * time.Millisecond
+	lastWindow  = 800 * time.Millisecond
 )
+
+// hesitation is nearly always late in the window. The earliest of any number of waiters, up to about
+// e^7, is then well ahead of the next, so the rest learn from the watch that the slot is gone without asking.
+func hesitation(window time.Duration) time.Duration {
+	return time.Duration(float64(window) * max(0, 1-rand.ExpFloat64()/7))
+}
 
 // sighting is a slot, and when this process first saw that version of it.
 type sighting struct {
 	lease *coordination.Lease
 	since time.Time
-	// tried is set once we have raced for this version.
-	tried bool
 }
 
-// freeIn is how long until the slot may be taken. It uses only this process's monotonic
-// clock, because wall clocks at first boot cannot be compared.
-func (s *sighting) freeIn() time.Duration {
-	if holderOf(s.lease) == "" {
-		return 0
-	}
-	if pinned(s.lease) {
-		return math.MaxInt64
-	}
-	return max(0, durationOf(s.lease)-time.Since(s.since))
+// free uses only this process's monotonic clock, because wall clocks at first boot cannot be compared.
+func (s *sighting) free() bool {
+	return holderOf(s.lease) == "" || !pinned(s.lease) && time.Since(s.since) >= durationOf(s.lease)
 }
 
 type waiter struct {
 	Request
-	store   *Store
-	slots   map[string]*sighting
-	window  time.Duration
-	reached time.Time
+	store *Store
+	slots map[string]*sighting
+	// patience is how long one slot is followed before the others are looked at again.
+	window, patience time.Duration
+	reached          time.Time
 }
 
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
-func (s *Store) Acquire(ctx context.Context, r Request) (*Slot, error) {
-	w := &waiter{Request: r, store: s, window: firstWindow, reached: time.Now()}
-	var slot *Slot
-	err := retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
-		slot, err = w.round(ctx)
+func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
+	w := &waiter{Request: r, store: s, window: firstWindow, patience: r.Duration / 4, reached: time.Now()}
+	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
+		for slot == nil && err == nil {
+			slot, err = w.round(ctx)
+		}
+		if hasStatus(err, http.StatusTooManyRequests) {
+			// The store is there, and has a crowd to serve.
+			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
+		}
 		if err != nil && !fault.Known(err) && ctx.Err() == nil && time.Since(w.reached) > r.StoreTimeout {
 			return fault.New(fault.Timeout, "the lease store was out of reach for %s: %w", r.StoreTimeout, err).
 				Fix("Check the store with: nodegate lease status")
@@ -82,23 +85,48 @@ func (s *Store) Acquire(ctx context.Context, r Request) (*Slot, error) {
 	return slot, err
 }
 
-// round lists the slots and follows them until it has one. It starts with a read,
+// round lists the slots, and takes or follows one. It starts with a read,
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	selector, what := registerSelector, "a registration slot"
-	if w.EtcdOf != "" {
-		selector, what = etcdSelector(w.EtcdOf), "the etcd slot"
-		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
-			w.Waiting("the lease store to answer")
-			return nil, err
-		}
-	}
-	list, err := w.store.list(ctx, selector)
+	asked := time.Now()
+	version, err := w.look(ctx)
+	took := time.Since(asked)
 	if err != nil {
 		w.Waiting("the lease store to answer")
 		return nil, err
+	}
+	// A slow answer means a crowd, all of which saw the same slots free.
+	crowded := took > 2*firstWindow
+	s := w.choose(!crowded)
+	if holderOf(s.lease) == w.Holder || s.free() && !crowded {
+		if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
+			return slot, err
+		}
+		s = w.choose(false)
+	}
+	w.reached = time.Now()
+	if w.EtcdOf != "" {
+		w.Waiting("the etcd slot" + w.holders())
+	} else {
+		w.Waiting("a registration slot" + w.holders())
+	}
+	return w.follow(ctx, s, version, min(3*took, w.patience/2))
+}
+
+func (w *waiter) look(ctx context.Context) (version string, err error) {
+	selector := registerSelector
+	if w.EtcdOf != "" {
+		selector = nameSelector(etcdName(w.EtcdOf))
+		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
+			return "", err
+		}
+	} else if w.slots == nil {
+		// From the API server's cache, since we have written nothing that it could lack.
+		selector += "&resourceVersion=0"
+	}
+	list, err := w.store.list(ctx, selector)
+	if err != nil {
+		return "", err
 	}
 	before := w.slots
 	w.slots = map[string]*sighting{}
@@ -109,90 +137,70 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 			w.slots[l.Name].since = old.since
 		}
 	}
-	if slot, err := w.take(ctx); slot != nil || err != nil {
-		return slot, err
-	}
-	w.reached = time.Now()
-	w.Waiting(what + w.holders())
-
-	changes, ended := make(chan *coordination.Lease), make(chan error, 1)
-	go func() { ended <- w.store.watch(ctx, selector, list.ResourceVersion, changes) }()
-	return w.follow(ctx, changes, ended)
+	return list.ResourceVersion, nil
 }
 
-func (w *waiter) follow(ctx context.Context, changes <-chan *coordination.Lease, ended <-chan error) (*Slot, error) {
-	// Holders renew all the time, so a silent watch has stalled or has only dead holders to report.
-	silence := time.NewTimer(w.Duration)
-	defer silence.Stop()
+// choose gives our own slot if we have one, and otherwise any.
+func (w *waiter) choose(preferFree bool) *sighting {
+	all := slices.Collect(maps.Values(w.slots))
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	i := slices.IndexFunc(all, func(s *sighting) bool { return holderOf(s.lease) == w.Holder })
+	if i < 0 && preferFree {
+		i = slices.IndexFunc(all, (*sighting).free)
+	}
+	return all[max(0, i)]
+}
+
+// follow races for one slot each time that it comes free. It returns nothing when it is time to look at them all again.
+// catchUp is how long the watch may take to show that a slot which was listed as free has been taken.
+func (w *waiter) follow(ctx context.Context, s *sighting, version string, catchUp time.Duration) (*Slot, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changes, ended, selector := make(chan *coordination.Lease), make(chan error, 1), nameSelector(s.lease.Name)
+	go func() { ended <- w.store.watch(ctx, selector, version, changes) }()
+
 	var turn <-chan time.Time
-	hesitating := false
+	if s.free() {
+		turn = time.After(hesitation(max(catchUp, w.window)))
+	}
+	// Holders renew all the time, so silence means a dead one, or a watch that has stalled.
+	silence, elsewhere := time.After(w.Duration), time.After(w.patience+rand.N(w.patience))
+	defer func() { w.reached = time.Now() }()
 	for {
-		wait := w.nextFree()
-		if wait > 0 {
-			turn, hesitating = time.After(wait), false
-		} else if !hesitating {
-			turn, hesitating = time.After(rand.N(w.window)), true
-		}
 		select {
 		case l := <-changes:
-			w.slots[l.Name], w.reached = &sighting{lease: l, since: time.Now()}, time.Now()
-			silence.Reset(w.Duration)
-		case <-turn:
-			if hesitating {
-				if slot, err := w.take(ctx); slot != nil || err != nil {
-					return slot, err
-				}
+			s.lease, s.since, silence, turn = l, time.Now(), time.After(w.Duration), nil
+			if s.free() {
+				turn = time.After(hesitation(w.window))
 			}
-			hesitating = false
+		case <-turn:
+			if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
+				return slot, err
+			}
+			w.window = min(2*w.window, lastWindow)
 		case err := <-ended:
-			w.reached = time.Now()
 			return nil, fmt.Errorf("watching the slots: %w", err)
-		case <-silence.C:
-			w.reached = time.Now()
-			return nil, errors.New("every slot is held")
+		case <-silence:
+			return nil, nil
+		case <-elsewhere:
+			w.patience = min(2*w.patience, time.Minute)
+			return nil, nil
 		}
 	}
 }
 
-func (w *waiter) nextFree() time.Duration {
-	next := time.Duration(math.MaxInt64)
-	for _, s := range w.slots {
-		if !s.tried {
-			next = min(next, s.freeIn())
-		}
+// claim writes our name into that version of a slot. Losing the race is no error.
+func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, error) {
+	if pinned(seen) && holderOf(seen) == w.Holder {
+		return w.store.hold(ctx, seen, never), nil
 	}
-	return next
-}
-
-// take tries for one slot: our own if we have one, else any that is free. Losing the race is no error.
-func (w *waiter) take(ctx context.Context) (*Slot, error) {
-	var free []*sighting
-	for _, s := range w.slots {
-		if holderOf(s.lease) == w.Holder && !s.tried {
-			free = []*sighting{s}
-			break
-		}
-		if !s.tried && s.freeIn() == 0 {
-			free = append(free, s)
-		}
-	}
-	if len(free) == 0 {
-		return nil, nil
-	}
-	s := free[rand.N(len(free))]
-	s.tried = true
-	if pinned(s.lease) {
-		return w.store.hold(ctx, s.lease, never), nil
-	}
-
-	l, now, sent := s.lease.DeepCopy(), meta.NowMicro(), time.Now()
+	l, now, sent := seen.DeepCopy(), meta.NowMicro(), time.Now()
 	l.Spec = coordination.LeaseSpec{
 		HolderIdentity: &w.Holder, AcquireTime: &now, RenewTime: &now,
 		LeaseDurationSeconds: new(int32(math.Ceil(w.Duration.Seconds()))),
 	}
 	l, err := w.store.update(ctx, l)
 	if hasStatus(err, http.StatusConflict) {
-		w.window = min(2*w.window, lastWindow)
 		return nil, nil
 	}
 	if err != nil {

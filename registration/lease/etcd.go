@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 	"time"
 
 	coordination "k8s.io/api/coordination/v1"
@@ -23,10 +22,6 @@ const (
 var writePace = retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}
 
 func etcdName(cluster string) string { return "nodegate-etcd-" + cluster }
-
-func etcdSelector(cluster string) string {
-	return "fieldSelector=" + url.QueryEscape("metadata.name="+etcdName(cluster))
-}
 
 // pinned is a slot with a holder and no term, which therefore never expires.
 func pinned(l *coordination.Lease) bool {

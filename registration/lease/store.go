@@ -3,6 +3,7 @@ package lease
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,9 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/internal/textfile"
 
 	coordination "k8s.io/api/coordination/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,7 +32,7 @@ const (
 	slotLabel      = "nodegate.io/slot"
 	registerSlot   = "register"
 	requestTimeout = 10 * time.Second
-	maxReply       = 8 << 20
+	maxReply       = 4 << 20
 )
 
 // Store is a namespace that holds slots.
@@ -43,7 +47,11 @@ type Store struct {
 
 // FromKubeconfig uses the current context of a kubeconfig file.
 func FromKubeconfig(path, namespace string) (store *Store, err error) {
-	config, err := clientcmd.BuildConfigFromFlags("", path)
+	// The library would read a file of any size.
+	var config *rest.Config
+	if _, err = textfile.Read(path); err == nil {
+		config, err = clientcmd.BuildConfigFromFlags("", path)
+	}
 	if err == nil {
 		store, err = fromConfig(config, namespace)
 	}
@@ -133,8 +141,12 @@ func call[T any](ctx context.Context, s *Store, method, path string, body []byte
 		return nil, err
 	}
 	defer stream.Close()
+	raw, err := limit.ReadAll(stream, maxReply)
+	if errors.Is(err, limit.ErrTooLarge) {
+		return nil, fault.New(fault.Rejected, "the lease store's answer is %w", err).Fix("Give the slots a namespace of their own.")
+	}
 	result := new(T)
-	if err := json.NewDecoder(io.LimitReader(stream, maxReply)).Decode(result); err != nil {
+	if err = cmp.Or(err, json.Unmarshal(raw, result)); err != nil {
 		return nil, fmt.Errorf("reading the lease store's answer: %w", err)
 	}
 	return result, nil
@@ -149,6 +161,10 @@ const (
 	anySelector      = "labelSelector=" + slotLabel
 )
 
+func nameSelector(name string) string {
+	return "fieldSelector=" + url.QueryEscape("metadata.name="+name)
+}
+
 func (s *Store) list(ctx context.Context, selector string) (*coordination.LeaseList, error) {
 	list, err := call[coordination.LeaseList](ctx, s, http.MethodGet, s.leases()+"?"+selector, nil)
 	if err == nil && len(list.Items) == 0 {
@@ -158,7 +174,7 @@ func (s *Store) list(ctx context.Context, selector string) (*coordination.LeaseL
 }
 
 func (s *Store) get(ctx context.Context, name string) (*coordination.Lease, error) {
-	return call[coordination.Lease](ctx, s, http.MethodGet, s.leases()+"/"+name, nil)
+	return call[coordination.Lease](ctx, s, http.MethodGet, s.leases()+"/"+url.PathEscape(name), nil)
 }
 
 // update fails with a conflict unless l is the store's current version.

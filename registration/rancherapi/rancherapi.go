@@ -55,7 +55,7 @@ func exchange[T any](ctx context.Context, c Client, method, path string, content
 	switch {
 	case reply.Status < http.StatusMultipleChoices:
 		if method == http.MethodGet && json.Unmarshal([]byte(reply.Body), &result) != nil {
-			return result, fmt.Errorf("the answer to %s is not the JSON of Rancher's API, or is larger than 4 MiB", path)
+			return result, fmt.Errorf("the answer to %s is not the JSON of Rancher's API", path)
 		}
 		return result, nil
 	case reply.Status == http.StatusUnauthorized:

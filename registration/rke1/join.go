@@ -94,6 +94,10 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		path := connectPath
 		if !answer.Exists {
 			path = registerPath
+			// The slot may have lapsed while that answer was awaited.
+			if err := a.Admit(ctx); err != nil {
+				return err
+			}
 			if err := a.Sending(); err != nil {
 				return fault.New(fault.KindOf(err), "%w", err)
 			}

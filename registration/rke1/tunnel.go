@@ -3,10 +3,7 @@ package rke1
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,32 +11,10 @@ import (
 	"github.com/rancher/remotedialer"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/registration"
 )
 
 // The name that the server asks for, wherever the engine really listens.
 const dockerSocket = "/var/run/docker.sock"
-
-// dial opens the websocket itself, because remotedialer's helpers hide the refusal's body.
-func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registration.Reply, error) {
-	h, err := headers(j.Token, paramsOf(j.node))
-	if err != nil {
-		return nil, registration.Reply{}, err
-	}
-	t := j.server.Transport
-	dialer := websocket.Dialer{Proxy: t.Proxy, NetDialContext: t.DialContext, TLSClientConfig: t.TLSClientConfig, HandshakeTimeout: time.Minute}
-	ws, resp, err := dialer.DialContext(ctx, "wss"+strings.TrimPrefix(j.server.URL, "https")+path, h)
-	if resp == nil {
-		return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
-	}
-	defer resp.Body.Close()
-	if err == nil {
-		return ws, registration.Reply{}, nil
-	}
-	// The library has already cut the body to 1 KiB.
-	body, _ := io.ReadAll(resp.Body)
-	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
-}
 
 // tunnel lets the server reach this host, and knows when it last did.
 type tunnel struct {

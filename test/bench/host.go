@@ -27,7 +27,7 @@ func (b *bench) oneHost(ctx context.Context, r *report) error {
 	defer s.Close()
 	var register, member []float64
 	for range rounds {
-		h, err := b.newJoiner("node", allRoles)
+		h, err := b.newJoiner(b.dir, "node", allRoles)
 		if err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func (b *bench) oneHost(ctx context.Context, r *report) error {
 			return err
 		}
 		register = append(register, seconds(time.Since(started)))
-		joined := h.nodegate.Wait()
+		joined := h.process.Wait()
 
 		started = time.Now()
 		if again := h.Start("join").Wait(); joined.Code != 0 || again.Code != 0 {
@@ -71,7 +71,7 @@ func (b *bench) whileWaiting(ctx context.Context, r *report) error {
 	r.Memory = []usage{{WaitingFor: "RKE1 provisioning"}, {WaitingFor: "an RKE2 plan"}}
 	var hosts []*joiner
 	for _, c := range []*sim.Cluster{s.NewCluster(), s.NewDistribution("bench", "v1.30.4+rke2r1")} {
-		h, err := b.newJoiner("node", "worker")
+		h, err := b.newJoiner(b.dir, "node", "worker")
 		if err != nil {
 			return err
 		}
@@ -88,8 +88,8 @@ func (b *bench) whileWaiting(ctx context.Context, r *report) error {
 		}
 		for i, h := range hosts {
 			u := &r.Memory[i]
-			if u.PeakMB, u.QuartersMB = h.nodegate.Memory("VmHWM"), append(u.QuartersMB, h.nodegate.Memory("VmRSS")); u.PeakMB == 0 {
-				return fmt.Errorf("nodegate ended:\n%s", h.nodegate.Log())
+			if u.PeakMB, u.QuartersMB = h.process.Memory("VmHWM"), append(u.QuartersMB, h.process.Memory("VmRSS")); u.PeakMB == 0 {
+				return fmt.Errorf("nodegate ended:\n%s", h.process.Log())
 			}
 		}
 	}

@@ -23,11 +23,11 @@ import (
 )
 
 type bench struct {
-	hosts, slots int
-	seed         uint64
-	hold, wait   time.Duration
-	real         bool
-	measures     []string
+	hosts, slots    int
+	seed            uint64
+	hold, wait      time.Duration
+	real, processes bool
+	measures        []string
 
 	dir, binary string
 }
@@ -51,6 +51,7 @@ func main() {
 	flag.IntVar(&b.hosts, "hosts", 100, "hosts that join at once")
 	flag.Uint64Var(&b.seed, "seed", 1, "seed of the simulated node controller")
 	flag.BoolVar(&b.real, "real", false, "aim the burst at RANCHER_URL, where it makes three clusters and deletes them")
+	flag.BoolVar(&b.processes, "processes", false, "in the burst, run the binary for each host; this mostly measures this machine's cores")
 	flag.IntVar(&b.slots, "slots", 10, "registration slots, for slots")
 	flag.DurationVar(&b.hold, "hold", 220*time.Millisecond, "how long a host keeps its slot, for slots")
 	flag.DurationVar(&b.wait, "wait", time.Minute, "how long hosts are kept waiting, for memory")

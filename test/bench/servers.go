@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"runtime"
 	"strings"
@@ -103,8 +102,8 @@ func (c *realCluster) noticeRKE(w http.ResponseWriter, r *http.Request) bool {
 }
 
 func refusals(j *joiner) int {
-	if j.nodegate != nil {
-		return strings.Count(j.nodegate.Log(), "the handshake was refused")
+	if j.log != nil {
+		return strings.Count(j.log(), "the handshake was refused")
 	}
 	return strings.Count(j.Docker.Logs(), "Failed to connect to proxy")
 }
@@ -112,7 +111,7 @@ func refusals(j *joiner) int {
 func (c *realCluster) command() string { return c.NodeCommand }
 
 func (c *realCluster) registered(j *joiner) bool {
-	if j.nodegate != nil {
+	if j.log != nil {
 		return j.logged("registered as")()
 	}
 	// The stock agent says this from inside its tunnel, and sent its info to get that.
@@ -131,15 +130,9 @@ func (c *realCluster) tally(ctx context.Context) (refused, dropped int, err erro
 	return refused, c.dropped, nil
 }
 
-// remove waits until the cluster is gone, so that the next burst does not compete with its removal.
+// remove gives the server a while to settle, so that the next burst does not compete with the removal.
 func (c *realCluster) remove() error {
-	if _, err := c.rancher.Do("DELETE", "/v3/clusters/"+c.ID, ""); err != nil {
-		return err
-	}
-	return retry.Policy{First: time.Second, Max: 2 * time.Second, Within: 5 * time.Minute}.Do(context.Background(), func() error {
-		if left, err := c.rancher.Do("GET", "/v3/nodes?limit=1&clusterId="+c.ID, ""); err != nil || len(left.Data) > 0 {
-			return errors.Join(errors.New("the cluster "+c.ID+" is still being deleted"), err)
-		}
-		return nil
-	})
+	_, err := c.rancher.Do("DELETE", "/v3/clusters/"+c.ID, "")
+	time.Sleep(20 * time.Second)
+	return err
 }

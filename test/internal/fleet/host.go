@@ -68,13 +68,18 @@ func (h *Host) Close() {
 	h.Docker.Close()
 }
 
-// Start runs nodegate on the host.
-func (h *Host) Start(args ...string) *Process {
-	cmd := exec.Command(h.binary, append([]string{"--root", h.Root}, args...)...)
-	cmd.Env = slices.Concat(BaseEnv(), []string{
+// Environ is what nodegate gets on this host.
+func (h *Host) Environ() []string {
+	return slices.Concat(BaseEnv(), []string{
 		"DOCKER_HOST=" + h.Docker.Host, "NODEGATE_NODE_NAME=" + h.Name, "NODEGATE_ADDRESS=" + h.Address,
 		"NODEGATE_KUBELET_HEALTH_URL=http://" + h.health + "/healthz",
 	}, h.Env)
+}
+
+// Start runs nodegate on the host.
+func (h *Host) Start(args ...string) *Process {
+	cmd := exec.Command(h.binary, append([]string{"--root", h.Root}, args...)...)
+	cmd.Env = h.Environ()
 	return Launch(cmd)
 }
 

@@ -3,11 +3,12 @@ package address
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/nodegate/nodegate/internal/limit"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -96,6 +97,6 @@ func fetch(ctx context.Context, method, url, header, value string) (string, erro
 	if resp.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("%s answered %s", url, resp.Status)
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, 4096))
+	body, err := limit.ReadAll(resp.Body, 4096)
 	return strings.TrimSpace(string(body)), err
 }

@@ -1,0 +1,81 @@
+package rke1
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/limit"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/nodegate/nodegate/registration"
+)
+
+const maxHandshake, maxMessage = 256 << 10, 64 << 20
+
+// dial opens the websocket itself, because remotedialer's helpers hide the refusal's body.
+func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registration.Reply, error) {
+	h, err := headers(j.Token, paramsOf(j.node))
+	if err != nil {
+		return nil, registration.Reply{}, err
+	}
+	t := j.server.Transport
+	var capped cappedConn
+	dialling, done := context.WithCancel(ctx)
+	defer done()
+	dialer := websocket.Dialer{
+		Proxy: t.Proxy, TLSClientConfig: t.TLSClientConfig, HandshakeTimeout: time.Minute,
+		NetDialContext: func(ctx context.Context, network, address string) (_ net.Conn, err error) {
+			if capped.Conn, err = t.DialContext(ctx, network, address); err != nil {
+				return nil, err
+			}
+			// The library heeds a deadline while it waits for the answer, but not a stop.
+			context.AfterFunc(dialling, capped.abandon)
+			return &capped, nil
+		},
+	}
+	ws, resp, err := dialer.DialContext(ctx, "wss"+strings.TrimPrefix(j.server.URL, "https")+path, h)
+	if resp == nil {
+		return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
+	}
+	defer resp.Body.Close()
+	if err == nil {
+		capped.upgraded.Store(true)
+		ws.SetReadLimit(maxMessage)
+		return ws, registration.Reply{}, nil
+	}
+	// The library has already cut the body to 1 KiB.
+	body, _ := io.ReadAll(resp.Body)
+	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
+}
+
+// cappedConn bounds the handshake, whose headers the library would read without end.
+type cappedConn struct {
+	net.Conn
+	upgraded atomic.Bool
+	read     int
+}
+
+func (c *cappedConn) Read(p []byte) (int, error) {
+	if c.upgraded.Load() {
+		return c.Conn.Read(p)
+	}
+	if c.read > maxHandshake {
+		return 0, fault.New(fault.Rejected, "the answer to the handshake is %w", limit.Exceeded(maxHandshake)).Fix("Check that the URL reaches Rancher.")
+	}
+	n, err := c.Conn.Read(p)
+	c.read += n
+	return n, err
+}
+
+func (c *cappedConn) abandon() {
+	if !c.upgraded.Load() {
+		_ = c.Close()
+	}
+}
