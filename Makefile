@@ -8,6 +8,9 @@ BIN ?= bin
 BINARY ?= $(BIN)/nodegate
 DIST ?= dist
 ARCHES ?= amd64 arm64
+SEED ?= 1
+SEEDS ?= 1000
+FUZZTIME ?= 1m
 
 # Linters, packagers and the real parts that tests run on.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodegate-tools
@@ -15,11 +18,12 @@ LINT_VERSION := v2.15.0
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
+WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
 
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist demo test lint
+.PHONY: build install dist demo bench test soak fuzz lint
 
 build:
 	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
@@ -56,10 +60,23 @@ dist: build $(NFPM)
 demo:
 	go run ./test/demo
 
+bench:
+	$(WITH_PARTS) go run ./test/bench $(BENCH)
+
 # Most tests wait on timers, so more of them run at once than there are cores.
 test:
 	test/install-parts.sh '$(TOOLS)'
-	PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest' go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+	$(WITH_PARTS) go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+
+soak:
+	test/install-parts.sh '$(TOOLS)'
+	$(WITH_PARTS) CI=true go test ./test -count=1 -parallel 24 -timeout 0 -run '^TestFaults$$' -seed $(SEED) -seeds $(SEEDS)
+
+fuzz:
+	go test ./agent/config -run none -fuzz JoinCommand -fuzztime $(FUZZTIME)
+	go test ./agent/config -run none -fuzz Config -fuzztime $(FUZZTIME)
+	go test ./registration/rke1 -run none -fuzz Refusal -fuzztime $(FUZZTIME)
+	go test ./preflight/cleanup/internal/mounts -run none -fuzz Mountinfo -fuzztime $(FUZZTIME)
 
 lint: $(LINT)
 	go vet ./...

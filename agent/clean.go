@@ -25,6 +25,11 @@ func (r *run) clean(ctx context.Context) (err error) {
 		return nil
 	}
 	matters := r.host.Active() || slices.ContainsFunc(r.host.Paths, func(p inventory.Path) bool { return p.Identity })
+	if matters && !r.forced() && r.Settings.Cleanup != config.CleanupNever {
+		if err := r.confirmToken(ctx); err != nil {
+			return err
+		}
+	}
 	switch never := r.Settings.Cleanup == config.CleanupNever; {
 	case never && matters:
 		return fault.New(fault.Refused, "an earlier cluster's services or certificates are here, and cleanup is set to never").

@@ -39,7 +39,7 @@ type burden struct {
 const machineIDFile = "/etc/machine-id"
 
 // Files that would give every clone the same identity.
-var identityFiles = []string{inventory.NodePassword, "/var/lib/dbus/machine-id", "/var/lib/docker/engine-id", "/etc/docker/key.json", state.Dir + "/state.json"}
+var identityFiles = append([]string{inventory.NodePassword, "/var/lib/dbus/machine-id", "/var/lib/docker/engine-id", "/etc/docker/key.json"}, state.Files...)
 
 // Seal makes a host safe to clone. It keeps images, and settings other than tokens.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {

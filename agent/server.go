@@ -10,7 +10,6 @@ import (
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rke1"
 	"github.com/nodegate/nodegate/registration/systemagent"
 )
@@ -93,7 +92,7 @@ func (r *run) tryToken(ctx context.Context) error {
 	case err == nil && answer.Refused:
 		return errTokenRefused
 	case err == nil && answer.ClusterID != "":
-		r.clusterID = answer.ClusterID
+		r.clusterID, r.tokenDoubted = answer.ClusterID, false
 	case r.onSystemAgent():
 		r.tokenDoubted = !systemagent.TokenIsGood(ctx, r.server, r.Settings.Token)
 	case err == nil:
@@ -130,19 +129,32 @@ func (r *run) reachCluster(ctx context.Context, needless func() bool) error {
 	return err
 }
 
+// confirmToken asks a few more times about a token that is in doubt, since an outage looks just like a no.
+func (r *run) confirmToken(ctx context.Context) error {
+	for tries := 0; r.tokenDoubted && tries < 3; tries++ {
+		r.waiting("the server to confirm the token")
+		r.accepted = false
+		r.forgetServer()
+		if err := errors.Join(retry.Sleep(ctx, min(r.Settings.SettleTime, tokenPatience)/4), r.reachCluster(ctx, nil)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (r *run) tokenRejected() error {
 	return fault.New(fault.Rejected, "%s knows no cluster for the token (fingerprint %s)", r.Settings.Server, r.Settings.Token.Digest()[:8]).
 		Fix("The token is wrong, or it or its cluster was deleted. Copy the current join command from Rancher.")
 }
 
-// nameTaken asks once. On the system-agent method a name is not an identity, and the cluster itself rejects a second holder.
+// nameTaken is nil for a free name. On the system-agent method a name is not an identity, and the cluster itself rejects a second holder.
 func (r *run) nameTaken(ctx context.Context) error {
 	if r.onSystemAgent() {
 		return nil
 	}
 	answer, err := r.lookup(ctx, r.Settings.Token, r.node.Name)
 	if answer.Exists {
-		return registration.NameTaken(r.node.Name)
+		return rke1.ConfirmTaken(ctx, r.server, r.Settings.Token, r.node.Name, r.Settings.SettleTime)
 	}
 	return err
 }

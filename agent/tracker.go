@@ -98,17 +98,17 @@ func (t *tracker) commit(change func(*state.State)) error {
 	defer t.mu.Unlock()
 	change(t.state)
 	t.quiet = false
-	return t.save()
+	return t.save((*state.Lock).Commit)
 }
 
-func (t *tracker) save() error {
+func (t *tracker) save(write func(*state.Lock, *state.State) error) error {
 	if t.lock == nil || t.quiet {
 		return nil
 	}
 	if !t.aside {
 		t.state.Run = t.run
 	}
-	return t.lock.Save(t.state)
+	return write(t.lock, t.state)
 }
 
 // publish shows progress. Failing to is no reason to stop.
@@ -117,7 +117,7 @@ func (t *tracker) publish() {
 		return
 	}
 	t.showStatus()
-	if err := t.save(); err != nil {
+	if err := t.save((*state.Lock).Save); err != nil {
 		t.warnLocked(err.Error())
 	}
 }
@@ -260,6 +260,8 @@ func (t *tracker) fail(ctx context.Context, err error) error {
 	if err = t.timedOut(ctx, err); errors.Is(ctx.Err(), context.Canceled) {
 		// No kind, and so no exit code for "wait" to report: the next run resumes.
 		err = fault.New(fault.None, "stopped %s", t.where()).Fix("Run nodegate again to resume.")
+	} else if fault.RemedyOf(err) == "" {
+		err = fault.New(fault.KindOf(err), "%w", err).Fix("Run nodegate again to resume. If this comes back, see: nodegate doctor")
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

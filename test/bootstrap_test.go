@@ -16,6 +16,11 @@ import (
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
+var clusterKinds = []struct {
+	dialect sim.Dialect
+	version string
+}{{sim.V24, ""}, {sim.V28, ""}, {sim.V28, rke2Version}, {sim.V215, "v1.30.4+k3s1"}}
+
 // randomRoles draws hosts until there are at least three, and every role has one. Half of all draws have etcd.
 func randomRoles(random *rand.Rand) (hosts []string) {
 	mixes := []string{"etcd", "etcd", "etcd,worker", "etcd,controlplane", allRoles, "controlplane", "controlplane", "worker", "worker", "controlplane,worker"}
@@ -29,11 +34,7 @@ func randomRoles(random *rand.Rand) (hosts []string) {
 func TestSplitRoleBootstrap(t *testing.T) {
 	t.Parallel()
 	api := kube.Start(t)
-	kinds := []struct {
-		dialect sim.Dialect
-		version string
-	}{{sim.V24, ""}, {sim.V28, ""}, {sim.V28, rke2Version}, {sim.V215, "v1.30.4+k3s1"}}
-	for _, kind := range kinds {
+	for _, kind := range clusterKinds {
 		bootstrap := func(name string, roles []string, arrive func(*fleet.Process)) {
 			t.Run(fmt.Sprintf("%s %s/%s", kind.dialect, cmp.Or(kind.version, "RKE1"), name), func(t *testing.T) {
 				t.Parallel()

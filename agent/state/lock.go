@@ -16,7 +16,11 @@ import (
 
 // Lock is the right to change the host. It is a lock on the directory itself,
 // which takes no write, and which the kernel drops when the process dies.
-type Lock struct{ dir *os.File }
+type Lock struct {
+	dir *os.File
+	// hasSpare is set once this run has written the spare state.
+	hasSpare bool
+}
 
 // Acquire refuses if another run has the lock.
 func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
@@ -43,7 +47,7 @@ func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
 		}
 		return nil, err
 	}
-	return &Lock{dir}, nil
+	return &Lock{dir: dir}, nil
 }
 
 // Release gives up the lock.

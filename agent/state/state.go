@@ -28,7 +28,9 @@ const (
 	// Quarantines holds one folder for each cleanup.
 	Quarantines = Dir + "/quarantine"
 	fileName    = "state.json"
-	format      = 1
+	// spareName is a copy as of the last step that matters, for a disk that has torn the first.
+	spareName = "state.spare.json"
+	format    = 1
 )
 
 // State holds no secret.
@@ -133,7 +135,22 @@ func (m Machine) Differs(other Machine) bool {
 
 // Load returns nil if there is no state yet. It needs no lock.
 func Load(root hostfs.Root) (*State, error) {
-	path := filepath.Join(Dir, fileName)
+	s, err := load(root, fileName)
+	if errors.Is(err, errDamaged) {
+		if spare, _ := load(root, spareName); spare != nil {
+			return spare, nil
+		}
+	}
+	return s, err
+}
+
+var errDamaged = errors.New("damaged")
+
+// Files are what Commit writes.
+var Files = []string{Dir + "/" + fileName, Dir + "/" + spareName}
+
+func load(root hostfs.Root, name string) (*State, error) {
+	path := filepath.Join(Dir, name)
 	raw, err := root.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -151,7 +168,7 @@ func Load(root hostfs.Root) (*State, error) {
 		err = errors.New("it has no format or no id")
 	}
 	if err != nil {
-		return nil, fault.New(fault.Refused, "%s is damaged: %w", root.Literal(path), err).
+		return nil, fault.New(fault.Refused, "%s is %w: %w", root.Literal(path), errDamaged, err).
 			Fix("Move it aside. nodegate then judges the host by what is on it, and leaves a member alone.")
 	}
 	return &s, nil
@@ -164,14 +181,30 @@ func accessError(err error) error {
 	return err
 }
 
-// Save replaces the file, and returns once the change would survive a power cut.
+// Commit saves a step, and returns once that would survive a power cut. The spare goes first, so it is never the older.
+func (l *Lock) Commit(s *State) error {
+	if err := l.write(spareName, s); err != nil {
+		return err
+	}
+	l.hasSpare = true
+	return l.write(fileName, s)
+}
+
+// Save is for progress, which a later run can do without.
 func (l *Lock) Save(s *State) error {
+	if !l.hasSpare {
+		return l.Commit(s)
+	}
+	return l.write(fileName, s)
+}
+
+func (l *Lock) write(name string, s *State) error {
 	raw, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return err
 	}
 	dir := l.dir.Name()
-	err = renameio.WriteFile(filepath.Join(dir, fileName), append(raw, '\n'), os.FileMode(0o600), renameio.WithTempDir(dir))
+	err = renameio.WriteFile(filepath.Join(dir, name), append(raw, '\n'), os.FileMode(0o600), renameio.WithTempDir(dir))
 	if err == nil {
 		err = l.dir.Sync()
 	}

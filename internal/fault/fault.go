@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"syscall"
 )
 
 // Kind is a class of failure. Its value is the exit code.
@@ -56,14 +57,18 @@ func KindOf(err error) Kind {
 	return Unexpected
 }
 
-// RemedyOf returns the outermost remedy in err, if any.
+// RemedyOf returns the outermost remedy in err, if any. A full or read-only disk has one wherever it is met.
 func RemedyOf(err error) string {
 	e, ok := errors.AsType[*Error](err)
-	if !ok {
-		return ""
-	}
-	if e.remedy != "" {
+	switch {
+	case ok && e.remedy != "":
 		return e.remedy
+	case ok:
+		return RemedyOf(e.cause)
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+		return "Free some space on that disk, then run nodegate again."
+	case errors.Is(err, syscall.EROFS):
+		return "Make that file system writable, then run nodegate again."
 	}
-	return RemedyOf(e.cause)
+	return ""
 }

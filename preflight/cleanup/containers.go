@@ -2,7 +2,7 @@ package cleanup
 
 import (
 	"context"
-	"fmt"
+	"errors"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -56,7 +56,14 @@ func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err e
 	}
 	// A conflict means that someone else is removing it. The next round checks.
 	if err != nil && !cerrdefs.IsNotFound(err) && !cerrdefs.IsConflict(err) {
-		return fmt.Errorf("removing the container %s: %w", c.Name, err)
+		return dockerFailed("removing the container "+c.Name, err)
 	}
 	return nil
+}
+
+func dockerFailed(doing string, err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return fault.New(fault.Check, "%s: %w", doing, err).Fix("See that Docker runs, then run nodegate again; it resumes here.")
 }

@@ -92,10 +92,11 @@ func (j *Job) flush(ctx context.Context) {
 
 func (j *Job) rescan(ctx context.Context) error {
 	host, err := inventory.Take(ctx, j.Host.Root, j.Docker, j.Host.Hints)
-	if err == nil {
-		j.Host = host
+	if err != nil {
+		return dockerFailed("looking at the host again", err)
 	}
-	return err
+	j.Host = host
+	return nil
 }
 
 func (j *Job) removeFiles(ctx context.Context, p *filePlan) error {

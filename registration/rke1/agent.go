@@ -103,13 +103,16 @@ func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
 	if err != nil {
 		return err
 	}
-	// A starting agent restarts the kubelet. So once there is one, any agent that runs, or that it will bring up, has to do.
+	// A starting agent restarts the kubelet. So once there is one, any agent that runs, or that it will bring up,
+	// has to do, unless it is ours and its token has been revoked.
 	hasKubelet := slices.ContainsFunc(all, func(c container.Summary) bool { return slices.Contains(c.Names, "/kubelet") })
-	if hasKubelet && slices.ContainsFunc(all, func(c container.Summary) bool {
-		return inventory.IsNodeAgentPod(c) || inventory.IsRegistrationAgent(c) && c.State == container.StateRunning
-	}) {
+	running := slices.ContainsFunc(all, func(c container.Summary) bool {
+		return inventory.IsRegistrationAgent(c) && c.State == container.StateRunning
+	})
+	if hasKubelet && (slices.ContainsFunc(all, inventory.IsNodeAgentPod) || running && classify(j.agentLink(ctx).detail) != tokenRefused) {
 		return nil
 	}
+
 	agent, err := j.ownAgent(ctx)
 	if err != nil {
 		return err

@@ -45,6 +45,8 @@ type Join struct {
 	server *registration.Server
 	node   registration.Node
 	tunnel *tunnel
+	// serverLag is how long the server took over our last write.
+	serverLag time.Duration
 }
 
 // New changes nothing.
@@ -88,7 +90,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		case answer.Refused:
 			return refused.After(errTokenRefused)
 		case answer.Exists && !mayExist:
-			return registration.NameTaken(j.node.Name)
+			return ConfirmTaken(ctx, j.server, j.Token, j.node.Name, j.Settle)
 		}
 		refused.Reset()
 		path := connectPath
@@ -102,8 +104,10 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 				return fault.New(fault.KindOf(err), "%w", err)
 			}
 		}
+		sent := time.Now()
 		ws, reply, err := j.dial(ctx, path)
 		if ws != nil {
+			j.serverLag = time.Since(sent)
 			j.tunnel = j.serve(ctx, ws)
 			return nil
 		}
@@ -135,8 +139,13 @@ func (j *Join) storeDockerInfo(ctx context.Context) error {
 				return j.passing(fmt.Errorf("asking Docker for its info: %w", err))
 			}
 		}
+		// The node controller's writes are in the same queue as ours. Asking before they are through would only add a conflict to it.
+		if err := retry.Sleep(ctx, min(j.serverLag, registerPace.Max)); err != nil {
+			return err
+		}
+		sent := time.Now()
 		reply, stored, err := getConfig(ctx, j.server, j.Token, params)
-		if err != nil || stored {
+		if j.serverLag = time.Since(sent); err != nil || stored {
 			return j.passing(err)
 		}
 		why := classify(reply.Body)

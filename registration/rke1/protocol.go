@@ -6,6 +6,7 @@
 package rke1
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -14,6 +15,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/retry"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/lookup"
@@ -171,4 +175,19 @@ func Lookup(ctx context.Context, server *registration.Server, token secret.Value
 		}
 		return lookup.Answer{}, fmt.Errorf("%s answered %s", server.URL, reply)
 	}
+}
+
+// ConfirmTaken is for a name that Lookup has found. That answer can be an empty 503, which a balancer that lacks
+// some of its backends gives too. So the name is taken only if the server keeps saying so, and otherwise the error may pass.
+func ConfirmTaken(ctx context.Context, server *registration.Server, token secret.Value, name string, settle time.Duration) error {
+	const rounds = 10
+	for range rounds {
+		if err := retry.Sleep(ctx, min(settle, 2*time.Second)/rounds); err != nil {
+			return err
+		}
+		if answer, err := Lookup(ctx, server, token, name); !answer.Exists {
+			return cmp.Or(err, fmt.Errorf("the server's answers differ on whether there is a node named %s", name))
+		}
+	}
+	return registration.NameTaken(name)
 }

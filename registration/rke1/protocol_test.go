@@ -1,6 +1,14 @@
 package rke1
 
-import "testing"
+import (
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+)
 
 func TestRefusalsAreClassifiedByBody(t *testing.T) {
 	for body, want := range map[string]refusal{
@@ -41,4 +49,25 @@ func TestTheLastLogLineDecides(t *testing.T) {
 			t.Errorf("%q: %+v", log, got)
 		}
 	}
+}
+
+func FuzzRefusal(f *testing.F) {
+	for _, seed := range []string{
+		`nodes.management.cattle.io "c-abcde/m-1" not found`, "<html>cluster not found", "the object has been modified",
+		`level=error msg="Failed to connect to proxy. Response body: cluster not found"` + "\nERROR: with token abcdef\x1b[2J",
+	} {
+		f.Add(400, seed)
+	}
+	f.Fuzz(func(t *testing.T, status int, body string) {
+		if why := classify(body); why == nodeNotFound && len(missingNode.FindStringSubmatch(body)) != 2 || classify("<p>"+body) != unavailable {
+			t.Fatalf("classified as %d", why)
+		}
+		shown := secret.Redact(registration.Reply{Status: status, Body: body}.String())
+		if len(shown) > 1000 || !utf8.ValidString(shown) || strings.ContainsFunc(shown, unicode.IsControl) {
+			t.Fatalf("shown as %q", shown)
+		}
+		if detail := readLink(body).detail; len(detail) > 2000 || strings.ContainsAny(detail, "\n\x1b") {
+			t.Fatalf("the log gave %q", detail)
+		}
+	})
 }

@@ -155,6 +155,8 @@ var ErrTokenRefused = errors.New("the server does not accept the token")
 func (j *Join) request(ctx context.Context, a registration.Attempt) (answer string, err error) {
 	refused := retry.Patience{Limit: min(j.Settle, tokenPatience)}
 	var last registration.Reply
+	// Unless every answer was the same refusal, one may have come after the Machine was made.
+	answers := map[string]bool{}
 	err = registerPace.Do(ctx, func() error {
 		if err := a.Admit(ctx); err != nil {
 			return err
@@ -164,14 +166,18 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 		}
 		j.Waiting("the server to make this host's Machine")
 		reply, err := j.server.GetWithin(ctx, registerTimeout, "/v3/connect/agent", j.headers(a.MachineID))
-		if err != nil {
+		if answers[reply.String()] = true; err != nil {
 			j.Log.Warnf("trying again: %v", err)
 			return err
 		}
 		last = reply
 		// Up to 2.6.8 a wrong token is a 401. Later that is only a cache that lags, and a wrong token is this 500.
 		if strings.Contains(reply.Body, "machine not found by request") || reply.Status == http.StatusUnauthorized && a.TokenDoubted {
-			return refused.After(fault.New(fault.Rejected, "%w (%s)", ErrTokenRefused, reply).
+			cause := ErrTokenRefused
+			if len(answers) > 1 {
+				cause = errors.New("the server no longer accepts the token")
+			}
+			return refused.After(fault.New(fault.Rejected, "%w (%s)", cause, reply).
 				Fix("It is wrong or has expired; from Rancher 2.15 tokens last 30 days. Copy the current command, or let nodegate look it up with an API token."))
 		}
 		refused.Reset()

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/docker/docker/api/types/container"
+
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/system"
@@ -39,7 +41,8 @@ type Engine struct {
 	// images maps a name to its architecture.
 	images    map[string]string
 	changes   int
-	intercept func(http.ResponseWriter, *http.Request) bool
+	intercept func(http.ResponseWriter, *http.Request, http.Handler) bool
+	down      bool
 }
 
 // Start serves on a socket. The stand-in images are already pulled.
@@ -83,12 +86,15 @@ func (e *Engine) handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.URL.Path = versionPrefix.ReplaceAllString(r.URL.Path, "")
 		e.mu.Lock()
-		intercept := e.intercept
+		intercept, down := e.intercept, e.down
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			e.changes++
 		}
 		e.mu.Unlock()
-		if intercept == nil || !intercept(w, r) {
+		if down {
+			panic(http.ErrAbortHandler)
+		}
+		if intercept == nil || !intercept(w, r, mux) {
 			mux.ServeHTTP(w, r)
 		}
 	})
@@ -108,9 +114,34 @@ func Fail(w http.ResponseWriter, status int, message string) {
 
 // Intercept lets f see each request first. It returns true if it has answered.
 func (e *Engine) Intercept(f func(http.ResponseWriter, *http.Request) bool) {
+	e.Meddle(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool { return f != nil && f(w, r) })
+}
+
+// Meddle is Intercept for an f that may pass the request on itself.
+func (e *Engine) Meddle(f func(http.ResponseWriter, *http.Request, http.Handler) bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.intercept = f
+}
+
+// Restart stops the engine and its containers for a while. Those with a restart policy come back.
+func (e *Engine) Restart(ctx context.Context, outage time.Duration) {
+	e.mu.Lock()
+	e.down = true
+	running := slices.DeleteFunc(slices.Clone(e.containers), func(b *box) bool { return b.state() != container.StateRunning })
+	e.mu.Unlock()
+	for _, b := range running {
+		b.halt(ctx)
+	}
+	time.Sleep(outage)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, b := range running {
+		if !b.request.HostConfig.RestartPolicy.IsNone() && e.find(b.id) != nil {
+			b.start(e.base)
+		}
+	}
+	e.down = false
 }
 
 // Changes counts the requests that were not reads.

@@ -90,6 +90,9 @@ func Launch(cmd *exec.Cmd) *Process {
 // Log is the standard error so far.
 func (p *Process) Log() string { return p.stderr.String() }
 
+// PID is the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Memory reads a line of the process's status, such as VmRSS or VmHWM, in MB. It is 0 once the process has ended.
 func (p *Process) Memory(field string) float64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))

@@ -67,9 +67,9 @@ type Options struct {
 	DefaultRegistry string
 }
 
-// Writes queue for one store. At four or five to a host, this gives no better than a real
-// v2.4.5 did for a bare client: 100 hosts in 1.8 s, and 500 in 11 s.
-const writeTime = 4500 * time.Microsecond
+// Writes queue for one store. A client that asks again at once after each conflict makes six of them, so this
+// is no faster than a real v2.4.5 was for such a client: 100 hosts in 1.8 s, and 500 in 11 s.
+const writeTime = 3700 * time.Microsecond
 
 func (s *Server) awaitWrite() {
 	s.mu.Lock()

@@ -2,6 +2,10 @@
 package mounts
 
 import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,10 +23,29 @@ type Table struct {
 
 // Read takes a fresh copy.
 func Read() (*Table, error) {
-	all, err := mountinfo.GetMounts(nil)
+	file, err := os.Open("/proc/thread-self/mountinfo")
+	if errors.Is(err, fs.ErrNotExist) {
+		// Before Linux 3.17.
+		file, err = os.Open("/proc/self/mountinfo")
+	}
 	if err != nil {
 		return nil, err
 	}
+	defer file.Close()
+	return parse(file)
+}
+
+func parse(text io.Reader) (*Table, error) {
+	all, err := mountinfo.GetMountsFromReader(text, nil)
+	if err != nil {
+		return nil, err
+	}
+	// A table that changes while it is read can list an id twice, which could make a loop of parents. The later entry holds.
+	last := map[int]*mountinfo.Info{}
+	for _, m := range all {
+		last[m.ID] = m
+	}
+	all = slices.DeleteFunc(all, func(m *mountinfo.Info) bool { return last[m.ID] != m })
 	t := &Table{all: all, byID: map[int]*mountinfo.Info{}, children: map[int][]*mountinfo.Info{}, points: map[string]bool{}}
 	for _, m := range all {
 		t.byID[m.ID], t.points[m.Mountpoint] = m, true
