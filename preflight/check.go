@@ -159,9 +159,6 @@ func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
 	return r
 }
 
-// Fixable reports whether Fix would act on the result.
-func (r Result) Fixable() bool { return r.fix != nil }
-
 // Fix applies the safe fixes in order, and returns the results as they then are.
 func (s *Subject) Fix(ctx context.Context, results []Result) []Result {
 	for i, c := range checks {

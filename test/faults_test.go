@@ -96,7 +96,7 @@ var faults = []struct {
 			return false
 		})
 	}},
-	{"the host is paused", func(t *trial, victim *subject, random *rand.Rand) {
+	{"the host is paused", func(_ *trial, victim *subject, random *rand.Rand) {
 		// To the process, its clock jumps past the lease's term.
 		victim.paused.Store(true)
 		victim.signal(syscall.SIGSTOP)

@@ -117,8 +117,7 @@ func (s *Settings) loadYAML(text string, file value) error {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fault.New(fault.Usage, "%w", err).
-				Fix("Indent with spaces, not tabs. Write a long command as a block: \"joinCommand: |\", then the command on indented lines.")
+			return fault.New(fault.Usage, "%w", err).Fix(syntaxRemedy(text))
 		}
 		src := s.newSource()
 		set := func(key string, v value) error {
@@ -137,6 +136,21 @@ func (s *Settings) loadYAML(text string, file value) error {
 			return err
 		}
 	}
+}
+
+// syntaxRemedy names what YAML's own errors do not, and an editor does not show.
+func syntaxRemedy(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("Line %d is indented with a tab. Use spaces.", i+1)
+		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(line, "\u00a0"):
+			return fmt.Sprintf("Line %d has a no-break space, as text from a web page does. Type a plain one.", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf("Line %d is a Markdown fence. Delete it.", i+1)
+		}
+	}
+	return "Write a long command as a block: \"joinCommand: |\", then the command on indented lines."
 }
 
 // The systemd credentials that are read, and the keys that they set.

@@ -95,6 +95,17 @@ func TestBadConfigsNameTheirCause(t *testing.T) {
 	}
 }
 
+func TestInvisibleMistakesAreNamed(t *testing.T) {
+	for content, want := range map[string]string{
+		minimal + "labels:\n\ta: b":                 "Line 3 is indented with a tab",
+		minimal + "cleanup:\u00a0never\njitter: 1s": "Line 2 has a no-break space",
+		"```yaml\n" + minimal + "```":               "Line 1 is a Markdown fence",
+	} {
+		_, err := Load(withFiles(t, map[string]string{"config.yaml": content}))
+		kit.Contains(t, fault.RemedyOf(err), want)
+	}
+}
+
 func TestStrayInputIsPointedOut(t *testing.T) {
 	src := withFiles(t, map[string]string{"config.yaml": minimal, "config.d/a.yml": "jitter: 1s"})
 	src.Environ = []string{"NODEGATE_NODENAME=a"}

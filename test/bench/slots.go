@@ -52,10 +52,10 @@ func (b *bench) throughSlots(ctx context.Context, r *report) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
 	api, err := kube.Launch(ctx, b.dir)
-	defer api.Close()
 	if err != nil {
 		return err
 	}
+	defer api.Close()
 	stores, err := b.hostStores(ctx, api)
 	if err != nil {
 		return err

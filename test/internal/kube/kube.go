@@ -95,13 +95,18 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 	})
 }
 
-// Launch returns once the API server is ready. The caller closes the result, also after an error.
-func Launch(ctx context.Context, dir string) (*Cluster, error) {
+// Launch returns once the API server is ready.
+func Launch(ctx context.Context, dir string) (_ *Cluster, err error) {
 	etcd, peer, port := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort(), freePort()
 	c := &Cluster{URL: "https://127.0.0.1:" + port, dir: dir, daemons: map[string]*exec.Cmd{}}
+	defer func() {
+		if err != nil {
+			c.Close()
+		}
+	}()
 	ca, cert, err := sim.NewCertificate(time.Now(), "127.0.0.1")
 	if err != nil {
-		return c, err
+		return nil, err
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
 	file := func(name, content string) string {
@@ -128,7 +133,7 @@ func Launch(ctx context.Context, dir string) (*Cluster, error) {
 		err = c.awaitReady(ctx)
 	}
 	if err != nil {
-		return c, err
+		return nil, err
 	}
 	return c, c.run("kube-controller-manager", "--kubeconfig", c.Kubeconfig, "--secure-port", "0", "--leader-elect=false",
 		"--controllers", "serviceaccount-token", "--service-account-private-key-file", keyFile, "--root-ca-file", caFile)
@@ -141,8 +146,8 @@ func Start(t *testing.T) *Cluster {
 		kit.Program(t, name)
 	}
 	c, err := Launch(t.Context(), t.TempDir())
-	t.Cleanup(c.Close)
 	kit.Must(t, err)
+	t.Cleanup(c.Close)
 	return c
 }
 

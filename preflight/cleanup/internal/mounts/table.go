@@ -43,7 +43,7 @@ func parse(text io.Reader) (*Table, error) {
 	// A table that changes while it is read can list an id twice, which could make a loop of parents. The later entry holds.
 	last := map[int]*mountinfo.Info{}
 	for _, m := range all {
-		last[m.ID] = m
+		last[m.ID], m.Mountpoint = m, filepath.Clean(m.Mountpoint)
 	}
 	all = slices.DeleteFunc(all, func(m *mountinfo.Info) bool { return last[m.ID] != m })
 	t := &Table{all: all, byID: map[int]*mountinfo.Info{}, children: map[int][]*mountinfo.Info{}, points: map[string]bool{}}
