@@ -68,9 +68,16 @@ type waiter struct {
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
 func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
 	w := &waiter{Request: r, store: s, window: firstWindow, patience: r.Duration / 4, reached: time.Now()}
+	// An API server that has just started denies everyone until it has read its roles.
+	denied := retry.Patience{Limit: 15 * time.Second}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
 			slot, err = w.round(ctx)
+		}
+		if hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden) {
+			err = denied.After(err)
+		} else {
+			denied.Reset()
 		}
 		if hasStatus(err, http.StatusTooManyRequests) {
 			// The store is there, and has a crowd to serve.
