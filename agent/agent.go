@@ -122,6 +122,9 @@ func (r *run) phases(ctx context.Context) error {
 	if err := r.classify(ctx); err != nil {
 		return err
 	}
+	if err := r.reconsider(ctx); err != nil {
+		return err
+	}
 	if r.verdict.State == preflight.Member {
 		r.reportMember(ctx)
 		return nil

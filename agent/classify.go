@@ -137,6 +137,18 @@ func (r *run) classify(ctx context.Context) error {
 	return nil
 }
 
+// reconsider keeps a cleanup from resting on what a server said while it could not confirm our own token.
+func (r *run) reconsider(ctx context.Context) error {
+	cleans := r.verdict.State == preflight.Leftovers || r.verdict.State == preflight.Clone
+	if r.accepted && !r.tokenDoubted || !cleans || !r.cleanupMatters() {
+		return nil
+	}
+	if err := r.confirmToken(ctx); err != nil || r.tokenDoubted {
+		return err
+	}
+	return r.classify(ctx)
+}
+
 func (r *run) judge(ctx context.Context) preflight.Verdict {
 	c := r.newCase()
 	if c.NodeName == "" {

@@ -24,12 +24,7 @@ func (r *run) clean(ctx context.Context) (err error) {
 	if r.verdict.State == preflight.Joining || r.verdict.State == preflight.Fresh {
 		return nil
 	}
-	matters := r.host.Active() || slices.ContainsFunc(r.host.Paths, func(p inventory.Path) bool { return p.Identity })
-	if matters && !r.forced() && r.Settings.Cleanup != config.CleanupNever {
-		if err := r.confirmToken(ctx); err != nil {
-			return err
-		}
-	}
+	matters := r.cleanupMatters()
 	switch never := r.Settings.Cleanup == config.CleanupNever; {
 	case never && matters:
 		return fault.New(fault.Refused, "an earlier cluster's services or certificates are here, and cleanup is set to never").
@@ -61,6 +56,10 @@ func (r *run) clean(ctx context.Context) (err error) {
 		return err
 	}
 	return r.check(ctx)
+}
+
+func (r *run) cleanupMatters() bool {
+	return r.host.Active() || slices.ContainsFunc(r.host.Paths, func(p inventory.Path) bool { return p.Identity })
 }
 
 // keepsNodePassword is true if the host may be coming back to its cluster under its name, where a new password would be rejected.

@@ -59,7 +59,8 @@ func (r *run) register(ctx context.Context) error {
 		}
 	}
 	err = r.method().Register(ctx, registration.Attempt{
-		Server: r.server, Node: r.node, MachineID: r.state.Join.MachineID, TokenDoubted: r.tokenDoubted, Resumed: r.resumed, Admit: gate.admit,
+		Server: r.server, Node: r.node, MachineID: r.state.Join.MachineID, TokenDoubted: r.tokenDoubted, Resumed: r.resumed,
+		Admit: gate.admit, Lapsed: func() bool { return gate.slot != nil && !gate.slot.Held() },
 		Sending: func() error {
 			if err := r.pin(ctx, etcdSlot, r.clusterID); err != nil {
 				return err

@@ -80,8 +80,13 @@ func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
 	}
 	if err == nil {
 		r.Log.Infof("deleting the node %s in Rancher", me.Name())
-		// Short of a refusal, the request may have been carried out.
-		if err = r.askServer(ctx, func() error { return r.api().Delete(ctx, r.cluster, me) }); fault.KindOf(err) != fault.Rejected {
+		tries := 0
+		err = r.askServer(ctx, func() error {
+			tries++
+			return r.api().Delete(ctx, r.cluster, me)
+		})
+		// Unless the only request was refused, one may have been carried out.
+		if tries > 1 || fault.KindOf(err) != fault.Rejected {
 			return err
 		}
 	}

@@ -131,6 +131,10 @@ func (r *run) reachCluster(ctx context.Context, needless func() bool) error {
 
 // confirmToken asks a few more times about a token that is in doubt, since an outage looks just like a no.
 func (r *run) confirmToken(ctx context.Context) error {
+	if err := r.reachCluster(ctx, nil); err != nil {
+		return err
+	}
+	defer r.waiting("")
 	for tries := 0; r.tokenDoubted && tries < 3; tries++ {
 		r.waiting("the server to confirm the token")
 		r.accepted = false

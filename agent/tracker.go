@@ -140,7 +140,7 @@ func (t *tracker) enter(phase string) {
 	}
 	// Most phases are over sooner than a write to disk would be.
 	t.showStatus()
-	t.notice = time.AfterFunc(briefWait, t.showWait)
+	t.noticeSoon()
 }
 
 func (t *tracker) moveTo(phase string) {

@@ -29,16 +29,25 @@ func (t *tracker) waiting(what string) {
 		t.cancelNotice()
 		t.publish()
 	} else if t.notice == nil {
-		t.notice = time.AfterFunc(briefWait, t.showWait)
+		t.noticeSoon()
 	}
 }
 
+// noticeSoon needs the lock.
+func (t *tracker) noticeSoon() {
+	var timer *time.Timer
+	timer = time.AfterFunc(briefWait, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		// It may have been replaced while it waited for the lock.
+		if t.notice == timer {
+			t.showWait()
+		}
+	})
+	t.notice = timer
+}
+
 func (t *tracker) showWait() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.notice == nil {
-		return
-	}
 	if t.notice = nil; t.run.WaitingFor != "" {
 		t.quiet = false
 		t.log.Info("waiting for " + t.run.WaitingFor)

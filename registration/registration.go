@@ -68,6 +68,8 @@ type Attempt struct {
 	Resumed bool
 	// Admit returns once this host may send a request that creates the record.
 	Admit func(context.Context) error
+	// Lapsed reports whether what Admit granted has run out since.
+	Lapsed func() bool
 	// Sending is called just before such a request, which must not go out if it fails.
 	Sending func() error
 }

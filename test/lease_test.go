@@ -125,6 +125,7 @@ func TestLeases(t *testing.T) {
 		"the role allows nothing more":    roleAllowsNothingMore,
 		"status, release and a new count": statusReleaseAndResize,
 		"through Rancher":                 leasesThroughRancher,
+		"a slow store with no watches":    slowStoreWithNoWatches,
 		"lost replies and a cut":          lostRepliesAndACut,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -334,6 +335,26 @@ func lostRepliesAndACut(t *testing.T, api *kube.Cluster) {
 	if kit.Must(t, slot.Release(t.Context())); len(s.holders()) != 0 {
 		t.Fatal(s.holders())
 	}
+}
+
+func slowStoreWithNoWatches(t *testing.T, api *kube.Cluster) {
+	s, server, local := initSlots(t, api, 10), newServer(t, sim.Options{}), localCluster(t, api)
+	server.Intercept(serveLocal(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("watch") {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		time.Sleep(250 * time.Millisecond)
+		local.ServeHTTP(w, r)
+	})))
+	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
+	kit.Must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	slot, err := lease.ThroughRancher(verified, kube.AdminToken, s.namespace).Acquire(ctx, request("node/1", time.Minute))
+	kit.Must(t, err)
+	kit.Contains(t, fmt.Sprint(s.holders()), "node/1")
+	kit.Must(t, slot.Release(ctx))
 }
 
 func TestUnreachableLeaseStore(t *testing.T) {

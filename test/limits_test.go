@@ -74,10 +74,11 @@ func TestLargeInputIsRefused(t *testing.T) {
 	}
 	for config, says := range map[string]string{
 		"caFile: /dev/zero": "1 MiB", "tokenFile: /dev/zero": "1 MiB", "imageLists: [/dev/zero]": "1 MiB", "lease: {kubeconfig: /dev/zero}": "1 MiB",
-		"labels:\n" + many("  key%d: value", 400):             "4 KiB",
-		"env:\n" + many("  V%d: x", 5001):                     "5000 entries",
-		"images:\n" + many("- i%d", 5001):                     "5000 entries",
-		"imageLists: " + writeConfig(t, many("i%d", 100_000)): "5000 entries",
+		"labels:\n" + many("  key%d: value", 400):                                               "4 KiB",
+		"env:\n" + many("  V%d: x", 5001):                                                       "5000 entries",
+		"images:\n" + many("- i%d", 5001):                                                       "5000 entries",
+		`images: [&a "` + strings.Repeat("x,", 4000) + `"` + strings.Repeat(", *a", 4000) + "]": "5000 entries",
+		"imageLists: " + writeConfig(t, many("i%d", 100_000)):                                   "5000 entries",
 	} {
 		h.unchanged(func() {
 			kit.Contains(t, h.join(2, cluster, "--config", writeConfig(t, config)).Stderr, "limit of "+says)

@@ -479,6 +479,23 @@ func TestStaleConnectionDoesNotCondemnAStandaloneCluster(t *testing.T) {
 	kit.Contains(t, h.refused(4, server.NewDistribution("next", rke2Version)), "Rancher did not set it up")
 }
 
+func TestVerdictFromAnOutageCleansNothing(t *testing.T) {
+	t.Parallel()
+	h, server, cluster := newRKE2(t, sim.V215)
+	h.join(0, cluster)
+	h.enableAgent()
+	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	// The server denies the plan for as long as it cannot confirm the token, and then recovers.
+	var tries atomic.Int32
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Header.Get("X-Cattle-Nonce") != "" {
+			return tries.Add(1) <= 2 && answer(w, http.StatusInternalServerError, "")
+		}
+		return tries.Load() < 2 && strings.Contains(r.URL.Path, "/secrets/") && answer(w, http.StatusUnauthorized, `{"kind": "Status"}`)
+	})
+	h.unchanged(func() { wantState(t, h.join(0, cluster), "member") }, stateDir)
+}
+
 func TestNewHardwareDoesNotCloneAMachine(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := newRKE2(t, sim.V28)

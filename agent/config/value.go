@@ -94,7 +94,7 @@ func duration(into *time.Duration, least time.Duration) func(value) error {
 
 const maxItems = 5000
 
-var errTooMany = fmt.Errorf("has more than the limit of %d entries", maxItems)
+var errTooMany = fmt.Errorf("is larger than the limit of %d entries", maxItems)
 
 // list takes a YAML list, or one value with commas.
 func list(into *[]string) func(value) error {
@@ -104,6 +104,7 @@ func list(into *[]string) func(value) error {
 			items = v.Content
 		}
 		*into = nil
+		count := 0
 		for _, item := range items {
 			var raw string
 			if text(&raw)(v.child(item)) != nil {
@@ -113,10 +114,11 @@ func list(into *[]string) func(value) error {
 				if part = strings.TrimSpace(part); part != "" {
 					*into = append(*into, part)
 				}
+				// Counted as they come, and empty ones too, since YAML's aliases can repeat a value without end.
+				if count++; count > maxItems {
+					return errTooMany
+				}
 			}
-		}
-		if len(*into) > maxItems {
-			return errTooMany
 		}
 		return nil
 	}

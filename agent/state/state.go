@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -136,7 +137,7 @@ func (m Machine) Differs(other Machine) bool {
 // Load returns nil if there is no state yet. It needs no lock.
 func Load(root hostfs.Root) (*State, error) {
 	s, err := load(root, fileName)
-	if errors.Is(err, errDamaged) {
+	if errors.Is(err, errDamaged) || errors.Is(err, syscall.EIO) {
 		if spare, _ := load(root, spareName); spare != nil {
 			return spare, nil
 		}

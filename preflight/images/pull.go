@@ -104,8 +104,10 @@ func (e Engine) load(ctx context.Context, archive string) error {
 
 // readProgress follows the engine's stream, which is also where it reports a failure.
 func readProgress(stream io.Reader, each func(pullMessage)) error {
-	for decoder := json.NewDecoder(stream); ; {
+	limited := &io.LimitedReader{R: stream}
+	for decoder := json.NewDecoder(limited); ; {
 		var m pullMessage
+		limited.N = 1 << 20
 		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/limit"
+
 	"github.com/distribution/reference"
 	"github.com/docker/go-units"
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -218,9 +220,20 @@ func (s Source) open(ctx context.Context, from reference.Named, arch string, wat
 	if login.Username != "" || login.IdentityToken != "" || login.RegistryToken != "" {
 		auth = authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken})
 	}
-	return remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(watcher), remote.WithAuth(auth),
+	found, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(watcher), remote.WithAuth(auth),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+	if err != nil {
+		return nil, err
+	}
+	// The library reads a config whole, at whatever size the manifest gives.
+	manifest, err := found.Manifest()
+	if err == nil && (manifest.Config.Size < 0 || manifest.Config.Size > maxConfig) {
+		return nil, fault.New(fault.Check, "the config of %s is %w", ref, limit.Exceeded(maxConfig)).Fix("Check that the name is an image's.")
+	}
+	return found, err
 }
+
+const maxConfig = 4 << 20
 
 func compressedSize(image v1.Image) (size int64) {
 	if manifest, err := image.Manifest(); err == nil {

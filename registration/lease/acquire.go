@@ -72,7 +72,9 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 	denied := retry.Patience{Limit: 15 * time.Second}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
-			slot, err = w.round(ctx)
+			if slot, err = w.round(ctx); err == nil {
+				denied.Reset()
+			}
 		}
 		if hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden) {
 			err = denied.After(err)
@@ -95,15 +97,15 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 // round lists the slots, and takes or follows one. It starts with a read,
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
-	asked := time.Now()
+	first, asked := w.slots == nil, time.Now()
 	version, err := w.look(ctx)
 	took := time.Since(asked)
 	if err != nil {
 		w.Waiting("the lease store to answer")
 		return nil, err
 	}
-	// A slow answer means a crowd, all of which saw the same slots free.
-	crowded := took > 2*firstWindow
+	// A slow first answer means a crowd, all of which saw the same slots free.
+	crowded := first && took > 2*firstWindow
 	s := w.choose(!crowded)
 	if holderOf(s.lease) == w.Holder || s.free() && !crowded {
 		if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {

@@ -3,6 +3,7 @@ package rke1
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -96,9 +97,8 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		path := connectPath
 		if !answer.Exists {
 			path = registerPath
-			// The slot may have lapsed while that answer was awaited.
-			if err := a.Admit(ctx); err != nil {
-				return err
+			if a.Lapsed() {
+				return errors.New("the slot lapsed while the server was answering")
 			}
 			if err := a.Sending(); err != nil {
 				return fault.New(fault.KindOf(err), "%w", err)

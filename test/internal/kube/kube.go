@@ -82,7 +82,10 @@ func (c *Cluster) Close() {
 // Restart kills the API server, and returns once a new one is ready.
 func (c *Cluster) Restart(ctx context.Context) error {
 	c.kill("kube-apiserver")
-	return errors.Join(c.run("kube-apiserver", c.daemons["kube-apiserver"].Args[1:]...), c.awaitReady(ctx))
+	// Left running, it would back off for up to a minute.
+	c.kill("kube-controller-manager")
+	again := func(name string) error { return c.run(name, c.daemons[name].Args[1:]...) }
+	return errors.Join(again("kube-apiserver"), c.awaitReady(ctx), again("kube-controller-manager"))
 }
 
 func (c *Cluster) awaitReady(ctx context.Context) error {
