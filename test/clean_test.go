@@ -125,7 +125,7 @@ func TestInterruptedForceIsNotInherited(t *testing.T) {
 		}
 		return r.Method == http.MethodDelete
 	})
-	h.run(1, "clean", "--yes", "--force")
+	h.run(3, "clean", "--yes", "--force")
 	h.Docker.Intercept(nil)
 	kit.Contains(t, h.refused(4, server.NewCluster()), "foreign")
 	h.staysMember(cluster)

@@ -23,13 +23,17 @@ func TestStockAgentLosesTheRace(t *testing.T) {
 		refused, incomplete := 0, 0
 		for range clusters {
 			cluster, hosts := server.NewCluster(), newHosts(t, size)
+			// So that one run sees every record, however slow this machine is.
+			cluster.Pause(true)
 			for i, h := range hosts {
 				// The agent's retry is out of the picture, so only first handshakes count.
 				kit.Must(t, h.JoinByHand(t.Context(), cluster.Command(""), fleet.Roles(i), stock.RetryVariable+"=1h"))
 			}
+			kit.Eventually(t, "the records", func() bool { return len(cluster.Records()) == size })
+			cluster.Pause(false)
 			kit.Eventually(t, "a provisioning run", func() bool {
 				s := cluster.Stats()
-				return len(s.Dropped)+len(s.Dialled) == 5 && len(cluster.Records()) == size
+				return len(s.Dropped)+len(s.Dialled) == 5
 			})
 			s := cluster.Stats()
 			refused += s.Refused

@@ -65,6 +65,8 @@ func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error
 		}
 		return &usedConn{Conn: conn, tunnel: t}, nil
 	})
+	// The library's own handler also sets the write deadline, which races with its writes.
+	ws.SetPongHandler(func(string) error { return ws.SetReadDeadline(time.Now().Add(remotedialer.PingWaitDuration)) })
 	defer session.Close()
 	defer ws.Close()
 	defer context.AfterFunc(ctx, func() { _ = ws.Close() })()

@@ -36,7 +36,7 @@ func TestFullOrReadOnlyDisk(t *testing.T) {
 	shell(t, "mount -o remount,rw "+disk+"; head -c 64k /dev/zero >"+disk+"/filler")
 	failures := 0
 	for r := join(); r.Code != 0; r = join() {
-		kit.Contains(t, r.Stderr, "no space left", "Free some space")
+		kit.Contains(t, r.Stderr, "no space left", "then run nodegate again")
 		if failures++; failures > 16 {
 			t.Fatal(r)
 		}
