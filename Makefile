@@ -19,10 +19,6 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
-# remotedialer's server, which only the simulator runs, races with itself on a websocket's write deadline.
-# The binary that the tests start is built with no such exception.
-RACE := -race -gcflags=github.com/gorilla/websocket=-race=false
-
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 
@@ -66,10 +62,12 @@ demo:
 bench:
 	$(WITH_PARTS) go run ./test/bench $(BENCH)
 
-# Most tests wait on timers, so more of them run at once than there are cores.
+# Most tests wait on timers, so more of them run at once than there are cores. In test/, only nodegate
+# gets the race detector, because the simulator runs remotedialer's server, which races with itself.
 test:
 	test/install-parts.sh '$(TOOLS)'
-	$(WITH_PARTS) go test $(RACE) -count=1 -p 2 -parallel 6 -timeout 18m ./...
+	go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
+	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 18m ./test/...
 
 soak:
 	test/install-parts.sh '$(TOOLS)'

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -16,10 +15,9 @@ import (
 
 const module = "github.com/nodegate/nodegate/"
 
-// BuildNodegate builds the binary into dir, with the race detector if the caller has it.
+// BuildNodegate builds the binary into dir, with the race detector if TEST_RACE is set.
 func BuildNodegate(dir string) (string, error) {
-	info, _ := debug.ReadBuildInfo()
-	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("TEST_RACE") != "" {
 		return build(dir, "cmd/nodegate", "1", "-race")
 	}
 	return build(dir, "cmd/nodegate", "0")
