@@ -35,8 +35,8 @@ type Request struct {
 // Each waiter follows one slot, so that the store does not send every change to every host. A slot's waiters see it come
 // free at the same moment, and hesitate within a window, which grows with every race that a waiter loses.
 const (
-	firstWindow = 80 * time.Millisecond
-	lastWindow  = 800 * time.Millisecond
+	firstWindow = 220 * time.Millisecond
+	lastWindow  = 440 * time.Millisecond
 )
 
 // hesitation is nearly always late in the window. The earliest of any number of waiters, up to about
@@ -63,11 +63,13 @@ type waiter struct {
 	// patience is how long one slot is followed before the others are looked at again.
 	window, patience time.Duration
 	reached          time.Time
+	// alone is set when the last watch showed no other host taking the slot, so the store is merely slow.
+	alone bool
 }
 
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
 func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
-	w := &waiter{Request: r, store: s, window: firstWindow, patience: r.Duration / 4, reached: time.Now()}
+	w := &waiter{Request: r, store: s, window: firstWindow, patience: r.Duration / 2, reached: time.Now()}
 	// An API server that has just started denies everyone until it has read its roles.
 	denied := retry.Patience{Limit: 15 * time.Second}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
@@ -83,6 +85,7 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 		}
 		if hasStatus(err, http.StatusTooManyRequests) {
 			// The store is there, and has a crowd to serve.
+			w.alone = false
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
 		}
 		if err != nil && !fault.Known(err) && ctx.Err() == nil && time.Since(w.reached) > r.StoreTimeout {
@@ -97,15 +100,15 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 // round lists the slots, and takes or follows one. It starts with a read,
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
-	first, asked := w.slots == nil, time.Now()
+	asked := time.Now()
 	version, err := w.look(ctx)
 	took := time.Since(asked)
 	if err != nil {
 		w.Waiting("the lease store to answer")
 		return nil, err
 	}
-	// A slow first answer means a crowd, all of which saw the same slots free.
-	crowded := first && took > 2*firstWindow
+	// A slow answer may mean a crowd, all of which saw the same slots free.
+	crowded := !w.alone && took > firstWindow
 	s := w.choose(!crowded)
 	if holderOf(s.lease) == w.Holder || s.free() && !crowded {
 		if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
@@ -175,9 +178,11 @@ func (w *waiter) follow(ctx context.Context, s *sighting, version string, catchU
 	// Holders renew all the time, so silence means a dead one, or a watch that has stalled.
 	silence, elsewhere := time.After(w.Duration), time.After(w.patience+rand.N(w.patience))
 	defer func() { w.reached = time.Now() }()
+	w.alone = true
 	for {
 		select {
 		case l := <-changes:
+			w.alone = w.alone && holderOf(l) == holderOf(s.lease)
 			s.lease, s.since, silence, turn = l, time.Now(), time.After(w.Duration), nil
 			if s.free() {
 				turn = time.After(hesitation(w.window))
