@@ -1,4 +1,7 @@
 export GOTOOLCHAIN := go1.27.3
+# The release's settings hold for tools and tests too, so that each library is compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
 
 # v1.2.0-3-gabc1234 gives 1.2.0+3.gabc1234. Before the first tag, commits are counted. Both sort rightly in dpkg and rpm.
 VERSION ?= $(or $(shell git describe --tags --dirty --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\(rc\|alpha\|beta\)/~\1/; s/-/+/; s/-/./g'),\
@@ -19,15 +22,15 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist demo bench test soak fuzz lint
+.PHONY: build install dist demo bench parts test soak fuzz lint
 
 build:
 	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
 	rm -rf $(BIN)/share && mkdir -p $(BIN)/share/man
-	CGO_ENABLED=0 go build -trimpath -tags man -o $(BIN)/share/generate ./cmd/nodegate
+	go build -tags man -o $(BIN)/share/generate ./cmd/nodegate
 	$(BIN)/share/generate man $(BIN)/share/man && gzip -9n $(BIN)/share/man/*
 	for shell in bash zsh fish; do $(BIN)/share/generate completion $$shell >$(BIN)/share/$$shell || exit; done
 	rm $(BIN)/share/generate
@@ -62,15 +65,16 @@ demo:
 bench:
 	$(WITH_PARTS) go run ./test/bench $(BENCH)
 
+parts:
+	test/install-parts.sh '$(TOOLS)'
+
 # Most tests wait on timers, so more of them run at once than there are cores. In test/, only nodegate
 # gets the race detector, because the simulator runs remotedialer's server, which races with itself.
-test:
-	test/install-parts.sh '$(TOOLS)'
-	go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
+test: parts
+	CGO_ENABLED=1 go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
 	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 18m ./test/...
 
-soak:
-	test/install-parts.sh '$(TOOLS)'
+soak: parts
 	$(WITH_PARTS) CI=true go test ./test -count=1 -parallel 24 -timeout 0 -run '^TestFaults$$' -seed $(SEED) -seeds $(SEEDS)
 
 fuzz:
