@@ -30,7 +30,12 @@ func (r *run) watchProvisioning(ctx context.Context) (stop func()) {
 		_ = r.pollPace().Do(ctx, func() error {
 			dialled, err := join.Dialled(ctx)
 			if dialled {
-				return store.MarkProvisioning(ctx, r.clusterID)
+				// No refusal is final here: an API server that has just started denies everyone for a while.
+				if err := store.MarkProvisioning(ctx, r.clusterID); err != nil {
+					r.Log.Debugf("marking the etcd slot: %v", err)
+					return errors.New("not marked yet")
+				}
+				return nil
 			}
 			if err != nil || !holding || time.Since(started) < 2*r.Settings.SettleTime {
 				return errors.New("not dialled yet")

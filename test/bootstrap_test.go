@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -67,6 +69,10 @@ func TestSplitRoleBootstrap(t *testing.T) {
 			bootstrap(fmt.Sprint("seed ", seed), randomRoles(random), func(*fleet.Process) { time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) })
 		}
 	}
+	t.Run("the provisioning mark outlasts a denial", func(t *testing.T) {
+		t.Parallel()
+		markOutlastsADenial(t, api)
+	})
 	t.Run("control: a plain lock deadlocks", func(t *testing.T) {
 		t.Parallel()
 		// This holder stands for a lock that is kept from registration until the node is up.
@@ -83,5 +89,35 @@ func TestSplitRoleBootstrap(t *testing.T) {
 		if time.Sleep(3 * time.Second); len(cluster.Stats().Dialled) != 0 {
 			t.Fatal("the cluster was provisioned")
 		}
+	})
+}
+
+// Without the mark, a holder that has not been dialled would let the next etcd host in during provisioning.
+func markOutlastsADenial(t *testing.T, api *kube.Cluster) {
+	s, server, local, h := initSlots(t, api, 1), newServer(t, sim.Options{}), localCluster(t, api), newHost(t, "node")
+	cluster := server.NewCluster()
+	slot := "/apis/coordination.k8s.io/v1/namespaces/" + s.namespace + "/leases/nodegate-etcd-" + cluster.ID
+	var denying, denied atomic.Bool
+	server.Intercept(serveLocal(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if denying.Load() && strings.HasSuffix(r.URL.Path, slot) && !denied.Swap(true) {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		local.ServeHTTP(w, r)
+	})))
+	// Provisioning never gets as far as a kubelet, so the host goes on waiting.
+	h.Docker.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		return r.URL.Query().Get("name") == "kubelet" && answer(w, http.StatusInternalServerError, "not yet")
+	})
+	cluster.Pause(true)
+	h.Env = append(h.Env, "NODEGATE_LEASE_TOKEN="+s.token(), "NODEGATE_LEASE_NAMESPACE="+s.namespace, "NODEGATE_SETTLE_TIME=2s")
+	p := h.startJoin(cluster, "--roles", allRoles)
+	defer p.Stop(syscall.SIGKILL)
+	awaitLog(t, "registered as", p)
+	denying.Store(true)
+	cluster.Pause(false)
+	kit.Eventually(t, "the slot to be marked after a denial", func() bool {
+		_, body := api.Do(t, kube.AdminToken, http.MethodGet, slot, "")
+		return denied.Load() && strings.Contains(body, "provisioning-started")
 	})
 }

@@ -127,6 +127,7 @@ func TestLeases(t *testing.T) {
 		"through Rancher":                 leasesThroughRancher,
 		"a slow store with no watches":    slowStoreWithNoWatches,
 		"lost replies and a cut":          lostRepliesAndACut,
+		"a cache that lacks the slots":    cacheThatLacksTheSlots,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -355,6 +356,24 @@ func slowStoreWithNoWatches(t *testing.T, api *kube.Cluster) {
 	kit.Must(t, err)
 	kit.Contains(t, fmt.Sprint(s.holders()), "node/1")
 	kit.Must(t, slot.Release(ctx))
+}
+
+func cacheThatLacksTheSlots(t *testing.T, api *kube.Cluster) {
+	s, server, local := initSlots(t, api, 1), newServer(t, sim.Options{}), localCluster(t, api)
+	server.Intercept(serveLocal(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("resourceVersion") == "0" {
+			answer(w, http.StatusOK, `{"items": []}`)
+			return
+		}
+		local.ServeHTTP(w, r)
+	})))
+	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
+	kit.Must(t, err)
+	slot, err := lease.ThroughRancher(verified, kube.AdminToken, s.namespace).Acquire(t.Context(), request("node/1", time.Minute))
+	kit.Must(t, err)
+	kit.Must(t, slot.Release(t.Context()))
+	_, err = lease.ThroughRancher(verified, kube.AdminToken, "default").Acquire(t.Context(), request("node/1", time.Minute))
+	kit.Contains(t, fmt.Sprint(err), "the namespace default has no slots")
 }
 
 func TestUnreachableLeaseStore(t *testing.T) {

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -126,7 +127,7 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 }
 
 func (w *waiter) look(ctx context.Context) (version string, err error) {
-	selector := registerSelector
+	selector, fromCache := registerSelector, ""
 	if w.EtcdOf != "" {
 		selector = nameSelector(etcdName(w.EtcdOf))
 		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
@@ -134,9 +135,13 @@ func (w *waiter) look(ctx context.Context) (version string, err error) {
 		}
 	} else if w.slots == nil {
 		// From the API server's cache, since we have written nothing that it could lack.
-		selector += "&resourceVersion=0"
+		fromCache = "&resourceVersion=0"
 	}
-	list, err := w.store.list(ctx, selector)
+	list, err := w.store.list(ctx, selector+fromCache)
+	if fromCache != "" && errors.Is(err, errNoSlots) {
+		// It can lack slots that were made a moment ago.
+		list, err = w.store.list(ctx, selector)
+	}
 	if err != nil {
 		return "", err
 	}

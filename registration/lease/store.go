@@ -165,10 +165,12 @@ func nameSelector(name string) string {
 	return "fieldSelector=" + url.QueryEscape("metadata.name="+name)
 }
 
+var errNoSlots = errors.New("no slots")
+
 func (s *Store) list(ctx context.Context, selector string) (*coordination.LeaseList, error) {
 	list, err := call[coordination.LeaseList](ctx, s, http.MethodGet, s.leases()+"?"+selector, nil)
 	if err == nil && len(list.Items) == 0 {
-		return nil, fault.New(fault.Rejected, "the namespace %s has no slots", s.namespace).Fix("Create them with: nodegate lease init")
+		return nil, fault.New(fault.Rejected, "the namespace %s has %w", s.namespace, errNoSlots).Fix("Create them with: nodegate lease init")
 	}
 	return list, err
 }
