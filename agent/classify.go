@@ -80,6 +80,7 @@ func (r *run) hints() inventory.Hints {
 
 // takeInventory waits for Docker, since a host whose containers cannot be seen may be anything.
 func (r *run) takeInventory(ctx context.Context) error {
+	answeredBefore, started := r.host != nil, time.Now()
 	err := dockerPace.Do(ctx, func() (err error) {
 		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
@@ -88,6 +89,10 @@ func (r *run) takeInventory(ctx context.Context) error {
 		}
 		return err
 	})
+	// Earlier waits used up the time. That says nothing of the host, and a refusal would keep the unit from trying again.
+	if err != nil && ctx.Err() != nil && (answeredBefore || time.Since(started) < time.Second) {
+		return fault.New(fault.Timeout, "time ran out while asking Docker: %w", err).Fix("Run nodegate again, with a longer --timeout if need be.")
+	}
 	if err != nil {
 		r.found(preflight.Verdict{State: preflight.Unknown, Reason: "Docker does not answer"})
 		return fault.New(fault.Refused, "the host's state is unknown, because Docker is installed but does not answer: %w", err).

@@ -199,6 +199,26 @@ func TestBriefAbsenceIsNotADeletion(t *testing.T) {
 	})
 }
 
+// The unit restarts after exit 6, and never after exit 4.
+func TestDeadlineIsNotBlamedOnDocker(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	var staged, stalled atomic.Bool
+	h.Docker.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		// The last look at the host comes after the images.
+		if strings.HasPrefix(r.URL.Path, "/images/") {
+			staged.Store(true)
+		}
+		if !staged.Load() || r.URL.Path != "/containers/json" || stalled.Swap(true) {
+			return false
+		}
+		<-r.Context().Done()
+		return true
+	})
+	kit.Contains(t, h.join(6, cluster, "--timeout", "20s").Stderr, "time ran out while asking Docker")
+	h.join(0, cluster)
+}
+
 func TestSilentDockerMakesTheHostUnknown(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
