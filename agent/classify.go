@@ -132,6 +132,14 @@ func (r *run) classify(ctx context.Context) error {
 		_ = r.findCluster(ctx)
 	}
 	v := r.judge(ctx)
+	// Only the server can tell our own join's kubelet from another's, and a refusal must not rest on one lost answer.
+	if v.State == preflight.Unknown && r.accepted && r.state.Join != nil && !r.state.Join.Registered {
+		r.accepted = false
+		if err := r.reachCluster(ctx, nil); err != nil {
+			return err
+		}
+		v = r.judge(ctx)
+	}
 	if v.State == preflight.Left && r.Rejoin {
 		if err := r.reachCluster(ctx, nil); err != nil {
 			return err

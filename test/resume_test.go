@@ -95,6 +95,29 @@ func TestResumeAfterTheClusterTookOverDisturbsNothing(t *testing.T) {
 	h.unchanged(func() { wantState(t, h.join(0, cluster, "--force", "--node-name", "other"), "joining") }, stateDir)
 }
 
+// The host has a kubelet that it does not know of yet, and only the server can say that it is this cluster's.
+func TestResumeOutlastsAnUnansweredLookup(t *testing.T) {
+	t.Parallel()
+	h, server := newHost(t, "node"), newServer(t, sim.Options{Backoff: 500 * time.Millisecond})
+	cluster := server.NewCluster()
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		node := sim.ParamsOf(r)
+		return r.URL.Path == "/v3/connect/config" && node != nil && node.DockerInfo != nil && answer(w, http.StatusBadGateway, "")
+	})
+	p := h.startJoin(cluster)
+	h.healthyIn(cluster)
+	p.Stop(syscall.SIGKILL)
+	server.Intercept(nil)
+	h.settle(cluster)
+
+	var failed atomic.Bool
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		node := sim.ParamsOf(r)
+		return node != nil && node.DockerInfo == nil && node.RequestedHostname == "node" && !failed.Swap(true) && answer(w, http.StatusBadGateway, "")
+	})
+	h.unchanged(func() { wantState(t, h.join(0, cluster), "joining") }, stateDir)
+}
+
 func TestStopStatusAndWait(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
