@@ -119,7 +119,11 @@ func stockRKE1Hangs(t *testing.T, _ *kube.Cluster) {
 func unorderedRKE2IsRefused(t *testing.T, _ *kube.Cluster) {
 	r := newEtcdRig(t, rke2Version)
 	r.hosts[0].join(0, r.cluster)
+	// Their members start together, however unevenly this machine runs the hosts.
+	r.cluster.HoldProbes(true)
 	awaitLog(t, "etcd joins are not ordered", r.start(r.hosts[1:]...)...)
+	kit.Eventually(t, "every host to apply its plan", func() bool { return r.cluster.Applied() == len(r.hosts) })
+	r.cluster.HoldProbes(false)
 	kit.Eventually(t, "etcd to refuse a learner", func() bool { return r.cluster.Stats().LearnersRefused > 0 })
 }
 

@@ -127,6 +127,18 @@ func (c *Cluster) admitMember(ctx context.Context, m *Machine) bool {
 	return m.member
 }
 
+// Applied counts the Machines that have applied their plan.
+func (c *Cluster) Applied() (count int) {
+	c.locked(func() {
+		for _, m := range c.machines() {
+			if m.applied() {
+				count++
+			}
+		}
+	})
+	return count
+}
+
 // HoldProbes keeps applied plans from becoming healthy, or lets them.
 func (c *Cluster) HoldProbes(hold bool) { c.locked(func() { c.holdProbes = hold }) }
 
