@@ -113,6 +113,14 @@ func serveLocal(local http.Handler) sim.Interceptor {
 	}
 }
 
+// storeThrough reaches a namespace by way of the simulator, as an administrator.
+func storeThrough(t *testing.T, server *sim.Server, namespace string) *lease.Store {
+	t.Helper()
+	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
+	kit.Must(t, err)
+	return lease.ThroughRancher(verified, kube.AdminToken, namespace)
+}
+
 func TestLeases(t *testing.T) {
 	t.Parallel()
 	api := kube.Start(t)
@@ -324,9 +332,7 @@ func lostRepliesAndACut(t *testing.T, api *kube.Cluster) {
 		}
 		return true
 	})
-	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
-	kit.Must(t, err)
-	slot, err := lease.ThroughRancher(verified, kube.AdminToken, s.namespace).Acquire(t.Context(), request("node/1", 3*time.Second))
+	slot, err := storeThrough(t, server, s.namespace).Acquire(t.Context(), request("node/1", 3*time.Second))
 	if kit.Must(t, err); len(s.holders()) != 1 {
 		t.Fatalf("after a write with no answer, the holders are %v", s.holders())
 	}
@@ -348,11 +354,9 @@ func slowStoreWithNoWatches(t *testing.T, api *kube.Cluster) {
 		time.Sleep(250 * time.Millisecond)
 		local.ServeHTTP(w, r)
 	})))
-	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
-	kit.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	slot, err := lease.ThroughRancher(verified, kube.AdminToken, s.namespace).Acquire(ctx, request("node/1", time.Minute))
+	slot, err := storeThrough(t, server, s.namespace).Acquire(ctx, request("node/1", time.Minute))
 	kit.Must(t, err)
 	kit.Contains(t, fmt.Sprint(s.holders()), "node/1")
 	kit.Must(t, slot.Release(ctx))
@@ -367,12 +371,10 @@ func cacheThatLacksTheSlots(t *testing.T, api *kube.Cluster) {
 		}
 		local.ServeHTTP(w, r)
 	})))
-	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
-	kit.Must(t, err)
-	slot, err := lease.ThroughRancher(verified, kube.AdminToken, s.namespace).Acquire(t.Context(), request("node/1", time.Minute))
+	slot, err := storeThrough(t, server, s.namespace).Acquire(t.Context(), request("node/1", time.Minute))
 	kit.Must(t, err)
 	kit.Must(t, slot.Release(t.Context()))
-	_, err = lease.ThroughRancher(verified, kube.AdminToken, "default").Acquire(t.Context(), request("node/1", time.Minute))
+	_, err = storeThrough(t, server, "default").Acquire(t.Context(), request("node/1", time.Minute))
 	kit.Contains(t, fmt.Sprint(err), "the namespace default has no slots")
 }
 

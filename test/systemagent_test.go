@@ -452,12 +452,19 @@ func TestNewTokenIsNotANewClusterOn215(t *testing.T) {
 	kit.Contains(t, h.refused(4, cluster), "left")
 }
 
-func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
-	t.Parallel()
+// memberWithoutState is an RKE2 member of which nodegate has no record, as if a person had joined it.
+func memberWithoutState(t *testing.T) (host, *sim.Server, *sim.Cluster) {
+	t.Helper()
 	h, server, cluster := newRKE2(t, sim.V215)
 	h.join(0, cluster)
 	h.enableAgent()
 	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	return h, server, cluster
+}
+
+func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
+	t.Parallel()
+	h, server, _ := memberWithoutState(t)
 	other := server.NewDistribution("other", rke2Version)
 	if got := h.staysMember(other).Outcome["registered"].State; got != "unknown" {
 		t.Errorf("registered is %s, for a cluster that has no Machine", got)
@@ -481,10 +488,7 @@ func TestStaleConnectionDoesNotCondemnAStandaloneCluster(t *testing.T) {
 
 func TestVerdictFromAnOutageCleansNothing(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := newRKE2(t, sim.V215)
-	h.join(0, cluster)
-	h.enableAgent()
-	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	h, server, cluster := memberWithoutState(t)
 	// The server denies the plan for as long as it cannot confirm the token, and then recovers.
 	var tries atomic.Int32
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
