@@ -4,24 +4,23 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
-	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/template"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
 
-// SealOptions is what seal is asked.
+// SealOptions says how to seal.
 type SealOptions struct {
-	// Verify only looks.
+	// Verify reports what is left, and changes nothing.
 	Verify bool
 	// KeepTokens is for a template whose clones are meant to join with the token that it has.
 	KeepTokens bool
+	// ConfigFile is a config to take tokens out of, besides the one in /etc/nodegate.
+	ConfigFile string
 }
 
 // Sealed lists what seal removed, and what a template must not carry that is still there.
@@ -30,18 +29,8 @@ type Sealed struct {
 	Left    []string `json:"left"`
 }
 
-// burden is one thing that a template must not carry. remove is nil if cleanup removes it, or nothing may.
-type burden struct {
-	what   string
-	remove func() error
-}
-
-const machineIDFile = "/etc/machine-id"
-
-// Files that would give every clone the same identity.
-var identityFiles = append([]string{inventory.NodePassword, "/var/lib/dbus/machine-id", "/var/lib/docker/engine-id", "/etc/docker/key.json"}, state.Files...)
-
 // Seal makes a host safe to clone. It keeps images, and settings other than tokens.
+// If anything unsafe is left, it returns both a result and an error.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 	o.DryRun = how.Verify
 	r, ctx, done, err := beginAside(ctx, o)
@@ -49,59 +38,47 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 		return nil, err
 	}
 	defer done()
-	result := &Sealed{Removed: []string{}, Left: []string{}}
+	search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens}
+	before, err := r.findResidue(ctx, search)
+	if err != nil {
+		return nil, err
+	}
+	left := before
 	if !how.Verify {
-		if result.Removed, err = r.seal(ctx, how); err != nil {
+		if err := r.seal(ctx, search); err != nil {
 			return nil, r.timedOut(ctx, err)
 		}
+		if left, err = r.findResidue(ctx, search); err != nil {
+			return nil, err
+		}
 	}
-	left, err := r.burdens(ctx, how)
-	if err != nil {
-		return nil, err
-	}
-	for _, b := range left {
-		result.Left = append(result.Left, b.what)
-	}
-	if len(left) > 0 {
-		return result, fault.New(fault.Check, "the template still carries %s", strings.Join(result.Left, ", ")).
-			Fix("Run nodegate seal as the last step of the build. A token file outside /etc/nodegate is yours to remove.")
-	}
-	return result, nil
+	return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil)}, template.Unsafe(left)
 }
 
-func (r *run) seal(ctx context.Context, how SealOptions) (removed []string, err error) {
-	before, err := r.burdens(ctx, how)
-	if err != nil {
+func (r *run) findResidue(ctx context.Context, search *template.Search) ([]template.Residue, error) {
+	if err := r.takeInventory(ctx); err != nil {
 		return nil, err
 	}
+	return search.Find(r.host)
+}
+
+// seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
+func (r *run) seal(ctx context.Context, search *template.Search) error {
 	if err := r.admitToSeal(); err != nil {
-		return nil, err
+		return err
 	}
 	if len(r.host.Paths)+len(r.host.Containers) > 0 {
 		if _, err := cleanup.Plan(ctx, r.host); err != nil {
-			return nil, err
+			return err
 		}
 		if err := r.runCleanup(ctx, nil); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := r.lock.SaveTemplate(r.Settings.Root, true); err != nil {
-		return nil, err
+		return err
 	}
-	// The cleanup has made a quarantine and a state of its own.
-	rest, err := r.burdens(ctx, how)
-	for _, b := range rest {
-		if b.remove != nil {
-			err = errors.Join(err, b.remove())
-		}
-	}
-	removed = []string{}
-	for _, b := range before {
-		if !slices.ContainsFunc(rest, func(other burden) bool { return other.what == b.what && other.remove == nil }) {
-			removed = append(removed, b.what)
-		}
-	}
-	return removed, err
+	return search.Remove(ctx, r.host)
 }
 
 func (r *run) admitToSeal() error {
@@ -130,57 +107,4 @@ func (r *run) quarantineHasEtcdData() (found bool) {
 		return nil
 	})
 	return found
-}
-
-func (r *run) burdens(ctx context.Context, how SealOptions) (found []burden, err error) {
-	if err := r.takeInventory(ctx); err != nil {
-		return nil, err
-	}
-	root := r.Settings.Root
-	for _, c := range r.host.Containers {
-		found = append(found, burden{what: "the container " + c.Name})
-	}
-	if sign := r.host.Distribution(); sign != "" {
-		found = append(found, burden{what: sign})
-	}
-	for _, p := range r.host.Paths {
-		if p.Disposal == inventory.Quarantine && p.Name != inventory.NodePassword {
-			found = append(found, burden{what: p.Name})
-		}
-	}
-	for _, file := range identityFiles {
-		if root.Exists(file) && !root.IsSymlink(file) {
-			found = append(found, burden{file, func() error { return root.Remove(file) }})
-		}
-	}
-	if len(root.Match(state.Quarantines+"/*")) > 0 {
-		found = append(found, burden{state.Quarantines, func() error { return cleanup.Discard(ctx, root, state.Quarantines) }})
-	}
-	if id := root.Text(machineIDFile); id != "" && id != "uninitialized" {
-		// Empty, not missing: systemd then makes a new id without treating the boot as a first one.
-		found = append(found, burden{machineIDFile, func() error {
-			path, err := root.Path(machineIDFile)
-			if err != nil {
-				return err
-			}
-			return os.Truncate(path, 0)
-		}})
-	}
-	if how.KeepTokens {
-		return found, nil
-	}
-	files, err := config.FindTokens(root)
-	if err != nil {
-		return nil, fault.New(fault.Usage, "%w", err)
-	}
-	for _, file := range files {
-		b := burden{"a token in " + file.Path, func() error { return root.Remove(file.Path) }}
-		if file.Outside {
-			b.remove = nil
-		} else if len(file.Without) > 0 {
-			b.remove = func() error { return root.WriteFile(file.Path, file.Without, 0o600) }
-		}
-		found = append(found, b)
-	}
-	return found, nil
 }

@@ -23,6 +23,7 @@ func (a *app) sealCommand() *cobra.Command {
 			if a.force {
 				s.Cleanup = config.CleanupForce
 			}
+			how.ConfigFile = a.configFile
 			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log}, how)
 			if result == nil {
 				return err

@@ -56,6 +56,16 @@ func (r Root) Path(path string) (string, error) {
 	return securejoin.SecureJoin(r.dir, path)
 }
 
+// Resolve returns the host path that path leads to once every symlink is followed, as a chroot would follow it.
+// The result need not exist.
+func (r Root) Resolve(path string) (string, error) {
+	full, err := securejoin.SecureJoin(r.Literal("/"), path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join("/", strings.TrimPrefix(full, r.dir)), nil
+}
+
 // ReadFile reads a file of the host, up to 16 MiB.
 func (r Root) ReadFile(path string) ([]byte, error) {
 	full, err := r.Path(path)

@@ -1,0 +1,107 @@
+// Package template finds what a machine image must not carry into its clones, and removes what it safely can.
+//
+// There are three kinds of residue: identities that each clone needs for itself, what a node keeps from its time in a
+// cluster, and the tokens that nodegate could read. Only nodegate's own files and a cluster's identity are ever changed.
+// Everything else is reported with what to do about it, and so is a file that could not be searched.
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+)
+
+// Residue is one thing that a template must not carry.
+type Residue struct {
+	What string
+	// Advice says why seal leaves the residue, and what to do. It is empty if seal removes it.
+	Advice string
+	// remove is nil if the cleanup removes the residue, or if nothing may.
+	remove func(context.Context) error
+}
+
+// Search looks at one host, before and after its cleanup. It remembers what the cleanup and the removal erase,
+// such as a custom data directory, so that the last look is as thorough as the first.
+type Search struct {
+	// ConfigFile is the config that --config names, if any.
+	ConfigFile string
+	// KeepTokens accepts the tokens with which clones are meant to join.
+	KeepTokens bool
+
+	// failures holds the error of each removal that failed, by Residue.What.
+	failures map[string]error
+}
+
+// Find lists the residue on a host. It changes nothing.
+func (s *Search) Find(host *inventory.Host) ([]Residue, error) {
+	found := slices.Concat(clusterParts(host), identities(host.Root), quarantines(host.Root))
+	if !s.KeepTokens {
+		files, err := config.FindTokens(host.Root)
+		if err != nil {
+			return nil, fault.New(fault.Usage, "%w", err)
+		}
+		for _, file := range files {
+			r := Residue{What: "a token in " + file.Path, remove: func(context.Context) error { return host.Root.Remove(file.Path) }}
+			if file.Outside {
+				r.remove, r.Advice = nil, "It is outside /etc/nodegate, so it is yours to remove."
+			} else if len(file.Without) > 0 {
+				r.remove = func(context.Context) error { return host.Root.WriteFile(file.Path, file.Without, 0o600) }
+			}
+			found = append(found, r)
+		}
+	}
+	for i, r := range found {
+		if err := s.failures[r.What]; err != nil {
+			found[i].Advice = fmt.Sprintf("It could not be removed: %v.", err)
+		}
+	}
+	return found, nil
+}
+
+// Remove removes all the residue that it may. A removal that fails does not stop the others,
+// and the next Find reports that residue with the reason.
+func (s *Search) Remove(ctx context.Context, host *inventory.Host) error {
+	found, err := s.Find(host)
+	if err != nil {
+		return err
+	}
+	s.failures = map[string]error{}
+	for _, r := range found {
+		if r.remove != nil && ctx.Err() == nil {
+			s.failures[r.What] = errors.Join(s.failures[r.What], r.remove(ctx))
+		}
+	}
+	return ctx.Err()
+}
+
+// Names lists the residue in found that is not also in except. The list is never nil, so that JSON shows [].
+func Names(found, except []Residue) []string {
+	names := []string{}
+	for _, r := range found {
+		if !slices.Contains(names, r.What) && !slices.ContainsFunc(except, func(other Residue) bool { return other.What == r.What }) {
+			names = append(names, r.What)
+		}
+	}
+	return names
+}
+
+// Unsafe returns the error for a template that still carries residue, or nil if there is none.
+func Unsafe(left []Residue) error {
+	if len(left) == 0 {
+		return nil
+	}
+	var advice []string
+	for _, r := range left {
+		if r.Advice != "" {
+			advice = append(advice, fmt.Sprintf("For %s: %s", r.What, r.Advice))
+		}
+	}
+	advice = append(advice, "Run nodegate seal as the last step of the build.")
+	return fault.New(fault.Check, "the template still carries %s", strings.Join(Names(left, nil), ", ")).Fix(strings.Join(advice, "\n"))
+}
