@@ -1,0 +1,132 @@
+// Package kubelet asks a host's own cluster about the host's Node, with the credentials of the host's kubelet.
+package kubelet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/limit"
+)
+
+// Presence is what a cluster said about a Node.
+type Presence int
+
+const (
+	// NoAnswer means that the API server gave no answer that settles anything: it could not be reached, something else
+	// answered in its place, or its refusal has an innocent explanation.
+	NoAnswer Presence = iota
+	// NoCredentials means that the host has no kubeconfig that a kubelet could use, so there is nobody to ask.
+	NoCredentials
+	// Exists means that the cluster has the Node, whether or not it is Ready.
+	Exists
+	// Gone means that the API server says that there is no such Node.
+	Gone
+	// Refused means that the API server does not accept the kubelet's credentials.
+	Refused
+)
+
+// Node is a cluster's answer about this host's Node.
+type Node struct {
+	Presence Presence
+	// Name is the name that was asked for, and Server the URL of the API server that was asked.
+	Name, Server string
+	// Ready is set if the Node exists and its Ready condition is true.
+	Ready bool
+	// Detail says what was seen. For a Node that exists, it says why the Node is not Ready.
+	Detail string
+}
+
+// Query says where the kubelet's credentials are, and what else is known of the Node's name.
+type Query struct {
+	Root       hostfs.Root
+	Kubeconfig string
+	// Name is used if the kubelet's certificate names no Node, as on RKE1, where all kubelets share one certificate.
+	Name string
+	// NameIsGuess is set if Name is only a likely name, such as the hostname. A "not found" then proves nothing.
+	NameIsGuess bool
+}
+
+const (
+	requestTimeout = 2 * time.Second
+	maxAnswer      = 4 << 20
+)
+
+// Ask reads the Node once. It changes nothing.
+func (q Query) Ask(ctx context.Context) Node {
+	login, err := readCredentials(q.Root, q.Kubeconfig)
+	if err != nil {
+		return Node{Presence: presenceWithout(err), Name: q.Name, Detail: err.Error()}
+	}
+	node := Node{Name: q.Name, Server: login.config.Host}
+	if login.nodeName != "" {
+		node.Name, q.NameIsGuess = login.nodeName, false
+	}
+	code, body, err := get(ctx, login.config, "/api/v1/nodes/"+url.PathEscape(node.Name))
+	var kind metav1.TypeMeta
+	// Only a Status object is the API server's own word. A proxy's page does not decode as one.
+	fromAPIServer := json.Unmarshal(body, &kind) == nil && kind.Kind == "Status"
+	switch {
+	case err != nil:
+		node.Detail = fmt.Sprintf("the API server at %s does not answer: %v", node.Server, err)
+	case code == http.StatusOK:
+		node.readConditions(body)
+	case code == http.StatusNotFound && fromAPIServer && q.NameIsGuess:
+		node.Detail = fmt.Sprintf("the API server at %s has no Node %s, but nothing on the host shows that this is the Node's name", node.Server, node.Name)
+	case code == http.StatusNotFound && fromAPIServer:
+		node.Presence, node.Detail = Gone, fmt.Sprintf("the API server at %s has no Node %s", node.Server, node.Name)
+	case code == http.StatusUnauthorized && fromAPIServer && login.outOfDate:
+		node.Detail = fmt.Sprintf("the API server at %s refuses the kubelet's certificate, which has expired or is not valid yet", node.Server)
+	case code == http.StatusUnauthorized && fromAPIServer:
+		node.Presence, node.Detail = Refused, fmt.Sprintf("the API server at %s refuses the kubelet's credentials", node.Server)
+	default:
+		node.Detail = fmt.Sprintf("%s answered %d %s", node.Server, code, http.StatusText(code))
+	}
+	return node
+}
+
+func (n *Node) readConditions(body []byte) {
+	var object struct {
+		Status struct {
+			Conditions []struct{ Type, Status, Message string }
+		}
+	}
+	if json.Unmarshal(body, &object) != nil {
+		n.Detail = "the answer of " + n.Server + " is not a Node"
+		return
+	}
+	n.Presence, n.Detail = Exists, "the Node has no Ready condition yet"
+	for _, condition := range object.Status.Conditions {
+		if condition.Type == "Ready" {
+			n.Ready, n.Detail = condition.Status == "True", condition.Message
+		}
+	}
+}
+
+func get(ctx context.Context, config *rest.Config, path string) (code int, body []byte, err error) {
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return 0, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Close = true
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	body, err = limit.ReadAll(response.Body, maxAnswer)
+	return response.StatusCode, body, err
+}
