@@ -212,7 +212,9 @@ func (h *Host) Standalone() bool {
 	return slices.ContainsFunc(distributions, func(name string) bool {
 		inService := slices.ContainsFunc(h.Units, func(u Unit) bool { return strings.HasPrefix(u.Name, name) && len(u.Links) > 0 }) ||
 			slices.ContainsFunc(h.Processes, func(p Process) bool { return p.Kind == Kubelet && strings.HasPrefix(p.Name, name) })
-		return inService && !h.Root.Exists("/etc/rancher/"+name+"/config.yaml.d/50-rancher.yaml")
+		hasRun := slices.ContainsFunc(h.Paths, func(p Path) bool { return p.Identity && strings.HasPrefix(p.Name, "/var/lib/rancher/"+name+"/") })
+		installed := slices.ContainsFunc(h.Units, func(u Unit) bool { return strings.HasPrefix(u.Name, name) })
+		return (inService || hasRun && installed) && !h.Root.Exists("/etc/rancher/"+name+"/config.yaml.d/50-rancher.yaml")
 	})
 }
 

@@ -21,6 +21,8 @@ type Host struct {
 	// NodeNames are the names that the agents and the kubelet here go by.
 	NodeNames []string
 	Paths     []Path
+	// Held lists the paths that look like a cluster's but must stay, each with its reason. They are not in Paths.
+	Held []HeldPath
 
 	// Units and Processes are those of RKE2, K3s and their agent, in the order to stop them.
 	Units     []Unit

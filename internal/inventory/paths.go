@@ -124,6 +124,7 @@ func (h *Host) readPaths() {
 			h.add([]string{prefix}, rkeEtcd)
 		} else if h.Root.Exists(dir + "/member") {
 			h.StrangeEtcd = append(h.StrangeEtcd, dir+"/member")
+			h.Held = append(h.Held, HeldPath{Name: dir + "/member", Reason: "nothing shows that this etcd was a cluster's"})
 		}
 	}
 }
@@ -172,4 +173,17 @@ func IsDatastore(name string) bool { return datastore.MatchString(name) }
 // HasEtcdData reports whether a cluster's etcd data is here.
 func (h *Host) HasEtcdData() bool {
 	return slices.ContainsFunc(h.Paths, func(p Path) bool { return IsDatastore(p.Name) })
+}
+
+// HeldPath is a path that cleanup leaves, because something else uses it or may use it.
+type HeldPath struct{ Name, Reason string }
+
+// DatastoreOf returns the datastore that a side file belongs to, such as SQLite's write-ahead log. Any other path is returned as it is.
+func DatastoreOf(name string) string {
+	for _, suffix := range []string{"-wal", "-shm", "-tmp"} {
+		if main := strings.TrimSuffix(name, suffix); IsDatastore(main) {
+			return main
+		}
+	}
+	return name
 }

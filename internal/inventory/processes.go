@@ -17,8 +17,12 @@ type Process struct {
 	// Kind is AgentContainer for the agent, Kubelet for the distribution's own programs,
 	// Pod for what runs in pods, and Service for the shims that hold those.
 	Kind Kind
+	// Role is the process's part in the cluster.
+	Role Role
+	// Parent is the PID of its parent, and Unit the systemd service that it runs in, if any.
+	Parent int
+	Unit   string
 
-	parent  int
 	started string
 }
 
@@ -42,7 +46,7 @@ func readProcess(pid int) (Process, bool) {
 		return Process{}, false
 	}
 	parent, _ := strconv.Atoi(fields[1])
-	return Process{PID: pid, Name: rest[:end], parent: parent, started: fields[19]}, true
+	return Process{PID: pid, Name: rest[:end], Parent: parent, started: fields[19]}, true
 }
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
@@ -96,6 +100,7 @@ func (h *Host) readProcesses() {
 		case pid == os.Getpid():
 			h.InsideCluster = true
 		default:
+			p.Role, p.Unit = AgentRole+Role(p.Kind), serviceOf(pid)
 			h.Processes = append(h.Processes, p)
 		}
 	}
@@ -137,12 +142,37 @@ func (h *Host) kindOfProcess(p Process) Kind {
 // inherit gives a process the part of its nearest ancestor in the cluster. A shim's descendants are a pod.
 func inherit(all map[int]Process, kinds map[int]Kind, p Process) (Kind, bool) {
 	for range len(all) {
-		if kind, ok := kinds[p.parent]; ok && p.parent > 1 {
+		if kind, ok := kinds[p.Parent]; ok && p.Parent > 1 {
 			return min(kind, Pod), true
 		}
-		if p = all[p.parent]; p.PID == 0 {
+		if p = all[p.Parent]; p.PID == 0 {
 			break
 		}
 	}
 	return bystander, false
+}
+
+// Role is a process's part in a cluster. Cleanup ends processes in this order.
+type Role int
+
+// The roles.
+const (
+	AgentRole Role = iota + 1
+	DistributionRole
+	PodRole
+	ShimRole
+)
+
+func (r Role) String() string {
+	return [...]string{"", "system agent", "RKE2 or K3s", "pod", "containerd shim"}[r]
+}
+
+var serviceCgroup = regexp.MustCompile(`(?m):/system\.slice/([^/\n]+\.service)(/|$)`)
+
+func serviceOf(pid int) string {
+	cgroups, _ := os.ReadFile(procFile(pid, "cgroup"))
+	if m := serviceCgroup.FindSubmatch(cgroups); m != nil {
+		return string(m[1])
+	}
+	return ""
 }

@@ -3,6 +3,8 @@ package cleanup
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -12,55 +14,55 @@ import (
 	"github.com/nodegate/nodegate/internal/inventory"
 )
 
-const (
-	// Each round removes one kind of container, and a kubelet may start pods until it is gone.
-	maxRounds   = 12
-	stopSeconds = 10
-)
+const parallelRemovals = 16
 
-func (j *Job) removeContainers(ctx context.Context) error {
-	// cattle-node-agent is a pod, which comes back until the kubelet is gone. So each round moves on to a later kind.
-	next := inventory.AgentContainer
-	for round := 0; len(j.Host.Containers) > 0; round++ {
-		if round == maxRounds {
-			return fault.New(fault.Refused, "the container %s keeps coming back", j.Host.Containers[0].Name).
-				Fix("Stop whatever starts it, then run nodegate again.")
+// planContainers removes the cluster's Docker containers.
+func planContainers(_ context.Context, host *inventory.Host) (work, error) {
+	var w work
+	for _, c := range host.Containers {
+		// The ID is part of the step, because a new cluster's containers have the same names as the old one's.
+		step := Step{Action: removeContainer, Target: c.Name, Note: fmt.Sprintf("id %.12s", c.ID)}
+		if strings.HasPrefix(c.Name, "k8s_") {
+			w.add(step, (*approval).stopsKubelet)
+		} else {
+			w.add(step, nil)
 		}
+	}
+	// Each round removes one kind, and moves on even if that kind has come back. cattle-node-agent restarts the
+	// kubelet and so must go first, but it is a pod, which the kubelet restarts until the kubelet is gone too.
+	w.apply = func(ctx context.Context, j *Job, round int) error {
 		j.Waiting("the earlier cluster's containers to stop")
+		kind := inventory.Kind(round) % (inventory.Service + 1)
 		var group errgroup.Group
-		group.SetLimit(16)
-		for _, c := range j.Host.Containers {
-			if c.Kind == next {
+		group.SetLimit(parallelRemovals)
+		for _, c := range host.Containers {
+			if c.Kind == kind {
 				group.Go(func() error { return j.removeContainer(ctx, c) })
 			}
 		}
-		if err := group.Wait(); err != nil {
-			return err
-		}
-		if err := j.rescan(ctx); err != nil {
-			return err
-		}
-		next = (next + 1) % (inventory.Service + 1)
+		return group.Wait()
 	}
-	return nil
+	return w, nil
 }
 
-// removeContainer lets pods and etcd write out their data first, and keeps every volume.
+// removeContainer removes a container and keeps its volumes. Pods and RKE's services, etcd among them,
+// are stopped first, so that they can write out their data.
 func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err error) {
 	j.Log.Infof("removing the container %s", c.Name)
-	if c.Running && c.Kind >= inventory.Pod {
+	if c.Running && (c.Kind == inventory.Pod || c.Kind == inventory.Service) {
 		err = j.Docker.ContainerStop(ctx, c.ID, container.StopOptions{Timeout: new(stopSeconds)})
 	}
 	if err == nil {
 		err = j.Docker.ContainerRemove(ctx, c.ID, container.RemoveOptions{Force: true})
 	}
-	// A conflict means that someone else is removing it. The next round checks.
+	// A conflict means that someone else is removing the container. The next round sees whether it has gone.
 	if err != nil && !cerrdefs.IsNotFound(err) && !cerrdefs.IsConflict(err) {
 		return dockerFailed("removing the container "+c.Name, err)
 	}
 	return nil
 }
 
+// dockerFailed gives an error from Docker its exit code and remedy. A cancelled run keeps its own error.
 func dockerFailed(doing string, err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err

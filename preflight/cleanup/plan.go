@@ -1,20 +1,20 @@
-// Package cleanup removes what an earlier cluster left, and loses nothing. When unsure, it stops.
+// Package cleanup removes what an earlier cluster left on a host. It moves etcd data and certificates into a
+// quarantine, leaves whatever anything else uses, and stops when it is unsure.
+//
+// A cleanup is a list of stages. Each stage looks at an inventory of the host, and returns its steps together with the
+// function that carries them out. Plan prints the steps and Job.Run calls the functions, so the two cannot differ.
+//
+// Apart from Step, which is part of the agent's results, this package is not meant for use outside nodegate.
 package cleanup
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/mounts"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
-	"github.com/nodegate/nodegate/preflight/internal/network"
 )
 
 // Step is one line of a plan.
@@ -24,7 +24,7 @@ type Step struct {
 	Note   string `json:"note,omitempty"`
 }
 
-// The actions.
+// The values of Step.Action.
 const (
 	stopUnit        = "stop-unit"
 	stopProcess     = "stop-process"
@@ -36,37 +36,63 @@ const (
 	keep            = "keep"
 )
 
-// Plan says what Run would do to the host, or why it would refuse.
-func Plan(ctx context.Context, host *inventory.Host) ([]Step, error) {
-	if err := checkNamespace(host); err != nil {
-		return nil, err
-	}
+// stage is one part of a cleanup.
+type stage struct {
+	// plan works out what the stage has to do on the host. It changes nothing.
+	plan func(context.Context, *inventory.Host) (work, error)
+	// once is set if the stage's steps stay in the plan until a later stage has run. Any other stage is
+	// planned and applied again and again, until its plan is empty.
+	once bool
+}
+
+// stages is the whole cleanup, in order. Whatever could bring something back is stopped before that thing is removed.
+var stages = []stage{
+	{plan: planUnits, once: true},
+	{plan: planProcesses},
+	{plan: planContainers},
+	{plan: planMounts},
+	{plan: planFiles},
+	{plan: planNetwork},
+}
+
+// work is what one stage has to do.
+type work struct {
+	changes []change
+	// kept lists what the stage leaves in place, with the reason for each.
+	kept []Step
+	// apply makes the changes, or the next group of them. round counts the earlier calls in this stage.
+	apply func(ctx context.Context, j *Job, round int) error
+}
+
+// change is a step that alters the host.
+type change struct {
+	Step
+	// implied reports whether an approved plan covers this step without listing it, as it covers a new pod of
+	// a kubelet that it stops. It is nil for a step that must be listed.
+	implied func(*approval) bool
+}
+
+func (w *work) add(step Step, implied func(*approval) bool) {
+	w.changes = append(w.changes, change{Step: step, implied: implied})
+}
+
+func (w *work) keep(target, reason string) {
+	w.kept = append(w.kept, Step{Action: keep, Target: target, Note: reason})
+}
+
+func (w *work) steps() []Step {
 	var steps []Step
-	for _, unit := range host.Units {
-		if len(unit.Links) > 0 || len(host.Processes) > 0 {
-			steps = append(steps, Step{Action: stopUnit, Target: unit.Name})
-		}
+	for _, c := range w.changes {
+		steps = append(steps, c.Step)
 	}
-	for _, p := range host.Processes {
-		steps = append(steps, Step{Action: stopProcess, Target: fmt.Sprintf("%s (pid %d)", p.Name, p.PID)})
-	}
-	for _, c := range host.Containers {
-		steps = append(steps, Step{Action: removeContainer, Target: c.Name})
-	}
-	files, err := planFiles(host)
-	if err != nil {
-		return nil, err
-	}
-	steps = append(steps, files.steps()...)
-	items, err := planNetwork(ctx, host)
-	for _, item := range items {
-		if item.Remove == nil {
-			files.kept = append(files.kept, Step{Action: keep, Target: item.Name, Note: item.Note})
-		} else {
-			steps = append(steps, Step{Action: removeNetwork, Target: item.Name, Note: item.Note})
-		}
-	}
-	return append(steps, files.kept...), err
+	return append(steps, w.kept...)
+}
+
+// Plan returns the steps that Run would take on the host, followed by what it would keep.
+// It returns an error if Run would refuse to start.
+func Plan(ctx context.Context, host *inventory.Host) ([]Step, error) {
+	all, err := planAll(ctx, host, stages)
+	return all.steps(), err
 }
 
 // Changes reports whether a plan does anything.
@@ -74,100 +100,41 @@ func Changes(steps []Step) bool {
 	return slices.ContainsFunc(steps, func(s Step) bool { return s.Action != keep })
 }
 
-// Names such as cni0 are used by other software too, so they count only where a cluster is known to have been.
-func planNetwork(ctx context.Context, host *inventory.Host) ([]network.Item, error) {
-	if !host.Root.Live() || !host.Cluster {
-		return nil, nil
+// planAll joins the plans of several stages. The result cannot be applied.
+func planAll(ctx context.Context, host *inventory.Host, stages []stage) (work, error) {
+	if err := checkHost(host); err != nil {
+		return work{}, err
 	}
-	return network.Find(ctx)
+	var all work
+	for _, s := range stages {
+		w, err := s.plan(ctx, host)
+		if err != nil {
+			return work{}, err
+		}
+		all.changes = append(all.changes, w.changes...)
+		all.kept = append(all.kept, w.kept...)
+	}
+	return all, nil
 }
 
-// checkNamespace guards against unit hardening and "unshare": there, an unmount would change only our own view.
-func checkNamespace(host *inventory.Host) error {
+// checkHost refuses a host that no plan can clean safely.
+func checkHost(host *inventory.Host) error {
+	if len(host.Others) > 0 {
+		return fault.New(fault.Refused, "another Kubernetes is set up here: %s", strings.Join(host.Others, ", ")).
+			Fix("Uninstall that first; nodegate does not remove it, even with --force.")
+	}
 	if !host.Root.Live() {
 		return nil
 	}
 	if host.InsideCluster {
-		return fault.New(fault.Refused, "nodegate was started from the cluster that it would stop").Fix("Run it from a login shell or a unit of the host.")
+		return fault.New(fault.Refused, "nodegate was started from the cluster that it would stop").
+			Fix("Run it from a login shell or a unit of the host.")
 	}
+	// Unit hardening and "unshare" give nodegate a mount namespace of its own, where an unmount changes only its own view.
 	own, _ := os.Readlink("/proc/self/ns/mnt")
 	if first, err := os.Readlink("/proc/1/ns/mnt"); err == nil && first != own {
 		return fault.New(fault.Refused, "nodegate runs in a private mount namespace, where unmounting would not reach the host").
 			Fix("Remove options such as PrivateTmp and ProtectSystem from its unit, or start it with: nsenter -t 1 -m")
 	}
 	return nil
-}
-
-// filePlan holds real paths, which include any --root.
-type filePlan struct {
-	unmount []string
-	remove  []string
-	// quarantine pairs each real path with its name on the host.
-	quarantine [][2]string
-	kept       []Step
-	scope      mounts.Scope
-}
-
-func planFiles(host *inventory.Host) (*filePlan, error) {
-	table, err := mounts.Read()
-	if err != nil {
-		return nil, fmt.Errorf("reading the mount table: %w", err)
-	}
-	p := &filePlan{scope: mounts.Scope{}}
-	for _, path := range host.Paths {
-		full := host.Root.Literal(path.Name)
-		err := reachable(table, full, path.Disposal)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil && path.Identity:
-			return nil, fault.New(fault.Refused, "%s belongs to an earlier cluster and cannot be moved safely: %w", full, err).
-				Fix("Move it aside yourself, then run nodegate again.")
-		case err != nil:
-			p.kept = append(p.kept, Step{Action: keep, Target: full, Note: err.Error()})
-		case path.Disposal == inventory.Quarantine:
-			p.quarantine = append(p.quarantine, [2]string{full, path.Name})
-		default:
-			p.remove, p.scope[full] = append(p.remove, full), path.Disposal == inventory.Detach
-		}
-	}
-	for _, name := range host.StrangeEtcd {
-		p.kept = append(p.kept, Step{Action: keep, Target: host.Root.Literal(name), Note: "nothing shows that this etcd was a cluster's"})
-	}
-	p.unmount = table.Below(p.scope)
-	return p, nil
-}
-
-// reachable says why a path must be left alone. A symlink or a mount at a known place is an operator's doing.
-func reachable(table *mounts.Table, path string, disposal inventory.Disposal) error {
-	if table.Has(path) && disposal != inventory.Detach {
-		return fmt.Errorf("%s %w", path, tree.ErrMount)
-	}
-	if disposal == inventory.Quarantine {
-		if below := table.Below(mounts.Scope{path: false}); len(below) > 0 {
-			return fmt.Errorf("%s %w", below[0], tree.ErrMount)
-		}
-	}
-	dir, err := tree.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if dir.IsSymlink(filepath.Base(path)) && disposal != inventory.Unlink {
-		return fmt.Errorf("%s %w", path, tree.ErrSymlink)
-	}
-	return nil
-}
-
-func (p *filePlan) steps() []Step {
-	var steps []Step
-	for _, point := range p.unmount {
-		steps = append(steps, Step{Action: unmount, Target: point})
-	}
-	for _, path := range p.remove {
-		steps = append(steps, Step{Action: remove, Target: path})
-	}
-	for _, path := range p.quarantine {
-		steps = append(steps, Step{Action: quarantine, Target: path[0]})
-	}
-	return steps
 }

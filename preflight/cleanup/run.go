@@ -2,94 +2,175 @@ package cleanup
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/docker/docker/client"
-	"github.com/google/renameio/v2"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/progress"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/mounts"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+	"github.com/nodegate/nodegate/internal/units"
+)
+
+const (
+	// maxRounds limits how often a stage is applied. Processes and containers take a round for each of their four kinds.
+	maxRounds = 12
+	// stopSeconds is how long a process or container has to end by itself before it is killed.
+	stopSeconds = 10
+	// syncTimeout limits the wait for sync(2), which a dead network mount blocks for ever.
+	syncTimeout = 20 * time.Second
 )
 
 // Job is one cleanup. Running the same job again, after a crash at any point, ends in the same state.
 type Job struct {
+	// Host gives the root and the hints. Run takes its own inventories, since this one may be old.
 	Host   *inventory.Host
 	Docker *client.Client
 	// Quarantine is the directory that takes etcd data and certificates. It is made only if needed.
 	Quarantine string
 	Log        logrus.FieldLogger
 	Waiting    progress.Func
+
+	// Approved is the plan that was shown. Run refuses, before touching it, anything that this plan does not cover.
+	// A plan that stops a kubelet covers the pods that the kubelet starts meanwhile, with their mounts and network.
+	// Nil stands for the plan as it is when Run starts. An empty plan that is not nil allows nothing.
+	Approved []Step
+	// Reconfirm, if set, is called with a fresh inventory before each stage that has something to do.
+	// Run stops on its error, and returns that error unchanged.
+	Reconfirm func(context.Context, *inventory.Host) error
+
+	approval *approval
+	synced   bool
 }
 
-// Run cleans the host, then looks again to be sure.
+// Run cleans the host stage by stage, and then looks again to be sure that nothing is left.
 func (j Job) Run(ctx context.Context) error {
-	if _, err := Plan(ctx, j.Host); err != nil {
-		return err
-	}
-	j.flush(ctx)
-	if err := j.stopDistribution(ctx); err != nil {
-		return err
-	}
-	if err := j.removeContainers(ctx); err != nil {
-		return err
-	}
-	// Containers took mounts with them, and may have written files on their way out.
-	files, err := planFiles(j.Host)
-	if err != nil {
-		return err
-	}
-	if err := j.removeFiles(ctx, files); err != nil {
-		return err
-	}
-	if err := j.removeNetwork(ctx); err != nil {
-		return err
-	}
-	if j.Host.Distributed {
-		// Unit files have moved. A failure leaves only a stale entry in systemd's list.
-		_ = j.systemctl(ctx, "daemon-reload")
-	}
 	if err := j.rescan(ctx); err != nil {
 		return err
 	}
-	steps, err := Plan(ctx, j.Host)
-	for _, step := range steps {
-		if step.Action != keep {
-			return fault.New(fault.Refused, "%s came back after cleanup", step.Target).Fix("Stop whatever makes it, then run nodegate again.")
+	if j.Approved == nil {
+		steps, err := Plan(ctx, j.Host)
+		if err != nil {
+			return err
 		}
-		j.Log.Warnf("kept %s: %s", step.Target, step.Note)
+		j.Approved = steps
 	}
-	return err
+	j.approval = newApproval(j.Approved)
+	for i := range stages {
+		if err := j.runStage(ctx, stages[i], stages[i+1:]); err != nil {
+			return err
+		}
+	}
+	if j.Host.Distributed && units.Available(j.Host.Root) {
+		// Unit files have been moved away. If the reload fails, systemd only keeps a stale entry in its list.
+		_ = units.Reload(ctx)
+	}
+	return j.verify(ctx)
 }
 
-// flush writes out what pods have written while the pods that serve their volumes still run. A dead mount would block it for good.
-func (j *Job) flush(ctx context.Context) {
-	if !j.Host.Root.Live() || !j.Host.Active() {
-		return
+// runStage applies one stage until it has nothing left to do. j.Host is fresh when it starts and when it returns.
+func (j *Job) runStage(ctx context.Context, s stage, later []stage) error {
+	w, err := s.plan(ctx, j.Host)
+	if err != nil || len(w.changes) == 0 {
+		return err
 	}
+	if err := j.prepare(ctx); err != nil {
+		return err
+	}
+	// The later stages are checked too, so that a host which has changed is refused before its cluster is stopped.
+	ahead, err := planAll(ctx, j.Host, later)
+	if err != nil {
+		return err
+	}
+	if err := j.approval.check(ahead.changes); err != nil {
+		return err
+	}
+	for round := 0; round == 0 || !s.once; round++ {
+		w, err := s.plan(ctx, j.Host)
+		if err != nil || len(w.changes) == 0 {
+			return err
+		}
+		if round == maxRounds {
+			return fault.New(fault.Refused, "%s does not go away, or keeps coming back", w.changes[0].Target).
+				Fix("Stop whatever starts it, or reboot. Then run nodegate again.")
+		}
+		if err := j.applyApproved(ctx, w, round); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepare does the slow things that come before a stage. If there were any, it takes a new inventory afterwards.
+func (j *Job) prepare(ctx context.Context) error {
+	mustSync := !j.synced && j.Host.Root.Live() && j.Host.Active()
+	if mustSync {
+		j.syncDisks(ctx)
+		if err := j.rescan(ctx); err != nil {
+			return err
+		}
+	}
+	if j.Reconfirm == nil {
+		return nil
+	}
+	if err := j.Reconfirm(ctx, j.Host); err != nil {
+		return err
+	}
+	return j.rescan(ctx)
+}
+
+// applyApproved is the only caller of a stage's apply function, so nothing is done that the approved plan does not cover.
+func (j *Job) applyApproved(ctx context.Context, w work, round int) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := checkHost(j.Host); err != nil {
+		return err
+	}
+	if err := j.approval.check(w.changes); err != nil {
+		return err
+	}
+	if err := w.apply(ctx, j, round); err != nil {
+		return err
+	}
+	return j.rescan(ctx)
+}
+
+// verify fails if any stage has something to do again, and logs what was kept.
+func (j *Job) verify(ctx context.Context) error {
+	left, err := planAll(ctx, j.Host, stages)
+	if err != nil {
+		return err
+	}
+	if len(left.changes) > 0 {
+		return fault.New(fault.Refused, "%s came back after cleanup", left.changes[0].Target).
+			Fix("Stop whatever makes it, then run nodegate again.")
+	}
+	for _, step := range left.kept {
+		j.Log.Warnf("kept %s: %s", step.Target, step.Note)
+	}
+	return nil
+}
+
+// syncDisks writes out what pods have written, while the storage pods that serve their volumes still run.
+func (j *Job) syncDisks(ctx context.Context) {
+	j.synced = true
 	j.Waiting("the disks to be synced")
-	synced := make(chan struct{})
+	done := make(chan struct{})
 	go func() {
 		unix.Sync()
-		close(synced)
+		close(done)
 	}()
 	select {
-	case <-synced:
-	case <-time.After(20 * time.Second):
+	case <-done:
+	case <-time.After(syncTimeout):
 	case <-ctx.Done():
 	}
 }
 
+// rescan replaces j.Host with a new inventory. The hints carry over what earlier stages have removed the signs of.
 func (j *Job) rescan(ctx context.Context) error {
 	host, err := inventory.Take(ctx, j.Host.Root, j.Docker, j.Host.Hints)
 	if err != nil {
@@ -99,92 +180,10 @@ func (j *Job) rescan(ctx context.Context) error {
 	return nil
 }
 
-func (j *Job) removeFiles(ctx context.Context, p *filePlan) error {
-	if len(p.unmount) > 0 {
-		j.Waiting(fmt.Sprintf("%d mounts to be unmounted", len(p.unmount)))
-	}
-	err := mounts.Clear(ctx, p.scope)
-	if err != nil {
-		// A self-bind can hide mounts, which only come within reach once it is gone.
-		for _, path := range p.remove {
-			mounts.Unbind(ctx, filepath.Dir(path))
-		}
-		err = mounts.Clear(ctx, p.scope)
-	}
-	if err != nil {
-		return stopped(ctx, "no file was deleted", err, "Stop whatever uses the mount (fuser -vm PATH), or reboot, then run nodegate again.")
-	}
-
-	j.Waiting("the earlier cluster's files to be removed")
-	for _, path := range p.remove {
-		j.Log.Debugf("deleting %s", path)
-		if err := inParent(path, func(dir *tree.Dir, name string) error { return dir.Remove(ctx, name) }); err != nil {
-			return stopped(ctx, "deleting", err, "Deal with that path, then run nodegate again.")
-		}
-	}
-	if len(p.quarantine) == 0 {
-		return nil
-	}
-	err = j.openQuarantine()
-	for _, path := range p.quarantine {
-		if err == nil {
-			dest := filepath.Join(j.Quarantine, "files", path[1])
-			err = inParent(path[0], func(dir *tree.Dir, name string) error { return dir.Move(ctx, name, dest) })
-		}
-	}
-	if err != nil {
-		return stopped(ctx, "moving into the quarantine", err, "Nothing is lost. Check the space under "+j.Quarantine+", then run nodegate again.")
-	}
-	j.Log.Infof("the earlier cluster's etcd data and certificates are in %s", j.Quarantine)
-	return nil
-}
-
-func (j *Job) removeNetwork(ctx context.Context) error {
-	items, err := planNetwork(ctx, j.Host)
-	for _, item := range items {
-		if err == nil && item.Remove != nil {
-			j.Log.Infof("removing %s", item.Name)
-			err = item.Remove(ctx)
-		}
-	}
-	if err != nil {
-		return stopped(ctx, "removing links, routes and firewall chains", err, "A reboot clears them too. Then run nodegate again.")
-	}
-	return nil
-}
-
+// stopped turns a failed step into a refusal with a remedy. A cancelled run keeps its own error.
 func stopped(ctx context.Context, doing string, err error, remedy string) error {
 	if ctx.Err() != nil {
 		return err
 	}
 	return fault.New(fault.Refused, "cleanup stopped (%s): %w", doing, err).Fix(remedy)
-}
-
-func inParent(path string, do func(dir *tree.Dir, name string) error) error {
-	dir, err := tree.Open(filepath.Dir(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return do(dir, filepath.Base(path))
-}
-
-// A quarantine of format 1 is this manifest, and a folder "files" that mirrors the host's paths.
-func (j *Job) openQuarantine() error {
-	if err := os.MkdirAll(j.Quarantine, 0o700); err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(j.Quarantine, "manifest.json"), []byte("{\"format\": 1}\n"), 0o600, renameio.WithTempDir(j.Quarantine))
-}
-
-// Discard deletes a directory of nodegate's own for good, with the same guards against mounts and symlinks.
-func Discard(ctx context.Context, root hostfs.Root, dir string) error {
-	parent, err := root.Path(filepath.Dir(dir))
-	if err != nil {
-		return err
-	}
-	return inParent(filepath.Join(parent, filepath.Base(dir)), func(dir *tree.Dir, name string) error { return dir.Remove(ctx, name) })
 }

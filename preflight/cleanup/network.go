@@ -1,0 +1,44 @@
+package cleanup
+
+import (
+	"context"
+
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/internal/network"
+)
+
+// planNetwork removes the cluster's routes, links and firewall rules. Other software uses names such as cni0 too,
+// so the stage does nothing unless something else shows that a cluster was here.
+func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
+	if !host.Root.Live() || !host.Cluster {
+		return work{}, nil
+	}
+	items, err := network.Find(ctx)
+	if err != nil {
+		return work{}, err
+	}
+	var w work
+	for _, item := range items {
+		if item.Remove == nil {
+			w.keep(item.Name, item.Note)
+			continue
+		}
+		// The note is left out of the comparison, because it counts rules.
+		w.add(Step{Action: removeNetwork, Target: item.Name, Note: item.Note}, func(a *approval) bool {
+			return a.stopsKubelet() || a.lists(removeNetwork, item.Name)
+		})
+	}
+	w.apply = func(ctx context.Context, j *Job, _ int) error {
+		for _, item := range items {
+			if item.Remove == nil {
+				continue
+			}
+			j.Log.Infof("removing %s", item.Name)
+			if err := item.Remove(ctx); err != nil {
+				return stopped(ctx, "removing links, routes and firewall chains", err, "A reboot clears them too. Then run nodegate again.")
+			}
+		}
+		return nil
+	}
+	return w, nil
+}
