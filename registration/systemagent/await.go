@@ -65,7 +65,7 @@ func (j *Join) Await(ctx context.Context) error {
 		var output string
 		if p.failed() && !p.applied() {
 			// A first failure often passes: the agent tries again, or systemd does.
-			if output = p.failureOutput(); output != reported {
+			if output = j.failureOutput(ctx, p); output != reported {
 				j.Log.Warnf("the plan failed: %s", output)
 			}
 			reported, pending = output, "the plan, which has failed, to be applied"

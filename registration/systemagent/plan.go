@@ -93,9 +93,14 @@ func (p *planSecret) label(name string) string { return p.Metadata.Labels["rke.c
 
 func (p *planSecret) text(key string) string { return string(p.Data[key]) }
 
+type instruction struct {
+	Image string
+	Env   []string
+}
+
 type plan struct {
 	Files        []struct{ Content string }
-	Instructions []struct{ Image string }
+	Instructions []instruction
 	Probes       map[string]json.RawMessage
 }
 
@@ -154,9 +159,14 @@ func (p *planSecret) etcdIsUp() bool {
 
 var secretSetting = regexp.MustCompile(`(?i)(?:token|password|secret[\w-]*|access-key|auth)"?\s*:\s*"?([^\s",]+)`)
 
-// redact masks every secret that the plan's files hold.
-func (p *planSecret) redact(text string) string {
-	var secrets []secret.Value
+// redact masks the given secrets, and every secret in the plan's files and in its instructions' variables.
+func (p *planSecret) redact(text string, secrets ...secret.Value) string {
+	for _, instruction := range p.plan().Instructions {
+		for _, pair := range instruction.Env {
+			name, value, _ := strings.Cut(pair, "=")
+			secrets = append(secrets, secret.InVariable(name, value))
+		}
+	}
 	for _, file := range p.plan().Files {
 		content, _ := base64.StdEncoding.DecodeString(file.Content)
 		for _, m := range secretSetting.FindAllSubmatch(content, -1) {
@@ -166,8 +176,8 @@ func (p *planSecret) redact(text string) string {
 	return secret.Redact(text, secrets...)
 }
 
-// failureOutput is the end of what the failed plan printed.
-func (p *planSecret) failureOutput() string {
+// savedOutput returns what the failed plan's instructions printed, if they asked for that to be saved.
+func (p *planSecret) savedOutput() string {
 	var outputs map[string][]byte
 	if unzipped, err := gzip.NewReader(bytes.NewReader(p.Data["failed-output"])); err == nil {
 		_ = json.NewDecoder(io.LimitReader(unzipped, 8<<20)).Decode(&outputs)
@@ -176,11 +186,5 @@ func (p *planSecret) failureOutput() string {
 	for _, name := range slices.Sorted(maps.Keys(outputs)) {
 		text += string(outputs[name])
 	}
-	// Redacted whole, so that a cut cannot leave half of a secret.
-	lines := strings.Split(strings.TrimSpace(p.redact(text)), "\n")
-	text = strings.Join(lines[max(0, len(lines)-15):], "\n")
-	if text == "" {
-		return "it saved no output; see journalctl -u rancher-system-agent"
-	}
-	return strings.ToValidUTF8(text[max(0, len(text)-3000):], "")
+	return text
 }

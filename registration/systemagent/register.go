@@ -66,6 +66,7 @@ type Join struct {
 	server     *registration.Server
 	node       registration.Node
 	connection *inventory.Connection
+	failure    planFailure
 }
 
 // New changes nothing.
