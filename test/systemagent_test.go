@@ -161,7 +161,7 @@ func TestTrustAsTheInstallerDecidesIt(t *testing.T) {
 		{false, true, "stale", 0, ""}, {false, true, "none", 0, ""}, {false, false, "stale", 3, "checksum"}, {false, false, "none", 3, "unknown authority"},
 		{true, false, "right", 0, ""}, {true, true, "right", 0, ""}, {true, true, "stale", 3, "checksum"}, {true, true, "none", 3, "agent-tls-mode"},
 	} {
-		server, h := newServer(t, sim.Options{Strict: c.strict}), newHost(t, "node")
+		server, h := newServer(t, sim.Options{Dialect: sim.V211, SystemStore: !c.strict, PublicCA: c.checksum == "none"}), newHost(t, "node")
 		cluster := server.NewDistribution("prod", rke2Version)
 		if c.inSystemStore {
 			kit.Write(t, h.path("store.pem"), server.CA)
@@ -202,7 +202,7 @@ func TestKilledSystemAgentJoinResumes(t *testing.T) {
 	})
 	h.Env = h.Env[:len(h.Env)-1]
 	kill(func() {
-		kit.Eventually(t, "the probes", func() bool { return strings.Contains(h.status().WaitingFor, "etcd, kube-apiserver, kubelet") })
+		kit.Eventually(t, "the probes", func() bool { return strings.Contains(h.status().WaitingFor, "calico, etcd, kube-apiserver") })
 	})
 	cluster.HoldProbes(false)
 

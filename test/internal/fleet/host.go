@@ -52,9 +52,16 @@ func NewHost(binary, dir, name string) (*Host, error) {
 	if err := errors.Join(os.MkdirAll(etc, 0o755), os.WriteFile(filepath.Join(etc, "machine-id"), []byte(rand.Text()), 0o644)); err != nil {
 		return nil, err
 	}
+	journal, err := openJournal(dir)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	h.stopAgent = cancel
-	go stock.SystemAgent(ctx, h.Root)
+	go func() {
+		defer journal.Close()
+		stock.Agent{Root: h.Root, Log: journal, Addresses: map[string]string{"127.0.0.1:10248": h.health}}.Run(ctx)
+	}()
 	h.Docker, err = fakedocker.Start(filepath.Join(dir, "docker.sock"), stock.Process{Hostname: name, Root: h.Root, HealthAddress: h.health})
 	return h, err
 }
@@ -73,6 +80,8 @@ func (h *Host) Environ() []string {
 	return slices.Concat(BaseEnv(), []string{
 		"DOCKER_HOST=" + h.Docker.Host, "NODEGATE_NODE_NAME=" + h.Name, "NODEGATE_ADDRESS=" + h.Address,
 		"NODEGATE_KUBELET_HEALTH_URL=http://" + h.health + "/healthz",
+		// The folder above the root holds the host's journalctl.
+		"PATH=" + filepath.Dir(h.Root) + ":" + os.Getenv("PATH"),
 	}, h.Env)
 }
 

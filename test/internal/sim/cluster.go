@@ -53,6 +53,14 @@ type Cluster struct {
 	deployed    map[string]bool
 	stats       Stats
 
+	spec                Spec
+	imported, suspended bool
+	initNode            *Machine
+	// waiting is the planner's message for the cluster, and serving is when its first control plane came up.
+	waiting string
+	serving time.Time
+
+	holdAgent    bool
 	holdProbes   bool
 	learner      *Machine
 	learnerSince time.Time
@@ -98,7 +106,7 @@ func (s *Server) addCluster(id string) *Cluster {
 
 // Command is the join command as Rancher's API gives it, with docker options or variables added.
 func (c *Cluster) Command(extra string) string {
-	if c.Version != "" {
+	if c.Version != "" || c.imported {
 		return c.installCommand(extra)
 	}
 	return fmt.Sprintf("sudo docker run -d --privileged --restart=unless-stopped --net=host -v /etc/kubernetes:/etc/kubernetes -v /var/run:/var/run %s %s --server %s --token %s --ca-checksum %s",
@@ -113,6 +121,11 @@ func (c *Cluster) locked(do func()) {
 
 // Delete deletes the cluster. Its tunnels stay open, and its hosts keep running.
 func (c *Cluster) Delete() { c.locked(func() { c.deletedAt = time.Now() }) }
+
+// answers reports whether the cluster's tokens work. They do for a while after the cluster is deleted.
+func (c *Cluster) answers() bool {
+	return c.deletedAt.IsZero() || time.Since(c.deletedAt) < c.server.options.Linger
+}
 
 // RotateToken deletes the join command's token and makes another.
 func (c *Cluster) RotateToken() {

@@ -35,7 +35,7 @@ func (s *Server) clusterOf(token string) (*Cluster, error) {
 	defer s.mu.Unlock()
 	c := s.tokens[token]
 	switch {
-	case c != nil && (c.deletedAt.IsZero() || time.Since(c.deletedAt) < s.options.Linger):
+	case c != nil && c.answers():
 		return c, nil
 	case c != nil && time.Since(c.deletedAt) < 2*s.options.Linger:
 		// The token outlives its cluster for a while.

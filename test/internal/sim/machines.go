@@ -1,14 +1,11 @@
 package sim
 
 import (
-	"crypto/hmac"
+	"bytes"
+	"cmp"
 	"crypto/sha256"
-	"crypto/sha512"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,16 +14,25 @@ import (
 
 // Machine is a host of an RKE2 or K3s cluster. The first request for a cattle-id decides all of it.
 type Machine struct {
-	Name, ID, NodeName, Address, Labels, Taints string
-	Etcd, ControlPlane, Worker                  bool
+	Name, ID, NodeName, Address, InternalAddress, Labels, Taints string
+	Etcd, ControlPlane, Worker                                   bool
 	// Token is that of the account which may read and update the plan Secret.
 	Token string
 
 	cluster *Cluster
-	created time.Time
-	data    map[string][]byte
+	// ready is when the Machine's account exists, and deleted is when the Machine was deleted.
+	ready, deleted time.Time
+	// data and version are those of the plan Secret. checksum and probes are those of the plan in it.
+	data     map[string][]byte
+	version  int
+	checksum string
+	probes   map[string]stock.Probe
+	// waiting is the planner's message for this Machine.
+	waiting string
 	// starting and member follow its etcd member, and up all of its probes.
 	starting, member, up bool
+	// hostless means that no agent runs for the Machine, and the simulator applies its plans.
+	hostless bool
 }
 
 // NewDistribution creates an RKE2 or K3s cluster, by its Kubernetes version, and starts its planner.
@@ -39,9 +45,41 @@ func (s *Server) NewDistribution(name, version string) *Cluster {
 	return c
 }
 
+// NewImported creates an imported cluster. It has a join command, but no controller ever makes a Machine for it.
+func (s *Server) NewImported(name string) *Cluster {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.addCluster("c-m-" + s.randomText(8))
+	c.Name, c.imported = name, true
+	return c
+}
+
+// Suspend sets or clears the cluster's paused field in Cluster API. While it is set, registrations get no answer.
+func (c *Cluster) Suspend(suspended bool) { c.locked(func() { c.suspended = suspended }) }
+
 func (c *Cluster) installCommand(variables string) string {
-	return fmt.Sprintf("%[1]s curl -fL %[2]s/system-agent-install.sh | sudo %[1]s sh -s - --server %[2]s --label 'cattle.io/os=linux' --token %[3]s --ca-checksum %[4]s",
+	if dir := c.spec.DataDirectories.SystemAgent; dir != "" {
+		variables = strings.TrimSpace(fmt.Sprintf("%s CATTLE_AGENT_VAR_DIR=%q", variables, dir))
+	}
+	return fmt.Sprintf("%[1]s curl -fL %[2]s/system-agent-install.sh | sudo %[1]s sh -s - "+
+		"--server %[2]s --label 'cattle.io/os=linux' --token %[3]s --ca-checksum %[4]s",
 		variables, c.server.URL, c.Token, c.server.Checksum())
+}
+
+// AddMachine adds a Machine that has no host behind it. It applies each plan at once, and its probes pass.
+// The roles are "etcd", "controlplane" and "worker".
+func (c *Cluster) AddMachine(nodeName string, roles ...string) {
+	c.locked(func() {
+		c.addMachine(&Machine{
+			ID: c.server.randomText(63), NodeName: nodeName, hostless: true, member: true, Etcd: slices.Contains(roles, "etcd"),
+			ControlPlane: slices.Contains(roles, "controlplane"), Worker: slices.Contains(roles, "worker"),
+		})
+	})
+}
+
+func (c *Cluster) addMachine(m *Machine) {
+	m.Name, m.Token, m.cluster, m.data = MachineName(m.ID), "plan-"+c.server.randomText(40), c, map[string][]byte{}
+	c.server.machines = append(c.server.machines, m)
 }
 
 // Machines returns the cluster's Machines, oldest first.
@@ -56,19 +94,19 @@ func (c *Cluster) Machines() (machines []Machine) {
 
 func (c *Cluster) machines() (machines []*Machine) {
 	for _, m := range c.server.machines {
-		if m.cluster == c && c.deletedAt.IsZero() {
+		if m.cluster == c && m.alive() {
 			machines = append(machines, m)
 		}
 	}
 	return machines
 }
 
-// DeleteMachine deletes the Machines of a node name, with their plans and accounts.
-func (c *Cluster) DeleteMachine(nodeName string) {
+// DeleteMachine deletes the Machines of a node name, or the Machine of that name, with their plans and accounts.
+func (c *Cluster) DeleteMachine(name string) {
 	c.locked(func() {
 		for _, m := range c.machines() {
-			if m.NodeName == nodeName {
-				m.cluster = nil
+			if m.NodeName == name || m.Name == name {
+				m.deleted = time.Now()
 			}
 		}
 	})
@@ -77,71 +115,50 @@ func (c *Cluster) DeleteMachine(nodeName string) {
 // MachineName is the name that a cattle-id gets.
 func MachineName(id string) string { return fmt.Sprintf("custom-%x", sha256.Sum256([]byte(id)))[:19] }
 
-func (m *Machine) alive() bool { return m.cluster != nil && m.cluster.deletedAt.IsZero() }
-
-func (s *Server) routeMachines(mux *http.ServeMux) {
-	mux.HandleFunc("/cacerts", s.serveCA)
-	mux.HandleFunc("/system-agent-install.sh", func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, "#!/usr/bin/env sh\nexport STRICT_VERIFY='%t'\nCATTLE_SERVER=\"%s\"\n%s", s.options.Strict, s.URL, s.options.Installer)
-	})
-	mux.HandleFunc("/v3/connect/agent", s.serveAgent)
-	mux.HandleFunc("/api/v1/namespaces/fleet-default/secrets/{name}", s.servePlan)
+// goneAt is when the Machine's plan Secret goes, or zero. A deleted cluster's Machines linger as the cluster does.
+func (m *Machine) goneAt() time.Time {
+	if m.deleted.IsZero() && !m.cluster.deletedAt.IsZero() {
+		return m.cluster.deletedAt.Add(m.cluster.server.options.Linger)
+	}
+	return m.deleted
 }
 
-func (s *Server) serveCA(w http.ResponseWriter, r *http.Request) {
-	body, nonce := s.CA+"\n", r.Header.Get("X-Cattle-Nonce")
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for token, c := range s.tokens {
-		digest := sha256.Sum256([]byte(token))
-		if r.Header.Get("Authorization") == "Bearer "+base64.StdEncoding.EncodeToString(digest[:]) && c.deletedAt.IsZero() {
-			mac := hmac.New(sha512.New, []byte(token))
-			mac.Write([]byte(nonce + "\x00" + body + "\x00"))
-			w.Header().Set("X-Cattle-Hash", base64.StdEncoding.EncodeToString(mac.Sum(nil)))
-		}
-	}
-	if nonce != "" && w.Header().Get("X-Cattle-Hash") == "" && s.options.Dialect != V215 {
-		// The real handler indexes an empty list.
-		panic(http.ErrAbortHandler)
-	}
-	_, _ = io.WriteString(w, body)
+func (m *Machine) alive() bool { return m.goneAt().IsZero() || time.Now().Before(m.goneAt()) }
+
+func (m *Machine) isServer() bool { return m.Etcd || m.ControlPlane }
+
+// keptTaints leaves out each taint that has no "=", as Rancher does without a word.
+func (m *Machine) keptTaints() []string {
+	return slices.DeleteFunc(strings.Split(m.Taints, ","), func(taint string) bool { return !strings.Contains(taint, "=") })
 }
 
-func (s *Server) serveAgent(w http.ResponseWriter, r *http.Request) {
-	id := r.Header.Get("X-Cattle-Id")
-	c, err := s.clusterOf(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
-	switch {
-	case id == "" || err != nil && s.options.Dialect == V26:
-		w.WriteHeader(http.StatusUnauthorized)
-		return
-	case err != nil:
-		http.Error(w, "machine not found by request", http.StatusInternalServerError)
-		return
+// labels are those of both the Machine and its plan Secret. A role that the Machine lacks has no label.
+func (m *Machine) labels() map[string]string {
+	labels := map[string]string{
+		"cluster.x-k8s.io/cluster-name": m.cluster.Name, "rke.cattle.io/cluster-name": m.cluster.Name, "rke.cattle.io/machine-id": m.ID,
 	}
-	name := MachineName(id)
-	if c.Version == "" {
-		http.Error(w, "timeout waiting for "+c.ID+"/"+name+" to be ready", http.StatusInternalServerError)
-		return
+	if m.NodeName != "" {
+		labels["rke.cattle.io/node-name"] = m.NodeName
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// By name in the workspace, whichever cluster the token is for.
-	m := s.findMachine(name)
-	if m == nil {
-		h := r.Header.Get
-		m = &Machine{
-			Name: name, ID: id, NodeName: h("X-Cattle-Node-Name"), Address: h("X-Cattle-Address"), Labels: h("X-Cattle-Labels"), Taints: h("X-Cattle-Taints"),
-			Etcd: h("X-Cattle-Role-Etcd") == "true", ControlPlane: h("X-Cattle-Role-Control-Plane") == "true", Worker: h("X-Cattle-Role-Worker") == "true",
-			Token: "plan-" + s.randomText(40), cluster: c, created: time.Now(), data: map[string][]byte{},
+	for role, has := range map[string]bool{"etcd": m.Etcd, "control-plane": m.ControlPlane, "worker": m.Worker} {
+		if has {
+			labels["rke.cattle.io/"+role+"-role"] = "true"
 		}
-		s.machines = append(s.machines, m)
 	}
-	// The new Machine is not in the cache yet.
-	if time.Since(m.created) < s.options.CacheLag {
-		w.WriteHeader(http.StatusUnauthorized)
-		return
+	for pair := range strings.SplitSeq(m.Labels, ",") {
+		if key, value, ok := strings.Cut(pair, "="); ok {
+			labels[key] = cmp.Or(labels[key], value)
+		}
 	}
-	_, _ = io.WriteString(w, stock.ConnectionFile(s.URL, s.CA, m.Token, "fleet-default", name+"-machine-plan"))
+	return labels
+}
+
+// set changes one key of the plan Secret.
+func (m *Machine) set(key string, value []byte) {
+	if old, ok := m.data[key]; !ok || !bytes.Equal(old, value) {
+		m.data[key] = value
+		m.version++
+	}
 }
 
 func (s *Server) findMachine(name string) *Machine {
@@ -151,30 +168,4 @@ func (s *Server) findMachine(name string) *Machine {
 		}
 	}
 	return nil
-}
-
-func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {
-	var update stock.Secret
-	decoded := json.NewDecoder(r.Body).Decode(&update) == nil
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m := s.findMachine(strings.TrimSuffix(r.PathValue("name"), "-machine-plan"))
-	if m == nil || r.Header.Get("Authorization") != "Bearer "+m.Token {
-		w.WriteHeader(http.StatusUnauthorized)
-		_, _ = io.WriteString(w, `{"kind": "Status", "message": "Unauthorized", "code": 401}`)
-		return
-	}
-	if r.Method == http.MethodPut && decoded {
-		for key, value := range update.Data {
-			if key != "plan" {
-				m.data[key] = value
-			}
-		}
-		m.cluster.stats.Writes++
-	}
-	secret := stock.Secret{Kind: "Secret", Data: m.data}
-	secret.Metadata.Labels = map[string]string{
-		"rke.cattle.io/cluster-name": m.cluster.Name, "rke.cattle.io/machine-id": m.ID, "rke.cattle.io/node-name": m.NodeName,
-	}
-	_ = json.NewEncoder(w).Encode(secret)
 }

@@ -1,8 +1,9 @@
 package sim
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -16,94 +17,128 @@ import (
 // How long a new etcd member is a learner. etcd takes one at a time.
 const learnerTime = 300 * time.Millisecond
 
-// plan is Rancher's planner. Nobody gets a plan until all three roles have a Machine. Then each tier waits
-// for the one before: the init node, the other etcd nodes all at once, the control plane, the workers.
+// plan is Rancher's planner.
 func (c *Cluster) plan(ctx context.Context) {
 	for retry.Sleep(ctx, 25*time.Millisecond) == nil {
 		c.locked(func() {
-			machines := c.machines()
-			first := slices.IndexFunc(machines, func(m *Machine) bool { return m.Etcd })
-			if c.paused || first < 0 || !slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane }) ||
-				!slices.ContainsFunc(machines, func(m *Machine) bool { return m.Worker }) {
-				return
-			}
-			c.bringUp(ctx, machines, machines[first])
-			for _, inTier := range []func(*Machine) bool{
-				func(m *Machine) bool { return m == machines[first] }, func(m *Machine) bool { return m.Etcd },
-				func(m *Machine) bool { return m.ControlPlane }, func(*Machine) bool { return true },
-			} {
-				done := true
-				for _, m := range machines {
-					if inTier(m) {
-						c.assign(m)
-						done = done && m.healthy()
-					}
-				}
-				if !done {
-					return
-				}
+			if !c.paused && !c.suspended {
+				c.waiting = c.reconcile(ctx)
 			}
 		})
 	}
 }
 
-func (c *Cluster) probesOf(m *Machine) map[string]struct{} {
-	probes := map[string]struct{}{}
-	k3s := strings.Contains(c.Version, "k3s")
-	if !k3s || m.ControlPlane || m.Worker {
-		probes["kubelet"] = struct{}{}
+// reconcile gives out the plans that are due, and returns what the cluster waits for. Nobody gets a plan until all three
+// roles have a Machine. Then each tier waits for the one before: the init node, the other etcd nodes all at once, the
+// control plane, the workers.
+func (c *Cluster) reconcile(ctx context.Context) string {
+	machines := c.machines()
+	has := func(role func(*Machine) bool) bool { return slices.ContainsFunc(machines, role) }
+	etcd, controlPlane := func(m *Machine) bool { return m.Etcd }, func(m *Machine) bool { return m.ControlPlane }
+	if !has(etcd) || !has(controlPlane) || !has(func(m *Machine) bool { return m.Worker }) {
+		return "waiting for at least one control plane, etcd, and worker node to be registered"
 	}
-	if m.Etcd && !k3s {
-		probes["etcd"] = struct{}{}
+	if !slices.Contains(machines, c.initNode) {
+		c.initNode = machines[slices.IndexFunc(machines, etcd)]
 	}
-	if m.ControlPlane {
-		probes["kube-apiserver"] = struct{}{}
+	c.bringUp(ctx, machines)
+	for _, tier := range []struct {
+		name  string
+		holds func(*Machine) bool
+	}{
+		{"bootstrap", func(m *Machine) bool { return m == c.initNode }}, {"etcd", etcd},
+		{"control plane", controlPlane}, {"worker", func(*Machine) bool { return true }},
+	} {
+		var names []string
+		var reason string
+		for _, m := range machines {
+			if !tier.holds(m) {
+				continue
+			}
+			c.assign(m)
+			if m.waiting = c.waitingFor(m); m.waiting != "" {
+				names, reason = append(names, m.Name), cmp.Or(reason, m.waiting)
+			}
+		}
+		if len(names) > 0 {
+			return fmt.Sprintf("configuring %s node(s) %s: %s", tier.name, strings.Join(names, ","), reason)
+		}
 	}
-	return probes
+	return ""
 }
 
+// waitingFor returns the message that Rancher gives a Machine that has a plan and is not done, or nothing.
+func (c *Cluster) waitingFor(m *Machine) string {
+	switch failing := m.failingProbes(); {
+	case !m.applied() && string(m.data["failed-checksum"]) == m.checksum:
+		return "error applying plan -- check rancher-system-agent.service logs on node for more information"
+	case !m.applied():
+		return "waiting for plan to be applied"
+	case len(failing) > 0 || !m.up:
+		return "waiting for probes: " + strings.Join(failing, ", ")
+	case m.ControlPlane && !c.agentConnected():
+		return "waiting for cluster agent to connect"
+	}
+	return ""
+}
+
+func (c *Cluster) agentConnected() bool {
+	return !c.holdAgent && !c.serving.IsZero() && time.Since(c.serving) >= c.server.paced(clusterAgentTime)
+}
+
+// assign gives a Machine the plan that it should have now. A new plan voids the results of the old one's probes.
 func (c *Cluster) assign(m *Machine) {
-	if m.data["plan"] != nil {
+	plan := c.planOf(m)
+	if bytes.Equal(plan, m.data["plan"]) {
 		return
 	}
-	distribution := "rke2"
-	if strings.Contains(c.Version, "k3s") {
-		distribution = "k3s"
+	m.checksum, m.probes = stock.Checksum(plan), c.probesOf(m)
+	delete(m.data, "probe-statuses")
+	m.set("plan", plan)
+	m.set("max-failures", []byte("-1"))
+	m.set("failure-threshold", []byte("1"))
+	if !c.spec.RealProbes {
+		m.set("probe-period-seconds", []byte("0.1"))
+	} else if c.spec.ProbePeriod > 0 {
+		m.set("probe-period-seconds", fmt.Append(nil, c.spec.ProbePeriod.Seconds()))
 	}
-	m.data["plan"], _ = json.Marshal(stock.NodePlan{
-		Files: []stock.File{
-			{Path: "/etc/rancher/" + distribution + "/config.yaml.d/50-rancher.yaml", Content: fmt.Appendf(nil, `{"token": %q, "node-name": %q}`, PlanSecret, m.NodeName)},
-			{Path: "/var/lib/rancher/" + distribution + "/agent/client-ca.crt", Content: []byte(c.ID)},
-		},
-		Instructions: []stock.Instruction{{Name: "install", Image: "rancher/system-agent-installer-" + distribution + ":" + strings.ReplaceAll(c.Version, "+", "-")}},
-		Probes:       c.probesOf(m),
-	})
 	if c.server.options.Dialect == V215 {
-		m.data["plan-state"] = []byte("pending")
+		m.set("plan-state", []byte("pending"))
+	}
+	if m.hostless {
+		m.set("applied-checksum", []byte(m.checksum))
 	}
 }
 
 func (m *Machine) applied() bool {
-	return m.data["plan"] != nil && string(m.data["applied-checksum"]) == fmt.Sprintf("%x", sha256.Sum256(m.data["plan"]))
+	return m.checksum != "" && string(m.data["applied-checksum"]) == m.checksum
 }
 
 func (m *Machine) healthy() bool { return m.up }
 
 // bringUp stands for Kubernetes coming up on the hosts that have applied their plan.
-func (c *Cluster) bringUp(ctx context.Context, machines []*Machine, initNode *Machine) {
+func (c *Cluster) bringUp(ctx context.Context, machines []*Machine) {
 	serving := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.up })
 	coming := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.Etcd })
+	if serving && c.serving.IsZero() {
+		c.serving = time.Now()
+	}
 	for _, m := range machines {
-		if !m.applied() || m.up || c.holdProbes || m.Etcd && !c.admitMember(ctx, m) {
+		if c.spec.RealProbes && !m.hostless {
+			m.up = m.applied() && len(m.failingProbes()) == 0
+			continue
+		}
+		if !m.applied() || m.up && m.data["probe-statuses"] != nil || c.holdProbes || m.Etcd && !c.admitMember(ctx, m) {
 			continue
 		}
 		// A worker's probes need a control plane. Where Rancher's own order could never give it one, they are let off.
-		m.up = !m.Worker || m.ControlPlane || serving || !coming || m == initNode
-		statuses := map[string]map[string]bool{}
-		for name := range c.probesOf(m) {
-			statuses[name] = map[string]bool{"healthy": m.up || name == "etcd"}
+		m.up = m.up || !m.Worker || m.ControlPlane || serving || !coming || m == c.initNode
+		statuses := map[string]stock.ProbeStatus{}
+		for name, probe := range m.probes {
+			statuses[name] = stock.ProbeStatus{}.After(probe, m.up || name == "etcd")
 		}
-		m.data["probe-statuses"], _ = json.Marshal(statuses)
+		text, _ := json.Marshal(statuses)
+		m.set("probe-statuses", text)
 	}
 }
 
@@ -139,8 +174,11 @@ func (c *Cluster) Applied() (count int) {
 	return count
 }
 
-// HoldProbes keeps applied plans from becoming healthy, or lets them.
+// HoldProbes keeps applied plans from becoming healthy, or lets them. It has no effect on real probes.
 func (c *Cluster) HoldProbes(hold bool) { c.locked(func() { c.holdProbes = hold }) }
+
+// HoldClusterAgent keeps the cluster agent from connecting, or lets it. Workers get no plan without it.
+func (c *Cluster) HoldClusterAgent(hold bool) { c.locked(func() { c.holdAgent = hold }) }
 
 // Healthy reports whether a Machine of that node name has applied its plan and passes its probes.
 func (c *Cluster) Healthy(nodeName string) (healthy bool) {

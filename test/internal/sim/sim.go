@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rancher/remotedialer"
@@ -36,7 +37,9 @@ const (
 	V28 Dialect = "2.8"
 	// V26 is 2.6.8, which answers a system agent's wrong token with 401.
 	V26 Dialect = "2.6"
-	// V215 has no RKE1, and does not retry a failed plan.
+	// V211 is 2.11.3, whose real answers the RKE2 and K3s side copies. It is strict about its CA by default.
+	V211 Dialect = "2.11"
+	// V215 pages /v1 lists as 2.12 and later do. It has no RKE1, and does not retry a failed plan.
 	V215 Dialect = "2.15"
 )
 
@@ -58,10 +61,14 @@ type Options struct {
 	CacheLag time.Duration
 	// Backoff follows a provisioning run that dropped a host. Rancher's starts at 30 s.
 	Backoff time.Duration
-	// Linger is how long a deleted cluster answers as if alive.
+	// Pace scales the delays of a real server: 1 is real time, 0.01 is a hundred times as fast, and 0 leaves them out.
+	Pace float64
+	// Linger is how long a deleted cluster answers as if alive. By default it is 20 s, scaled by Pace.
 	Linger time.Duration
-	// Strict is the agent-tls-mode of that name.
-	Strict bool
+	// SystemStore sets agent-tls-mode to system-store. From V211 the default is strict.
+	SystemStore bool
+	// PublicCA leaves the CA's checksum out of the install script, as a server with an empty cacerts setting does.
+	PublicCA bool
 	// Installer is the body of the install script.
 	Installer       string
 	DefaultRegistry string
@@ -94,6 +101,9 @@ type Server struct {
 	stop    context.CancelFunc
 	ctx     context.Context // The life of the server's own goroutines
 
+	// justRestarted makes the next registration fail.
+	justRestarted atomic.Bool
+
 	mu        sync.Mutex
 	random    *rand.Rand
 	version   int
@@ -123,6 +133,7 @@ func Start(o Options) (*Server, error) {
 		URL: "https://" + listener.Addr().String(), CA: ca, options: o,
 		random: rand.New(rand.NewPCG(o.Seed, 1)), tokens: map[string]*Cluster{}, conns: map[net.Conn]bool{},
 	}
+	s.options.Linger = cmp.Or(o.Linger, s.paced(lingerTime))
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.tunnels = remotedialer.New(s.authorizeTunnel, s.refuse)
 	s.http = &http.Server{

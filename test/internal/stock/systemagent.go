@@ -2,16 +2,16 @@ package stock
 
 import (
 	"bytes"
-	"compress/gzip"
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -29,125 +29,115 @@ echo "[INFO] Using the token $CATTLE_TOKEN"
 echo "$*" >>"$var/installer-arguments"
 env >"$var/installer-environment"
 eval "${STANDIN_BEFORE_START:-}"
-echo "connectionInfoFile: /var/lib/rancher/agent/rancher2_connection_info.json" >"$config/config.yaml"
+root=${config%/etc/rancher/agent}
+echo "connectionInfoFile: ${var#"$root"}/rancher2_connection_info.json" >"$config/config.yaml"
 rm "$var/interlock/restart-pending"
 `
 
-// Secret is a plan Secret.
-type Secret struct {
-	APIVersion string `json:"apiVersion,omitempty"`
-	Kind       string `json:"kind"`
-	Metadata   struct {
-		Name   string            `json:"name,omitempty"`
-		Labels map[string]string `json:"labels"`
-	} `json:"metadata"`
-	Data map[string][]byte `json:"data"`
-}
-
-// NodePlan is its key "plan".
-type NodePlan struct {
-	Files        []File              `json:"files"`
-	Instructions []Instruction       `json:"instructions"`
-	Probes       map[string]struct{} `json:"probes"`
-}
-
-// File is a file of a plan.
-type File struct {
-	Path    string `json:"path"`
-	Content []byte `json:"content"`
-}
-
-// Instruction is a step of a plan.
-type Instruction struct {
-	Name  string `json:"name"`
-	Image string `json:"image"`
-}
-
-type connection struct {
-	KubeConfig string `json:"kubeConfig"`
-	Namespace  string `json:"namespace"`
-	SecretName string `json:"secretName"`
-}
-
-// ConnectionFile is the answer of /v3/connect/agent.
-func ConnectionFile(server, ca, token, namespace, secretName string) string {
-	raw, _ := json.Marshal(connection{fmt.Sprintf(`apiVersion: v1
-kind: Config
-current-context: agent
-clusters: [{name: agent, cluster: {server: %q, certificate-authority-data: %q}}]
-users: [{name: agent, user: {token: %q}}]
-contexts: [{name: agent, context: {cluster: agent, user: agent}}]
-`, server, base64.StdEncoding.EncodeToString([]byte(ca)), token), namespace, secretName})
-	return string(raw)
-}
-
-// FailureFile makes every plan on a host fail with its text.
+// FailureFile makes the install instruction on a host print the file's text and fail.
 const FailureFile = "standin-failure"
-
-// SystemAgent applies plans to the host at root for as long as the installer's config is there.
-func SystemAgent(ctx context.Context, root string) {
-	var applied string
-	for sleep(ctx, 100*time.Millisecond) {
-		_, installed := os.Stat(filepath.Join(root, "etc/rancher/agent/config.yaml"))
-		_, locked := os.Stat(filepath.Join(root, "var/lib/rancher/agent/interlock/restart-pending"))
-		raw, err := os.ReadFile(filepath.Join(root, "var/lib/rancher/agent/rancher2_connection_info.json"))
-		if installed == nil && locked != nil && err == nil && string(raw) != applied && applyNodePlan(ctx, root, raw) == nil {
-			applied = string(raw)
-		}
-	}
-}
-
-func applyNodePlan(ctx context.Context, root string, connectionFile []byte) error {
-	var c connection
-	if err := json.Unmarshal(connectionFile, &c); err != nil {
-		return err
-	}
-	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.KubeConfig))
-	if err != nil {
-		return err
-	}
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return err
-	}
-	var secret Secret
-	exchange := func(method string) error {
-		body, _ := json.Marshal(secret)
-		req, err := http.NewRequestWithContext(ctx, method, config.Host+"/api/v1/namespaces/"+c.Namespace+"/secrets/"+c.SecretName, bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		req.Header = http.Header{"Content-Type": {"application/json"}, "User-Agent": {AgentName}}
-		resp, err := client.Do(req)
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		return json.NewDecoder(resp.Body).Decode(&secret)
-	}
-	var plan NodePlan
-	if err := errors.Join(exchange(http.MethodGet), json.Unmarshal(secret.Data["plan"], &plan)); err != nil {
-		return err
-	}
-	checksum, outcome := fmt.Appendf(nil, "%x", sha256.Sum256(secret.Data["plan"])), "succeeded"
-	failure, passes := os.ReadFile(filepath.Join(root, FailureFile))
-	if passes == nil {
-		var zipped bytes.Buffer
-		w := gzip.NewWriter(&zipped)
-		err = errors.Join(errors.New("the plan failed"), json.NewEncoder(w).Encode(map[string][]byte{"install": failure}), w.Close())
-		secret.Data["failed-checksum"], secret.Data["failed-output"], outcome = checksum, zipped.Bytes(), "failed"
-	} else {
-		for _, file := range plan.Files {
-			path := filepath.Join(root, file.Path)
-			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, file.Content, 0o600))
-		}
-		secret.Data["applied-checksum"], secret.Data["failed-checksum"] = checksum, nil
-	}
-	if secret.Data["plan-state"] != nil {
-		secret.Data["plan-state"] = []byte(outcome)
-	}
-	return errors.Join(err, exchange(http.MethodPut))
-}
 
 // AgentName is the stand-in system agent's User-Agent.
 const AgentName = "standin-system-agent"
+
+// Agent stands in for rancher-system-agent. It applies each plan that its Machine gets, and reports in the plan Secret.
+type Agent struct {
+	// Root is where the agent sees the host's files.
+	Root string
+	// Log gets the lines that the real agent writes to its journal. It may be nil.
+	Log io.Writer
+	// Install carries out the install instruction, after the plan's files are written. What it writes to output goes to
+	// Log only, and an error fails the plan. If Install is nil, the agent only leaves a file in the data directory.
+	Install func(ctx context.Context, instruction Instruction, output io.Writer) error
+	// Addresses redirects probes from one host:port to another, for hosts that share a network namespace.
+	Addresses map[string]string
+}
+
+// SystemAgent runs an Agent that has no log and installs nothing.
+func SystemAgent(ctx context.Context, root string) { Agent{Root: root}.Run(ctx) }
+
+// How often the agent looks at its files, and at a plan Secret that it has not applied. The real agent uses a watch.
+const pollTime = 100 * time.Millisecond
+
+// Run works until ctx ends. The agent counts as stopped while the installer's config is missing or its interlock is held.
+func (a Agent) Run(ctx context.Context) {
+	a.Root = cmp.Or(a.Root, "/")
+	for sleep(ctx, pollTime) {
+		file := a.connectionFile()
+		secrets, err := newSecretClient(file)
+		if err != nil {
+			continue
+		}
+		run := agentRun{Agent: a, secrets: secrets}
+		for pause := time.Duration(0); sleep(ctx, pause) && a.connectionFile() == file; {
+			pause = run.step(ctx)
+		}
+		secrets.client.CloseIdleConnections()
+	}
+}
+
+func (a Agent) path(name string) string { return filepath.Join(a.Root, name) }
+
+func (a Agent) logf(level, format string, args ...any) {
+	if a.Log != nil {
+		Process{Log: a.Log}.logf(level, format, args...)
+	}
+}
+
+// connectionFile returns the content of the file that the config names, or nothing if the agent would not be running.
+func (a Agent) connectionFile() string {
+	config, _ := os.ReadFile(a.path("etc/rancher/agent/config.yaml"))
+	_, name, _ := strings.Cut(string(config), "connectionInfoFile: ")
+	name, _, _ = strings.Cut(name, "\n")
+	if _, err := os.Stat(a.path(filepath.Dir(name) + "/interlock/restart-pending")); err == nil || name == "" {
+		return ""
+	}
+	content, _ := os.ReadFile(a.path(name))
+	return string(content)
+}
+
+// secretClient reads and writes one plan Secret.
+type secretClient struct {
+	client *http.Client
+	url    string
+}
+
+func newSecretClient(connectionFile string) (*secretClient, error) {
+	var c connection
+	if err := json.Unmarshal([]byte(connectionFile), &c); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.KubeConfig))
+	if err != nil {
+		return nil, err
+	}
+	client, err := rest.HTTPClientFor(config)
+	return &secretClient{client, config.Host + "/api/v1/namespaces/" + c.Namespace + "/secrets/" + c.SecretName}, err
+}
+
+// exchange sends the Secret, unless it is nil, and returns the Secret that the server then has.
+func (c *secretClient) exchange(ctx context.Context, update *Secret) (secret Secret, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	method, body := http.MethodGet, []byte(nil)
+	if update != nil {
+		method = http.MethodPut
+		body, _ = json.Marshal(update)
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.url, bytes.NewReader(body))
+	if err != nil {
+		return secret, err
+	}
+	req.Header = http.Header{"Content-Type": {"application/json"}, "User-Agent": {AgentName}}
+	resp, err := c.client.Do(req)
+	if err != nil {
+		return secret, err
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusOK {
+		return secret, fmt.Errorf("%s %s: %s", method, c.url, resp.Status)
+	}
+	err = errors.Join(err, json.Unmarshal(answer, &secret))
+	return secret, err
+}

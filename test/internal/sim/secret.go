@@ -1,0 +1,71 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+// writeStatus answers with an error as the Kubernetes API server words it.
+func writeStatus(w http.ResponseWriter, code int, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_, _ = fmt.Fprintf(w, `{"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", `+
+		`"message": %q, "reason": %q, "code": %d}`, message, strings.ReplaceAll(http.StatusText(code), " ", ""), code)
+}
+
+// servePlan reads or updates a plan Secret. The Secret of a deleted Machine goes a little before its account does.
+func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {
+	var update stock.Secret
+	isUpdate := r.Method == http.MethodPut && json.NewDecoder(r.Body).Decode(&update) == nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.machines, func(m *Machine) bool {
+		return r.Header.Get("Authorization") == "Bearer "+m.Token && (m.alive() || time.Since(m.goneAt()) < s.paced(planMissingTime))
+	})
+	if i < 0 {
+		writeStatus(w, http.StatusUnauthorized, "Unauthorized")
+		return
+	}
+	m, name := s.machines[i], r.PathValue("name")
+	switch {
+	case name != m.Name+"-machine-plan":
+		writeStatus(w, http.StatusForbidden, fmt.Sprintf("secrets %q is forbidden", name))
+	case !m.alive():
+		writeStatus(w, http.StatusNotFound, fmt.Sprintf("secrets %q not found", name))
+	case isUpdate && update.Metadata.ResourceVersion != "" && update.Metadata.ResourceVersion != strconv.Itoa(m.version):
+		writeStatus(w, http.StatusConflict, fmt.Sprintf("Operation cannot be fulfilled on secrets %q: the object has been modified", name))
+	default:
+		if isUpdate {
+			for key, value := range update.Data {
+				m.set(key, value)
+			}
+			m.cluster.stats.Writes++
+		}
+		_ = json.NewEncoder(w).Encode(m.secret())
+	}
+}
+
+func (m *Machine) secret() stock.Secret {
+	secret := stock.Secret{APIVersion: "v1", Kind: "Secret", Type: "rke.cattle.io/machine-plan", Data: m.data}
+	meta := &secret.Metadata
+	meta.Name, meta.Namespace, meta.ResourceVersion = m.Name+"-machine-plan", workspace, strconv.Itoa(m.version)
+	meta.Labels, meta.Annotations = m.labels(), map[string]string{}
+	meta.Labels["rke.cattle.io/machine-name"] = m.Name
+	if m == m.cluster.initNode {
+		meta.Labels["rke.cattle.io/init-node"] = "true"
+	}
+	if m.checksum != "" {
+		meta.Annotations["rke.cattle.io/joined-to"] = m.cluster.joinedTo(m)
+	}
+	if !m.cluster.spec.RealProbes {
+		meta.Annotations[stock.InventedProbes] = "true"
+	}
+	return secret
+}
