@@ -50,6 +50,46 @@ func TestSeal(t *testing.T) {
 	h.join(0, cluster, "--node-name", "clone-1")
 }
 
+func TestSealNamesWhatItMayNotRemove(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "golden"), newServer(t, sim.Options{}).NewCluster()
+	others := map[string]string{
+		"opt/shared.env": "NODEGATE_TOKEN=" + cluster.Token,
+		"var/lib/rancher/rke2/agent/containerd/io.containerd.metadata.v1.bolt/meta.db": "PASSWORD=of a pod",
+		"var/lib/kubelet/config.json": `{"auths": {"r.test": {"auth": "YTpi"}}}`,
+	}
+	for name, content := range others {
+		kit.Write(t, h.path(name), content)
+	}
+	kit.Write(t, h.path("etc/systemd/system/nodegate.service.d/a.conf"), "[Service]\nEnvironmentFile=/opt/shared.env\n")
+	kit.Write(t, h.path("etc/nodegate/.config.yaml.swp"), "b0VIM\x00"+commandOf(cluster))
+	kit.Write(t, h.path("opt/ng.yaml"), "jitter: 3s\njoinCommand: "+commandOf(cluster))
+
+	for _, args := range [][]string{{"seal"}, {"seal", "--verify"}} {
+		said := h.run(3, append(args, "--config", h.path("opt/ng.yaml"))...).Stderr
+		for name, content := range others {
+			kit.Contains(t, said, name)
+			kit.Contains(t, h.read(name), content)
+		}
+	}
+	if config := h.read("opt/ng.yaml"); strings.TrimSpace(config) != "jitter: 3s" || kit.Exists(h.path("etc/nodegate/.config.yaml.swp")) {
+		t.Errorf("the swap file is left, or the config is %q", config)
+	}
+}
+
+func TestACloneLoadsTheSealedConfig(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "golden"), newServer(t, sim.Options{}).NewCluster()
+	kit.Write(t, h.path("etc/nodegate/join.txt"), strings.ReplaceAll(commandOf(cluster), cluster.Token, "{token}"))
+	kit.Write(t, h.path("etc/nodegate/pw"), "eyJhbGc.eyJzdWI.sig")
+	kit.Write(t, h.path("etc/nodegate/config.yaml"), "joinCommandFile: join.txt\nroles: [worker]\ntoken: "+cluster.Token+
+		"\nregistries:\n  a.test: {username: robot, passwordFile: pw}\n  b.test: {username: robot, password: eyJhbGc.eyJzdWI.sig}\n")
+	kit.Contains(t, h.run(0, "seal").Stdout, "a token in /etc/nodegate/config.yaml")
+	kit.Contains(t, h.run(2, "config").Stderr, "placeholder")
+	kit.Write(t, h.path("etc/nodegate/config.d/boot.yaml"), "token: "+cluster.Token)
+	kit.Contains(t, h.run(0, "config").Stdout, "a.test", "b.test", "worker")
+}
+
 func TestSealRefusesWhatItWouldLose(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := joinedHost(t, sim.Options{})

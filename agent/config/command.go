@@ -6,7 +6,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/config/internal/joincmd"
+	"github.com/nodegate/nodegate/agent/internal/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/textfile"
 )

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/config/internal/joincmd"
+	"github.com/nodegate/nodegate/agent/internal/joincmd"
 	"github.com/nodegate/nodegate/internal/dockerrun"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"

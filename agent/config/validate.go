@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config/internal/address"
 	"github.com/nodegate/nodegate/agent/config/internal/nodename"
+	"github.com/nodegate/nodegate/agent/internal/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/internal/serverurl"
@@ -49,10 +50,9 @@ func (s *Settings) checkServer() (err error) {
 }
 
 var (
-	tokenForm        = regexp.MustCompile(`^[\w:.-]+$`)
-	tokenPlaceholder = regexp.MustCompile(`(?i)[{}<>$%*\[]|^(x+|\.+|redacted|changeme|null|none|(your|my|rancher|registration)?[_-]?token([_-]?here)?)$`)
-	checksumForm     = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	variableForm     = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+	tokenForm    = regexp.MustCompile(`^[\w:.-]+$`)
+	checksumForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	variableForm = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 )
 
 func (s *Settings) checkToken() error {
@@ -61,7 +61,7 @@ func (s *Settings) checkToken() error {
 	case s.Method == "":
 	case token == "":
 		return errors.New("the join command has no --token")
-	case tokenPlaceholder.MatchString(token):
+	case joincmd.IsPlaceholder(token):
 		return fault.New(fault.Usage, "the token is the placeholder %s", secret.Quote(token)).
 			Fix("Copy the command from Rancher's UI or its /v3 API. kubectl shows it without the token.")
 	case !tokenForm.MatchString(token):

@@ -154,3 +154,16 @@ func (r Root) Match(pattern string) []string {
 	}
 	return found
 }
+
+// Glob is Match for a pattern that may have wildcards in any element.
+func (r Root) Glob(pattern string) []string {
+	dir, name := filepath.Split(pattern)
+	if !strings.ContainsAny(dir, "*?[") {
+		return r.Match(pattern)
+	}
+	var found []string
+	for _, parent := range r.Glob(filepath.Clean(dir)) {
+		found = append(found, r.Match(parent+"/"+name)...)
+	}
+	return found
+}

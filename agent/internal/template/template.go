@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/template/tokens"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 )
@@ -34,27 +34,22 @@ type Search struct {
 	// KeepTokens accepts the tokens with which clones are meant to join.
 	KeepTokens bool
 
+	finder                          *tokens.Finder
+	wasNode                         bool
+	dataDirs, prefixes, kubeletDirs []string
 	// failures holds the error of each removal that failed, by Residue.What.
 	failures map[string]error
 }
 
 // Find lists the residue on a host. It changes nothing.
 func (s *Search) Find(host *inventory.Host) ([]Residue, error) {
-	found := slices.Concat(clusterParts(host), identities(host.Root), quarantines(host.Root))
+	found := slices.Concat(clusterParts(host), identities(host.Root), quarantines(host.Root), s.findTraces(host))
 	if !s.KeepTokens {
-		files, err := config.FindTokens(host.Root)
+		tokenFiles, err := s.findTokens(host.Root)
 		if err != nil {
-			return nil, fault.New(fault.Usage, "%w", err)
+			return nil, err
 		}
-		for _, file := range files {
-			r := Residue{What: "a token in " + file.Path, remove: func(context.Context) error { return host.Root.Remove(file.Path) }}
-			if file.Outside {
-				r.remove, r.Advice = nil, "It is outside /etc/nodegate, so it is yours to remove."
-			} else if len(file.Without) > 0 {
-				r.remove = func(context.Context) error { return host.Root.WriteFile(file.Path, file.Without, 0o600) }
-			}
-			found = append(found, r)
-		}
+		found = append(found, tokenFiles...)
 	}
 	for i, r := range found {
 		if err := s.failures[r.What]; err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/dockerrun"
@@ -44,6 +45,12 @@ type Login struct {
 	Registry, Username string
 	Password           secret.Value
 }
+
+var placeholderToken = regexp.MustCompile(
+	`(?i)[{}<>$%*\[]|^(x+|\.+|redacted|changeme|null|none|(your|my|rancher|registration)?[_-]?token([_-]?here)?)$`)
+
+// IsPlaceholder reports whether a token is a stand-in for a real one, such as {token} or "changeme".
+func IsPlaceholder(token string) bool { return placeholderToken.MatchString(token) }
 
 // Parse reads one join command out of text.
 func Parse(text string) (*Command, error) {
