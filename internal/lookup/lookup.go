@@ -20,6 +20,8 @@ type Answer struct {
 	ClusterID string
 	// NodeName is set only by a plan Secret.
 	NodeName string
+	// Applied means that the host has applied a plan from that Secret.
+	Applied bool
 }
 
 // ErrNoEndpoint comes from a server that has no RKE1, as from Rancher 2.12.

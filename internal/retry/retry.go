@@ -62,12 +62,18 @@ type Patience struct {
 	since time.Time
 }
 
-// After returns final once it has been given for Limit, and until then the same text as an error that Do retries.
-func (p *Patience) After(final error) error {
+// Lasted records the same answer once more, and reports whether it has now been given for Limit with no Reset.
+func (p *Patience) Lasted() bool {
 	if p.since.IsZero() {
 		p.since = time.Now()
 	}
-	if time.Since(p.since) >= p.Limit {
+	return time.Since(p.since) >= p.Limit
+}
+
+// After records one more refusal. Once refusals have lasted for Limit, it returns final, which ends Do.
+// Before that it returns an error with the same message, which Do tries again.
+func (p *Patience) After(final error) error {
+	if p.Lasted() {
 		return final
 	}
 	return errors.New(final.Error())

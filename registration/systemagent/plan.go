@@ -61,7 +61,7 @@ func Lookup(ctx context.Context, server *registration.Server, c *inventory.Conne
 	if err != nil {
 		return lookup.Answer{}, err
 	}
-	return lookup.Answer{Exists: true, ClusterID: p.label("cluster-name"), NodeName: p.label("node-name")}, nil
+	return lookup.Answer{Exists: true, ClusterID: p.label("cluster-name"), NodeName: p.label("node-name"), Applied: p.text("applied-checksum") != ""}, nil
 }
 
 // watchPlan reads the Secret until judge returns nil or a fault. Any other error says what is still awaited.

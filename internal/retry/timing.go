@@ -1,0 +1,28 @@
+package retry
+
+import "time"
+
+// Timing names every duration that is derived from the settleTime setting, which is 15 s by default.
+type Timing struct {
+	// Absence is how long a denial or an absence must last before it is believed. It is the settle time itself.
+	Absence time.Duration
+	// Resurvey is the pause between two rounds of questions that must give the same answer.
+	Resurvey time.Duration
+	// Poll is the longest pause between two looks at something that Rancher is working on.
+	Poll time.Duration
+	// DeletedClusterLinger is how long a deleted cluster may go on answering as if it were alive. Up to 30 s was seen.
+	DeletedClusterLinger time.Duration
+	// SurveyLimit is how long the server may stay silent about a host before the host's state is unknown.
+	SurveyLimit time.Duration
+}
+
+// TimingFor derives the durations from a settle time.
+func TimingFor(settle time.Duration) Timing {
+	return Timing{
+		Absence:              settle,
+		Resurvey:             min(settle/5, time.Second),
+		Poll:                 min(settle/3, 5*time.Second),
+		DeletedClusterLinger: 3 * settle,
+		SurveyLimit:          20 * settle,
+	}
+}
