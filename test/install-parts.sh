@@ -31,10 +31,10 @@ for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptable
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"
 
-if ! have kube-apiserver || ! have kube-controller-manager || ! have etcd; then
+if ! have kube-apiserver || ! have kube-controller-manager || ! have kubelet || ! have kube-proxy || ! have etcd; then
   for conda in micromamba mamba conda ""; do have "$conda" && break; done
   if [ -z "$conda" ]; then
-    say "not installing kube-apiserver and etcd: put them and kube-controller-manager on the PATH, or install micromamba"
+    say "not installing kube-apiserver and etcd: put them, kube-controller-manager, kubelet and kube-proxy on the PATH, or install micromamba"
   else
     "$conda" create -q -y -p "$tools/kubernetes" --override-channels -c conda-forge kubernetes-server=1.34.3 etcd=3.4.16 >/dev/null ||
       say "could not install kube-apiserver and etcd"
@@ -58,4 +58,31 @@ if [ ! -d "$guest" ] && [ "$(id -u)" = 0 ] && have debootstrap; then
     printf "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n" >"$1/etc/cloud/cloud.cfg.d/99-test.cfg"
   ' guest "$work" >"$guest.log" 2>&1 && mv "$work" "$guest" ||
     say "could not build the guest in $work; see $guest.log"
+fi
+
+# What a real node runs besides the kubelet. The programs come from the guest's release, so that they fit its libraries.
+# They are unpacked beside the guest and not installed in it, because an RKE2 host has no containerd service of its own.
+parts=$tools/node-parts
+if [ ! -d "$parts" ] && [ -d "$guest" ] && [ "$(id -u)" = 0 ]; then
+  work=$(mktemp -d "$parts.XXXX")
+  chmod 755 "$work"
+  unshare --mount --pid --fork --mount-proc bash -ec '
+    mount -t proc proc "$1/proc"
+    for file in /etc/hosts /etc/resolv.conf; do mount --bind -o ro $file "$1$file"; done
+    mount --bind "$2" "$1/mnt"
+    DEBIAN_FRONTEND=noninteractive chroot "$1" sh -ec "
+      apt-get update -qq
+      apt-get install -y -qq --no-install-recommends conntrack nftables
+      apt-get clean
+      cd /mnt
+      apt-get download -qq containerd runc containernetworking-plugins busybox-static
+      for deb in *.deb; do dpkg-deb -x \$deb unpacked; done"
+    cd "$2"
+    mkdir bin cni
+    mv unpacked/usr/bin/{containerd,containerd-shim-runc-v2,ctr} unpacked/usr/sbin/runc bin/
+    mv unpacked/usr/lib/cni/{bridge,host-local,loopback,portmap} cni/
+    mv unpacked/bin/busybox .
+    rm -r unpacked ./*.deb
+  ' parts "$guest" "$work" >"$parts.log" 2>&1 && mv "$work" "$parts" ||
+    say "could not unpack containerd and runc in $work; see $parts.log"
 fi

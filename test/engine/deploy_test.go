@@ -34,10 +34,10 @@ func TestPackerTemplate(t *testing.T) {
 
 	// The guest trusts the registry, and has an identity that must not survive.
 	g := newGuest(t, "base", image)
-	entry := r.Config(t, g.root)
-	kit.Write(t, g.root+"/etc/machine-id", strings.Repeat("a1", 16)+"\n")
-	kit.Write(t, g.root+"/etc/rancher/agent/cattle-id", "of an earlier try")
-	shell(t, fmt.Sprintf("tar -C %s -c . | docker -H unix://%s import - base", g.root, h.path("/run/docker.sock")))
+	entry := r.Config(t, g.Root)
+	kit.Write(t, g.Root+"/etc/machine-id", strings.Repeat("a1", 16)+"\n")
+	kit.Write(t, g.Root+"/etc/rancher/agent/cattle-id", "of an earlier try")
+	shell(t, fmt.Sprintf("tar -C %s -c . | docker -H unix://%s import - base", g.Root, h.path("/run/docker.sock")))
 
 	// Only the builder differs from the example.
 	dir := h.path("/opt/build")
@@ -70,16 +70,16 @@ func sealedImage(t *testing.T) string {
 	g.boot()
 	g.sh("dpkg -i /opt/old.deb; cloud-init clean --logs; nodegate seal; nodegate seal --verify; rm -rf /var/log/journal/*")
 	g.powerOff()
-	return g.root
+	return g.Root
 }
 
 // clone boots with the example's user-data.
-func clone(t *testing.T, image, name, command, roles string) *guest {
+func clone(t *testing.T, image, name, command, roles string) testGuest {
 	g := newGuest(t, name, image)
 	userData := strings.NewReplacer("<paste the join command here>", command, "[worker]", roles).Replace(example(t, "cloud-init/user-data.yaml"))
-	kit.Write(t, g.root+"/var/lib/cloud/seed/nocloud/user-data", userData)
-	kit.Write(t, g.root+"/var/lib/cloud/seed/nocloud/meta-data", "instance-id: "+name+"\nlocal-hostname: "+name+"\n")
-	kit.Write(t, g.root+"/etc/nodegate/config.d/test.yaml", "jitter: 0s")
+	kit.Write(t, g.Root+"/var/lib/cloud/seed/nocloud/user-data", userData)
+	kit.Write(t, g.Root+"/var/lib/cloud/seed/nocloud/meta-data", "instance-id: "+name+"\nlocal-hostname: "+name+"\n")
+	kit.Write(t, g.Root+"/etc/nodegate/config.d/test.yaml", "jitter: 0s")
 	g.boot()
 	return g
 }
@@ -96,26 +96,26 @@ func TestCloudInitBoot(t *testing.T) {
 	// The first cannot join until the second has registered, and must finish booting all the same.
 	first := clone(t, image, "clone-1", command, "[etcd, controlplane]")
 	kit.Contains(t, first.sh("cloud-init status --wait; systemctl is-active nodegate"), "done", "active")
-	kit.Write(t, first.root+"/etc/systemd/system/after-join.service",
+	kit.Write(t, first.Root+"/etc/systemd/system/after-join.service",
 		"[Unit]\nRequires=nodegate-wait.service\nAfter=nodegate-wait.service\n[Service]\nType=oneshot\nExecStart=/bin/sh -c 'nodegate status >/run/seen'\n")
 	first.sh("systemctl daemon-reload; systemctl start --no-block after-join")
 	second := clone(t, image, "clone-2", command, "[worker]")
 
 	ids := map[string]bool{}
-	for _, g := range []*guest{first, second} {
-		kit.Contains(t, g.sh("nodegate wait --timeout 2m"), "joined", g.name)
+	for _, g := range []testGuest{first, second} {
+		kit.Contains(t, g.sh("nodegate wait --timeout 2m"), "joined", g.Name)
 		journal := g.sh("journalctl --no-pager; cat /var/log/cloud-init*.log")
-		if kit.Contains(t, journal, "joined as "+g.name); strings.Contains(journal, cluster.Token) || strings.Contains(journal, "ordering cycle") {
-			t.Errorf("%s logged the token or a cycle", g.name)
+		if kit.Contains(t, journal, "joined as "+g.Name); strings.Contains(journal, cluster.Token) || strings.Contains(journal, "ordering cycle") {
+			t.Errorf("%s logged the token or a cycle", g.Name)
 		}
 		ids[g.sh("cat /etc/machine-id")] = true
 	}
 	if m := cluster.Machines(); len(m) != 2 || !cluster.Healthy("clone-1") || !cluster.Healthy("clone-2") || len(ids) != 2 {
 		t.Errorf("Machines %+v, machine ids %v", m, ids)
 	}
-	kit.Eventually(t, "the unit that waits", func() bool { return strings.Contains(first.try("cat /run/seen").Stdout, "Phase") })
+	kit.Eventually(t, "the unit that waits", func() bool { return strings.Contains(first.Try("cat /run/seen").Stdout, "Phase") })
 	kit.Contains(t, first.sh("cat /run/seen"), "joined")
-	kit.Contains(t, first.try("nodegate seal --force").Stderr, "member")
+	kit.Contains(t, first.Try("nodegate seal --force").Stderr, "member")
 }
 
 func TestRebootChangesNothing(t *testing.T) {
@@ -127,7 +127,7 @@ func TestRebootChangesNothing(t *testing.T) {
 	snapshot := func() map[string]string {
 		all := map[string]string{}
 		for _, dir := range []string{"/etc/rancher", "/etc/nodegate", "/etc/systemd/system", "/var/lib/rancher", "/var/lib/nodegate"} {
-			all[dir] = fmt.Sprint(kit.Snapshot(t, g.root+dir))
+			all[dir] = fmt.Sprint(kit.Snapshot(t, g.Root+dir))
 		}
 		return all
 	}
@@ -154,16 +154,16 @@ func TestDebInstallsUpgradesAndPurges(t *testing.T) {
 
 	// The example config fails until it is filled in, and the unit does not restart on that.
 	g.sh(`cp /usr/share/doc/nodegate/config.example.yaml /etc/nodegate/config.yaml; ! systemctl start nodegate`)
-	kit.Contains(t, g.try("nodegate wait").Stderr, "placeholder")
+	kit.Contains(t, g.Try("nodegate wait").Stderr, "placeholder")
 	kit.Contains(t, g.sh("systemctl show nodegate -p SubState; systemctl reset-failed"), "failed")
 
-	kit.Write(t, g.root+"/etc/nodegate/config.yaml", "roles: all\njoinCommand: "+strings.Replace(cluster.Command(""), cluster.Token, "{token}", 1))
-	kit.Write(t, g.root+"/etc/credstore/rancher-token", cluster.Token)
+	kit.Write(t, g.Root+"/etc/nodegate/config.yaml", "roles: all\njoinCommand: "+strings.Replace(cluster.Command(""), cluster.Token, "{token}", 1))
+	kit.Write(t, g.Root+"/etc/credstore/rancher-token", cluster.Token)
 	kit.Contains(t, g.sh("dpkg --compare-versions "+newVersion+" gt "+oldVersion+"; dpkg -i /opt/new.deb; nodegate version;"+idle), "nodegate "+newVersion)
 	g.sh(`install -D -m 644 /usr/share/doc/nodegate/credentials.example.conf /etc/systemd/system/nodegate.service.d/credentials.conf
 		systemctl daemon-reload; systemctl enable --now nodegate; nodegate wait --timeout 2m`)
 
-	kit.Write(t, g.root+"/var/lib/nodegate/quarantine/1/files/db", "the last copy")
+	kit.Write(t, g.Root+"/var/lib/nodegate/quarantine/1/files/db", "the last copy")
 	g.sh(`dpkg --purge nodegate; test ! -e /usr/bin/nodegate; test ! -e /var/lib/nodegate/state.json; test ! -L /etc/systemd/system/multi-user.target.wants/nodegate.service
 		test -s /var/lib/nodegate/quarantine/1/files/db; test -s /etc/rancher/agent/cattle-id; systemctl is-active rke2-server`)
 }

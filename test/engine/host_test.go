@@ -7,14 +7,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -26,12 +22,12 @@ import (
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/guest"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
-// The sandbox's end of the bridge that all hosts are on.
-const gateway = "198.18.0.1"
+const gateway = guest.Gateway
 
 var nodegate, standIn string
 
@@ -70,15 +66,11 @@ func shell(t testing.TB, script string) {
 	}
 }
 
-var bridge sync.Once
-
 func needHosts(t testing.TB) {
 	t.Helper()
 	kit.NeedSandbox(t)
 	kit.Program(t, "dockerd")
-	bridge.Do(func() {
-		shell(t, "mount -t tmpfs tmpfs /run; ip link add br0 type bridge; ip addr add "+gateway+"/24 dev br0; ip link set br0 up")
-	})
+	kit.Must(t, guest.Network())
 }
 
 func newServer(t testing.TB, o sim.Options) *sim.Server {
@@ -128,14 +120,12 @@ touch /run/booted
 while :; do sleep 3600 & wait; done
 `
 
-var hostCount atomic.Int32
-
 // newHost boots a host with Docker running and the stand-in images pre-pulled.
 func newHost(t testing.TB, name string) *host {
 	t.Helper()
 	needHosts(t)
-	n := hostCount.Add(1) + 1
-	h := &host{t: t, name: name, address: fmt.Sprint("198.18.0.", n), cgroup: "nodegate-test-" + strings.ToLower(rand.Text()[:8])}
+	address, n := guest.NewAddress()
+	h := &host{t: t, name: name, address: address, cgroup: "nodegate-test-" + strings.ToLower(rand.Text()[:8])}
 	first := exec.Command("sh", "-ec", boot, "boot", t.TempDir(), name)
 	first.Stderr = os.Stderr
 	first.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS, Unshareflags: unix.CLONE_NEWNS}
@@ -166,17 +156,8 @@ func newHost(t testing.TB, name string) *host {
 
 func (h *host) removeCgroups() {
 	roots, _ := filepath.Glob("/sys/fs/cgroup/*/" + h.cgroup)
-	var dirs []string
 	for _, root := range append(roots, "/sys/fs/cgroup/"+h.cgroup) {
-		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				dirs = append(dirs, path)
-			}
-			return nil
-		})
-	}
-	for _, dir := range slices.Backward(dirs) {
-		_ = os.Remove(dir)
+		_ = guest.RemoveCgroup(root)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package kube runs a real kube-apiserver, etcd and token controller on loopback.
+// Package kube runs a real kube-apiserver, etcd and kube-controller-manager.
 package kube
 
 import (
@@ -28,9 +28,11 @@ import (
 // AdminToken may do anything.
 const AdminToken = "admin-token-for-tests"
 
-// Cluster is a control plane with no nodes.
+// Cluster is a control plane.
 type Cluster struct {
 	URL string
+	// CA signs the API server's certificate, and any client certificate that it accepts.
+	CA tls.Certificate
 	// Kubeconfig is the administrator's file.
 	Kubeconfig string
 	Transport  *http.Transport
@@ -90,7 +92,7 @@ func (c *Cluster) Restart(ctx context.Context) error {
 
 func (c *Cluster) awaitReady(ctx context.Context) error {
 	return retry.Policy{First: 100 * time.Millisecond, Max: 200 * time.Millisecond, Within: 3 * time.Minute}.Do(ctx, func() error {
-		if status, answer := c.send(ctx, AdminToken, http.MethodGet, "/readyz", ""); status != http.StatusOK {
+		if status, answer := c.Send(ctx, AdminToken, http.MethodGet, "/readyz", ""); status != http.StatusOK {
 			log, _ := os.ReadFile(filepath.Join(c.dir, "kube-apiserver.log"))
 			return fmt.Errorf("kube-apiserver is not ready: %s\n%s", answer, log[max(0, len(log)-1500):])
 		}
@@ -98,19 +100,31 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 	})
 }
 
-// Launch returns once the API server is ready.
-func Launch(ctx context.Context, dir string) (_ *Cluster, err error) {
-	etcd, peer, port := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort(), freePort()
-	c := &Cluster{URL: "https://127.0.0.1:" + port, dir: dir, daemons: map[string]*exec.Cmd{}}
+// Launch starts a control plane on loopback that is meant to have no nodes, and returns once the API server is ready.
+func Launch(ctx context.Context, dir string) (*Cluster, error) {
+	return launch(ctx, dir, "127.0.0.1", freePort(), "serviceaccount-token")
+}
+
+// LaunchForNodes is Launch for a control plane that real kubelets join, on port 6443 of an address of this process.
+// It has no scheduler, so each pod must name its node.
+func LaunchForNodes(ctx context.Context, dir, address string) (*Cluster, error) {
+	return launch(ctx, dir, address, "6443",
+		"serviceaccount-token,serviceaccount,root-ca-cert-publisher,endpointslice,nodelifecycle,persistentvolume-binder,podgc")
+}
+
+func launch(ctx context.Context, dir, address, port, controllers string) (_ *Cluster, err error) {
+	etcd, peer := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort()
+	c := &Cluster{URL: "https://" + net.JoinHostPort(address, port), dir: dir, daemons: map[string]*exec.Cmd{}}
 	defer func() {
 		if err != nil {
 			c.Close()
 		}
 	}()
-	ca, cert, err := sim.NewCertificate(time.Now(), "127.0.0.1")
+	ca, cert, err := sim.NewCertificate(time.Now(), "127.0.0.1", address)
 	if err != nil {
 		return nil, err
 	}
+	c.CA = cert
 	der, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
 	file := func(name, content string) string {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
@@ -128,9 +142,10 @@ func Launch(ctx context.Context, dir string) (_ *Cluster, err error) {
 	err = errors.Join(err,
 		c.run("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer),
-		c.run("kube-apiserver", "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", port,
+		c.run("kube-apiserver", "--etcd-servers", etcd, "--bind-address", address, "--secure-port", port,
 			"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "198.19.0.0/24",
-			"--tls-cert-file", caFile, "--tls-private-key-file", keyFile, "--authorization-mode", "RBAC", "--token-auth-file", tokens,
+			"--tls-cert-file", caFile, "--tls-private-key-file", keyFile, "--client-ca-file", caFile, "--token-auth-file", tokens,
+			"--authorization-mode", "Node,RBAC", "--enable-admission-plugins", "NodeRestriction", "--allow-privileged",
 			"--service-account-key-file", caFile, "--service-account-signing-key-file", keyFile, "--service-account-issuer", "test"))
 	if err == nil {
 		err = c.awaitReady(ctx)
@@ -139,7 +154,7 @@ func Launch(ctx context.Context, dir string) (_ *Cluster, err error) {
 		return nil, err
 	}
 	return c, c.run("kube-controller-manager", "--kubeconfig", c.Kubeconfig, "--secure-port", "0", "--leader-elect=false",
-		"--controllers", "serviceaccount-token", "--service-account-private-key-file", keyFile, "--root-ca-file", caFile)
+		"--controllers", controllers, "--service-account-private-key-file", keyFile, "--root-ca-file", caFile)
 }
 
 // Start is Launch for a test, with which it stops.
@@ -156,10 +171,11 @@ func Start(t *testing.T) *Cluster {
 
 // Do sends one request. The status is 0 if there was no answer.
 func (c *Cluster) Do(t *testing.T, token, method, path, body string) (int, string) {
-	return c.send(t.Context(), token, method, path, body)
+	return c.Send(t.Context(), token, method, path, body)
 }
 
-func (c *Cluster) send(ctx context.Context, token, method, path, body string) (int, string) {
+// Send is Do for a caller that is not a test.
+func (c *Cluster) Send(ctx context.Context, token, method, path, body string) (int, string) {
 	req, err := http.NewRequestWithContext(ctx, method, c.URL+path, strings.NewReader(body))
 	if err != nil {
 		return 0, err.Error()
@@ -179,7 +195,7 @@ func (c *Cluster) send(ctx context.Context, token, method, path, body string) (i
 
 // LeaseRequests is how many requests for Leases the API server has finished, by its own count.
 func (c *Cluster) LeaseRequests(ctx context.Context) (count int) {
-	_, metrics := c.send(ctx, AdminToken, http.MethodGet, "/metrics", "")
+	_, metrics := c.Send(ctx, AdminToken, http.MethodGet, "/metrics", "")
 	for line := range strings.Lines(metrics) {
 		if _, value, _ := strings.Cut(line, "} "); strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="leases"`) {
 			var n float64
