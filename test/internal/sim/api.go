@@ -4,78 +4,137 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
-// APIToken may do anything.
-const APIToken = "token-abcde:simulatedapitoken"
+// The API tokens that the server knows.
+const (
+	// APIToken is an administrator's.
+	APIToken = "token-abcde:simulatedapitoken"
+	// ReadOnlyToken is that of a Cluster Member of every cluster. It changes nothing, and sees no registration token.
+	ReadOnlyToken = "token-fghij:simulatedreadonlytoken"
+	// StrangerToken is that of a user with no rights in any cluster. Every list that it gets is empty, with status 200.
+	StrangerToken = "token-klmno:simulatedstrangertoken"
+	// ScopedToken is an administrator's, scoped to one cluster. Rancher's own API answers it with 401.
+	ScopedToken = "token-pqrst:simulatedscopedtoken"
+)
 
-// ReadOnlyToken may only read.
-const ReadOnlyToken = "token-fghij:simulatedreadonlytoken"
+func tokenOf(r *http.Request) string {
+	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+}
+
+// writeError answers with an error as Rancher's API words it.
+func writeError(w http.ResponseWriter, status int, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = fmt.Fprintf(w, `{"type":"error","status":"%d","code":%q,"message":%q}`,
+		status, strings.ReplaceAll(http.StatusText(status), " ", ""), message)
+}
 
 // withToken checks the token, and runs handle under the lock.
 func (s *Server) withToken(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		switch token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); {
-		case token == APIToken, token == ReadOnlyToken && r.Method == http.MethodGet:
-			handle(w, r)
-		case token == ReadOnlyToken:
-			w.WriteHeader(http.StatusForbidden)
+		switch token := tokenOf(r); {
+		case !slices.Contains([]string{APIToken, ReadOnlyToken, StrangerToken}, token):
+			writeError(w, http.StatusUnauthorized, "Unauthorized 401: must authenticate")
+		case token != APIToken && r.Method != http.MethodGet:
+			writeError(w, http.StatusForbidden, "the user may not do this")
 		default:
-			w.WriteHeader(http.StatusUnauthorized)
+			handle(w, r)
 		}
 	}
 }
 
-// Short, so that most lists take several pages.
+// visible returns the clusters that a request's user may see.
+func (s *Server) visible(r *http.Request) []*Cluster {
+	return slices.DeleteFunc(slices.Clone(s.clusters), func(c *Cluster) bool {
+		return !c.answers() || tokenOf(r) == StrangerToken || c.ID == localID && tokenOf(r) != APIToken
+	})
+}
+
+// routeCluster serves one object of a cluster. Only an administrator is told that an object does not exist.
+func (s *Server) routeCluster(mux *http.ServeMux, pattern string, is func(*http.Request, *Cluster) bool, text func(*Cluster) string) {
+	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
+		clusters := s.visible(r)
+		switch i := slices.IndexFunc(clusters, func(c *Cluster) bool { return is(r, c) }); {
+		case i >= 0:
+			_, _ = io.WriteString(w, text(clusters[i]))
+		case tokenOf(r) == APIToken:
+			writeError(w, http.StatusNotFound, "not found")
+		default:
+			writeError(w, http.StatusForbidden, "the user may not get this")
+		}
+	}))
+}
+
+// The size of a page in /v3. It is short, so that most lists take several pages.
 const pageSize = 2
 
+// routeList serves a list of /v3, which pages by marker.
 func (s *Server) routeList(mux *http.ServeMux, pattern string, itemsOf func(*http.Request, *Cluster) []string) {
 	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
 		var items []string
-		for _, c := range s.clusters {
-			if c.deletedAt.IsZero() {
-				items = append(items, itemsOf(r, c)...)
-			}
+		for _, c := range s.visible(r) {
+			items = append(items, itemsOf(r, c)...)
 		}
 		query, next := r.URL.Query(), ""
 		start, _ := strconv.Atoi(query.Get("marker"))
 		end := min(start+pageSize, len(items))
-		if query.Set("marker", fmt.Sprint(end)); end < len(items) {
+		if end < len(items) {
+			query.Set("marker", fmt.Sprint(end))
 			next = s.URL + r.URL.Path + "?" + query.Encode()
 		}
-		_, _ = fmt.Fprintf(w, `{"data": [%s], "pagination": {"next": %q}}`, strings.Join(items[min(start, end):end], ","), next)
+		_, _ = fmt.Fprintf(w, `{"type": "collection", "data": [%s], "pagination": {"next": %q}}`,
+			strings.Join(items[min(start, end):end], ","), next)
 	}))
+}
+
+// localID is the id and the name of the cluster that Rancher itself runs on.
+const localID = "local"
+
+func (c *Cluster) asJSON() string {
+	rke, space := "null", workspace
+	if c.Version == "" && !c.imported {
+		rke = `{"kubernetesVersion": "v1.28.10-rancher1-1", "network": {"plugin": "flannel"}}`
+	}
+	if c.ID == localID {
+		space = "fleet-local"
+	}
+	state, message := c.state()
+	return fmt.Sprintf(`{"type": "cluster", "id": %q, "name": %q, "created": %q, "state": %q, "transitioningMessage": %q,
+		"fleetWorkspaceName": %q, "rancherKubernetesEngineConfig": %s, "appliedSpec": %s}`,
+		c.ID, c.Name, c.created.Format(time.RFC3339), state, message, space, rke, c.appliedSpec())
 }
 
 // routeAPI serves the few requests that nodegate makes.
 func (s *Server) routeAPI(mux *http.ServeMux) {
 	s.routeNodes(mux)
+	s.routeV1(mux)
 	s.routeList(mux, "/v3/clusters", func(r *http.Request, c *Cluster) []string {
-		if !slices.Contains([]string{"", c.Name}, r.FormValue("name")) || !slices.Contains([]string{"", c.ID}, r.FormValue("id")) {
+		if cmp.Or(r.FormValue("name"), c.Name) != c.Name || cmp.Or(r.FormValue("id"), c.ID) != c.ID {
 			return nil
 		}
-		rke := "null"
-		if c.Version == "" {
-			rke = `{"kubernetesVersion": "v1.28.10-rancher1-1", "network": {"plugin": "flannel"}}`
-		}
-		return []string{fmt.Sprintf(`{"id": %q, "name": %q, "state": %q, "rancherKubernetesEngineConfig": %s}`, c.ID, c.Name, c.state(), rke)}
+		return []string{c.asJSON()}
 	})
+	hasID := func(r *http.Request, c *Cluster) bool { return c.ID == r.PathValue("id") }
+	s.routeCluster(mux, "GET /v3/clusters/{id}", hasID, (*Cluster).asJSON)
 	s.routeList(mux, "/v3/clusterregistrationtokens", func(r *http.Request, c *Cluster) []string {
-		if r.FormValue("clusterId") != c.ID {
+		if r.FormValue("clusterId") != c.ID || tokenOf(r) != APIToken {
 			return nil
 		}
-		return []string{`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`, fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command(""))}
-	})
-	s.routeList(mux, "/v1/provisioning.cattle.io.clusters", func(_ *http.Request, c *Cluster) []string {
-		return []string{fmt.Sprintf(`{"spec": {"kubernetesVersion": %q}, "status": {"clusterName": %q}}`, c.Version, c.ID)}
+		return []string{
+			`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`,
+			fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command("")),
+		}
 	})
 	mux.HandleFunc("/v3/settings/server-version", func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]string{"value": cmp.Or(s.options.Release, "v"+string(s.options.Dialect)+".5")})
@@ -85,7 +144,8 @@ func (s *Server) routeAPI(mux *http.ServeMux) {
 	})
 	mux.HandleFunc("/v3/rkek8ssystemimages/cattle-global-data:v1.28.10-rancher1-1", func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]map[string]string{"systemImages": {
-			"kubernetes": stock.KubeletImage, "etcd": stock.EtcdImage, "flannel": "rancher/flannel:1", "calicoNode": "rancher/calico-node:1", "ingress": "rancher/ingress:1",
+			"kubernetes": stock.KubeletImage, "etcd": stock.EtcdImage,
+			"flannel": "rancher/flannel:1", "calicoNode": "rancher/calico-node:1", "ingress": "rancher/ingress:1",
 		}})
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -161,11 +162,24 @@ func (s *Server) refuse(w http.ResponseWriter, _ *http.Request, status int, err 
 	_, _ = io.WriteString(w, err.Error())
 }
 
+// runsNode reports whether a Machine with that node name has applied a plan.
+func (c *Cluster) runsNode(name string) (runs bool) {
+	c.locked(func() {
+		runs = slices.ContainsFunc(c.machines(), func(m *Machine) bool { return m.NodeName == name && (m.up || m.applied()) })
+	})
+	return runs
+}
+
 // PlanSecret is in every worker's plan, and must never be seen anywhere else.
 const PlanSecret = "the-private-key-of-the-node"
 
 func (s *Server) serveConfig(w http.ResponseWriter, r *http.Request) {
 	c, record, err := s.authorize(r)
+	if err != nil && c != nil && c.runsNode(ParamsOf(r).RequestedHostname) {
+		// Rancher finds the node by its name, and has no RKE1 plan for it.
+		w.WriteHeader(http.StatusNotFound)
+		return
+	}
 	if err != nil {
 		w.WriteHeader(http.StatusInternalServerError)
 		_, _ = io.WriteString(w, err.Error())

@@ -101,13 +101,12 @@ func (c *Cluster) machines() (machines []*Machine) {
 	return machines
 }
 
-// DeleteMachine deletes the Machines of a node name, or the Machine of that name, with their plans and accounts.
+// DeleteMachine deletes the Machine of that name, or the oldest one with that node name, with its plan and account.
 func (c *Cluster) DeleteMachine(name string) {
 	c.locked(func() {
-		for _, m := range c.machines() {
-			if m.NodeName == name || m.Name == name {
-				m.deleted = time.Now()
-			}
+		machines := c.machines()
+		if i := slices.IndexFunc(machines, func(m *Machine) bool { return m.NodeName == name || m.Name == name }); i >= 0 {
+			machines[i].deleted = time.Now()
 		}
 	})
 }

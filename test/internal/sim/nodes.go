@@ -3,7 +3,6 @@ package sim
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -23,6 +22,7 @@ type apiNode struct {
 	Worker               bool                `json:"worker"`
 	Created              time.Time           `json:"created"`
 	Conditions           []map[string]string `json:"conditions"`
+	Annotations          map[string]string   `json:"annotations,omitempty"`
 	CustomConfig         map[string]string   `json:"customConfig,omitempty"`
 }
 
@@ -70,20 +70,27 @@ func (c *Cluster) nodes() (nodes []apiNode) {
 		}
 	}
 	for _, m := range c.machines() {
-		if m.healthy() {
-			add(m.NodeName, true, apiNode{Etcd: m.Etcd, ControlPlane: m.ControlPlane, Worker: m.Worker})
+		if m.hasNode() {
+			add(m.NodeName, true, apiNode{
+				Etcd: m.Etcd, ControlPlane: m.ControlPlane, Worker: m.Worker, Annotations: map[string]string{"cluster.x-k8s.io/machine": m.Name},
+			})
 		}
 	}
 	return nodes
 }
 
-func (c *Cluster) state() string {
+// state returns the cluster's state and its transitioningMessage.
+func (c *Cluster) state() (state, message string) {
 	nodes := c.nodes()
-	if len(nodes) == 0 || len(nodes) < len(c.machines()) || c.recovering ||
-		slices.ContainsFunc(nodes, func(n apiNode) bool { return n.State == "registering" }) {
-		return "updating"
+	switch {
+	case !c.deletedAt.IsZero():
+		return "removing", ""
+	case c.imported:
+	case len(nodes) == 0 || len(nodes) < len(c.machines()) || c.recovering || c.waiting != "",
+		slices.ContainsFunc(nodes, func(n apiNode) bool { return n.State == "registering" }):
+		return "updating", c.waiting
 	}
-	return "active"
+	return "active", ""
 }
 
 func (c *Cluster) appliedSpec() string {
@@ -94,24 +101,8 @@ func (c *Cluster) appliedSpec() string {
 				c.tunnelKey(name), name, r.CustomConfig.Address, map[bool]string{true: "etcd", false: "worker"}[r.Etcd]))
 		}
 	}
-	return `{"appliedSpec": {"rancherKubernetesEngineConfig": {"nodes": [` + strings.Join(hosts, ",") + `]}}}`
+	return `{"rancherKubernetesEngineConfig": {"nodes": [` + strings.Join(hosts, ",") + `]}}`
 }
-
-func (m *Machine) asJSON() string {
-	var deleted, node string
-	if slices.Contains(m.cluster.removing, m.NodeName) {
-		deleted = time.Now().Format(time.RFC3339)
-	}
-	if m.healthy() {
-		node = m.NodeName
-	}
-	return fmt.Sprintf(`{"metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": {"rke.cattle.io/node-name": %q,
-		"rke.cattle.io/etcd-role": "%t", "rke.cattle.io/control-plane-role": "%t", "rke.cattle.io/worker-role": "%t"}},
-		"spec": {"clusterName": %q}, "status": {"nodeRef": {"name": %q}}}`,
-		m.Name, deleted, m.cluster.created.Format(time.RFC3339), m.NodeName, m.Etcd, m.ControlPlane, m.Worker, m.cluster.Name, node)
-}
-
-const machinesPath = "/v1/cluster.x-k8s.io.machines/fleet-default"
 
 func (s *Server) routeNodes(mux *http.ServeMux) {
 	s.routeList(mux, "GET /v3/nodes", func(r *http.Request, c *Cluster) (items []string) {
@@ -122,19 +113,6 @@ func (s *Server) routeNodes(mux *http.ServeMux) {
 		}
 		return items
 	})
-	s.routeList(mux, "GET "+machinesPath, func(_ *http.Request, c *Cluster) (items []string) {
-		for _, m := range c.machines() {
-			items = append(items, m.asJSON())
-		}
-		return items
-	})
-	mux.HandleFunc("GET /v3/clusters/{id}", s.withToken(func(w http.ResponseWriter, r *http.Request) {
-		for _, c := range s.clusters {
-			if c.ID == r.PathValue("id") {
-				_, _ = io.WriteString(w, c.appliedSpec())
-			}
-		}
-	}))
 	// No downstream cluster is simulated.
 	mux.HandleFunc("/k8s/clusters/{id}/api/v1/nodes/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
 	for _, pattern := range []string{"POST /v3/nodes/{id}", "DELETE /v3/nodes/{id}", "DELETE " + machinesPath + "/{id}"} {
@@ -146,7 +124,7 @@ func (s *Server) changeNode(w http.ResponseWriter, r *http.Request) {
 	c, n := s.findNode(r.PathValue("id"))
 	switch {
 	case c == nil:
-		w.WriteHeader(http.StatusNotFound)
+		writeError(w, http.StatusNotFound, "not found")
 		return
 	case r.Method == http.MethodDelete:
 		c.removing = append(c.removing, n.RequestedHostname)
@@ -158,7 +136,7 @@ func (s *Server) changeNode(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) findNode(id string) (*Cluster, apiNode) {
 	if m := s.findMachine(id); m != nil {
-		return m.cluster, apiNode{RequestedHostname: m.NodeName}
+		return m.cluster, apiNode{RequestedHostname: m.removalName()}
 	}
 	for _, c := range s.clusters {
 		for _, n := range c.nodes() {

@@ -42,6 +42,9 @@ func (c *Cluster) reconcile(ctx context.Context) string {
 		c.initNode = machines[slices.IndexFunc(machines, etcd)]
 	}
 	c.bringUp(ctx, machines)
+	if c.serving.IsZero() && has(func(m *Machine) bool { return m.ControlPlane && m.up }) {
+		c.serving = time.Now()
+	}
 	for _, tier := range []struct {
 		name  string
 		holds func(*Machine) bool
@@ -63,6 +66,9 @@ func (c *Cluster) reconcile(ctx context.Context) string {
 		if len(names) > 0 {
 			return fmt.Sprintf("configuring %s node(s) %s: %s", tier.name, strings.Join(names, ","), reason)
 		}
+	}
+	if i := slices.IndexFunc(machines, func(m *Machine) bool { return !m.hasNode() }); i >= 0 {
+		return "non-ready worker machine(s) " + machines[i].Name
 	}
 	return ""
 }
@@ -116,13 +122,28 @@ func (m *Machine) applied() bool {
 
 func (m *Machine) healthy() bool { return m.up }
 
+// hasNode reports whether Rancher has linked the Machine to a Node. Of two Machines with one node name, only the first is.
+func (m *Machine) hasNode() bool { return m.up && !m.isDuplicate() }
+
+func (m *Machine) isDuplicate() bool {
+	first := slices.IndexFunc(m.cluster.server.machines, func(other *Machine) bool {
+		return other.cluster == m.cluster && other.NodeName == m.NodeName && other.alive()
+	})
+	return first >= 0 && m.cluster.server.machines[first] != m
+}
+
+// removalName is the Machine's entry in the cluster's list of nodes that are being removed.
+func (m *Machine) removalName() string {
+	if m.isDuplicate() {
+		return m.Name
+	}
+	return m.NodeName
+}
+
 // bringUp stands for Kubernetes coming up on the hosts that have applied their plan.
 func (c *Cluster) bringUp(ctx context.Context, machines []*Machine) {
 	serving := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.up })
 	coming := slices.ContainsFunc(machines, func(m *Machine) bool { return m.ControlPlane && m.Etcd })
-	if serving && c.serving.IsZero() {
-		c.serving = time.Now()
-	}
 	for _, m := range machines {
 		if c.spec.RealProbes && !m.hostless {
 			m.up = m.applied() && len(m.failingProbes()) == 0

@@ -13,7 +13,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -95,11 +94,12 @@ type Server struct {
 	// CA is the cacerts setting, which has no final newline.
 	CA string
 
-	options Options
-	http    *http.Server
-	tunnels *remotedialer.Server
-	stop    context.CancelFunc
-	ctx     context.Context // The life of the server's own goroutines
+	options     Options
+	http        atomic.Pointer[http.Server]
+	certificate tls.Certificate
+	tunnels     *remotedialer.Server
+	stop        context.CancelFunc
+	ctx         context.Context // The life of the server's own goroutines
 
 	// justRestarted makes the next registration fail.
 	justRestarted atomic.Bool
@@ -130,25 +130,14 @@ func Start(o Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		URL: "https://" + listener.Addr().String(), CA: ca, options: o,
+		URL: "https://" + listener.Addr().String(), CA: ca, options: o, certificate: cert,
 		random: rand.New(rand.NewPCG(o.Seed, 1)), tokens: map[string]*Cluster{}, conns: map[net.Conn]bool{},
 	}
 	s.options.Linger = cmp.Or(o.Linger, s.paced(lingerTime))
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.tunnels = remotedialer.New(s.authorizeTunnel, s.refuse)
-	s.http = &http.Server{
-		Handler: s.handler(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
-		ConnState: func(conn net.Conn, state http.ConnState) {
-			if state == http.StateHijacked {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				s.conns[conn] = true
-			}
-		},
-	}
-	go func() {
-		_ = s.http.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}))
-	}()
+	s.clusters = []*Cluster{{ID: localID, Name: localID, Token: "unused-local-token", server: s, imported: true}}
+	s.serve(listener)
 	return s, nil
 }
 
@@ -204,6 +193,5 @@ func (s *Server) DropTunnels() {
 // Close takes the server down.
 func (s *Server) Close() {
 	s.stop()
-	_ = s.http.Close()
-	s.DropTunnels()
+	s.Stop()
 }

@@ -1,0 +1,161 @@
+package sim_test
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestRegistrationIsHeldAndNeverRefused(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{Pace: 0.05, CacheLag: time.Minute})
+	replies, held := make([]reply, 40), make([]time.Duration, 40)
+	var wg sync.WaitGroup
+	for i := range replies {
+		wg.Go(func() {
+			started := time.Now()
+			replies[i] = h.register(t.Context(), h.cluster, fmt.Sprint("w", i))
+			held[i] = time.Since(started)
+		})
+	}
+	wg.Wait()
+	for i, r := range replies {
+		h.want(r, http.StatusOK, sim.MachineName(fmt.Sprint("w", i))+"-machine-plan")
+	}
+	// At this pace, 0.3 s is 15 ms. The longest hold outside a burst, 6 s, is 300 ms.
+	if slices.Min(held) < 15*time.Millisecond || slices.Max(held) < 300*time.Millisecond {
+		t.Errorf("held for %v", held)
+	}
+}
+
+func TestPausedClusterHoldsARegistrationUntilItResumes(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{})
+	h.cluster.Suspend(true)
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if r := h.register(ctx, h.cluster, "w1"); !errors.Is(r.err, context.DeadlineExceeded) {
+		t.Fatalf("%+v", r)
+	}
+	h.cluster.Suspend(false)
+	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusOK)
+}
+
+func TestImportedClusterHasACommandThatTimesOut(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{Pace: 0.002})
+	imported, started := h.NewImported("theirs"), time.Now()
+	h.want(h.register(t.Context(), imported, "w1"), http.StatusInternalServerError, "timeout waiting for "+imported.ID)
+	if held := time.Since(started); held < 240*time.Millisecond || len(imported.Machines()) != 0 {
+		t.Errorf("held for %s, with Machines %+v", held, imported.Machines())
+	}
+	h.want(h.get("/v3/clusterregistrationtokens?marker=2&clusterId="+imported.ID, sim.APIToken), http.StatusOK, "system-agent-install.sh")
+	object := h.get("/v1/provisioning.cattle.io.clusters/fleet-default/theirs", sim.APIToken)
+	h.want(object, http.StatusOK, imported.ID)
+	if strings.Contains(object.body, "rkeConfig") {
+		t.Error(object.body)
+	}
+}
+
+func TestRestartRefusesConnectionsAndThenFailsOnce(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{})
+	h.Stop()
+	kit.Eventually(t, "a refused connection", func() bool { return errors.Is(h.get("/ping", "").err, syscall.ECONNREFUSED) })
+	kit.Must(t, h.Resume())
+	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusInternalServerError, "timeout waiting")
+	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusOK)
+}
+
+// changes asks again and again until an answer holds last, and returns each different answer in order.
+func changes(t *testing.T, last string, ask func() string) (seen []string) {
+	t.Helper()
+	kit.Eventually(t, last, func() bool {
+		seen = slices.Compact(append(seen, ask()))
+		return seen[len(seen)-1] == last
+	})
+	return seen
+}
+
+func TestDeletedMachinesPlanIsMissingBeforeItIsDenied(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{Pace: 0.7})
+	h.cluster.AddMachine("w1", "worker")
+	m := h.machine("w1")
+	h.want(h.readSecret(m), http.StatusOK)
+	h.cluster.DeleteMachine("w1")
+	if got := changes(t, "401", func() string { return fmt.Sprint(h.readSecret(m).status) }); !slices.Equal(got, []string{"404", "401"}) {
+		t.Error(got)
+	}
+	h.want(h.readSecret(m), http.StatusUnauthorized, `"kind": "Status"`, `"reason": "Unauthorized"`)
+}
+
+func (h harness) connectConfig(nodeName string) reply {
+	params := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, `{"node": {"requestedHostname": %q}}`, nodeName))
+	return h.get("/v3/connect/config", "", "X-API-Tunnel-Token", h.cluster.Token, "X-API-Tunnel-Params", params)
+}
+
+func TestDeletedClusterDiesInStages(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{Pace: 0.1})
+	h.cluster.Delete()
+	h.want(h.register(t.Context(), h.cluster, "late"), http.StatusOK)
+	want := []string{
+		`nodes.management.cattle.io "` + h.cluster.ID + `/m-8da843ff6520" not found`,
+		`clusters.management.cattle.io "` + h.cluster.ID + `" not found`,
+		"cluster not found",
+	}
+	if got := changes(t, want[2], func() string { return h.connectConfig("probe").body }); !slices.Equal(got, want) {
+		t.Error(got)
+	}
+	h.want(h.register(t.Context(), h.cluster, "later"), http.StatusInternalServerError, "machine not found by request")
+	h.want(h.get("/v3/clusters/"+h.cluster.ID, sim.APIToken), http.StatusNotFound, `"code":"NotFound"`)
+	h.want(h.get("/v3/clusters/"+h.cluster.ID, sim.ReadOnlyToken), http.StatusForbidden)
+}
+
+func TestHeadOfTheInstallScript(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{Installer: "the script"})
+	want := `#!/usr/bin/env sh
+STRICT_VERIFY="true"
+
+CATTLE_AGENT_BINARY_BASE_URL="` + h.URL + `/assets"
+CATTLE_SERVER=` + h.URL + `
+CATTLE_CA_CHECKSUM="` + h.Checksum() + `"
+
+
+the script`
+	if got := h.get("/system-agent-install.sh", "").body; got != want {
+		t.Error(got)
+	}
+}
+
+func TestOtherAnswersToARegistrationToken(t *testing.T) {
+	t.Parallel()
+	h := start(t, sim.Options{})
+	h.cluster.AddMachine("a1", allRoles...)
+	h.want(h.register(t.Context(), h.cluster, "w1", "X-Cattle-Taints", "dropped:NoSchedule,kept=:NoSchedule"), http.StatusOK)
+	if config := h.config("w1"); !strings.Contains(config, "kept=:NoSchedule") || strings.Contains(config, "dropped") {
+		t.Error(config)
+	}
+	other := h.NewDistribution("other", rke2)
+	h.want(h.register(t.Context(), other, "w1"), http.StatusOK, h.machine("w1").Token)
+	h.want(h.get("/v3/connect/cluster-info", h.cluster.Token, "X-Cattle-Id", "w1"), http.StatusOK, `{"kubernetesversion":"`+rke2)
+	h.want(h.get("/v3/connect/config-yaml", h.cluster.Token, "X-Cattle-Id", "w1"), http.StatusInternalServerError, "timed out")
+	h.want(h.get("/v3/connect/agent", h.cluster.Token), http.StatusUnauthorized)
+	h.want(h.connectConfig("a1"), http.StatusNotFound)
+	if r := h.get("/cacerts", "unknown", "X-Cattle-Nonce", "abc"); r.err == nil {
+		t.Errorf("want the connection closed, got %+v", r)
+	}
+}

@@ -1,0 +1,47 @@
+package sim
+
+import (
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// serve answers on the listener until the server is stopped.
+func (s *Server) serve(listener net.Listener) {
+	server := &http.Server{
+		Handler: s.handler(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateHijacked {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.conns[conn] = true
+			}
+		},
+	}
+	s.http.Store(server)
+	go func() {
+		_ = server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{s.certificate}, MinVersion: tls.VersionTLS12}))
+	}()
+}
+
+// Stop cuts every connection and refuses new ones, until Resume. The clusters are kept.
+func (s *Server) Stop() {
+	_ = s.http.Load().Close()
+	s.DropTunnels()
+}
+
+// Resume listens again after Stop. As on a real server that has just started, the first registration of an RKE2 or
+// K3s host then fails with "timeout waiting", because the controllers are not running yet.
+func (s *Server) Resume() error {
+	listener, err := net.Listen("tcp", strings.TrimPrefix(s.URL, "https://"))
+	if err != nil {
+		return err
+	}
+	s.justRestarted.Store(true)
+	s.serve(listener)
+	return nil
+}

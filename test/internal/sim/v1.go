@@ -1,0 +1,170 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	machinesPath     = "/v1/cluster.x-k8s.io.machines/" + workspace
+	provisioningPath = "/v1/provisioning.cattle.io.clusters"
+)
+
+// object is an item of a /v1 list. fields holds the fields by which the list can be filtered.
+type object struct {
+	name           string
+	labels, fields map[string]string
+	text           func() string
+}
+
+func (s *Server) routeV1(mux *http.ServeMux) {
+	s.routeObjects(mux, "GET "+machinesPath, func(c *Cluster) (objects []object) {
+		for _, m := range c.machines() {
+			objects = append(objects, object{m.Name, m.labels(), map[string]string{"spec.clusterName": c.Name}, m.asJSON})
+		}
+		return objects
+	})
+	s.routeObjects(mux, "GET "+provisioningPath, func(c *Cluster) []object {
+		return []object{{c.Name, nil, map[string]string{"status.clusterName": c.ID}, c.provisioningJSON}}
+	})
+	s.routeCluster(mux, "GET "+provisioningPath+"/"+workspace+"/{name}", func(r *http.Request, c *Cluster) bool {
+		return c.Name == r.PathValue("name") && c.ID != localID
+	}, (*Cluster).provisioningJSON)
+}
+
+func (s *Server) routeObjects(mux *http.ServeMux, pattern string, objectsOf func(*Cluster) []object) {
+	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
+		var objects []object
+		for _, c := range s.visible(r) {
+			objects = append(objects, objectsOf(c)...)
+		}
+		slices.SortFunc(objects, func(a, b object) int { return cmp.Compare(a.name, b.name) })
+		query, pager := r.URL.Query(), s.pageByChunk
+		if s.options.Dialect == V215 {
+			pager = pageByNumber
+		}
+		page, count, token := pager(objects, query)
+		var items []string
+		for _, o := range page {
+			items = append(items, o.text())
+		}
+		next := ""
+		if token != "" {
+			query.Set("continue", token)
+			next = s.URL + r.URL.Path + "?" + query.Encode()
+		}
+		_, _ = fmt.Fprintf(w, `{"type": "collection", "pagination": {"next": %q}, "continue": %q, "count": %d, "data": [%s]}`,
+			next, token, count, strings.Join(items, ","))
+	}))
+}
+
+// pageByChunk pages as Rancher does up to 2.11. Kubernetes applies labelSelector, limit and continue. Then, except on the
+// oldest releases, Rancher applies filter, which matches a substring, and pagesize and page to that one chunk
+// (rancher/steve v0.5.16, pkg/stores/partition/store.go).
+func (s *Server) pageByChunk(objects []object, query url.Values) (page []object, count int, token string) {
+	label, value, selects := strings.Cut(query.Get("labelSelector"), "=")
+	after, _ := base64.StdEncoding.DecodeString(query.Get("continue"))
+	objects = slices.DeleteFunc(objects, func(o object) bool { return selects && o.labels[label] != value || o.name <= string(after) })
+	if limit, _ := strconv.Atoi(query.Get("limit")); limit > 0 && limit < len(objects) {
+		objects, token = objects[:limit], base64.StdEncoding.EncodeToString([]byte(objects[limit-1].name))
+	}
+	if s.options.Dialect == V24 || s.options.Dialect == V26 {
+		return objects, 0, token
+	}
+	objects = filtered(objects, query, strings.Contains)
+	start, end := pageBounds(len(objects), query)
+	return objects[start:end], len(objects), token
+}
+
+// pageByNumber pages as Rancher does from 2.12. It ignores labelSelector, limit and continue, and filter matches exactly.
+// It still sends a continue token, so a client that follows that token gets the same page for ever
+// (rancher/steve v0.6.53, pkg/stores/sqlpartition/listprocessor/processor.go and pkg/sqlcache/informer/listoption_indexer.go).
+func pageByNumber(objects []object, query url.Values) (page []object, count int, token string) {
+	objects = filtered(objects, query, func(have, want string) bool { return have == want })
+	start, end := pageBounds(len(objects), query)
+	if end < len(objects) {
+		token = strconv.Itoa(end)
+	}
+	return objects[start:end], len(objects), token
+}
+
+func filtered(objects []object, query url.Values, matches func(have, want string) bool) []object {
+	field, value, filters := strings.Cut(query.Get("filter"), "=")
+	return slices.DeleteFunc(objects, func(o object) bool { return filters && !matches(o.fields[field], value) })
+}
+
+func pageBounds(total int, query url.Values) (start, end int) {
+	size, _ := strconv.Atoi(query.Get("pagesize"))
+	number, _ := strconv.Atoi(query.Get("page"))
+	if size <= 0 {
+		return 0, total
+	}
+	start = min(size*(max(number, 1)-1), total)
+	return start, min(start+size, total)
+}
+
+func (m *Machine) asJSON() string {
+	deleted, node, state := "", "", "waitingfornoderef"
+	if m.hasNode() {
+		node, state = m.NodeName, "running"
+	}
+	if m.waiting != "" {
+		state = "reconciling"
+	}
+	if slices.Contains(m.cluster.removing, m.removalName()) {
+		deleted, state = time.Now().Format(time.RFC3339), "deleting"
+	}
+	labels, _ := json.Marshal(m.labels())
+	return fmt.Sprintf(`{"metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
+		"state": {"name": %q, "message": %q, "transitioning": %t}}, "spec": {"clusterName": %q}, "status": {"nodeRef": {"name": %q}}}`,
+		m.Name, deleted, m.cluster.created.Format(time.RFC3339), labels, state, m.waiting, state != "running", m.cluster.Name, node)
+}
+
+type registryConfig struct {
+	Registry string `json:"system-default-registry,omitempty"`
+}
+
+type labelSelector struct {
+	MatchLabels map[string]string `json:"matchLabels"`
+}
+
+type selectorConfig struct {
+	Selector *labelSelector `json:"machineLabelSelector,omitempty"`
+	Config   registryConfig `json:"config"`
+}
+
+type rkeConfig struct {
+	DataDirectories DataDirectories  `json:"dataDirectories"`
+	Global          registryConfig   `json:"machineGlobalConfig"`
+	Selectors       []selectorConfig `json:"machineSelectorConfig,omitempty"`
+}
+
+// provisioningJSON is the cluster's object in provisioning.cattle.io. Only RKE2 and K3s clusters have an rkeConfig.
+func (c *Cluster) provisioningJSON() string {
+	spec := struct {
+		Version string     `json:"kubernetesVersion,omitempty"`
+		Config  *rkeConfig `json:"rkeConfig,omitempty"`
+	}{Version: c.Version}
+	if c.Version != "" {
+		spec.Config = &rkeConfig{DataDirectories: c.spec.DataDirectories, Global: registryConfig{c.spec.Registry}}
+		for _, s := range c.spec.Selectors {
+			selector := selectorConfig{Config: registryConfig{s.Registry}}
+			if s.MatchLabels != nil {
+				selector.Selector = &labelSelector{s.MatchLabels}
+			}
+			spec.Config.Selectors = append(spec.Config.Selectors, selector)
+		}
+	}
+	text, _ := json.Marshal(spec)
+	state, message := c.state()
+	return fmt.Sprintf(`{"metadata": {"name": %q, "state": {"name": %q, "message": %q}}, "spec": %s, "status": {"clusterName": %q}}`,
+		c.Name, state, message, text, c.ID)
+}
