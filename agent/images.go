@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -66,14 +67,32 @@ func (r *run) wantedImages(ctx context.Context) (wanted []string, err error) {
 	return wanted, err
 }
 
+// imageStore returns the place where this cluster will look for images. Before there is a plan, only Rancher's API
+// knows of a custom data directory.
+func (r *run) imageStore(ctx context.Context) (imageStore, error) {
+	if !r.onSystemAgent() {
+		return images.Engine{Source: r.imageSource(), Docker: r.docker}, nil
+	}
+	folders := r.folders()
+	if r.cluster == nil {
+		return folders, nil
+	}
+	err := r.askServer(ctx, func() error {
+		dir, err := r.api().DataDirectory(ctx, r.cluster)
+		folders.DataDir = cmp.Or(dir, folders.DataDir)
+		return err
+	})
+	return folders, err
+}
+
 func (r *run) stageImages(ctx context.Context) error {
 	wanted, err := r.wantedImages(ctx)
 	if err != nil {
 		return err
 	}
-	var store imageStore = r.folders()
-	if !r.onSystemAgent() {
-		store = images.Engine{Source: r.imageSource(), Docker: r.docker}
+	store, err := r.imageStore(ctx)
+	if err != nil {
+		return err
 	}
 	if r.result.Pulled, err = store.Missing(ctx, wanted); err != nil || r.DryRun {
 		return err

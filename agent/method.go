@@ -40,6 +40,7 @@ func (r *run) method() method {
 		}
 		if r.cluster != nil {
 			o.Cluster = r.cluster.Name
+			o.Explain = func(ctx context.Context) string { return r.api().Reason(ctx, r.cluster) }
 		}
 		r.joiner = systemagent.New(o)
 	default:

@@ -25,7 +25,7 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 	if len(missing) > 0 && cluster.State != "active" {
 		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "), "Join hosts with those roles.")
 	}
-	// Machines queue for the etcd slot after registering, so there it takes a long wait to mean anything.
+	// On RKE2 and K3s, hosts register first and then queue for the etcd slot, so only a long wait there is a finding.
 	pending := nodes.With("etcd").Where(func(n rancherapi.Node) bool {
 		return n.Pending() && (cluster.RKE != nil || time.Since(n.Created) > stuckAfter)
 	})
@@ -51,9 +51,22 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or delete the node in Rancher.")
 		}
 	}
+	for _, n := range nodes.Where(rancherapi.Node.Pending) {
+		twins := nodes.Where(func(other rancherapi.Node) bool { return other.Name() == n.Name() && other.Machine != n.Machine })
+		if len(twins) > 0 && !twins[0].Removing() {
+			add("duplicate-name", "two Machines have one node name, and the cluster stays updating until one is deleted",
+				fmt.Sprintf("%s and %s are both named %s", twins[0].Machine, n.Machine, n.Name()),
+				"Delete the Machine whose host is gone. If both hosts are alive, delete "+n.Machine+" and join its host under another name.")
+		}
+	}
 	if blockedMachine != "" {
 		add("init-node", "on Rancher 2.7.5 to 2.7.8, a manual snapshot's request stops the init node from being replaced",
 			"etcdSnapshotCreate is set, and the etcd Machine "+blockedMachine+" is being deleted", "nodegate repair snapshot-request")
+	}
+	if len(findings) == 0 && cluster.State != "active" && cluster.TransitioningMessage != "" {
+		add("cluster-waiting", "Rancher is waiting for something before the cluster is active",
+			cluster.Name+" is "+cluster.State+": "+cluster.TransitioningMessage,
+			"That is normal for a few minutes after a change. If it stays, run nodegate doctor on the host that it names.")
 	}
 	return findings
 }

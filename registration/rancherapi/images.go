@@ -14,17 +14,17 @@ type rkeConfig struct {
 	PrivateRegistries []privateRegistry
 }
 
-type privateRegistry struct {
-	URL       string
-	IsDefault bool
-}
+type privateRegistry struct{ URL string }
 
-// DefaultRegistry returns the prefix that the cluster's images get, or nothing.
+// DefaultRegistry returns the prefix that the cluster's images get, or nothing. The cluster's own registry comes before the
+// server's setting. On RKE1 that is the first of its private registries, whichever is marked as the default.
 func (c Client) DefaultRegistry(ctx context.Context, cluster *Cluster) (string, error) {
-	if cluster.RKE != nil {
-		if i := slices.IndexFunc(cluster.RKE.PrivateRegistries, func(r privateRegistry) bool { return r.IsDefault }); i >= 0 {
-			return cluster.RKE.PrivateRegistries[i].URL, nil
-		}
+	if cluster.RKE != nil && len(cluster.RKE.PrivateRegistries) > 0 {
+		return cluster.RKE.PrivateRegistries[0].URL, nil
+	}
+	config, err := c.distributionConfig(ctx, cluster)
+	if registry, ok := config.registry(); ok || err != nil {
+		return registry, err
 	}
 	setting, err := get[struct{ Value string }](ctx, c, "/v3/settings/system-default-registry")
 	return setting.Value, err

@@ -14,19 +14,26 @@ type machine struct {
 		Name, DeletionTimestamp string
 		CreationTimestamp       time.Time
 		Labels                  map[string]string
-		State                   struct{ Message string }
+		State                   struct{ Name, Message string }
 	}
 	Spec   struct{ ClusterName string }
 	Status struct{ NodeRef struct{ Name string } }
 }
 
+func (m machine) name() string { return m.Metadata.Name }
+
+func (c *Cluster) workspace() string { return url.PathEscape(cmp.Or(c.Workspace, "fleet-default")) }
+
 func machinesPath(cluster *Cluster) string {
-	return "/v1/cluster.x-k8s.io.machines/" + url.PathEscape(cmp.Or(cluster.Workspace, "fleet-default"))
+	return "/v1/cluster.x-k8s.io.machines/" + cluster.workspace()
 }
 
 // withMachines ties each node to its Machine, and adds the Machines that have no node.
 func (c Client) withMachines(ctx context.Context, cluster *Cluster, nodes Nodes) (Nodes, error) {
-	machines, err := list[machine](ctx, c, machinesPath(cluster)+"?limit=100")
+	// Rancher applies the label selector up to 2.11, and the filter from 2.12, so either way it sends only this cluster's.
+	machines, err := listV1[machine](ctx, c, machinesPath(cluster), url.Values{
+		"labelSelector": {"cluster.x-k8s.io/cluster-name=" + cluster.Name}, "filter": {"spec.clusterName=" + cluster.Name},
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -34,11 +41,14 @@ func (c Client) withMachines(ctx context.Context, cluster *Cluster, nodes Nodes)
 		if m.Spec.ClusterName != cluster.Name {
 			continue
 		}
-		i := slices.IndexFunc(nodes, func(n Node) bool { return n.NodeName != "" && n.NodeName == m.Status.NodeRef.Name })
+		i := slices.IndexFunc(nodes, func(n Node) bool {
+			return n.Machine == m.Metadata.Name || n.Machine == "" && n.NodeName != "" && n.NodeName == m.Status.NodeRef.Name
+		})
 		if i < 0 {
 			i, nodes = len(nodes), append(nodes, m.asNode())
 		}
-		if nodes[i].Machine = m.Metadata.Name; m.Metadata.DeletionTimestamp != "" {
+		nodes[i].Machine = m.Metadata.Name
+		if m.Metadata.DeletionTimestamp != "" {
 			nodes[i].State = "removing"
 		}
 	}
@@ -49,11 +59,11 @@ func (m machine) asNode() Node {
 	label := func(name string) string { return m.Metadata.Labels["rke.cattle.io/"+name] }
 	n := Node{
 		RequestedHostname: cmp.Or(label("node-name"), m.Metadata.Name), State: "registering",
-		TransitioningMessage: m.Metadata.State.Message, Created: m.Metadata.CreationTimestamp,
+		TransitioningMessage: cmp.Or(m.Metadata.State.Message, m.Metadata.State.Name), Created: m.Metadata.CreationTimestamp,
 		Etcd: label("etcd-role") == "true", ControlPlane: label("control-plane-role") == "true", Worker: label("worker-role") == "true",
 	}
 	if m.Status.NodeRef.Name != "" {
-		// It had a node once, so it may well be an etcd member.
+		// The Machine once had a node, so its host may still be an etcd member.
 		n.State = "unavailable"
 	}
 	return n

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
 )
 
 // Node is a node as Rancher sees it.
@@ -28,7 +30,8 @@ type Node struct {
 	Departing bool `json:"-"`
 }
 
-// unmask corrects the state of a node that is closed to pods, which Rancher gives as "cordoned" or "drained" whatever else ails it.
+// unmask corrects the state of a node that is closed to pods. Rancher shows such a node as "cordoned" or "drained"
+// even when it is down or deleted.
 func (n *Node) unmask() {
 	if n.Removed != "" {
 		n.State = "removing"
@@ -40,17 +43,17 @@ func (n *Node) unmask() {
 // Name is the node's name in its cluster.
 func (n Node) Name() string { return cmp.Or(n.NodeName, n.RequestedHostname, n.ID) }
 
-// Healthy includes a node that is only closed to pods.
+// Healthy reports whether the node is up. A cordoned or drained node counts.
 func (n Node) Healthy() bool {
 	return slices.Contains([]string{"active", "cordoned", "draining", "drained"}, n.State)
 }
 
-// Pending is a node that has not joined yet.
+// Pending reports whether the node has registered and has not joined yet.
 func (n Node) Pending() bool {
 	return slices.Contains([]string{"registering", "provisioning", "waiting", "pending"}, n.State)
 }
 
-// Removing is a node that has been deleted, and is not gone yet.
+// Removing reports whether the node has been deleted and is not gone yet.
 func (n Node) Removing() bool { return n.State == "removing" }
 
 // Has reports whether the node has a role.
@@ -63,9 +66,16 @@ type Nodes []Node
 
 // Nodes lists a cluster's nodes, with those that have only registered and those that are not quite gone.
 func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
-	nodes, err := list[Node](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID))
-	for i := range nodes {
-		nodes[i].unmask()
+	listed, err := list[struct {
+		Node
+		Annotations map[string]string
+	}](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID))
+	var nodes Nodes
+	for _, n := range listed {
+		// The node's own note of its Machine holds even if the token's list of Machines is filtered.
+		n.Machine = n.Annotations["cluster.x-k8s.io/machine"]
+		n.unmask()
+		nodes = append(nodes, n.Node)
 	}
 	switch {
 	case err != nil:
@@ -81,7 +91,8 @@ type appliedHost struct {
 	Role                                               []string
 }
 
-// withDeparting adds the hosts that RKE has yet to take out. A custom node's record goes at once, and its etcd member later.
+// withDeparting adds the deleted hosts that RKE has not yet taken out of the cluster. Rancher removes a custom node's
+// record at once, and its etcd member only later.
 func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes) (Nodes, error) {
 	now, err := get[struct {
 		AppliedSpec struct{ RancherKubernetesEngineConfig struct{ Nodes []appliedHost } }
@@ -125,7 +136,7 @@ func (nodes Nodes) InTheWay() Nodes {
 	return nodes.With("etcd").Where(func(n Node) bool { return !n.Healthy() && (!n.Pending() || n.Machine == "") })
 }
 
-// Drain starts to evict a node's pods. emptyDirs go, as they would with the node.
+// Drain starts to evict a node's pods. Their emptyDir volumes are deleted, as they would be when the node goes.
 func (c Client) Drain(ctx context.Context, n Node, limit time.Duration) error {
 	_, err := send[struct{}](ctx, c, http.MethodPost, "/v3/nodes/"+url.PathEscape(n.ID)+"?action=drain", struct {
 		IgnoreDaemonSets bool `json:"ignoreDaemonSets"`
@@ -139,6 +150,9 @@ func (c Client) Drain(ctx context.Context, n Node, limit time.Duration) error {
 // Delete deletes a node, or for RKE2 and K3s its Machine. It can be repeated.
 func (c Client) Delete(ctx context.Context, cluster *Cluster, n Node) error {
 	path := "/v3/nodes/" + url.PathEscape(n.ID)
+	if cluster.RKE == nil && n.Machine == "" {
+		return fault.New(fault.Rejected, "the API token sees no Machine for the node %s", n.Name()).Fix("Use the token of a Cluster Owner.")
+	}
 	if cluster.RKE == nil {
 		path = machinesPath(cluster) + "/" + url.PathEscape(n.Machine)
 	}

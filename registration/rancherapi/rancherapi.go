@@ -10,20 +10,16 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
 
-const maxPages = 200
+var errNotFound = errors.New("it does not exist, or the token may not see it")
 
-var (
-	errNotFound = errors.New("it does not exist, or the token may not see it")
-	errEndless  = errors.New("the list does not end")
-)
-
-// Client is one user of one server.
+// Client calls one server's API as the user of one API token.
 type Client struct {
 	Server *registration.Server
 	Token  secret.Value
@@ -76,26 +72,6 @@ func exchange[T any](ctx context.Context, c Client, method, path string, content
 	return result, err
 }
 
-func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
-	for range maxPages {
-		page, err := get[struct {
-			Data       []T
-			Pagination struct{ Next string }
-		}](ctx, c, path)
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, page.Data...)
-		next, err := url.Parse(page.Pagination.Next)
-		if page.Pagination.Next == "" || err != nil {
-			return items, err
-		}
-		// Only the path is taken, so that the token stays with this server.
-		path = next.RequestURI()
-	}
-	return nil, errEndless
-}
-
 // Cluster is what a join needs to know of a cluster.
 type Cluster struct {
 	ID                   string `json:"id"`
@@ -103,8 +79,13 @@ type Cluster struct {
 	State                string `json:"state"`
 	TransitioningMessage string `json:"transitioningMessage"`
 	Workspace            string `json:"fleetWorkspaceName"`
-	// RKE is nil for RKE2 and K3s.
+	// Created is when the cluster was made.
+	Created time.Time `json:"created"`
+	// RKE is set only for RKE1.
 	RKE *rkeConfig `json:"rancherKubernetesEngineConfig"`
+
+	// provisioning is kept once it has been fetched.
+	provisioning *provisioningCluster
 }
 
 // Find returns the cluster of that name or id.
@@ -125,6 +106,15 @@ func (c Client) Find(ctx context.Context, name string) (*Cluster, error) {
 	return nil, fault.New(fault.Rejected, "the API token sees no cluster named %s", name).Fix("Check the name, and that the token's user owns the cluster.")
 }
 
+// Reason returns what Rancher now says that the cluster waits for. It returns nothing if Rancher cannot be asked.
+func (c Client) Reason(ctx context.Context, cluster *Cluster) string {
+	now, _ := get[Cluster](ctx, c, "/v3/clusters/"+url.PathEscape(cluster.ID))
+	return now.TransitioningMessage
+}
+
+// A cluster gets its first registration token within seconds. Until it is this old, the lack of one may still pass.
+const newClusterAge = 5 * time.Minute
+
 // JoinCommand returns the cluster's current command, which has no roles.
 func (c Client) JoinCommand(ctx context.Context, cluster *Cluster) (string, error) {
 	type token struct{ Name, NodeCommand string }
@@ -132,27 +122,16 @@ func (c Client) JoinCommand(ctx context.Context, cluster *Cluster) (string, erro
 	if err != nil {
 		return "", err
 	}
-	// "system" is the token of the cluster's own agents.
+	// Rancher answers a user who may not see the tokens with an empty list, not with a refusal.
+	if len(tokens) == 0 && time.Since(cluster.Created) > newClusterAge {
+		return "", fault.New(fault.Rejected, "the API token sees no registration token of the cluster %s", cluster.Name).
+			Fix("Use the token of a Cluster Owner, since a Cluster Member sees none. If the cluster has none, " +
+				"opening its registration page in Rancher makes one.")
+	}
+	// The token named "system" is for the cluster's own agents.
 	tokens = slices.DeleteFunc(tokens, func(t token) bool { return t.Name == "system" || t.NodeCommand == "" })
 	if len(tokens) == 0 {
 		return "", fmt.Errorf("the cluster %s has no registration token yet; opening its registration page in Rancher makes one", cluster.Name)
 	}
 	return tokens[max(0, slices.IndexFunc(tokens, func(t token) bool { return t.Name == "default-token" }))].NodeCommand, nil
-}
-
-// KubernetesVersion returns the version that the cluster is meant to run.
-func (c Client) KubernetesVersion(ctx context.Context, cluster *Cluster) (string, error) {
-	if cluster.RKE != nil {
-		return cluster.RKE.KubernetesVersion, nil
-	}
-	all, err := list[struct {
-		Spec   struct{ KubernetesVersion string }
-		Status struct{ ClusterName string }
-	}](ctx, c, "/v1/provisioning.cattle.io.clusters?limit=20")
-	for _, provisioning := range all {
-		if provisioning.Status.ClusterName == cluster.ID {
-			return provisioning.Spec.KubernetesVersion, nil
-		}
-	}
-	return "", err
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/nodegate/nodegate/registration"
 )
 
-// planSecret holds the cluster's tokens. It is only ever read: never logged, saved or written back.
+// planSecret is a Machine's plan Secret. It holds the cluster's tokens, so it is never logged, saved or written back.
 type planSecret struct {
 	Kind     string
 	Metadata struct{ Labels map[string]string }
@@ -45,7 +45,8 @@ func readPlan(ctx context.Context, server *registration.Server, c *inventory.Con
 	switch {
 	case reply.Status == http.StatusOK && decoded && p.Kind == "Secret":
 		return &p, nil
-	// The account goes with the Machine. Only the API server's own word counts, not that of an ingress or a firewall.
+	// A deleted Machine's Secret gives 404 for a few seconds, and 401 once its account is gone too. Only a Status from the
+	// API server counts, since an ingress or a firewall can send the same codes.
 	case decoded && p.Kind == "Status" && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, reply.Status):
 		return nil, errPlanGone
 	}
@@ -66,20 +67,26 @@ func Lookup(ctx context.Context, server *registration.Server, c *inventory.Conne
 
 // watchPlan reads the Secret until judge returns nil or a fault. Any other error says what is still awaited.
 func (j *Join) watchPlan(ctx context.Context, judge func(*planSecret) error) error {
-	gone := retry.Patience{Limit: 4 * j.Settle}
+	gone, explain := retry.Patience{Limit: 4 * j.Settle}, j.explainer()
 	err := retry.Policy{First: 100 * time.Millisecond, Max: min(j.Settle/3, 5*time.Second)}.Do(ctx, func() error {
 		p, err := readPlan(ctx, j.server, j.connection)
 		if errors.Is(err, errPlanGone) {
 			j.Waiting("the plan Secret to show")
-			return gone.After(fault.New(fault.Rejected, "this host's Machine was deleted in Rancher").Fix("To join after all, run join with --rejoin."))
+			return gone.After(fault.New(fault.Rejected, "this host's Machine was deleted in Rancher, alone or with its cluster").
+				Fix("If the cluster is still there, run join with --rejoin. If it is not, join with another cluster's command."))
 		}
-		if gone.Reset(); err != nil {
+		gone.Reset()
+		if err != nil {
 			j.Waiting("the server")
 			return fmt.Errorf("the server (%w)", err)
 		}
-		if err = judge(p); err != nil && !fault.Known(err) {
-			j.Waiting(err.Error())
+		if err = judge(p); err == nil || fault.Known(err) {
+			return err
 		}
+		if reason := explain(ctx); reason != "" {
+			err = fmt.Errorf("%w; Rancher says: %s", err, p.redact(reason))
+		}
+		j.Waiting(err.Error())
 		return err
 	})
 	if err != nil && !fault.Known(err) {
@@ -87,6 +94,20 @@ func (j *Join) watchPlan(ctx context.Context, judge func(*planSecret) error) err
 			Fix("Nothing is undone. See the cluster's page in Rancher, and run join again to go on waiting.")
 	}
 	return err
+}
+
+// explainer returns a function that gives Rancher's latest reason for one wait. It asks only when the wait has lasted,
+// and then seldom, because every host of a large fleet may be waiting.
+func (j *Join) explainer() func(context.Context) string {
+	asked, reason := time.Now(), ""
+	return func(ctx context.Context) string {
+		if j.Explain != nil && time.Since(asked) >= 2*j.Settle {
+			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+			defer cancel()
+			asked, reason = time.Now(), strings.Join(strings.Fields(fmt.Sprintf("%.300s", j.Explain(ctx))), " ")
+		}
+		return reason
+	}
 }
 
 func (p *planSecret) label(name string) string { return p.Metadata.Labels["rke.cattle.io/"+name] }
@@ -105,7 +126,7 @@ type plan struct {
 }
 
 func (p *planSecret) plan() (content plan) {
-	// A plan that cannot be read names no image and no probe, and its checksum still decides.
+	// A plan that cannot be decoded is treated as having no image and no probes. Its checksum still shows whether it was applied.
 	_ = json.Unmarshal(p.Data["plan"], &content)
 	return content
 }
@@ -124,12 +145,13 @@ func (p *planSecret) installer() (image, distribution string) {
 
 func (p *planSecret) checksum() string { return secret.Value(p.Data["plan"]).Digest() }
 
-// applied also takes "pending", which is what an older agent leaves under Rancher 2.15.
+// applied reports whether the agent has applied the current plan. The state "pending" counts, because an older agent
+// under Rancher 2.15 never changes it.
 func (p *planSecret) applied() bool {
 	return p.text("plan") != "" && p.text("applied-checksum") == p.checksum() && slices.Contains([]string{"", "succeeded", "pending"}, p.text("plan-state"))
 }
 
-// abandoned means that the agent will not try this plan again.
+// abandoned reports whether the agent will not try this plan again.
 func (p *planSecret) abandoned() bool {
 	return p.text("plan-state") == "failed" || p.text("plan-state") == "cancelled"
 }
@@ -150,8 +172,9 @@ func (p *planSecret) probes() (healthy, unhealthy []string) {
 	return healthy, unhealthy
 }
 
-// etcdIsUp looks at no other probe: those may need a control plane, on a host that is waiting for its own turn in etcd.
-// K3s has no etcd probe, but its API server is not ready without etcd, and its installer waits for the member.
+// etcdIsUp reports whether the host's etcd member is healthy. It ignores the other probes, because they may need a control
+// plane on a host that is still waiting for the etcd slot. K3s has no etcd probe, so there the API server's probe stands
+// in for it; on a K3s host with neither, the installer itself waits for the member.
 func (p *planSecret) etcdIsUp() bool {
 	healthy, unhealthy := p.probes()
 	return p.applied() && (slices.Contains(healthy, "etcd") || !slices.Contains(unhealthy, "etcd") && !slices.Contains(unhealthy, "kube-apiserver"))

@@ -12,8 +12,6 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -32,16 +30,7 @@ import (
 	"github.com/nodegate/nodegate/registration"
 )
 
-const (
-	// The server holds a request for up to 120 s, and only then says why it failed.
-	registerTimeout = 130 * time.Second
-	// A token that is refused for this long is wrong, not waiting for a cache.
-	tokenPatience = 15 * time.Second
-)
-
-var registerPace = retry.Policy{First: 250 * time.Millisecond, Max: 4 * time.Second, Within: 10 * time.Minute}
-
-// Options is the host's side of a join.
+// Options holds what a Join needs from its caller.
 type Options struct {
 	Root  hostfs.Root
 	Trust registration.Trust
@@ -52,9 +41,12 @@ type Options struct {
 	Settle time.Duration
 	// Planned is told the installer image that the plan names.
 	Planned func(image string)
-	// Admit returns once the agent may start, and EtcdUp is told when any etcd member of this host is healthy.
+	// Admit returns once the agent may start. EtcdUp is called once this host's etcd member, if it has one, is healthy.
 	Admit  func(ctx context.Context, cluster string) error
 	EtcdUp func(context.Context) error
+
+	// Explain returns Rancher's own reason why the cluster is not done, or nothing. It may be nil.
+	Explain func(context.Context) string
 
 	Log     logrus.FieldLogger
 	Waiting progress.Func
@@ -69,7 +61,7 @@ type Join struct {
 	failure    planFailure
 }
 
-// New changes nothing.
+// New returns a Join. It touches neither the host nor the server.
 func New(o Options) *Join { return &Join{Options: o} }
 
 // NewID makes a cattle-id.
@@ -83,13 +75,13 @@ const planSuffix = "-machine-plan"
 // MachineOf is the name of a plan Secret's Machine.
 func MachineOf(plan string) string { return strings.TrimSuffix(plan, planSuffix) }
 
-// TokenIsGood asks the server to sign its CA with the token, which creates nothing. Only a yes is certain:
-// most versions answer an unknown token with a panic, so it must not be asked again and again.
+// TokenIsGood reports whether the server signs its CA with the token, which creates nothing. Only true is certain.
+// Do not call it in a loop: on most versions an unknown token makes the server's handler panic.
 func TokenIsGood(ctx context.Context, server *registration.Server, token secret.Value) bool {
 	nonce, digest := rand.Text(), sha256.Sum256([]byte(token))
 	header := http.Header{"X-Cattle-Nonce": {nonce}, "Authorization": {"Bearer " + base64.StdEncoding.EncodeToString(digest[:])}}
 	reply, err := server.Get(ctx, "/cacerts", header)
-	// The panic looks like an outage, so a second try tells them apart.
+	// The panic closes the connection, as a passing network fault would, so try once more.
 	if (err != nil || reply.Status != http.StatusOK) && retry.Sleep(ctx, time.Second) == nil {
 		reply, err = server.Get(ctx, "/cacerts", header)
 	}
@@ -124,10 +116,11 @@ func (j *Join) headers(id string) http.Header {
 	}
 }
 
-// Register makes the Machine, or finds it again: the same id always gives the same one.
+// Register has Rancher make this host's Machine. It can be repeated, since the same cattle-id always gives the same Machine.
 func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	j.server, j.node = a.Server, a.Node
-	// In its file, and not only in our state: Rancher runs the installer again later, and that run would make a second Machine.
+	// Write the id to the agent's own file. Rancher runs the installer again later, and without the file that run would
+	// make a second Machine.
 	if err := j.Root.WriteFile(j.configDir()+"/cattle-id", []byte(a.MachineID+"\n"), 0o600); err != nil {
 		return err
 	}
@@ -150,61 +143,8 @@ func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	return j.Root.WriteFile(path, []byte(answer), 0o600)
 }
 
-// ErrTokenRefused is in the error of a registration that the server turned away before creating anything.
-var ErrTokenRefused = errors.New("the server does not accept the token")
-
-func (j *Join) request(ctx context.Context, a registration.Attempt) (answer string, err error) {
-	refused := retry.Patience{Limit: min(j.Settle, tokenPatience)}
-	var last registration.Reply
-	// Unless every answer was the same refusal, one may have come after the Machine was made.
-	answers := map[string]bool{}
-	err = registerPace.Do(ctx, func() error {
-		if err := a.Admit(ctx); err != nil {
-			return err
-		}
-		if err := a.Sending(); err != nil {
-			return fault.New(fault.Unexpected, "%w", err)
-		}
-		j.Waiting("the server to make this host's Machine")
-		reply, err := j.server.GetWithin(ctx, registerTimeout, "/v3/connect/agent", j.headers(a.MachineID))
-		if answers[reply.String()] = true; err != nil {
-			j.Log.Warnf("trying again: %v", err)
-			return err
-		}
-		last = reply
-		// Up to 2.6.8 a wrong token is a 401. Later that is only a cache that lags, and a wrong token is this 500.
-		if strings.Contains(reply.Body, "machine not found by request") || reply.Status == http.StatusUnauthorized && a.TokenDoubted {
-			cause := ErrTokenRefused
-			if len(answers) > 1 {
-				cause = errors.New("the server no longer accepts the token")
-			}
-			return refused.After(fault.New(fault.Rejected, "%w (%s)", cause, reply).
-				Fix("It is wrong or has expired; from Rancher 2.15 tokens last 30 days. Copy the current command, or let nodegate look it up with an API token."))
-		}
-		refused.Reset()
-		if reply.Status != http.StatusOK {
-			j.Log.Debugf("trying again after %s", reply)
-			j.Waiting("the server to make this host's Machine (it answered " + reply.String() + ")")
-			return fmt.Errorf("the server answered %s", reply)
-		}
-		var ok bool
-		if j.connection, ok = inventory.ParseConnection([]byte(reply.Body)); !ok {
-			return errors.New("the server's answer holds no connection")
-		}
-		answer = reply.Body
-		return nil
-	})
-	if err != nil && !fault.Known(err) {
-		remedy := "Check the Rancher server, then run join again; it resumes with the same identity."
-		if strings.Contains(last.Body, "to be ready") {
-			remedy = "Rancher's controllers are not making the Machine. Check that it has a leader, and that the token is an RKE2 or K3s cluster's."
-		}
-		return "", fault.New(fault.Timeout, "gave up registering: %w", err).Fix(remedy)
-	}
-	return answer, err
-}
-
-// checkPlanIsOurs catches an id that some other Machine has. Rancher looks those up by workspace, not by cluster.
+// checkPlanIsOurs fails if the plan Secret belongs to another host or cluster. Rancher looks a cattle-id up in the whole
+// workspace, so an id that is in use in another cluster gets that cluster's plan.
 func (j *Join) checkPlanIsOurs(ctx context.Context, id string) error {
 	return j.watchPlan(ctx, func(p *planSecret) error {
 		for _, label := range [][2]string{{"machine-id", id}, {"node-name", j.node.Name}, {"cluster-name", j.Cluster}} {
@@ -217,7 +157,8 @@ func (j *Join) checkPlanIsOurs(ctx context.Context, id string) error {
 	})
 }
 
-// Withdraw removes an id that no Machine has. No agent runs before there is a plan.
+// Withdraw removes the cattle-id after a registration that made no Machine. There is no agent to stop, since none is
+// started before there is a plan.
 func (j *Join) Withdraw(context.Context) error { return j.Root.Remove(j.configDir() + "/cattle-id") }
 
 // Drain has nothing to wait for, since this method has no tunnel.

@@ -1,0 +1,87 @@
+package rancherapi
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/url"
+	"strconv"
+)
+
+const (
+	maxPages = 200
+	// A page of this many Machines or clusters is under 1 MB.
+	pageSize = 100
+)
+
+var (
+	errEndless = errors.New("the list does not end")
+	errShrank  = errors.New("the list lost an item while it was being read")
+)
+
+// list reads every page of a list in /v3, by following each page's link to the next.
+func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
+	for range maxPages {
+		page, err := get[struct {
+			Data       []T
+			Pagination struct{ Next string }
+		}](ctx, c, path)
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, page.Data...)
+		next, err := url.Parse(page.Pagination.Next)
+		if page.Pagination.Next == "" || err != nil {
+			return items, err
+		}
+		// The link's host is dropped, so that the API token is never sent to another server.
+		path = next.RequestURI()
+	}
+	return nil, errEndless
+}
+
+// named is an object whose name is unique in its list.
+type named interface{ name() string }
+
+// listV1 reads every page of a list in /v1, which has two ways of paging. It asks in both, and each answer shows which applies.
+//
+// Up to Rancher 2.11, limit and continue cut the list into chunks, and count is the size of one chunk. From 2.12, only
+// pagesize and page apply, and count is the size of the whole list. Those versions still send a continue token and a link to
+// the next page, but both lead to the same page again (rancher/steve v0.5.16, pkg/stores/partition/store.go, and v0.6.53,
+// pkg/stores/sqlpartition/listprocessor/processor.go).
+func listV1[T named](ctx context.Context, c Client, path string, selection url.Values) (items []T, err error) {
+	query := url.Values{"limit": {strconv.Itoa(pageSize)}, "pagesize": {strconv.Itoa(pageSize)}}
+	maps.Copy(query, selection)
+	seen, number, count := map[string]bool{}, 1, 0
+	for range maxPages {
+		query.Set("page", strconv.Itoa(number))
+		page, err := get[struct {
+			Data     []T
+			Count    int
+			Continue string
+		}](ctx, c, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		// Numbered pages shift when the list changes. A new item only repeats another, but a deleted one can hide another.
+		if number > 1 && page.Count < count {
+			return nil, errShrank
+		}
+		for _, item := range page.Data {
+			if !seen[item.name()] {
+				seen[item.name()], items = true, append(items, item)
+			}
+		}
+		count = page.Count
+		switch {
+		case count > number*pageSize:
+			number++
+		case page.Continue != "":
+			query.Set("continue", page.Continue)
+			number = 1
+		default:
+			return items, nil
+		}
+	}
+	return nil, errEndless
+}
