@@ -15,17 +15,19 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/limit"
-
 	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/secret"
 )
 
 const (
 	requestTimeout = 30 * time.Second
-	// A plan Secret holds up to 1 MiB, in base64.
+	// maxReply leaves room for the largest answer, a plan Secret of 1 MiB in base64.
 	maxReply = 4 << 20
+	// maxQuoted is how many bytes of an answer an error message shows.
+	maxQuoted = 300
 )
 
-// Server is a verified path to a Rancher server. Only Trust.Connect makes one.
+// Server is a Rancher server whose certificate has been verified. Only Trust.Connect makes one.
 type Server struct {
 	URL string
 	// Transport verifies the server and picks the proxy.
@@ -37,7 +39,7 @@ type Server struct {
 	Installer string
 }
 
-// Reply is an answer.
+// Reply is the server's answer to one request, read whole.
 type Reply struct {
 	Status int
 	Header http.Header
@@ -49,12 +51,12 @@ func (s *Server) Get(ctx context.Context, path string, header http.Header) (Repl
 	return s.Send(ctx, http.MethodGet, path, header, nil)
 }
 
-// Send is Get for any method.
+// Send is like Get, with any method and a body.
 func (s *Server) Send(ctx context.Context, method, path string, header http.Header, content []byte) (Reply, error) {
 	return s.exchange(ctx, requestTimeout, method, path, header, content)
 }
 
-// GetWithin is Get for a request that the server holds open.
+// GetWithin is like Get, with its own time limit, for a request that the server holds open.
 func (s *Server) GetWithin(ctx context.Context, within time.Duration, path string, header http.Header) (Reply, error) {
 	return s.exchange(ctx, within, http.MethodGet, path, header, nil)
 }
@@ -81,7 +83,12 @@ func (s *Server) exchange(ctx context.Context, within time.Duration, method, pat
 	if err != nil {
 		return Reply{}, fmt.Errorf("%s: reading the answer: %w", s.URL, err)
 	}
-	return Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
+	reply := Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}
+	if reply.Status >= http.StatusMultipleChoices {
+		// A proxy's error may quote the request. Masking its credentials here makes the text safe for any caller to cut.
+		reply.Body = secret.Hide(reply.Body, secret.InHeader(req.Header)...)
+	}
+	return reply, nil
 }
 
 func (s *Server) via(req *http.Request) string {
@@ -98,13 +105,13 @@ func (r Reply) String() string {
 	status := fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status))
 	if location := r.Header.Get("Location"); location != "" {
 		location, _, _ = strings.Cut(location, "?")
-		return status + " to " + location
+		return status + " to " + secret.Excerpt(location, maxQuoted)
 	}
-	body := strings.Join(strings.Fields(r.Body[:min(len(r.Body), 300)]), " ")
-	if body == "" || markup.MatchString(body) {
+	body := secret.Excerpt(r.Body, maxQuoted)
+	if body == "" || markup.MatchString(r.Body) {
 		return status
 	}
-	return status + ": " + strings.ToValidUTF8(body, "")
+	return status + ": " + body
 }
 
 func newTransport(env map[string]string, tlsConfig *tls.Config) *http.Transport {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -21,12 +23,12 @@ func (t *table) row(cells ...string) {
 	t.text.WriteString(strings.TrimRight(strings.Join(cells, "\t"), "\t") + "\n")
 }
 
-// oneLine is for file names and server text, which are not ours.
+// oneLine redacts a text and puts it on one line, so that a file name or a server's text cannot forge a row.
 func oneLine(text string) string {
 	return strings.NewReplacer("\n", " ", "\t", " ").Replace(secret.Redact(text))
 }
 
-// field is a row that is left out when it has no value.
+// field adds a row of the form "name: value", unless the value is empty.
 func (t *table) field(name, value string) {
 	if value != "" {
 		t.row(name+":", value)
@@ -51,15 +53,44 @@ func (t *table) outcome(o *registration.Outcome) {
 
 // show prints a result to standard output, in the format that -o asks for.
 func show[T any](a *app, result T, asText func(*table)) error {
+	var out strings.Builder
 	if a.output == "json" {
-		encoder := json.NewEncoder(os.Stdout)
+		encoder := json.NewEncoder(&out)
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
-		return encoder.Encode(result)
+		if err := encoder.Encode(result); err != nil {
+			return err
+		}
+		return a.print(escapeControls(out.String()))
 	}
 	var t table
 	asText(&t)
-	return t.write(os.Stdout)
+	if err := t.write(&out); err != nil {
+		return err
+	}
+	return a.print(out.String())
+}
+
+// print writes a result to standard output. As a last guard, it masks the settings' tokens and long passwords.
+// A short password could also be a word such as "rancher", and masking that would corrupt the names in the result.
+func (a *app) print(text string) error {
+	long := slices.DeleteFunc(slices.Clone(a.format.secrets), func(v secret.Value) bool { return len(v) < secret.Distinctive })
+	_, err := os.Stdout.WriteString(secret.Hide(text, long...))
+	return err
+}
+
+// escapeControls escapes the control characters that JSON allows in a string as they are, such as U+009B.
+// A program reads the same values, and a terminal gets nothing to act on.
+func escapeControls(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if secret.IsControl(r) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
 }
 
 func (t *table) write(to io.Writer) error {

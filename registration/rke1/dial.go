@@ -14,6 +14,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -52,7 +53,8 @@ func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registra
 	}
 	// The library has already cut the body to 1 KiB.
 	body, _ := io.ReadAll(resp.Body)
-	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}, nil
+	// A proxy's error may quote the request, and the library has already cut it at 1 KiB.
+	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: secret.Hide(string(body), j.Token)}, nil
 }
 
 // cappedConn bounds the handshake, whose headers the library would read without end.

@@ -78,7 +78,7 @@ func readLink(log string) link {
 			if !ok {
 				message = line
 			}
-			l.detail = secret.Redact(strings.TrimSpace(message[:min(len(message), 400)]))
+			l.detail = secret.Excerpt(message, 400)
 		}
 	}
 	return l
