@@ -89,14 +89,22 @@ func (s *Settings) setNodeName(v value) error {
 	return err
 }
 
+// registryKeys maps each key of one entry in "registries" to its setter.
+func registryKeys(r *Registry, passwordFile *string) map[string]func(value) error {
+	return map[string]func(value) error{
+		"username":     text(&r.Username),
+		"password":     text((*string)(&r.Password)),
+		"passwordFile": filePath(passwordFile),
+		"caFile":       filePath(&r.CAFile),
+		"mirror":       text(&r.Mirror),
+	}
+}
+
 func (s *Settings) setRegistries(v value) error {
 	return v.entries(func(registry string, v value) error {
 		login := s.Registries[registry]
 		var file string
-		fields := map[string]func(value) error{
-			"username": text(&login.Username), "password": text((*string)(&login.Password)), "passwordFile": filePath(&file),
-			"caFile": filePath(&login.CAFile), "mirror": text(&login.Mirror),
-		}
+		fields := registryKeys(&login, &file)
 		err := v.entries(func(key string, v value) error {
 			set, ok := fields[key]
 			if !ok {

@@ -21,59 +21,32 @@ import (
 // version is set by the Makefile.
 var version string
 
+// app holds the values of the shared flags, and the log.
 type app struct {
 	log *logrus.Logger
-	// format knows the secrets once the settings are loaded.
+	// format redacts the log. loadSettings tells it the secrets.
 	format *logFormat
 
 	configFile, rootDir, output, logFormat string
 	debug, force                           bool
 	root                                   hostfs.Root
-	// started tells a usage error from a command's own.
+	// started is set once the command line has been parsed. Any error before that is one of usage.
 	started bool
 }
 
 func newApp() *app {
 	a := &app{log: logrus.New(), format: &logFormat{}}
 	a.log.SetFormatter(a.format)
-	// The tunnel library reports every closed connection to the standard logger.
+	// Silence the standard logger, to which the tunnel library reports every closed connection. --debug turns it on.
 	logrus.SetFormatter(a.format)
 	logrus.SetLevel(logrus.FatalLevel)
 	return a
 }
 
-// settingFlags are the flags that set a config key.
-var settingFlags = []struct{ name, key, usage string }{
-	{"command", "joinCommand", "the join command as `TEXT`; other users can see it in the process list"},
-	{"command-file", "joinCommandFile", "read the join command from `FILE`, or from standard input with -"},
-	{"roles", "roles", "`LIST` of etcd, controlplane and worker, replacing the command's"},
-	{"node-name", "nodeName", "short, fqdn, a `NAME`, or a template such as web-{ip}"},
-	{"address", "address", "an IP `ADDRESS`, an interface, a CIDR or a cloud keyword"},
-	{"internal-address", "internalAddress", "the same, for the `ADDRESS` used between nodes"},
-	{"server", "server", "Rancher's `URL`, in place of the command's"},
-	{"cluster", "cluster", "the cluster's `NAME` or id, for use with an API token"},
-	{"api-token-file", "apiTokenFile", "read a Rancher API token from `FILE`"},
-	{"ca-file", "caFile", "also trust the CAs in `FILE`"},
-	{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"},
-	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default 10s)"},
-	{"timeout", "timeout", "give up after `DURATION` (default 30m)"},
-}
-
-const keyAnnotation = "key"
-
-func settingFlag(flags *pflag.FlagSet, name, key, usage string) {
-	flags.String(name, "", usage)
-	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
-}
-
-func listFlag(flags *pflag.FlagSet, name, key, usage string) {
-	flags.StringArray(name, nil, usage)
-	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
-}
-
 var verbForm = regexp.MustCompile(`^[a-z-]{1,20}$`)
 
-// showHelp serves a command that only has others under it. It repeats a stray word only if that cannot be a secret.
+// showHelp runs for a command that only groups others. It prints the help, or rejects an unknown verb.
+// The error quotes that word only if it has the form of a verb, since it could be a pasted token.
 func showHelp(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return cmd.Help()
@@ -88,7 +61,8 @@ func showHelp(cmd *cobra.Command, args []string) error {
 	return fault.New(fault.Usage, "unknown command %q", args[0]).Fix(remedy)
 }
 
-func (a *app) execute(ctx context.Context) error {
+// rootCommand builds the tree of all commands.
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:                        "nodegate",
 		Short:                      "Join this host to a Rancher custom cluster, or say exactly why not",
@@ -100,29 +74,24 @@ func (a *app) execute(ctx context.Context) error {
 		SuggestionsMinimumDistance: 2,
 		PersistentPreRunE:          func(*cobra.Command, []string) error { return a.prepare() },
 	}
-	flags := root.PersistentFlags()
-	flags.StringVar(&a.configFile, "config", "", "read settings from `FILE` (default /etc/nodegate/config.yaml)")
-	for _, f := range settingFlags {
-		settingFlag(flags, f.name, f.key, f.usage)
-	}
-	listFlag(flags, "ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all")
-	flags.BoolVar(&a.force, "force", false, "clean a host that may belong to another cluster; for leave, take a risk that it names")
-	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
-	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
-	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
-	flags.BoolVar(&a.debug, "debug", false, "log more")
+	a.addSharedFlags(root.PersistentFlags())
 	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
 		a.leaveCommand(), a.doctorCommand(), a.repairCommand(),
 		a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
 	root.AddCommand(buildCommands()...)
+	revealFlags(root)
+	return root
+}
 
-	err := root.ExecuteContext(ctx)
+func (a *app) execute(ctx context.Context) error {
+	err := a.rootCommand().ExecuteContext(ctx)
 	if err != nil && !a.started && !fault.Known(err) {
 		return fault.New(fault.Usage, "%w", err).Fix("See: nodegate --help")
 	}
 	return err
 }
 
+// prepare checks and applies the flags that every command reads.
 func (a *app) prepare() (err error) {
 	if !slices.Contains([]string{"text", "json"}, a.output) {
 		return fault.New(fault.Usage, "--output %s is neither text nor json", secret.Quote(a.output))
@@ -141,7 +110,7 @@ func (a *app) prepare() (err error) {
 	return nil
 }
 
-// noArguments does not repeat what it was given, which is often a join command with its token.
+// noArguments rejects any argument. Unlike cobra.NoArgs it does not quote it, since it is often a join command with its token.
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fault.New(fault.Usage, "%s takes no arguments", cmd.CommandPath()).
@@ -150,6 +119,7 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// loadSettings reads the config with the given flags on top of it, and logs its warnings.
 func (a *app) loadSettings(cmd *cobra.Command, commandOptional bool) (*config.Settings, error) {
 	src := config.Sources{Root: a.root, File: a.configFile, Environ: os.Environ(), Stdin: cmd.InOrStdin(), CommandOptional: commandOptional}
 	cmd.Flags().Visit(func(f *pflag.Flag) {
@@ -182,13 +152,15 @@ func buildVersion() string {
 	return version
 }
 
+type versionResult struct {
+	Version string `json:"version"`
+}
+
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version", Args: noArguments,
 		RunE: func(*cobra.Command, []string) error {
-			result := struct {
-				Version string `json:"version"`
-			}{buildVersion()}
+			result := versionResult{buildVersion()}
 			return show(a, result, func(t *table) { t.row("nodegate " + result.Version) })
 		},
 	}

@@ -1,15 +1,8 @@
 package main
 
 import (
-	"archive/tar"
-	"bytes"
-	"compress/gzip"
-	"encoding/json"
 	"errors"
-	"maps"
 	"os"
-	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +24,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			}
 			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log})
 			if err == nil && bundle != "" {
-				err = a.writeBundle(bundle, s, d)
+				err = writeBundle(bundle, s, d)
 			}
 			if err == nil {
 				err = show(a, d, func(t *table) { t.diagnosis(d) })
@@ -60,35 +53,15 @@ func (t *table) diagnosis(d *agent.Diagnosis) {
 	}
 }
 
-func (a *app) writeBundle(path string, s *config.Settings, d *agent.Diagnosis) error {
-	// Either may be unreadable on a broken host, and is then null.
-	status, _ := agent.ReadStatus(a.root)
-	view, _ := s.View()
-	report, err := json.MarshalIndent(struct {
-		Version string `json:"version"`
-		*agent.Diagnosis
-		Status *agent.Status `json:"status"`
-		Config config.View   `json:"config"`
-	}{buildVersion(), d, status, view}, "", "  ")
-	files := map[string][]byte{"report.json": report}
-	for name, text := range d.Logs {
-		files["logs/"+name+".log"] = []byte(text)
-	}
-	var archive bytes.Buffer
-	zipped := gzip.NewWriter(&archive)
-	w := tar.NewWriter(zipped)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		failed := w.WriteHeader(&tar.Header{Name: "nodegate/" + name, Mode: 0o600, Size: int64(len(files[name])), ModTime: time.Now()})
-		_, unwritten := w.Write(files[name])
-		err = errors.Join(err, failed, unwritten)
-	}
-	if err := errors.Join(err, w.Close(), zipped.Close()); err != nil {
+func writeBundle(path string, s *config.Settings, d *agent.Diagnosis) error {
+	archive, err := d.Bundle(s, buildVersion())
+	if err != nil {
 		return err
 	}
-	return writeNew(path, archive.Bytes())
+	return writeNew(path, archive)
 }
 
-// writeNew never replaces a file.
+// writeNew writes a file that only its owner can read. It fails rather than replace a file that exists.
 func writeNew(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

@@ -2,15 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/limit"
-
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
@@ -18,8 +12,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/lease"
 )
-
-const maxSlots = 500
 
 func (a *app) leaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -34,35 +26,19 @@ func (a *app) leaseCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) withStore(cmd *cobra.Command, do func(context.Context, *config.Settings, *lease.Store) error) error {
+// withDeadline loads the settings, and runs do within their timeout.
+func (a *app) withDeadline(cmd *cobra.Command, do func(context.Context, *config.Settings) error) error {
 	s, err := a.loadSettings(cmd, true)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), s.Timeout)
 	defer cancel()
-	store, err := agent.OpenLeases(ctx, s)
-	if err != nil {
-		return err
-	}
-	return do(ctx, s, store)
-}
-
-type leaseSetup struct {
-	Namespace       string `json:"namespace"`
-	Slots           int    `json:"slots"`
-	CredentialsFile string `json:"credentialsFile,omitempty"`
-	Manifest        string `json:"manifest,omitempty"`
-	Config          string `json:"config"`
-}
-
-func hostConfig(key, file, namespace string) string {
-	return fmt.Sprintf("lease:\n  %s: /etc/nodegate/%s\n  namespace: %s\n", key, file, namespace)
+	return do(ctx, s)
 }
 
 func (a *app) leaseInitCommand() *cobra.Command {
-	var setup leaseSetup
-	var printOnly bool
+	var how agent.LeaseSetupOptions
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Create the slots and a least-privilege account, and print the config for hosts",
@@ -70,80 +46,38 @@ func (a *app) leaseInitCommand() *cobra.Command {
 			"  nodegate lease init --print | kubectl apply -f -",
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if setup.Slots < 1 || setup.Slots > maxSlots {
-				return fault.New(fault.Usage, "--slots must be from 1 to %d", maxSlots)
-			}
-			if printOnly {
-				return a.printLeaseSetup(cmd, setup.Slots)
-			}
-			return a.withStore(cmd, func(ctx context.Context, s *config.Settings, store *lease.Store) error {
-				return a.createLeaseSetup(ctx, s, store, setup)
+			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
+				setup, err := agent.InitLeases(ctx, s, how)
+				switch {
+				case err != nil:
+				case a.output == "json":
+					err = show(a, setup, nil)
+				case how.ManifestOnly:
+					_, err = fmt.Printf(manifestText, setup.Namespace, setup.Manifest)
+				default:
+					_, err = fmt.Printf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
+						setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
+				}
+				return err
 			})
 		},
 	}
-	cmd.Flags().IntVar(&setup.Slots, "slots", 10, "let `N` hosts register at once")
-	cmd.Flags().BoolVar(&printOnly, "print", false, "print the manifest, and create nothing")
-	cmd.Flags().StringVar(&setup.CredentialsFile, "credentials", "", "write the hosts' credentials to `FILE` (default lease.kubeconfig or lease.token)")
+	flags := cmd.Flags()
+	flags.IntVar(&how.Slots, "slots", 10, "let `N` hosts register at once")
+	flags.BoolVar(&how.ManifestOnly, "print", false, "print the manifest, and create nothing")
+	flags.StringVar(&how.CredentialsFile, "credentials", "",
+		"write the hosts' credentials to `FILE` (default lease.kubeconfig or lease.token)")
 	return cmd
 }
 
-func (a *app) printLeaseSetup(cmd *cobra.Command, slots int) error {
-	s, err := a.loadSettings(cmd, true)
-	if err != nil {
-		return err
-	}
-	setup := leaseSetup{Namespace: s.Lease.Namespace, Slots: slots, Config: hostConfig("tokenFile", "lease.token", s.Lease.Namespace)}
-	if setup.Manifest, err = lease.Manifest(setup.Namespace, slots); err != nil {
-		return err
-	}
-	if a.output == "json" {
-		return show(a, setup, nil)
-	}
-	_, err = fmt.Printf(`# Apply this to Rancher's local cluster (2.6 or later), and fetch the hosts' token:
+const manifestText = `# Apply this to Rancher's local cluster (2.6 or later), and fetch the hosts' token:
 #   kubectl -n %[1]s get secret nodegate-token -o jsonpath='{.data.token}' | base64 -d > lease.token
 # Copy it to each host, and add to /etc/nodegate/config.yaml:
 #   lease:
 #     tokenFile: /etc/nodegate/lease.token
 #     namespace: %[1]s
 # In any other cluster, put the token in a kubeconfig and set lease.kubeconfig instead.
-%[2]s`, setup.Namespace, setup.Manifest)
-	return err
-}
-
-func (a *app) createLeaseSetup(ctx context.Context, s *config.Settings, store *lease.Store, setup leaseSetup) error {
-	key, name := "tokenFile", "lease.token"
-	if s.Lease.Kubeconfig != "" {
-		key, name = "kubeconfig", "lease.kubeconfig"
-	}
-	if setup.CredentialsFile == "" {
-		setup.CredentialsFile = name
-	}
-	setup.Namespace, setup.Config = s.Lease.Namespace, hostConfig(key, name, s.Lease.Namespace)
-
-	token, err := store.Init(ctx, setup.Slots)
-	if err != nil {
-		return err
-	}
-	credentials, err := store.Credentials(ctx, token)
-	if err != nil {
-		return err
-	}
-	// The file could be the administrator's own credentials.
-	if old, err := limit.ReadFile(setup.CredentialsFile, 1<<20); !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
-		return fault.New(fault.Refused, "the slots exist, but %s holds something else and was not overwritten", setup.CredentialsFile).
-			Fix("Run lease init again with another --credentials file.")
-	}
-	err = renameio.WriteFile(setup.CredentialsFile, credentials, 0o600, renameio.WithTempDir(filepath.Dir(setup.CredentialsFile)))
-	if err != nil {
-		return err
-	}
-	if a.output == "json" {
-		return show(a, setup, nil)
-	}
-	_, err = fmt.Printf("# %d slots are ready. Copy %s to /etc/nodegate/%s on each host, and add to its config:\n%s",
-		setup.Slots, setup.CredentialsFile, name, setup.Config)
-	return err
-}
+%[2]s`
 
 type slotList struct {
 	Slots []lease.Info `json:"slots"`
@@ -153,7 +87,11 @@ func (a *app) leaseStatusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "status", Short: "List the slots and their holders", Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withStore(cmd, func(ctx context.Context, _ *config.Settings, store *lease.Store) error {
+			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
+				store, err := agent.OpenLeases(ctx, s)
+				if err != nil {
+					return err
+				}
 				slots, err := store.Status(ctx)
 				if err != nil {
 					return err
@@ -182,14 +120,15 @@ func (t *table) slots(slots []lease.Info) {
 
 func (a *app) leaseReleaseCommand() *cobra.Command {
 	var all bool
+	var cluster string
 	cmd := &cobra.Command{
 		Use: "release {SLOT | NODE}...", Short: "Free slots, by their own name or their holder's",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if all == (len(names) > 0) {
 				return fault.New(fault.Usage, "name the slots or nodes to release, or give --all")
 			}
-			return a.withStore(cmd, func(ctx context.Context, _ *config.Settings, store *lease.Store) error {
-				freed, err := store.Free(ctx, names)
+			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
+				freed, err := agent.ReleaseLeases(ctx, s, cluster, names)
 				if err != nil {
 					return err
 				}
@@ -204,6 +143,8 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "free every registration slot")
+	cmd.Flags().BoolVar(&all, "all", false, "free every registration slot, which all clusters share")
+	// This replaces the shared flag, which needs an API token because it looks up the join command.
+	cmd.Flags().StringVar(&cluster, "cluster", "", "free a node's slots only in the cluster with this `NAME` or id")
 	return cmd
 }

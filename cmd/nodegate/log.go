@@ -14,7 +14,7 @@ import (
 
 const remedyField = "remedy"
 
-// logFormat is the one way out for log lines, and redacts each.
+// logFormat formats log lines. Every line passes through it, so this is where secrets and control characters are removed.
 type logFormat struct {
 	style   string
 	secrets []secret.Value
@@ -38,6 +38,7 @@ var priorities = map[logrus.Level]journal.Priority{
 	logrus.ErrorLevel: journal.PriErr, logrus.WarnLevel: journal.PriWarning, logrus.InfoLevel: journal.PriInfo, logrus.DebugLevel: journal.PriDebug,
 }
 
+// Format implements logrus.Formatter. It indents the later lines of a message, so that none can pass for an entry of its own.
 func (f *logFormat) Format(entry *logrus.Entry) ([]byte, error) {
 	clean := entry.Dup()
 	clean.Level, clean.Message = entry.Level, secret.Redact(entry.Message, f.secrets...)
@@ -65,6 +66,7 @@ func (f *logFormat) Format(entry *logrus.Entry) ([]byte, error) {
 	return []byte(prefix + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n"+indent) + "\n"), nil
 }
 
+// report logs the error that ended a command, with its remedy.
 func (a *app) report(err error) {
 	entry := logrus.NewEntry(a.log)
 	if remedy := fault.RemedyOf(err); remedy != "" {

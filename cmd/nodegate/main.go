@@ -8,19 +8,19 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/agent"
 )
 
 func main() {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	// A dropped ssh session must not end a join halfway.
+	// Ignore a closed terminal or pipe, so that a dropped ssh session does not end a join halfway.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, stop := context.WithCancel(context.Background())
 	received := make(chan syscall.Signal, 1)
 	go func() {
 		sig, _ := (<-signals).(syscall.Signal)
-		// A second signal ends the process at once.
+		// Restore the default handling, so that a second signal ends the process at once.
 		signal.Stop(signals)
 		received <- sig
 		stop()
@@ -33,11 +33,11 @@ func main() {
 	}
 	a.report(err)
 	if ctx.Err() != nil {
-		// Dying by the signal is a clean stop to systemd, and no success to a script.
+		// Die by the signal that was received. systemd counts that as a clean stop, and a script does not take it for success.
 		sig := <-received
 		_ = syscall.Kill(os.Getpid(), sig)
 		time.Sleep(time.Second)
 		os.Exit(128 + int(sig))
 	}
-	os.Exit(int(fault.KindOf(err)))
+	os.Exit(agent.ExitCode(err))
 }

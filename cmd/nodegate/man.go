@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra/doc"
 )
 
-// buildCommands are for making packages, and stay out of the binary that ships.
+// buildCommands returns the command that writes the man pages. A build tag keeps it, and its library, out of the released binary.
 func buildCommands() []*cobra.Command {
 	return []*cobra.Command{{
 		Use: "man DIR", Hidden: true, Args: cobra.ExactArgs(1),

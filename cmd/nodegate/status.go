@@ -30,7 +30,7 @@ func (a *app) waitCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "wait", Short: "Block until the join ends, and exit with its code", Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			// The config is not read: it may not have been written yet.
+			// Take the timeout from the flag alone, since the config may not have been written yet.
 			timeout := 30 * time.Minute
 			if flag := cmd.Flag("timeout"); flag.Changed {
 				if timeout, err = time.ParseDuration(flag.Value.String()); err != nil {

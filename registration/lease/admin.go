@@ -3,6 +3,7 @@ package lease
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
 )
 
 // Info describes one slot. Its times are from the holder's clock, and nothing is decided by them.
@@ -44,22 +46,26 @@ func infoOf(l *coordination.Lease) Info {
 }
 
 // Free releases the slots that match a name: a slot's, a holder's or a node's. No names means every registration slot.
-// It returns the slots that were held, as they were.
+// It returns the slots that were held, as they were. If a name fits several hosts or clusters, it releases nothing.
 func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
+	return s.FreeIn(ctx, nil, names)
+}
+
+// FreeIn is like Free, but leaves alone the slots of other clusters' hosts. cluster lists the names that one cluster
+// goes by, since an etcd slot is named after the cluster's id on RKE1, and after its name on RKE2 and K3s.
+func (s *Store) FreeIn(ctx context.Context, cluster, names []string) ([]Info, error) {
 	list, err := s.list(ctx, anySelector)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		if !slices.ContainsFunc(list.Items, func(l coordination.Lease) bool { return answersTo(&l, name) }) {
-			return nil, fault.New(fault.Usage, "no slot or holder is named %q", name).Fix("List them with: nodegate lease status")
-		}
+	chosen, err := chooseSlots(list.Items, cluster, names)
+	if err != nil {
+		return nil, err
 	}
 	freed := []Info{}
 	for i := range list.Items {
 		l := &list.Items[i]
-		if holderOf(l) == "" || len(names) == 0 && l.Labels[slotLabel] == etcdSlot ||
-			len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return answersTo(l, name) }) {
+		if holderOf(l) == "" || !chosen[l.Name] {
 			continue
 		}
 		if err := s.free(ctx, l); err != nil {
@@ -70,6 +76,72 @@ func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
 	return freed, nil
 }
 
+// chooseSlots returns the names of the slots to release.
+func chooseSlots(slots []coordination.Lease, cluster, names []string) (map[string]bool, error) {
+	chosen := map[string]bool{}
+	for _, l := range slots {
+		chosen[l.Name] = len(names) == 0 && !isEtcdSlot(l)
+	}
+	for _, name := range names {
+		matches := slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool { return !answersTo(&l, name) })
+		if len(matches) == 0 {
+			return nil, fault.New(fault.Usage, "no slot or holder is named %s", secret.Quote(name)).Fix("List them with: nodegate lease status")
+		}
+		own := inCluster(matches, cluster)
+		if len(own) == 0 {
+			return nil, fault.New(fault.Usage, "%s holds no slot of the cluster %s, but there is %s", name, cluster[0], describe(matches)).
+				Fix("Give the slot's own name. On RKE1 without an API token, --cluster takes the cluster's id.")
+		}
+		for _, l := range own[1:] {
+			if holderOf(&l) != holderOf(&own[0]) || len(etcdSlotsIn(own)) > 1 {
+				return nil, fault.New(fault.Usage, "%s fits more than one host or cluster, so nothing was released: %s", name, describe(own)).
+					Fix("Add --cluster, or give the slot's own name.")
+			}
+		}
+		for _, l := range own {
+			chosen[l.Name] = true
+		}
+	}
+	return chosen, nil
+}
+
+// inCluster narrows slots to those of one cluster. A registration slot names no cluster,
+// so it goes with the etcd slot that its holder has, if any.
+func inCluster(slots []coordination.Lease, cluster []string) []coordination.Lease {
+	if len(cluster) == 0 {
+		return slots
+	}
+	isOurs := func(l coordination.Lease) bool {
+		return slices.ContainsFunc(cluster, func(name string) bool { return l.Name == etcdName(name) })
+	}
+	etcdSlots := etcdSlotsIn(slots)
+	ours := slices.IndexFunc(etcdSlots, isOurs)
+	return slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool {
+		switch {
+		case isEtcdSlot(l):
+			return !isOurs(l)
+		case ours >= 0:
+			return holderOf(&l) != holderOf(&etcdSlots[ours])
+		}
+		return slices.ContainsFunc(etcdSlots, func(other coordination.Lease) bool { return holderOf(&other) == holderOf(&l) })
+	})
+}
+
+func isEtcdSlot(l coordination.Lease) bool { return l.Labels[slotLabel] == etcdSlot }
+
+func etcdSlotsIn(slots []coordination.Lease) []coordination.Lease {
+	return slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool { return !isEtcdSlot(l) })
+}
+
+func describe(slots []coordination.Lease) string {
+	var held []string
+	for _, l := range slots {
+		held = append(held, fmt.Sprintf("%s (held by %s)", l.Name, cmp.Or(holderOf(&l), "nobody")))
+	}
+	return strings.Join(held, ", ")
+}
+
+// answersTo reports whether name is the slot's, its holder's, or that holder's node's. A holder has the form "node/id".
 func answersTo(l *coordination.Lease, name string) bool {
 	return name == l.Name || strings.HasPrefix(holderOf(l)+"/", name+"/") && name != ""
 }

@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+const maxSlots = 500
+
+// LeaseSetupOptions says how to set up the slots.
+type LeaseSetupOptions struct {
+	Slots int
+	// CredentialsFile is where to write the hosts' credentials. By default it is in the working directory.
+	CredentialsFile string
+	// ManifestOnly returns the manifest for someone else to apply, and creates nothing.
+	ManifestOnly bool
+}
+
+// LeaseSetup is what InitLeases made, or the manifest that would make it.
+type LeaseSetup struct {
+	Namespace       string `json:"namespace"`
+	Slots           int    `json:"slots"`
+	CredentialsFile string `json:"credentialsFile,omitempty"`
+	Manifest        string `json:"manifest,omitempty"`
+	// Config is the YAML to add to each host's config, and HostFile is where that expects the credentials.
+	Config   string `json:"config"`
+	HostFile string `json:"-"`
+}
+
+// InitLeases creates the slots and an account that may use only them, and saves that account's credentials.
+// It can be repeated.
+func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) (setup *LeaseSetup, err error) {
+	if how.Slots < 1 || how.Slots > maxSlots {
+		return nil, fault.New(fault.Usage, "--slots must be from 1 to %d", maxSlots)
+	}
+	key, file := "tokenFile", "lease.token"
+	if s.Lease.Kubeconfig != "" && !how.ManifestOnly {
+		key, file = "kubeconfig", "lease.kubeconfig"
+	}
+	setup = &LeaseSetup{Namespace: s.Lease.Namespace, Slots: how.Slots, HostFile: "/etc/nodegate/" + file}
+	setup.Config = fmt.Sprintf("lease:\n  %s: %s\n  namespace: %s\n", key, setup.HostFile, setup.Namespace)
+	if how.ManifestOnly {
+		setup.Manifest, err = lease.Manifest(setup.Namespace, setup.Slots)
+		return setup, err
+	}
+
+	store, err := OpenLeases(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	token, err := store.Init(ctx, setup.Slots)
+	if err != nil {
+		return nil, err
+	}
+	credentials, err := store.Credentials(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	setup.CredentialsFile = file
+	if how.CredentialsFile != "" {
+		setup.CredentialsFile = how.CredentialsFile
+	}
+	return setup, saveLeaseCredentials(setup.CredentialsFile, credentials)
+}
+
+// saveLeaseCredentials never replaces a file that holds something else, which could be the administrator's own credentials.
+func saveLeaseCredentials(path string, credentials []byte) error {
+	old, err := limit.ReadFile(path, 1<<20)
+	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
+		return fault.New(fault.Refused, "the slots exist, but %s holds something else and was not overwritten", path).
+			Fix("Run lease init again with another --credentials file.")
+	}
+	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// ReleaseLeases frees slots by their own name, their holder's or their node's, and returns those that were held.
+// No names means every registration slot. If cluster is not empty, only that cluster's slots are freed.
+func ReleaseLeases(ctx context.Context, s *config.Settings, cluster string, names []string) ([]lease.Info, error) {
+	store, err := OpenLeases(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	return store.FreeIn(ctx, clusterAliases(ctx, s, cluster), names)
+}
+
+// clusterAliases returns the given name of a cluster, and its name and id in Rancher if an API token can find them.
+// A failed look-up is no error: a slot is often released because its cluster is gone.
+func clusterAliases(ctx context.Context, s *config.Settings, name string) []string {
+	if name == "" {
+		return nil
+	}
+	if s.APIToken == "" || s.Server == "" {
+		return []string{name}
+	}
+	server, err := trustOf(s).Connect(ctx)
+	if err != nil {
+		return []string{name}
+	}
+	defer server.Transport.CloseIdleConnections()
+	cluster, err := rancherapi.Client{Server: server, Token: s.APIToken}.Find(ctx, name)
+	if err != nil {
+		return []string{name}
+	}
+	return []string{name, cluster.Name, cluster.ID}
+}

@@ -1,0 +1,31 @@
+package test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/kube"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestReleaseOfANameThatTwoClustersHave(t *testing.T) {
+	t.Parallel()
+	s, rke1 := initSlots(t, kube.Start(t), 1), newServer(t, sim.Options{}).NewCluster()
+	s.admin.Env = s.env()
+	for cluster, holder := range map[string]string{"prod": "db/1", "staging": "db/2", rke1.ID: "db/3"} {
+		r := request(holder, time.Minute)
+		r.EtcdOf = cluster
+		slot, err := s.store.Acquire(t.Context(), r)
+		kit.Must(t, err)
+		kit.Must(t, slot.Pin(t.Context()))
+	}
+	kit.Contains(t, s.admin.run(2, "lease", "release", "db").Stderr, "nodegate-etcd-prod", "nodegate-etcd-staging", "--cluster")
+	s.admin.run(2, "lease", "release", "db", "--cluster", "other")
+	s.admin.run(0, "lease", "release", "db", "--cluster", "staging")
+	s.admin.withAPI(rke1).run(0, "lease", "release", "db", "--command", commandOf(rke1), "--cluster", rke1.Name)
+	if holders := s.holders(); !slices.Equal(holders, []string{"db/1"}) {
+		t.Errorf("the holders are %v, want only prod's", holders)
+	}
+}
