@@ -15,8 +15,8 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// readAgent collects the server and token. The registration container has the token that the user pasted.
-// share-mnt and cattle-node-agent have the cluster's system token, which outlives it.
+// readAgent records the server, token and node name of one of RKE1's agent containers. The registration container has
+// the token of the join command. share-mnt and cattle-node-agent have the cluster's system token, which outlives that one.
 func (h *Host) readAgent(summary container.Summary, details container.InspectResponse) error {
 	words := commandWords(details)
 	setting := func(variable string, flags ...string) string {
@@ -55,7 +55,8 @@ func (h *Host) readAgent(summary container.Summary, details container.InspectRes
 	return nil
 }
 
-// commandWords splits every argument, because share-mnt gets a whole command line as one.
+// commandWords returns the words of a container's command. It splits each argument, because share-mnt gets
+// a whole command line as one argument.
 func commandWords(details container.InspectResponse) []string {
 	return strings.Fields(strings.Join(slices.Concat(details.Config.Entrypoint, details.Config.Cmd), " "))
 }
@@ -75,6 +76,7 @@ func flagValue(words []string, flags ...string) (value string) {
 	return value
 }
 
+// variableValue returns the last value that an environment gives to a variable.
 func variableValue(env []string, name string) (value string) {
 	for _, pair := range env {
 		if v, ok := strings.CutPrefix(pair, name+"="); ok {

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -15,6 +16,7 @@ import (
 const (
 	// OwnLabel marks the agent that nodegate made. Its value is a digest of the container's settings.
 	OwnLabel = "io.nodegate.agent"
+	// PodLabel is on every container that a kubelet made.
 	PodLabel = "io.kubernetes.pod.namespace"
 
 	agentLabel   = "io.cattle.agent"
@@ -25,15 +27,19 @@ const (
 // Cleaner is the container in which Rancher wipes a node that was deleted.
 const Cleaner = "cattle-node-cleanup"
 
-// Kind is a container's part in a cluster. Each kind can bring back those after it, so they go in this order.
+// Kind is a container's part in an RKE1 cluster. Each kind can start the later ones again, so cleanup removes them in this order.
 type Kind int
 
-// The kinds.
 const (
+	// AgentContainer is one of Rancher's agents: the join command's, share-mnt, cattle-node-agent or the cleaner.
 	AgentContainer Kind = iota
+	// Kubelet is the kubelet's container.
 	Kubelet
+	// Pod is a container that the kubelet started.
 	Pod
+	// Service is any other container that RKE deployed, such as etcd.
 	Service
+	// bystander is a container that is not the cluster's.
 	bystander
 )
 
@@ -47,12 +53,13 @@ type Container struct {
 	Sources, Writable []string
 }
 
-// ServiceNames are the containers that RKE replaces without asking whose they are.
+// ServiceNames are the names of RKE's long-running containers. RKE replaces any container of such a name, whoever made it.
 var ServiceNames = []string{
 	"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "nginx-proxy", "service-sidekick",
 }
 
-// These carry no label, so they take the exact name and one of RKE's images.
+// helperNames are RKE's short-lived containers. They carry no label, so they are recognised by their exact name
+// together with one of rkeImages.
 var helperNames = []string{
 	"etcd-rolling-snapshots", "etcd-snapshot-once", "etcd-remove-snapshot", "etcd-restore", "etcd-download-backup",
 	"etcd-Serve-backup", "etcd-checksum-checker", "etcd-extract-statefile", "etcd-fix-perm",
@@ -60,6 +67,8 @@ var helperNames = []string{
 	"rke-port-checker", "rke-etcd-port-listener", "rke-cp-port-listener", "rke-worker-port-listener", "rke-selinux-checker",
 	"rke-log-linker", "rke-log-cleaner", "kube-cleaner",
 }
+
+var rkeImages = []string{"rancher/rke-tools", "rancher/hyperkube", "rancher/coreos-etcd", "rancher/mirrored-coreos-etcd"}
 
 func nameOf(c container.Summary) string {
 	// Further names with a slash in them are aliases from --link.
@@ -71,7 +80,7 @@ func nameOf(c container.Summary) string {
 	return c.ID
 }
 
-// repository gives "rancher/rke-tools" for any registry's copy of that image.
+// repository returns the last two parts of an image's name, such as "rancher/rke-tools", whatever its registry and tag.
 func repository(image string) string {
 	image, _, _ = strings.Cut(image, "@")
 	dir, name := path.Split(image)
@@ -87,29 +96,30 @@ func isAgentImage(c container.Summary) bool {
 	return c.Labels[agentLabel] == "true" || c.Labels[OwnLabel] != "" || repository(c.Image) == "rancher/rancher-agent"
 }
 
-// IsNodeAgentPod recognizes cattle-node-agent.
+// IsNodeAgentPod reports whether c is the agent in a cattle-node-agent pod.
 func IsNodeAgentPod(c container.Summary) bool {
 	return strings.HasPrefix(nameOf(c), "k8s_agent_cattle-node-agent-")
 }
 
-// IsRegistrationAgent recognizes the container that a join command starts.
+// IsRegistrationAgent reports whether c is the container that a join command starts.
 func IsRegistrationAgent(c container.Summary) bool {
 	return isAgentImage(c) && !isPod(c) && !slices.Contains([]string{"share-mnt", Cleaner}, nameOf(c))
 }
 
-// IsDeployed recognizes a container that RKE's provisioning made.
+// IsDeployed reports whether RKE's provisioning made c.
 func IsDeployed(c container.Summary) bool { return kindOf(c) == Kubelet || kindOf(c) == Service }
 
 func kindOf(c container.Summary) Kind {
-	name, repo := strings.TrimPrefix(nameOf(c), "old-"), repository(c.Image)
-	rkeImage := slices.Contains([]string{"rancher/rke-tools", "rancher/hyperkube", "rancher/coreos-etcd", "rancher/mirrored-coreos-etcd"}, repo)
+	// RKE renames a container to old-NAME while it upgrades it.
+	name := strings.TrimPrefix(nameOf(c), "old-")
+	labelled := c.Labels[serviceLabel] != "" || c.Labels[oldLabel] != ""
+	rkeName := slices.Contains(ServiceNames, name) || slices.Contains(helperNames, name)
 	switch {
 	case IsNodeAgentPod(c), isAgentImage(c) && !isPod(c):
 		return AgentContainer
 	case isPod(c):
 		return Pod
-	case c.Labels[serviceLabel] == "" && c.Labels[oldLabel] == "" &&
-		(!rkeImage || !slices.Contains(ServiceNames, name) && !slices.Contains(helperNames, name)):
+	case !labelled && !(rkeName && slices.Contains(rkeImages, repository(c.Image))):
 		return bystander
 	case name == "kubelet":
 		return Kubelet
@@ -117,58 +127,59 @@ func kindOf(c container.Summary) Kind {
 	return Service
 }
 
+// readContainers sorts Docker's containers into the cluster's and everyone else's.
 func (h *Host) readContainers(ctx context.Context, docker *client.Client) error {
 	all, err := docker.ContainerList(ctx, container.ListOptions{All: true})
 	if err != nil {
 		return err
 	}
 	for _, summary := range all {
-		c := Container{ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary), Running: summary.State == container.StateRunning, Created: summary.Created}
-		for _, m := range summary.Mounts {
-			if c.Sources = append(c.Sources, m.Source); m.RW {
-				c.Writable = append(c.Writable, m.Source)
-			}
+		// A container that was removed since the list was made is simply left out.
+		if err := h.readContainer(ctx, docker, summary); err != nil && !cerrdefs.IsNotFound(err) {
+			return err
 		}
-		h.noteRancher(summary)
-		if c.Kind == bystander {
-			h.Bystanders = append(h.Bystanders, c)
-			continue
-		}
-		if c.Kind != Pod {
-			details, err := docker.ContainerInspect(ctx, c.ID)
-			if cerrdefs.IsNotFound(err) {
-				continue
-			}
-			if err == nil {
-				err = h.readDetails(summary, c, details)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		h.Containers = append(h.Containers, c)
 	}
 	slices.SortFunc(h.Containers, func(a, b Container) int {
-		if a.Kind != b.Kind {
-			return int(a.Kind - b.Kind)
-		}
-		return strings.Compare(a.Name, b.Name)
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name))
 	})
 	return nil
 }
 
-func (h *Host) noteRancher(c container.Summary) {
-	// A pod's image is listed by its id, so its name has to tell.
-	if isPod(c) && (strings.HasPrefix(nameOf(c), "k8s_rancher_rancher-") || repository(c.Image) == "rancher/rancher") {
-		h.RancherPod = nameOf(c)
-	} else if repository(c.Image) == "rancher/rancher" {
-		h.RancherContainer = nameOf(c)
+func (h *Host) readContainer(ctx context.Context, docker *client.Client, summary container.Summary) error {
+	c := Container{
+		ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary),
+		Running: summary.State == container.StateRunning, Created: summary.Created,
 	}
+	for _, m := range summary.Mounts {
+		c.Sources = append(c.Sources, m.Source)
+		if m.RW {
+			c.Writable = append(c.Writable, m.Source)
+		}
+	}
+	// Docker lists a pod's image by its ID, so Rancher's pod is also recognised by its name.
+	if isPod(summary) && (strings.HasPrefix(c.Name, "k8s_rancher_rancher-") || repository(summary.Image) == rancherImage) {
+		h.RancherPod = c.Name
+	}
+	if c.Kind == bystander {
+		return h.readBystander(ctx, docker, summary, c)
+	}
+	if c.Kind != Pod {
+		details, err := docker.ContainerInspect(ctx, c.ID)
+		if err != nil {
+			return err
+		}
+		if err := h.readDetails(summary, c, details); err != nil {
+			return err
+		}
+	}
+	h.Containers = append(h.Containers, c)
+	return nil
 }
 
-// Where RKE's containers see a prefixed directory, and what follows the prefix on the host.
+// prefixedMounts maps a mount point in RKE's containers to the part of its source that follows RKE's prefix path.
 var prefixedMounts = map[string]string{"/etc/kubernetes": "/etc/kubernetes", "/var/lib/rancher/etcd": "/var/lib/etcd"}
 
+// readDetails records what a container's settings show: an agent's credentials, the node name and RKE's prefix path.
 func (h *Host) readDetails(summary container.Summary, c Container, details container.InspectResponse) error {
 	if details.Config == nil {
 		return nil

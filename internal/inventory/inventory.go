@@ -1,4 +1,9 @@
 // Package inventory finds what Kubernetes has left on a host, and says whose it is. It changes nothing.
+//
+// Everything that it finds falls into one of three classes:
+//   - It belongs to a cluster of the kinds that Rancher sets up: Containers, Units, Processes and Paths.
+//   - It is a sign of some other Kubernetes, which nodegate never removes: Others.
+//   - It is someone else's, or something else uses it, or that could not be found out: Bystanders and Held.
 package inventory
 
 import (
@@ -11,72 +16,91 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// Host is one look at a host.
+// Host is what one scan of a host found.
 type Host struct {
 	Root hostfs.Root
 	Hints
-	// Containers are a cluster's, in the order to remove them. Bystanders are everyone else's.
+	// Containers are the cluster's Docker containers, in the order to remove them. Bystanders are all the others.
 	Containers, Bystanders []Container
-	Agents                 []Agent
-	// NodeNames are the names that the agents and the kubelet here go by.
+	// Agents are the credentials of RKE1's agents.
+	Agents []Agent
+	// NodeNames are the node names that RKE1's agents and kubelet use.
 	NodeNames []string
-	Paths     []Path
+	// Paths are the cluster's files and directories, in the order to remove them.
+	Paths []Path
 	// Held lists the paths that look like a cluster's but must stay, each with its reason. They are not in Paths.
 	Held []HeldPath
 
-	// Units and Processes are those of RKE2, K3s and their agent, in the order to stop them.
+	// Units and Processes are those of RKE2, K3s and the system agent, in the order to stop them.
 	Units     []Unit
 	Processes []Process
-	// InsideCluster means that nodegate itself is one of those processes' descendants.
+	// InsideCluster means that nodegate itself descends from one of those processes.
 	InsideCluster bool
-	// Connection is the system agent's, and DistributionNode the node name in RKE2's or K3s's config.
-	Connection       *Connection
+	// Connection is read from the system agent's connection file. It is nil if there is none.
+	Connection *Connection
+	// DistributionNode is the node name in RKE2's or K3s's config.
 	DistributionNode string
 
-	// StrangeEtcd is etcd data in RKE's place that nothing shows to be RKE's.
+	// StrangeEtcd lists etcd data in the place that RKE1 uses, which is not known to be RKE1's or which something else uses.
 	StrangeEtcd []string
-	// Others are enabled units and running processes of a Kubernetes that nodegate does not manage.
+	// Others lists the signs of a Kubernetes that nodegate never removes, such as kubeadm's.
 	Others []string
-	// RancherPod and RancherContainer name a Rancher server that is here.
+	// RancherPod and RancherContainer name a Rancher server that is on this host.
 	RancherPod, RancherContainer string
 
-	enabled                       map[string][]string
-	programs, usedNetworks, noted map[string]bool
-	joinConfigs                   []string
+	// enabled maps the name of each enabled unit to the links that enable it.
+	enabled map[string][]string
+	// programs holds the names of the processes that run outside any container.
+	programs map[string]bool
+	// outsiders are the processes that are not the cluster's.
+	outsiders []*task
+	// foreign holds other people's containers, of every runtime that keeps a record which is cheap to read.
+	foreign []foreignContainer
+	// standalonePlugins maps each network plugin that is set up without Kubernetes to what shows that.
+	standalonePlugins map[Plugin]string
+	// joinConfigs are the RKE2 and K3s config files that name a server or hold a token.
+	joinConfigs []string
+	// externalRuntime is set if RKE2 or K3s is configured to use a container runtime other than its own.
+	externalRuntime bool
+	// seenPaths holds every name in Paths and Held.
+	seenPaths map[string]bool
 }
 
-// Hints is the evidence that cleanup destroys on its way. Saved beforehand, it lets a second run finish the job.
+// Hints records the evidence that a cleanup destroys as it goes. Saved beforehand, it lets a second run finish the job.
 type Hints struct {
 	// RKE means that an RKE1 cluster was here.
 	RKE bool `json:"rke,omitempty"`
-	// Prefixes are RKE's prefix paths.
+	// Prefixes are the values of RKE1's prefix_path that its containers showed.
 	Prefixes []string `json:"prefixes,omitempty"`
-	// Distributed means that RKE2, K3s or their agent was here. The directories are their custom ones.
-	Distributed bool     `json:"distributed,omitempty"`
+	// Distributed means that RKE2, K3s or the system agent was here.
+	Distributed bool `json:"distributed,omitempty"`
+	// DataDirs, AgentDirs and KubeletDirs are the custom directories of the distribution, the agent and the kubelet.
 	DataDirs    []string `json:"dataDirs,omitempty"`
 	AgentDirs   []string `json:"agentDirs,omitempty"`
 	KubeletDirs []string `json:"kubeletDirs,omitempty"`
 	// Cluster means that a cluster of any kind was here.
 	Cluster bool `json:"cluster,omitempty"`
-	// Keep lists paths that this cleanup leaves.
+	// Keep lists paths that this cleanup is to leave in place.
 	Keep []string `json:"keep,omitempty"`
 }
 
 // Agent is a set of credentials that a Rancher agent on this host uses.
 type Agent struct {
+	// Source is the name of the agent's container.
 	Source string
 	Server string
 	Token  secret.Value
 	// Ours is set on the container that nodegate made.
 	Ours bool
-	// System is set on the agents that the cluster deployed, which have its system token.
+	// System is set on the agents that the cluster deployed. They have its system token, not the join command's.
 	System  bool
 	Created int64
 }
 
-// Take looks at the host. docker is nil on a host that has none.
+// Take scans the host. docker is nil on a host that has none. Only a failure to read Docker's containers is an error.
 func Take(ctx context.Context, root hostfs.Root, docker *client.Client, hints Hints) (*Host, error) {
-	h := &Host{Root: root, Hints: hints, noted: map[string]bool{}}
+	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
+	// The scan adds to these lists, and the caller's copies must not change.
 	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs} {
 		*list = slices.Clone(*list)
 	}
@@ -84,20 +108,27 @@ func Take(ctx context.Context, root hostfs.Root, docker *client.Client, hints Hi
 		if err := h.readContainers(ctx, docker); err != nil {
 			return nil, err
 		}
+	} else if !root.Live() {
+		h.readDockerRecords()
 	}
+	h.readPodmanRecords()
 	h.readUnits()
-	h.readDistribution()
+	h.readDistributionConfig()
 	h.readProcesses()
-	h.readDistributionPaths()
-	h.readPaths()
+	h.findStandalonePlugins()
+	h.readDistributionPaths(ctx)
+	h.readRKEPaths(ctx)
+	h.readNodePaths()
+	h.findOthers()
 	return h, nil
 }
 
-// Has reports whether a container of the kind is here.
+// Has reports whether the cluster has a container of this kind here.
 func (h *Host) Has(kind Kind) bool {
 	return slices.ContainsFunc(h.Containers, func(c Container) bool { return c.Kind == kind })
 }
 
+// addOnce appends an item, unless it is empty or already in the list.
 func addOnce(list *[]string, item string) {
 	if item != "" && !slices.Contains(*list, item) {
 		*list = append(*list, item)

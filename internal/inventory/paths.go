@@ -1,31 +1,33 @@
 package inventory
 
 import (
+	"context"
+	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Disposal is what cleanup does with a path.
 type Disposal int
 
-// The disposals.
 const (
 	// Delete is for what a cluster makes again by itself.
 	Delete Disposal = iota
-	// Unlink is for symlinks, and leaves anything else of that name.
+	// Unlink deletes a symlink, and leaves anything else of that name.
 	Unlink
-	// Quarantine is for etcd data, certificates and settings.
+	// Quarantine is for etcd data, certificates and settings, which are moved and never deleted.
 	Quarantine
-	// Detach is for a mount point that goes with its mount.
+	// Detach is for a mount point, which is unmounted and then deleted.
 	Detach
 )
 
 // MovingSuffix marks a path on its way into a quarantine on another file system.
 const MovingSuffix = ".nodegate-moving"
 
-// Path is something that a cluster made.
+// Path is a file or directory that a cluster made.
 type Path struct {
 	Name     string
 	Disposal Disposal
@@ -33,117 +35,161 @@ type Path struct {
 	Identity bool
 }
 
-// group is entries of one directory. The directory itself always stays:
-// it may be an operator's disk, and may hold an operator's files.
-type group struct {
-	dir      string
-	entries  []string
-	disposal Disposal
-	identity bool
-}
+// HeldPath is a path that cleanup leaves, because something else uses it or may use it.
+type HeldPath struct{ Name, Reason string }
 
-var rkeCertificates = group{"/etc/kubernetes/ssl", []string{
-	"kube-ca*.pem", "kube-apiserver*.pem", "kube-controller-manager*.pem", "kube-scheduler*.pem", "kube-proxy*.pem", "kube-node*.pem",
-	"kube-etcd-*.pem", "kube-kubelet-*.pem", "kube-admin*.pem", "kube-service-account-token*.pem", "kubecfg-kube-*.yaml",
-}, Quarantine, true}
+// noBase is the list of base directories for groups whose dir is absolute.
+var noBase = []string{""}
 
-// These follow the kubelet's directory. Their names are proof enough that a kubelet made them.
-var kubeletGroups = []group{
-	{"", []string{"pki"}, Quarantine, true},
-	{"", []string{
-		"pods", "plugins", "plugins_registry", "plugin-containers", "pod-resources", "device-plugins",
-		"cpu_manager_state", "memory_manager_state", "dra_manager_state", "allocated_pods_state", "actuated_pods_state",
-	}, Delete, false},
-}
-
-// These follow RKE's prefix path, and are proof too.
-var runtimeGroups = []group{
-	{"/var/lib/cni/networks", []string{"cbr0", "k8s-pod-network"}, Delete, false},
-	{"/var/lib", []string{"cri-dockerd", "dockershim"}, Delete, false},
-}
-
-var cniConfigs = group{"/etc/cni/net.d", []string{
-	"10-canal.conflist", "10-calico.conflist", "10-calico.conf", "10-flannel.conflist", "10-flannel.conf", "10-weave.conflist", "calico-kubeconfig",
-	"05-cilium.conflist", "05-cilium.conf", "00-multus.conf",
-}, Quarantine, false}
-
-// Other software uses these names too, so they count only where a cluster is known to have been.
-var networkGroups = []group{
-	{"/var/lib", []string{"calico"}, Delete, false},
-	{"/var/lib/weave", []string{"weave-netdata.db"}, Delete, false},
-	{"/var/lib/cni", []string{"flannel"}, Delete, false},
-	{"/run", []string{"calico", "flannel"}, Delete, false},
-	{"/run/secrets", []string{"kubernetes.io"}, Delete, false},
-	{"/var/log", []string{"pods"}, Delete, false},
-	{"/var/log/containers", []string{"*_*_*-*.log"}, Unlink, false},
-}
-
-// These count only where RKE is known to have been.
-var rkeGroups = []group{
-	{"/etc/kubernetes/ssl", []string{"encryption.yaml"}, Quarantine, true},
-	{"/etc/kubernetes/ssl/certs", []string{"serverca"}, Quarantine, false},
-	{"/etc/kubernetes", []string{".tmp"}, Quarantine, true},
-	{"/var/lib/rancher/rke/log", []string{"*.log"}, Unlink, false},
-}
-
-var rkeEtcd = group{"/var/lib/etcd", []string{"member"}, Quarantine, true}
-
-// The prefixes that RKE picks by itself, on Flatcar and on Boot2Docker.
-var usualPrefixes = []string{"/opt/rke", "/mnt/sda1/rke"}
-
-func (h *Host) readPaths() {
-	prefixes := slices.Concat([]string{""}, usualPrefixes, h.Prefixes)
-	slices.Sort(prefixes)
-	prefixes = slices.Compact(prefixes)
-
-	if h.add(prefixes, rkeCertificates) {
-		h.RKE = true
-	}
-	kubeletDirs := slices.Clone(h.KubeletDirs)
-	for _, prefix := range prefixes {
-		kubeletDirs = append(kubeletDirs, prefix+"/var/lib/kubelet")
-	}
-	h.add(kubeletDirs, kubeletGroups...)
-	for _, c := range h.Bystanders {
-		// Such as K3s in Docker. Monitoring agents mount it read-only, or only a part of it.
-		if i := slices.IndexFunc(c.Writable, func(source string) bool { return slices.Contains(kubeletDirs, source) }); i >= 0 && !h.Has(Kubelet) {
-			addOnce(&h.Others, "the container "+c.Name+", which writes to "+c.Writable[i])
+// readDistributionPaths finds the files of RKE2, K3s and the system agent. It adds the data before the config files,
+// which Standalone relies on.
+func (h *Host) readDistributionPaths(ctx context.Context) {
+	var freeDataDirs []string
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(h.dataDirs()))) {
+		if reason := h.dataDirUser(ctx, dir); reason != "" {
+			h.holdDataDir(dir, reason)
+		} else if h.firstExisting(dir+"/agent", dir+"/server") != "" {
+			freeDataDirs = append(freeDataDirs, dir)
 		}
 	}
-	h.add(prefixes, runtimeGroups...)
-	h.add([]string{""}, cniConfigs)
-	if h.Cluster = h.Cluster || h.RKE || h.Distributed || len(h.Paths) > 0; h.Cluster {
-		h.add([]string{""}, networkGroups...)
+	before := len(h.Paths)
+	h.add(freeDataDirs, dataGroups...)
+	h.add(h.agentDirs(), agentIdentity)
+	h.add(noBase, agentID)
+	h.add([]string{"/etc/rancher/rke2", "/etc/rancher/k3s"}, configGroups...)
+	h.Distributed = h.Distributed || len(h.Paths) > before || h.Distribution() != ""
+	if !h.Distributed {
+		return
+	}
+	h.add(freeDataDirs, usedDataGroups...)
+	h.add(h.agentDirs(), agentInterlock)
+	h.add(noBase, usedGroups...)
+	for _, file := range h.joinConfigs {
+		h.addPath(Path{Name: file, Disposal: Quarantine, Identity: true})
+	}
+	h.addPodNamespaces()
+	for _, pod := range h.Root.Match("/var/log/pods/cattle-system_rancher-*") {
+		if h.Distribution() != "" && h.Root.Exists(pod+"/rancher") {
+			h.RancherPod, _, _ = strings.Cut(strings.TrimPrefix(path.Base(pod), "cattle-system_"), "_")
+		}
+	}
+}
+
+// holdDataDir keeps a data directory's datastore, certificates and tokens, and the config files that hold its tokens too.
+func (h *Host) holdDataDir(dir, reason string) {
+	data := h.find([]string{dir}, slices.Concat(dataGroups, usedDataGroups)...)
+	if len(data) == 0 {
+		return
+	}
+	h.hold(data, reason)
+	for _, name := range distributions {
+		if !slices.Contains(h.dataDirsOf(name), dir) {
+			continue
+		}
+		configDir := "/etc/rancher/" + name
+		h.hold(h.find([]string{configDir}, configGroups...), reason)
+		for _, file := range h.joinConfigs {
+			if within(file, configDir) {
+				h.hold([]Path{{Name: file}}, reason)
+			}
+		}
+	}
+}
+
+// addPodNamespaces adds the pods' network namespaces. Podman names its own in the same way, so one that an outsider is in stays.
+func (h *Host) addPodNamespaces() {
+	if !h.Root.Live() {
+		return
+	}
+	for _, name := range h.Root.Match("/run/netns/cni-*") {
+		var info unix.Stat_t
+		if unix.Stat(name, &info) != nil {
+			continue
+		}
+		namespace := fmt.Sprintf("net:[%d]", info.Ino)
+		if slices.ContainsFunc(h.outsiders, func(t *task) bool { return t.netNamespace == namespace }) {
+			continue
+		}
+		if reason := h.unreadableOutsider(); reason != "" {
+			h.hold([]Path{{Name: name}}, reason)
+		}
+		h.addPath(Path{Name: name, Disposal: Detach})
+	}
+}
+
+// prefixes lists RKE1's possible prefix paths. The empty one stands for none.
+func (h *Host) prefixes() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(noBase, usualPrefixes, h.Prefixes))))
+}
+
+func (h *Host) kubeletDirs() []string {
+	dirs := slices.Clone(h.KubeletDirs)
+	for _, prefix := range h.prefixes() {
+		dirs = append(dirs, prefix+"/var/lib/kubelet")
+	}
+	return dirs
+}
+
+// readRKEPaths finds RKE1's certificates, settings and etcd data.
+func (h *Host) readRKEPaths(ctx context.Context) {
+	prefixes := h.prefixes()
+	h.RKE = h.RKE || len(h.find(prefixes, rkeCertificates)) > 0
+	for _, prefix := range prefixes {
+		h.holdForeignEtcd(ctx, prefix)
 	}
 	if h.RKE {
+		h.add(prefixes, rkeCertificates, rkeEncryptionKey)
 		h.add(prefixes, rkeGroups...)
-	}
-	for _, prefix := range prefixes {
-		dir := prefix + rkeEtcd.dir
-		if h.RKE && (!h.hasOwnEtcd() || prefix != "") && !h.bystanderMounts(dir) {
-			h.add([]string{prefix}, rkeEtcd)
-		} else if h.Root.Exists(dir + "/member") {
-			h.StrangeEtcd = append(h.StrangeEtcd, dir+"/member")
-			h.Held = append(h.Held, HeldPath{Name: dir + "/member", Reason: "nothing shows that this etcd was a cluster's"})
-		}
+		h.add(prefixes, rkeEtcd)
 	}
 }
 
-func (h *Host) bystanderMounts(dir string) bool {
-	return slices.ContainsFunc(h.Bystanders, func(c Container) bool {
-		return slices.ContainsFunc(c.Sources, func(source string) bool { return strings.HasPrefix(source+"/", dir+"/") })
-	})
+// holdForeignEtcd keeps the etcd data below one prefix path, unless it is RKE1's and nothing else uses it.
+func (h *Host) holdForeignEtcd(ctx context.Context, prefix string) {
+	data := h.find([]string{prefix}, rkeEtcd)
+	if len(data) == 0 {
+		return
+	}
+	reason := "nothing shows that this etcd was a cluster's"
+	if h.RKE {
+		reason = h.rkeEtcdUser(ctx, prefix, data[0].Name)
+	}
+	if reason == "" {
+		return
+	}
+	h.hold(data, reason)
+	h.StrangeEtcd = append(h.StrangeEtcd, data[0].Name)
+	// If RKE1 ran etcd here, the data may be useless without its keys. A worker's certificates have nothing to do with it.
+	if h.hasRKEEtcdCertificate(prefix) {
+		h.hold(h.find([]string{prefix}, rkeCertificates, rkeEncryptionKey), reason)
+	}
 }
 
-// add notes the entries that exist, and reports whether there were any.
-func (h *Host) add(prefixes []string, groups ...group) (found bool) {
-	for _, prefix := range prefixes {
+func (h *Host) hasRKEEtcdCertificate(prefix string) bool {
+	return len(h.Root.Match(prefix+rkeCertificates.dir+"/kube-etcd-*.pem")) > 0
+}
+
+// readNodePaths finds what any cluster leaves: the files of the kubelet, of the container runtime and of the network plugin.
+func (h *Host) readNodePaths() {
+	h.add(h.kubeletDirs(), kubeletGroups...)
+	h.add(h.prefixes(), runtimeGroups...)
+	h.addCNIConfigs()
+	h.Cluster = h.Cluster || h.RKE || h.Distributed || len(h.Paths) > 0
+	if h.Cluster {
+		h.add(noBase, cniGroups...)
+		h.add(noBase, networkGroups...)
+	}
+}
+
+// find lists the entries of the groups that exist below the base directories.
+func (h *Host) find(bases []string, groups ...group) (found []Path) {
+	for _, base := range bases {
 		for _, g := range groups {
-			for _, name := range h.Root.Match(prefix + g.dir + "/*") {
+			for _, name := range h.Root.Match(base + g.dir + "/*") {
+				// An entry whose move was cut off is listed under its own name, so that the move is finished.
 				name = strings.TrimSuffix(name, MovingSuffix)
 				if g.matches(name) && (g.disposal != Unlink || h.Root.IsSymlink(name)) {
-					found = true
-					h.note(Path{Name: name, Disposal: g.disposal, Identity: g.identity})
+					found = append(found, Path{Name: name, Disposal: g.disposal, Identity: g.identity})
 				}
 			}
 		}
@@ -158,32 +204,60 @@ func (g group) matches(name string) bool {
 	})
 }
 
-func (h *Host) note(p Path) {
-	if !h.noted[p.Name] && !slices.Contains(h.Keep, p.Name) {
-		h.noted[p.Name] = true
+// add puts the existing entries of the groups into Paths, or into Held if a standalone network plugin owns them.
+func (h *Host) add(bases []string, groups ...group) {
+	for _, g := range groups {
+		found := h.find(bases, g)
+		if reason := h.standalonePlugins[g.plugin]; reason != "" {
+			h.hold(found, reason)
+		}
+		for _, p := range found {
+			h.addPath(p)
+		}
+	}
+}
+
+// addPath adds a path to Paths, unless it is already listed or held, is to be kept, or is in the data of another container's cluster.
+func (h *Host) addPath(p Path) {
+	if reason := h.clusterContainerUsing(p.Name); reason != "" {
+		h.hold([]Path{p}, reason)
+	}
+	if !h.seenPaths[p.Name] && !slices.Contains(h.Keep, p.Name) {
+		h.seenPaths[p.Name] = true
 		h.Paths = append(h.Paths, p)
 	}
 }
 
-var datastore = regexp.MustCompile(`/(etcd/member|server/db/(etcd|state\.db))$`)
-
-// IsDatastore reports whether a path is where a cluster keeps its data.
-func IsDatastore(name string) bool { return datastore.MatchString(name) }
-
-// HasEtcdData reports whether a cluster's etcd data is here.
-func (h *Host) HasEtcdData() bool {
-	return slices.ContainsFunc(h.Paths, func(p Path) bool { return IsDatastore(p.Name) })
-}
-
-// HeldPath is a path that cleanup leaves, because something else uses it or may use it.
-type HeldPath struct{ Name, Reason string }
-
-// DatastoreOf returns the datastore that a side file belongs to, such as SQLite's write-ahead log. Any other path is returned as it is.
-func DatastoreOf(name string) string {
-	for _, suffix := range []string{"-wal", "-shm", "-tmp"} {
-		if main := strings.TrimSuffix(name, suffix); IsDatastore(main) {
-			return main
+// hold puts paths into Held, which keeps them out of Paths from then on.
+func (h *Host) hold(paths []Path, reason string) {
+	for _, p := range paths {
+		if !h.seenPaths[p.Name] {
+			h.seenPaths[p.Name] = true
+			h.Held = append(h.Held, HeldPath{Name: p.Name, Reason: reason})
 		}
 	}
-	return name
 }
+
+// matchAll lists the paths that match any of the patterns, which may have wildcards in their last element only.
+func (h *Host) matchAll(patterns ...string) (found []string) {
+	for _, pattern := range patterns {
+		found = append(found, h.Root.Match(pattern)...)
+	}
+	return found
+}
+
+// firstExisting returns the first of the paths that exists, or "".
+func (h *Host) firstExisting(names ...string) string {
+	if i := slices.IndexFunc(names, h.Root.Exists); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
+
+// within reports whether name is dir or lies below it. Both are clean, absolute paths.
+func within(name, dir string) bool {
+	return dir == "/" || name == dir || strings.HasPrefix(name, dir+"/")
+}
+
+// overlap reports whether either path is within the other.
+func overlap(a, b string) bool { return within(a, b) || within(b, a) }

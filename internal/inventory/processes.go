@@ -1,178 +1,160 @@
 package inventory
 
 import (
+	"cmp"
 	"fmt"
 	"os"
-	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
-// Process belongs to RKE2, K3s or their agent.
-type Process struct {
-	PID  int
-	Name string
-	// Kind is AgentContainer for the agent, Kubelet for the distribution's own programs,
-	// Pod for what runs in pods, and Service for the shims that hold those.
-	Kind Kind
-	// Role is the process's part in the cluster.
-	Role Role
-	// Parent is the PID of its parent, and Unit the systemd service that it runs in, if any.
-	Parent int
-	Unit   string
+// Role is a process's part in an RKE2 or K3s cluster. Each role can start the next again, and a pod is recognised
+// by its shim, so cleanup ends processes in this order.
+type Role int
 
+const (
+	noRole Role = iota
+	// AgentRole is Rancher's system agent, and the commands that it runs.
+	AgentRole
+	// DistributionRole is RKE2 or K3s itself, with its kubelet and containerd.
+	DistributionRole
+	// PodRole is a process in a pod.
+	PodRole
+	// ShimRole is a containerd shim, which is the parent of a pod's processes.
+	ShimRole
+)
+
+var (
+	roleNames = map[Role]string{AgentRole: "system agent", DistributionRole: "RKE2 or K3s", PodRole: "pod", ShimRole: "containerd shim"}
+	roleKinds = map[Role]Kind{AgentRole: AgentContainer, DistributionRole: Kubelet, PodRole: Pod, ShimRole: Service}
+)
+
+// String names the role for a plan.
+func (r Role) String() string { return roleNames[r] }
+
+// Process is a process of RKE2, K3s or the system agent.
+type Process struct {
+	PID int
+	// Name is the kernel's name for the process, which is cut to 15 bytes.
+	Name string
+	Role Role
+	// Parent is the PID of its parent.
+	Parent int
+	// Unit is the systemd service that it runs in, if any.
+	Unit string
+	// Kind is the kind of container that plays the same part on RKE1.
+	//
+	// Deprecated: Use Role.
+	Kind Kind
+
+	// started is the start time, which tells the process from a later one with the same PID.
 	started string
 }
 
+// String describes the process for a message.
 func (p Process) String() string { return fmt.Sprintf("the process %s (pid %d)", p.Name, p.PID) }
 
-// Alive reports whether this very process still runs, and not another under its id.
+// Alive reports whether this very process still runs, and not a later one with the same PID.
 func (p Process) Alive() bool {
-	now, ok := readProcess(p.PID)
-	return ok && now.started == p.started
-}
-
-func readProcess(pid int) (Process, bool) {
-	stat, _ := os.ReadFile(procFile(pid, "stat"))
-	_, rest, _ := strings.Cut(string(stat), "(")
-	end := strings.LastIndex(rest, ")")
-	if end < 0 {
-		return Process{}, false
-	}
-	fields := strings.Fields(rest[end+1:])
-	if len(fields) < 20 || fields[0] == "Z" {
-		return Process{}, false
-	}
-	parent, _ := strconv.Atoi(fields[1])
-	return Process{PID: pid, Name: rest[:end], Parent: parent, started: fields[19]}, true
-}
-
-func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
-func procLink(pid int, name string) string {
-	target, _ := os.Readlink(procFile(pid, name))
-	return target
+	now, err := readProcess(p.PID)
+	return err == nil && now.started == p.started
 }
 
 var (
 	distributionProgram = regexp.MustCompile(`^(rke2|k3s|k3s-server|k3s-agent)$`)
-	otherKubelet        = regexp.MustCompile(`^(kubelet|kubelite|k0s)$`)
+	// clientCommand matches the subcommands of RKE2, K3s and k0s that an operator runs, and that start no node.
+	clientCommand = regexp.MustCompile(`^(kubectl|crictl|ctr|etcd-snapshot|secrets-encrypt|certificate|token|check-config|completion)$`)
+	containerID   = regexp.MustCompile(`[0-9a-f]{64}`)
 )
 
+// readProcesses sorts the host's processes into the cluster's and the outsiders.
+// The processes of RKE1's containers are in neither list, because they go with their containers.
 func (h *Host) readProcesses() {
-	h.programs, h.usedNetworks = map[string]bool{}, map[string]bool{}
+	h.programs = map[string]bool{}
 	if !h.Root.Live() {
 		return
 	}
-	all := map[int]Process{}
-	for _, dir := range h.Root.Match("/proc/[0-9]*") {
-		pid, _ := strconv.Atoi(path.Base(dir))
-		if p, ok := readProcess(pid); ok {
-			all[pid] = p
+	tasks := readTasks()
+	roles := map[*task]Role{}
+	for _, t := range tasks {
+		// Looking only outside containers leaves out RKE1's kubelet, and the K3s inside a Rancher container.
+		if t.onHost {
+			h.programs[t.Name] = true
+			roles[t] = h.ownRole(t)
 		}
 	}
-	// Containers have mount namespaces of their own. That leaves out RKE's kubelet, and the K3s inside a Rancher container.
-	onHost := []string{procLink(os.Getpid(), "ns/mnt"), procLink(1, "ns/mnt")}
-	kinds := map[int]Kind{}
-	for pid, p := range all {
-		// Without root the link cannot be read, and the process may be anywhere.
-		if namespace := procLink(pid, "ns/mnt"); namespace != "" && slices.Contains(onHost, namespace) {
-			h.programs[p.Name] = true
-			if kind := h.kindOfProcess(p); kind != bystander {
-				kinds[pid] = kind
-			} else if otherKubelet.MatchString(p.Name) {
-				addOnce(&h.Others, p.String())
-			}
-		} else if (otherKubelet.MatchString(p.Name) || distributionProgram.MatchString(p.Name)) && !h.Has(Kubelet) && sharesKubeletDir(pid) {
-			addOnce(&h.Others, p.String()+", in a container")
-		}
-	}
-	for pid, p := range all {
-		var ours bool
-		if p.Kind, ours = kinds[pid]; !ours {
-			p.Kind, ours = inherit(all, kinds, p)
+	inContainers := h.tasksInContainers(tasks)
+	for _, t := range tasks {
+		role := roles[t]
+		if above := t.ancestor(func(a *task) bool { return roles[a] != noRole }); role == noRole && above != nil {
+			// A process has the role of its nearest ancestor in the cluster, except that a shim's descendants are a pod.
+			role = min(roles[above], PodRole)
 		}
 		switch {
-		case !ours:
-			h.usedNetworks[procLink(pid, "ns/net")] = true
-		case pid == os.Getpid():
+		case role != noRole && t.PID == os.Getpid():
 			h.InsideCluster = true
-		default:
-			p.Role, p.Unit = AgentRole+Role(p.Kind), serviceOf(pid)
+		case role != noRole:
+			p := t.Process
+			p.Role, p.Kind, p.Unit = role, roleKinds[role], t.service()
 			h.Processes = append(h.Processes, p)
+		case !inContainers[t] && t.ancestor(func(a *task) bool { return inContainers[a] }) == nil:
+			h.outsiders = append(h.outsiders, t)
 		}
 	}
-	slices.SortFunc(h.Processes, func(a, b Process) int {
-		if a.Kind != b.Kind {
-			return int(a.Kind - b.Kind)
-		}
-		return a.PID - b.PID
-	})
+	slices.SortStableFunc(h.Processes, func(a, b Process) int { return cmp.Compare(a.Role, b.Role) })
 }
 
-func sharesKubeletDir(pid int) bool {
-	ours, _ := os.Stat("/var/lib/kubelet")
-	theirs, _ := os.Stat(procFile(pid, "root/var/lib/kubelet"))
-	return os.SameFile(ours, theirs)
-}
-
-func (h *Host) kindOfProcess(p Process) Kind {
-	if p.Name == "rancher-system-" {
-		return AgentContainer
+// ownRole returns the role that a process's own name, program and arguments show.
+func (h *Host) ownRole(t *task) Role {
+	switch {
+	case t.Name == "rancher-system-":
+		return AgentRole
+	case distributionProgram.MatchString(t.Name) && !t.isClient():
+		return DistributionRole
+	case t.Name != "kubelet" && !strings.HasPrefix(t.Name, "containerd"):
+		return noRole
 	}
-	if !distributionProgram.MatchString(p.Name) && p.Name != "kubelet" && !strings.HasPrefix(p.Name, "containerd") {
-		return bystander
-	}
-	commandLine, _ := os.ReadFile(procFile(p.PID, "cmdline"))
-	program := procLink(p.PID, "exe")
-	// Docker has a containerd and shims too. A distribution's come from its data directory, and use its socket.
-	ours := strings.Contains(string(commandLine), "/run/k3s/containerd/") ||
+	// Docker has a containerd and shims too. The distribution's use its socket, or come from its data directory.
+	program := procLink(t.PID, "exe")
+	ours := strings.Contains(strings.Join(t.arguments(), " "), "/run/k3s/containerd/") ||
 		slices.ContainsFunc(h.dataDirs(), func(dir string) bool { return strings.HasPrefix(program, dir+"/data/") })
 	switch {
-	case ours && strings.HasPrefix(p.Name, "containerd-shim"):
-		return Service
-	case ours || distributionProgram.MatchString(p.Name):
-		return Kubelet
+	case !ours:
+		return noRole
+	case t.isShim():
+		return ShimRole
 	}
-	return bystander
+	return DistributionRole
 }
 
-// inherit gives a process the part of its nearest ancestor in the cluster. A shim's descendants are a pod.
-func inherit(all map[int]Process, kinds map[int]Kind, p Process) (Kind, bool) {
-	for range len(all) {
-		if kind, ok := kinds[p.Parent]; ok && p.Parent > 1 {
-			return min(kind, Pod), true
+// isClient reports whether the process is a command such as "k3s kubectl".
+func (t *task) isClient() bool {
+	args := t.arguments()
+	return len(args) > 1 && clientCommand.MatchString(args[1])
+}
+
+func (t *task) isShim() bool { return strings.HasPrefix(t.Name, "containerd-shim") }
+
+// tasksInContainers returns the processes whose cgroup names one of the cluster's Docker containers, and those containers' shims.
+func (h *Host) tasksInContainers(tasks []*task) map[*task]bool {
+	if len(h.Containers) == 0 {
+		return nil
+	}
+	ids := map[string]bool{}
+	for _, c := range h.Containers {
+		ids[c.ID] = true
+	}
+	found := map[*task]bool{}
+	for _, t := range tasks {
+		text := t.cgroups()
+		if t.isShim() {
+			text = strings.Join(t.arguments(), " ")
 		}
-		if p = all[p.Parent]; p.PID == 0 {
-			break
-		}
+		found[t] = slices.ContainsFunc(containerID.FindAllString(text, -1), func(id string) bool { return ids[id] })
 	}
-	return bystander, false
+	return found
 }
 
-// Role is a process's part in a cluster. Cleanup ends processes in this order.
-type Role int
-
-// The roles.
-const (
-	AgentRole Role = iota + 1
-	DistributionRole
-	PodRole
-	ShimRole
-)
-
-func (r Role) String() string {
-	return [...]string{"", "system agent", "RKE2 or K3s", "pod", "containerd shim"}[r]
-}
-
-var serviceCgroup = regexp.MustCompile(`(?m):/system\.slice/([^/\n]+\.service)(/|$)`)
-
-func serviceOf(pid int) string {
-	cgroups, _ := os.ReadFile(procFile(pid, "cgroup"))
-	if m := serviceCgroup.FindSubmatch(cgroups); m != nil {
-		return string(m[1])
-	}
-	return ""
-}
+// Runs reports whether a program runs on the host, outside any container.
+func (h *Host) Runs(program string) bool { return h.programs[program] }

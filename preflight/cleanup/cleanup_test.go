@@ -131,6 +131,7 @@ func TestWhatGoesAndWhatStays(t *testing.T) {
 	kept := []string{
 		"/opt/rke/etcd-snapshots/daily.zip", "/etc/kubernetes/cloud-config", "/etc/kubernetes/ssl/oidc-ca.pem", "/var/lib/kubelet/config.json",
 		"/var/lib/longhorn/replicas/r", "/var/lib/rancher/longhorn/r", "/opt/local-path-provisioner/pv/f", "/etc/ceph/ceph.conf", "/opt/cni/bin/bridge",
+		"/etc/kubernetes/ssl/kube-node-exporter.pem", "/etc/kubernetes/ssl/kube-ca-2019-backup.pem",
 		"/etc/cni/net.d/87-podman.conflist", "/var/lib/cni/networks/podman/lock", "/var/log/kube-audit/audit.log", "/var/log/containers/a_b_c-real.log",
 	}
 	s.write(slices.Concat(deleted, quarantined, kept)...)

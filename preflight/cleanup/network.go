@@ -13,7 +13,7 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 	if !host.Root.Live() || !host.Cluster {
 		return work{}, nil
 	}
-	items, err := network.Find(ctx)
+	items, err := network.Find(ctx, inventory.NetworkUsersOf(host))
 	if err != nil {
 		return work{}, err
 	}
@@ -23,17 +23,18 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 			w.keep(item.Name, item.Note)
 			continue
 		}
-		// The note is left out of the comparison, because it counts rules.
+		// The note is left out of the comparison, because it may count the rules in a chain.
 		w.add(Step{Action: removeNetwork, Target: item.Name, Note: item.Note}, func(a *approval) bool {
 			return a.stopsKubelet() || a.lists(removeNetwork, item.Name)
 		})
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
+		j.Waiting("the earlier cluster's links and firewall rules to be removed")
 		for _, item := range items {
 			if item.Remove == nil {
 				continue
 			}
-			j.Log.Infof("removing %s", item.Name)
+			j.Log.Debugf("removing %s", item.Name)
 			if err := item.Remove(ctx); err != nil {
 				return stopped(ctx, "removing links, routes and firewall chains", err, "A reboot clears them too. Then run nodegate again.")
 			}

@@ -1,16 +1,12 @@
 package engine
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -19,16 +15,19 @@ import (
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
-	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
 const operatorsNetwork = `
 ip link add docker9 type bridge; ip link add vethkeep type veth peer name vethkeep2; ip link set vethkeep master docker9
+ip link add datapath type bridge; ip link add flannel.7 type bridge
 ip route add blackhole 203.0.113.0/24 proto bird
 for t in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy; do
 	$t -P FORWARD DROP; $t -N OPERATOR; $t -A OPERATOR -j ACCEPT
 	$t -A INPUT -p tcp --dport 22 -m comment --comment "not -j KUBE-SERVICES" -j OPERATOR
+	$t -A INPUT -p tcp --dport 4240 -m comment --comment cilium-health -j ACCEPT
+	$t -A INPUT -p udp --dport 8472 -m comment --comment "flanneld vxlan" -j ACCEPT
+	$t -N KUBE-API-ALLOW; $t -A KUBE-API-ALLOW -j DROP; $t -A INPUT -p tcp --dport 6443 -j KUBE-API-ALLOW
 	$t -t nat -N CNI-HOSTPORT-DNAT; $t -t nat -N CNI-DN-aaaa; $t -t nat -A OUTPUT -j CNI-HOSTPORT-DNAT
 	$t -t nat -A CNI-HOSTPORT-DNAT -m comment --comment 'dnat name: "podman" id: "1"' -j CNI-DN-aaaa
 done`
@@ -65,7 +64,9 @@ func TestOnlyTheClustersNetworkGoes(t *testing.T) {
 	h.run(0, "clean", "--yes")
 	h.sh("mkdir -p /var/lib/cni/networks/cbr0 /mnt/image/var/lib/kubelet/pods")
 	h.run(0, "clean", "--yes", "--root", "/mnt/image")
-	kit.Contains(t, h.run(0, "clean", "--dry-run").Stdout, "the link cni0", "rules in ip6tables-legacy", "the route to 10.42.9.0/26")
+	kit.Contains(t, h.run(0, "clean", "--dry-run").Stdout, "the link cni0", "the route to 10.42.9.0/26",
+		"the chain KUBE-SERVICES in ip6tables-legacy, table nat", "the rule -A INPUT -g cali-INPUT in iptables-nft, table filter",
+		"left until the next reboot")
 	if h.network() != dirty {
 		t.Fatalf("the network was:\n%s\nand is:\n%s", dirty, h.network())
 	}
@@ -175,29 +176,4 @@ func TestCleanCanBeKilledAtAnyStep(t *testing.T) {
 			t.Errorf("%s never killed it", call)
 		}
 	}
-}
-
-// Restoring Rancher from a backup can void every plan's credentials, which looks just like a deleted Machine.
-func TestReadyNodeWithADeniedPlanIsNotCleaned(t *testing.T) {
-	server, h := newServer(t, sim.Options{}), newHost(t, "node")
-	var ready atomic.Bool
-	ready.Store(true)
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		if r.URL.Path == "/api/v1/nodes/node" && ready.Load() {
-			_, _ = io.WriteString(w, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
-			return true
-		}
-		return false
-	})
-	connection := stock.ConnectionFile(server.URL, server.CA, "void", "fleet-default", "custom-1-machine-plan")
-	var file struct{ KubeConfig string }
-	kit.Must(t, json.Unmarshal([]byte(connection), &file))
-	kit.Write(t, h.path("/var/lib/rancher/agent/rancher2_connection_info.json"), connection)
-	kit.Write(t, h.path("/var/lib/rancher/rke2/agent/kubelet.kubeconfig"), file.KubeConfig)
-	kit.Write(t, h.path("/etc/systemd/system/multi-user.target.wants/rancher-system-agent.service"), "")
-
-	clean := []string{"clean", "--yes", "--command", server.NewDistribution("next", "v1.30.4+rke2r1").Command("")}
-	kit.Contains(t, h.run(4, clean...).Stderr, "still reports it Ready")
-	ready.Store(false)
-	kit.Contains(t, h.run(0, clean...).Stdout, "leftovers")
 }

@@ -1,0 +1,79 @@
+// Package network finds what a cluster's kube-proxy and network plugin have put into the kernel: routes, links,
+// iptables chains, nftables tables, IPVS services and ipsets. It knows each by its exact name or form, and leaves
+// whatever something else uses.
+package network
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+// Item is one thing that was found. Remove is nil if it has to stay, and Note then says why.
+type Item struct {
+	Name, Note string
+	Remove     func(context.Context) error
+}
+
+// whileBusy is for a call that fails only while another program is changing the same kernel state.
+var whileBusy = retry.Policy{First: 20 * time.Millisecond, Max: 500 * time.Millisecond, Within: 5 * time.Second}
+
+// Find lists the cluster's items in the order to remove them. Call it only where a cluster is known to have been.
+func Find(ctx context.Context, users inventory.NetworkUsers) ([]Item, error) {
+	links, err := readLinks(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("listing links and routes: %w", err)
+	}
+	nft := readNftables()
+	chains, setReferences := findIptables(ctx, nft, users.Plugins)
+	sets, setsErr := readIPSets()
+	// kube-ipvs0 and the ipsets show which IPVS services are kube-proxy's, so those services go first.
+	services := findIPVS(links, sets)
+
+	items := slices.Concat(services, links.routeItems(users), links.linkItems(users), chains, nft.items(users.Plugins))
+	if setsErr != nil {
+		items = append(items, Item{Name: "any ipsets of the cluster", Note: "they cannot be listed: " + setsErr.Error()})
+	}
+	return slices.Concat(items, ipsetItems(sets, setReferences, users.Plugins), untilReboot(links)), nil
+}
+
+// Links lists the routes and links that have the names of a cluster's, without asking who uses them.
+func Links() ([]Item, error) {
+	links, err := readLinks(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return append(links.routeItems(inventory.NetworkUsers{}), links.linkItems(inventory.NetworkUsers{})...), nil
+}
+
+// keptFor turns an item into one that stays, if there is a reason.
+func (item Item) keptFor(reason string) Item {
+	if reason != "" {
+		return Item{Name: item.Name, Note: reason}
+	}
+	return item
+}
+
+// untilReboot lists what a cluster leaves in the kernel that cannot be removed safely, or cannot be told from other people's.
+func untilReboot(links *linkTable) []Item {
+	var names []string
+	if links.byName("tunl0") != nil {
+		names = append(names, "the link tunl0")
+	}
+	for _, pins := range []string{"/sys/fs/bpf/cilium", "/sys/fs/bpf/calico", "/sys/fs/bpf/tc/globals"} {
+		if entries, _ := os.ReadDir(pins); len(entries) > 0 {
+			names = append(names, "the BPF objects in "+pins)
+		}
+	}
+	names = append(names, "the cluster's conntrack entries, sysctls, kernel modules, routing rules and host-gw routes")
+	var items []Item
+	for _, name := range names {
+		items = append(items, Item{Name: name, Note: "left until the next reboot"})
+	}
+	return items
+}
