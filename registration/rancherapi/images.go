@@ -14,7 +14,11 @@ type rkeConfig struct {
 	PrivateRegistries []privateRegistry
 }
 
-type privateRegistry struct{ URL string }
+type privateRegistry struct {
+	URL string
+	// IsDefault is not used here, but importers can read it through Cluster.RKE.
+	IsDefault bool
+}
 
 // DefaultRegistry returns the prefix that the cluster's images get, or nothing. The cluster's own registry comes before the
 // server's setting. On RKE1 that is the first of its private registries, whichever is marked as the default.

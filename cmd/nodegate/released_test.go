@@ -1,0 +1,155 @@
+package main
+
+import (
+	"encoding"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight"
+)
+
+func TestReleasedCommandsAndFlags(t *testing.T) {
+	var current []string
+	root := newApp().rootCommand()
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultVersionFlag()
+	all := verbs(root)
+	all["nodegate"] = root
+	for verb, cmd := range all {
+		current = append(current, verb)
+		for _, argument := range cmd.ValidArgs {
+			current = append(current, verb+" "+argument)
+		}
+		current = append(current, acceptedFlags(verb, cmd)...)
+	}
+	kit.Released(t, "testdata/released-commands.txt", current)
+}
+
+// acceptedFlags lists each spelling of a command's flags, hidden ones too, and whether it takes a value.
+func acceptedFlags(verb string, cmd *cobra.Command) (lines []string) {
+	add := func(f *pflag.Flag) {
+		value := " VALUE"
+		if f.NoOptDefVal != "" {
+			value = ""
+		}
+		lines = append(lines, verb+" --"+f.Name+value)
+		if f.Shorthand != "" {
+			lines = append(lines, verb+" -"+f.Shorthand+value)
+		}
+	}
+	cmd.LocalFlags().VisitAll(add)
+	cmd.InheritedFlags().VisitAll(add)
+	return lines
+}
+
+// resultTypes are what the commands print with -o json, and the saved state.
+var resultTypes = map[string]reflect.Type{
+	"join": reflect.TypeFor[agent.Result](), "config": reflect.TypeFor[config.View](), "check": reflect.TypeFor[agent.Report](),
+	"clean": reflect.TypeFor[agent.Cleaned](), "pull": reflect.TypeFor[agent.Staged](), "seal": reflect.TypeFor[agent.Sealed](),
+	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
+	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
+	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
+	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
+}
+
+func TestReleasedJSONKeys(t *testing.T) {
+	var current []string
+	for name, result := range resultTypes {
+		current = append(current, jsonKeys(name+" ", result)...)
+	}
+	kit.Released(t, "testdata/released-json.txt", current)
+}
+
+// jsonKeys lists the path and type of each value in a type's JSON, and the keys that are there even when they are empty.
+func jsonKeys(path string, t reflect.Type) (lines []string) {
+	switch kind := t.Kind(); {
+	case t.Implements(reflect.TypeFor[encoding.TextMarshaler]()), kind == reflect.String:
+		return []string{path + " is a string"}
+	case kind == reflect.Bool:
+		return []string{path + " is a boolean"}
+	case kind == reflect.Pointer:
+		return jsonKeys(path, t.Elem())
+	case kind == reflect.Slice:
+		return jsonKeys(path+"[]", t.Elem())
+	case kind == reflect.Map:
+		return jsonKeys(path+".*", t.Elem())
+	case kind != reflect.Struct:
+		return []string{path + " is a number"}
+	}
+	for field := range t.Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if field.Anonymous && name == "" {
+			lines = append(lines, jsonKeys(path, field.Type)...)
+			continue
+		}
+		if name == "" {
+			name = field.Name
+		}
+		if !field.IsExported() || name == "-" {
+			continue
+		}
+		lines = append(lines, jsonKeys(path+"."+name, field.Type)...)
+		if !strings.Contains(options, "omit") {
+			lines = append(lines, path+"."+name+" is always there")
+		}
+	}
+	return lines
+}
+
+func TestReleasedIDsAndExitCodes(t *testing.T) {
+	var current []string
+	for name, kind := range map[string]fault.Kind{
+		"unexpected": fault.Unexpected, "usage": fault.Usage, "check": fault.Check,
+		"refused": fault.Refused, "rejected": fault.Rejected, "timeout": fault.Timeout,
+	} {
+		current = append(current, fmt.Sprint("exit ", name, " ", agent.ExitCode(fmt.Errorf("wrapped: %w", fault.New(kind, "")))))
+	}
+	// The remedy for an unknown check lists the known ones.
+	_, ids, _ := strings.Cut(agent.Remedy(preflight.ValidateIgnored([]string{"?"})), ": ")
+	for id := range strings.SplitSeq(strings.TrimSuffix(ids, "."), ", ") {
+		current = append(current, "check "+id)
+	}
+	for _, id := range findingIDs(t) {
+		current = append(current, "finding "+id)
+	}
+	kit.Released(t, "testdata/released-ids.txt", current)
+}
+
+// findingIDs returns the ids in the manual's table of findings that the code which diagnoses still has as strings.
+func findingIDs(t *testing.T) (ids []string) {
+	var source strings.Builder
+	kit.Must(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		raw, err := os.ReadFile(path)
+		if text := string(raw); strings.Contains(text, "package diagnose") || strings.Contains(text, "diagnose.Finding{") {
+			source.WriteString(text)
+		}
+		return err
+	}))
+	manual, err := os.ReadFile("../../docs/doctor.md")
+	kit.Must(t, err)
+	for _, firstCell := range regexp.MustCompile(`(?m)^\|[^|]*`).FindAllString(string(manual), -1) {
+		for _, id := range regexp.MustCompile(`[a-z][a-z0-9-]+`).FindAllString(firstCell, -1) {
+			if strings.Contains(firstCell, "`"+id+"`") && strings.Contains(source.String(), `"`+id+`"`) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
