@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/registration"
@@ -39,6 +40,10 @@ type Options struct {
 	DryRun bool
 	// Rejoin lets a host that left its cluster join it again.
 	Rejoin bool
+	// Force is --force, typed for this run. Unlike "cleanup: force" in the settings, it lets a member be cleaned.
+	Force bool
+	// ConfirmLeave, if set, is shown what leave is about to do, and stops it by returning an error.
+	ConfirmLeave func(*Departure) error
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
 	ForceLeave bool
 }
@@ -46,11 +51,12 @@ type Options struct {
 // Result is what a join found and did, or would do.
 type Result struct {
 	// HostState is how the host was found.
-	HostState preflight.State `json:"hostState"`
-	Reason    string          `json:"reason"`
-	NodeName  string          `json:"nodeName"`
-	Address   string          `json:"address,omitempty"`
-	DryRun    bool            `json:"dryRun"`
+	HostState preflight.State      `json:"hostState"`
+	Reason    string               `json:"reason"`
+	Evidence  []hoststate.Evidence `json:"evidence,omitempty"`
+	NodeName  string               `json:"nodeName"`
+	Address   string               `json:"address,omitempty"`
+	DryRun    bool                 `json:"dryRun"`
 	// Changed is false when there was nothing to do.
 	Changed    bool                  `json:"changed"`
 	Cleanup    []cleanup.Step        `json:"cleanup,omitempty"`
@@ -122,10 +128,7 @@ func (r *run) phases(ctx context.Context) error {
 	if err := r.classify(ctx); err != nil {
 		return err
 	}
-	if err := r.reconsider(ctx); err != nil {
-		return err
-	}
-	if r.verdict.State == preflight.Member {
+	if r.decision.Action == hoststate.Keep {
 		r.reportMember(ctx)
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
@@ -64,9 +65,10 @@ func (r *run) check(ctx context.Context) error {
 
 // Report is the result of Check.
 type Report struct {
-	HostState preflight.State    `json:"hostState"`
-	Reason    string             `json:"reason"`
-	Checks    []preflight.Result `json:"checks"`
+	HostState preflight.State      `json:"hostState"`
+	Reason    string               `json:"reason"`
+	Evidence  []hoststate.Evidence `json:"evidence,omitempty"`
+	Checks    []preflight.Result   `json:"checks"`
 }
 
 // Check judges the server and the host, asking each question once. Without fix it changes nothing.
@@ -109,7 +111,7 @@ func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 	for i := range results {
 		results[i].Observed, results[i].Remedy = r.redact(results[i].Observed), r.redact(results[i].Remedy)
 	}
-	return &Report{HostState: r.verdict.State, Reason: r.result.Reason, Checks: results}, nil
+	return &Report{HostState: r.result.HostState, Reason: r.result.Reason, Evidence: r.result.Evidence, Checks: results}, nil
 }
 
 func verdictOn(id string, err error, observed string) preflight.Result {
@@ -157,17 +159,21 @@ func (r *run) checkHostState(ctx context.Context) []preflight.Result {
 	var err error
 	if r.host, err = inventory.Take(quick, root, r.docker, r.hints()); err != nil {
 		r.host, _ = inventory.Take(ctx, root, nil, r.hints())
-		r.found(preflight.Verdict{State: preflight.Unknown, Reason: "Docker does not answer"})
+		r.found(hoststate.Inquiry{}.Decide(ctx))
 	} else {
-		r.found(r.judge(ctx))
+		r.identifyCommandsCluster(ctx)
+		q := r.inquiry(hoststate.Join)
+		// The token has a check of its own.
+		q.Command.TokenWorks = hoststate.Yes("")
+		r.found(q.Decide(ctx))
 	}
-	result := verdictOn("host-state", r.refusal(), string(r.verdict.State)+": "+r.verdict.Reason)
-	if r.verdict.State == preflight.Foreign && r.Settings.Server == "" {
+	result := verdictOn("host-state", r.decision.Refusal, string(r.result.HostState)+": "+r.result.Reason)
+	if r.result.HostState == preflight.Foreign && r.Settings.Server == "" {
 		// It may well be a healthy member. There is no cluster to be foreign to.
 		result.Status = preflight.Warn
 	}
 	name := notAsked("node-name", "the server was not asked")
-	if r.accepted && !r.onSystemAgent() && r.node.Name != "" && !slices.Contains([]preflight.State{preflight.Member, preflight.Joining}, r.verdict.State) {
+	if r.accepted && !r.onSystemAgent() && r.node.Name != "" && !slices.Contains([]preflight.State{preflight.Member, preflight.Joining}, r.result.HostState) {
 		name = verdictOn("node-name", r.nameTaken(ctx), "the cluster has no node named "+r.node.Name)
 	}
 	return []preflight.Result{result, name}

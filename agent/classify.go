@@ -1,12 +1,15 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -17,35 +20,83 @@ import (
 
 var dockerPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second, Within: 2 * time.Minute}
 
-// newCase leaves the server out unless it has accepted the token, or the host needs no answer from it.
-func (r *run) newCase() preflight.Case {
-	s := r.Settings
-	c := preflight.Case{
-		Host: r.host, Server: s.Server, Token: s.Token, SystemAgent: r.onSystemAgent(), NodeName: r.node.Name, ClusterID: r.clusterID,
-		Serving: func(ctx context.Context) bool { return systemagent.Serving(ctx, r.host) },
-		Lookup:  r.lookup, Force: r.forced(), Settle: s.SettleTime, Waiting: r.waiting,
+func (r *run) intent(verb hoststate.Verb) hoststate.Intent {
+	in := hoststate.Intent{Verb: verb, NeverClean: r.Settings.Cleanup == config.CleanupNever, Rejoin: r.Rejoin, Image: !r.Settings.Root.Live()}
+	if r.Force {
+		in.Force = hoststate.ForceFlag
+	} else if r.Settings.Cleanup == config.CleanupForce {
+		in.Force = hoststate.ForceKey
 	}
-	if j := r.state.Join; j != nil {
-		c.Past = &preflight.Past{
-			ClusterID: j.ClusterID, NodeName: j.Node.Name, SameCommand: r.sameCommand(j), SameServer: r.sameServer(j),
-			Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Cloned: r.cloned(),
-		}
+	return in
+}
+
+// inquiry builds the classifier's input. The server is included only if it accepted our token, or the host already
+// shows that it joined with this command. Otherwise its "not found" answers cannot be trusted.
+func (r *run) inquiry(verb hoststate.Verb) hoststate.Inquiry {
+	s := r.Settings
+	local, _ := s.LocalNode(r.randomName())
+	q := hoststate.Inquiry{
+		Host: r.host, Join: r.savedJoin(), Cleanup: savedCleanup(r.state.Cleanup), Intent: r.intent(verb), Settle: s.SettleTime, Waiting: r.waiting,
+		Command: hoststate.Command{
+			Server: s.Server, Token: s.Token, SystemAgent: r.onSystemAgent(), NodeName: cmp.Or(r.node.Name, local.Name), ClusterID: r.clusterID,
+		},
+		Witnesses: hoststate.Witnesses{Lookup: r.lookup, OwnNode: hoststate.AskOwnCluster},
+	}
+	if r.accepted && !r.tokenDoubted {
+		q.Command.TokenWorks = hoststate.Yes("")
 	}
 	if r.cluster != nil {
-		c.ClusterName = r.cluster.Name
+		q.Command.ClusterName = r.cluster.Name
 	}
 	if r.planIsOnOurServer() {
-		c.Plan = func(ctx context.Context) (lookup.Answer, error) {
+		connection := r.host.Connection
+		q.Plan = func(ctx context.Context) (lookup.Answer, error) {
 			if err := r.connect(ctx); err != nil {
 				return lookup.Answer{}, err
 			}
-			return systemagent.Lookup(ctx, r.server, r.host.Connection)
+			return systemagent.Lookup(ctx, r.server, connection)
 		}
 	}
-	if !r.accepted && !c.Recognizes() {
-		c.Server, c.Plan = "", nil
+	if s.APIToken != "" {
+		q.ClusterExists = r.clusterExists
 	}
-	return c
+	if !r.accepted && !q.Recognizes() {
+		q.Command.Server, q.Plan = "", nil
+	}
+	return q
+}
+
+func (r *run) clusterExists(ctx context.Context, cluster string) hoststate.Fact {
+	if err := r.connect(ctx); err != nil {
+		return hoststate.Unsure(err.Error())
+	}
+	switch exists, err := r.api().HasCluster(ctx, cluster); {
+	case err != nil:
+		return hoststate.Unsure(err.Error())
+	case exists:
+		return hoststate.Yes("Rancher's API still has the cluster " + cluster)
+	}
+	return hoststate.No("Rancher's API has no cluster " + cluster)
+}
+
+func (r *run) savedJoin() *hoststate.SavedJoin {
+	j := r.state.Join
+	if j == nil {
+		return nil
+	}
+	saved := &hoststate.SavedJoin{
+		ClusterID: j.ClusterID, ClusterName: cmp.Or(j.ClusterName, j.Cluster), NodeName: j.Node.Name, Plan: j.Plan,
+		SameCommand: r.sameCommand(j), SameServer: r.sameServer(j), Cloned: r.cloned(),
+		Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Departed: j.Departed,
+	}
+	return saved
+}
+
+func savedCleanup(c *state.Cleanup) *hoststate.SavedCleanup {
+	if c == nil {
+		return nil
+	}
+	return &hoststate.SavedCleanup{Parts: c.Containers, Forced: c.Forced, OfClone: c.OfClone}
 }
 
 func (r *run) sameServer(j *state.Join) bool { return serverurl.Same(j.Server, r.Settings.Server) }
@@ -94,7 +145,7 @@ func (r *run) takeInventory(ctx context.Context) error {
 		return fault.New(fault.Timeout, "time ran out while asking Docker: %w", err).Fix("Run nodegate again, with a longer --timeout if need be.")
 	}
 	if err != nil {
-		r.found(preflight.Verdict{State: preflight.Unknown, Reason: "Docker does not answer"})
+		r.found(hoststate.Inquiry{}.Decide(ctx))
 		return fault.New(fault.Refused, "the host's state is unknown, because Docker is installed but does not answer: %w", err).
 			Fix("Start Docker, then run nodegate again.")
 	}
@@ -123,80 +174,68 @@ func (r *run) classify(ctx context.Context) error {
 	if r.host.RancherContainer != "" {
 		r.Log.Warnf("a Rancher server runs here, in the container %s. It and its data are kept, but the cluster's ingress will want ports 80 and 443", r.host.RancherContainer)
 	}
-	// The name tells a clone from its original. An error comes up again if the name is needed.
+	// Resolve the node name now: a clone is recognised by asking for a different name from the saved one.
+	// The error is ignored here because admit resolves the name again and reports it.
 	if r.accepted && (r.state.Join == nil || r.cloned()) {
 		_ = r.resolveNode(ctx)
 	}
-	if r.onSystemAgent() && r.host.Connection != nil && r.state.Join == nil && r.Settings.APIToken != "" && r.connect(ctx) == nil {
-		// The cluster's name tells its member from another's. An error comes up again if the host is to join.
-		_ = r.findCluster(ctx)
-	}
-	v := r.judge(ctx)
-	// Only the server can tell our own join's kubelet from another's, and a refusal must not rest on one lost answer.
-	if v.State == preflight.Unknown && r.accepted && r.state.Join != nil && !r.state.Join.Registered {
-		r.accepted = false
-		if err := r.reachCluster(ctx, nil); err != nil {
+	r.identifyCommandsCluster(ctx)
+	d := r.inquiry(hoststate.Join).Decide(ctx)
+	// A restarting server denies every token, so a cleanup waits for the server to confirm ours, and is then decided again.
+	if d.NeedsToken || d.Action == hoststate.Wipe && !r.accepted {
+		if err := r.confirmToken(ctx); err != nil {
 			return err
 		}
-		v = r.judge(ctx)
-	}
-	if v.State == preflight.Left && r.Rejoin {
-		if err := r.reachCluster(ctx, nil); err != nil {
-			return err
+		if !r.tokenDoubted || d.Action == hoststate.Wipe {
+			d = r.inquiry(hoststate.Join).Decide(ctx)
 		}
-		v = r.judgeWithoutPast(ctx)
 	}
-	r.found(v)
+	r.found(d)
 	return nil
 }
 
-// reconsider keeps a cleanup from resting on what a server said while it could not confirm our own token.
-func (r *run) reconsider(ctx context.Context) error {
-	cleans := r.verdict.State == preflight.Leftovers || r.verdict.State == preflight.Clone
-	if r.accepted && !r.tokenDoubted || !cleans || !r.cleanupMatters() {
-		return nil
+// identifyCommandsCluster gives the server a short time to say which cluster the command is for, on an RKE2 or K3s
+// host that a person joined. That tells a member from another cluster's node. Errors are ignored, since a member
+// must boot without the server, and they come up again if the host is to join.
+func (r *run) identifyCommandsCluster(ctx context.Context) {
+	if !r.onSystemAgent() || r.host.Connection == nil || r.state.Join != nil {
+		return
 	}
-	if err := r.confirmToken(ctx); err != nil || r.tokenDoubted {
-		return err
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if !r.accepted && r.clusterID == "" && r.Settings.Token != "" {
+		answer, _ := lookup.Func(r.lookup).Cluster(ctx, r.Settings.Token)
+		r.clusterID = answer.ClusterID
 	}
-	return r.classify(ctx)
+	if r.Settings.APIToken != "" && r.connect(ctx) == nil {
+		_ = r.findCluster(ctx)
+	}
 }
 
-func (r *run) judge(ctx context.Context) preflight.Verdict {
-	c := r.newCase()
-	if c.NodeName == "" {
-		local, _ := r.Settings.LocalNode(r.randomName())
-		c.NodeName = local.Name
+func (r *run) found(d hoststate.Decision) {
+	v := d.Verdict
+	r.decision, r.result.HostState, r.result.Reason = d, preflight.State(v.State), r.redact(v.Reason)
+	r.result.Evidence = v.Facts.Evidence()
+	for i := range r.result.Evidence {
+		r.result.Evidence[i].Source = r.redact(r.result.Evidence[i].Source)
 	}
-	// A host that left its cluster stays out of it, also if its cleanup was cut off.
-	if r.cleanupUnfinished() && (c.Past == nil || !c.Past.Left || c.Classify(ctx).State != preflight.Left) {
-		return halfCleaned
-	}
-	return c.Classify(ctx)
-}
-
-var halfCleaned = preflight.Verdict{State: preflight.Leftovers, Reason: "an earlier run began to clean it"}
-
-func (r *run) judgeWithoutPast(ctx context.Context) preflight.Verdict {
-	if r.cleanupUnfinished() {
-		return halfCleaned
-	}
-	c := r.newCase()
-	if c.Past = nil; !r.accepted {
-		c.Server, c.Plan = "", nil
-	}
-	return c.Classify(ctx)
-}
-
-func (r *run) found(v preflight.Verdict) {
-	r.verdict, r.result.HostState, r.result.Reason = v, v.State, r.redact(v.Reason)
-	r.setHostState(v.State)
+	r.setHostState(r.result.HostState)
 	r.Log.Infof("host state: %s (%s)", v.State, v.Reason)
+}
+
+// refusal returns the decision's refusal, if any. A dry run prints no result then, so it logs the evidence.
+func (r *run) refusal() error {
+	if r.decision.Refusal != nil && r.DryRun {
+		for _, e := range r.result.Evidence {
+			r.Log.Infof("evidence: %s", e)
+		}
+	}
+	return r.decision.Refusal
 }
 
 // admit decides whether a host that is not a member may go on, and under which identity.
 func (r *run) admit(ctx context.Context) error {
-	if r.verdict.State == preflight.Left && !r.state.Join.Left {
+	if r.decision.HasLeft && !r.state.Join.Left {
 		if err := r.commit(func(s *state.State) { s.Join.Left = true }); err != nil {
 			r.Log.Warn(err)
 		}
@@ -213,7 +252,7 @@ func (r *run) admit(ctx context.Context) error {
 	if err := systemagent.CheckInstaller(r.Settings.Root, r.server.Installer); err != nil && !r.DryRun {
 		return err
 	}
-	if r.resumed = r.verdict.State == preflight.Joining && r.state.Join.Attempted; r.resumed {
+	if r.resumed = r.decision.Action == hoststate.Resume && r.state.Join.Attempted; r.resumed {
 		r.node = r.state.Join.Node
 		r.warnOfDrift(r.node)
 		return nil
@@ -222,31 +261,4 @@ func (r *run) admit(ctx context.Context) error {
 		return err
 	}
 	return r.checkNameFree(ctx)
-}
-
-func (r *run) refusal() error {
-	v, force := r.verdict, r.forced()
-	refused := fault.New(fault.Refused, "the host's state is %s: %s", v.State, v.Reason)
-	switch v.State {
-	case preflight.Unknown:
-		return refused.Fix("nodegate changes nothing while it is unsure. Look at \"docker ps -a\" and at the node list in Rancher.")
-	case preflight.RancherServer:
-		return refused.Fix("Use another host.")
-	case preflight.Left:
-		return refused.Fix("It stays out of this cluster. To bring it back, run join with --rejoin.")
-	case preflight.Foreign:
-		if len(r.host.Others) > 0 {
-			return refused.Fix("Uninstall that first; nodegate does not remove it, even with --force.")
-		}
-		if !force || !v.Forceable {
-			return refused.Fix("Delete this node, or its cluster, in Rancher first. If the cluster is truly gone, use --force.")
-		}
-	case preflight.Clone:
-		if !force && r.host.HasEtcdData() {
-			return fault.New(fault.Refused, "the host's state is clone: %s, and it has etcd data, so it may be a restored backup", v.Reason).
-				Fix("If it is a copy whose data nobody needs, use --force, which moves the data into a quarantine.")
-		}
-	case preflight.Joining, preflight.Member, preflight.Leftovers, preflight.Fresh:
-	}
-	return nil
 }

@@ -113,6 +113,10 @@ func (r *run) etcdIsHealthy(ctx context.Context) error {
 
 // etcdGate is the system-agent method's way in: the slot is taken only once the host has a plan.
 func (r *run) etcdGate(ctx context.Context, cluster string) error {
+	// From Rancher 2.12 the plan is all that names the host's cluster, which a later run may have to ask Rancher's API for.
+	if err := r.commit(func(s *state.State) { s.Join.ClusterName = cluster }); err != nil {
+		return err
+	}
 	if !r.isEtcd() {
 		return nil
 	}

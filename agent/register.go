@@ -142,6 +142,7 @@ func (r *run) startAfresh(ctx context.Context) error {
 	join := r.newJoin(r.node)
 	if r.onSystemAgent() {
 		join.MachineID = cmp.Or(r.Settings.Env["CATTLE_ID"], systemagent.NewID())
+		join.Plan = systemagent.PlanName(join.MachineID)
 	}
 	return r.commit(func(s *state.State) { s.Join = join })
 }

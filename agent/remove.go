@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,13 +71,12 @@ func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
 			return err
 		}
 	}
-	if err := r.commit(func(s *state.State) { s.Join.Leaving = true }); err != nil {
+	if err := r.beginLeaving(); err != nil {
 		return err
 	}
-	err := r.drain(ctx)
-	if err == nil {
-		// A drain takes long enough for the cluster to change.
-		err = r.pollPace().Do(ctx, func() error { return r.turnToLeave(ctx) })
+	gone, err := r.drain(ctx)
+	if gone {
+		return nil
 	}
 	if err == nil {
 		r.Log.Infof("deleting the node %s in Rancher", me.Name())
@@ -85,6 +85,9 @@ func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
 			tries++
 			return r.api().Delete(ctx, r.cluster, me)
 		})
+		if err == nil {
+			return r.commit(func(s *state.State) { s.Join.Deleted = true })
+		}
 		// Unless the only request was refused, one may have been carried out.
 		if tries > 1 || fault.KindOf(err) != fault.Rejected {
 			return err
@@ -97,7 +100,7 @@ func (r *run) removeNode(ctx context.Context, me rancherapi.Node) error {
 // stay ends a leave that has removed nothing, so that other etcd hosts need not wait. A half-joined host keeps its slot.
 func (r *run) stay(ctx context.Context, why error) error {
 	if why = r.timedOut(ctx, why); r.state.Join.Leaving {
-		why = errors.Join(why, r.commit(func(s *state.State) { s.Join.Leaving = false }))
+		why = errors.Join(why, r.commit(func(s *state.State) { s.Join.Leaving, s.Join.Departed = false, nil }))
 	}
 	if !r.state.Join.Joined {
 		return why
@@ -107,26 +110,40 @@ func (r *run) stay(ctx context.Context, why error) error {
 
 // turnToLeave judges the cluster afresh, since the host before this one may have changed it.
 func (r *run) turnToLeave(ctx context.Context) error {
-	me, others, err := r.findSelf(ctx)
+	me, others, err := r.findSelfSettled(ctx)
 	if err != nil || me == nil || me.Removing() {
 		return err
 	}
+	return r.mayGoNow(*me, others)
+}
+
+func (r *run) mayGoNow(me rancherapi.Node, others rancherapi.Nodes) error {
 	busy := others.InTheWay().Where(func(n rancherapi.Node) bool { return n.Removing() || n.Pending() })
 	if len(busy) > 0 && me.Etcd && !me.Pending() {
 		return r.notYet("these etcd nodes to finish joining or leaving: " + busy.Names())
 	}
-	return r.mayLeave(*me, others)
+	return r.mayLeave(me, others)
 }
 
-func (r *run) drain(ctx context.Context) error {
-	// An earlier drain's error can show for a moment.
-	asked, failed := false, retry.Patience{Limit: r.Settings.SettleTime}
-	return r.pollPace().Do(ctx, func() error {
-		me, _, err := r.findSelf(ctx)
-		// Rancher offers a drain only for workers, and only while they are up.
-		if err != nil || me == nil || me.State == "drained" || !me.Healthy() || !me.Worker {
+// drain returns once one and the same answer from Rancher shows that the node needs no more draining, and that the
+// cluster can spare it. gone is set if somebody else has deleted the node meanwhile.
+func (r *run) drain(ctx context.Context) (gone bool, err error) {
+	// An earlier drain's error can show for a moment, and so can a node that is not Ready.
+	asked, failed, down := false, retry.Patience{Limit: r.Settings.SettleTime}, retry.Patience{Limit: r.Settings.SettleTime}
+	err = r.pollPace().Do(ctx, func() error {
+		me, others, err := r.findSelfSettled(ctx)
+		if err != nil || me == nil || me.Removing() {
+			gone = err == nil
 			return err
 		}
+		// Rancher offers a drain only for workers, and only while they are up.
+		if me.Worker && !me.Healthy() && !me.Pending() && !down.Lasted() {
+			return r.notYet("the node, which is " + me.State + ", to come back so that it can be drained")
+		}
+		if me.State == "drained" || !me.Healthy() || !me.Worker {
+			return r.mayGoNow(*me, others)
+		}
+		down.Reset()
 		if !asked && me.State != "draining" {
 			deadline, _ := ctx.Deadline()
 			if err := r.api().Drain(ctx, *me, min(time.Until(deadline), time.Hour)); err != nil {
@@ -141,6 +158,46 @@ func (r *run) drain(ctx context.Context) error {
 		failed.Reset()
 		return r.notYet(strings.TrimSuffix("the node to be drained: "+me.TransitioningMessage, ": "))
 	})
+	return gone, err
+}
+
+// findSelfSettled is findSelf for leave, which must not act on a list that is empty or short for a moment, as it is
+// with a cold cache. It waits while the list is blank, and believes that this host is missing only once that has lasted.
+func (r *run) findSelfSettled(ctx context.Context) (me *rancherapi.Node, others rancherapi.Nodes, err error) {
+	missing := retry.Patience{Limit: r.Settings.SettleTime}
+	err = r.pollPace().Do(ctx, func() error {
+		if me, others, err = r.findSelf(ctx); err != nil {
+			return err
+		}
+		switch {
+		case r.isBlank(me, others):
+			missing.Reset()
+			return r.notYet("Rancher to list the cluster's nodes")
+		case (me == nil || me.Departing) && !missing.Lasted():
+			return r.notYet("Rancher to confirm that it no longer lists this host")
+		}
+		return nil
+	})
+	return me, others, err
+}
+
+// isBlank reports whether one of Rancher's lists came back empty. That is an answer only for the last node of a cluster
+// that never came up, once Rancher has accepted its deletion.
+func (r *run) isBlank(me *rancherapi.Node, others rancherapi.Nodes) bool {
+	all := others
+	if me != nil {
+		all = append(rancherapi.Nodes{*me}, others...)
+	}
+	if len(all) == 0 {
+		return !r.state.Join.Deleted || r.cameUp()
+	}
+	hasRecord := func(n rancherapi.Node) bool { return n.ID != "" && !n.Departing }
+	if r.cluster.RKE != nil {
+		return !slices.ContainsFunc(all, hasRecord)
+	}
+	hasMachine := func(n rancherapi.Node) bool { return n.Machine != "" }
+	allPending := len(all.Where(func(n rancherapi.Node) bool { return n.Pending() || n.Removing() })) == len(all)
+	return !slices.ContainsFunc(all, hasMachine) || !slices.ContainsFunc(all, hasRecord) && !allPending
 }
 
 // awaitClusterWithoutUs wants the cluster healthy for a while, since it stays "active" for a moment before Rancher starts on it.
@@ -173,13 +230,13 @@ func (r *run) recovered(ctx context.Context) error {
 	case err != nil:
 		r.waitingOn("the server", err)
 		return err
+	case r.isBlank(me, others):
+		return r.notYet("Rancher to list the cluster's nodes")
 	case me != nil:
 		return r.notYet("Rancher to remove the node")
 	case !r.cameUp():
 		// The cluster may never have been healthy.
 		return nil
-	case len(others) == 0:
-		return r.notYet("the API token to see the cluster's other nodes")
 	case cluster.State != "active" && !onlyQueued:
 		return r.notYet(fmt.Sprintf("the cluster to be healthy again (it is %s)", cluster.State))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
@@ -37,8 +38,8 @@ type run struct {
 	// cluster is known only with an API token.
 	cluster *rancherapi.Cluster
 
-	host    *inventory.Host
-	verdict preflight.Verdict
+	host     *inventory.Host
+	decision hoststate.Decision
 	// resumed means that an earlier run may have created the record.
 	resumed bool
 }

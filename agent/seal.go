@@ -8,7 +8,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/internal/template"
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
@@ -64,14 +64,17 @@ func (r *run) findResidue(ctx context.Context, search *template.Search) ([]templ
 
 // seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
 func (r *run) seal(ctx context.Context, search *template.Search) error {
-	if err := r.admitToSeal(); err != nil {
-		return err
+	q := r.inquiry(hoststate.Seal)
+	q.Intent.QuarantinedEtcd = r.quarantineHasEtcdData()
+	if r.decision = q.Decide(ctx); r.decision.Refusal != nil {
+		return r.decision.Refusal
 	}
 	if len(r.host.Paths)+len(r.host.Containers) > 0 {
-		if _, err := cleanup.Plan(ctx, r.host); err != nil {
+		plan, err := cleanup.Plan(ctx, r.host)
+		if err != nil {
 			return err
 		}
-		if err := r.runCleanup(ctx, nil); err != nil {
+		if err := r.runCleanup(ctx, q, plan); err != nil {
 			return err
 		}
 	}
@@ -79,22 +82,6 @@ func (r *run) seal(ctx context.Context, search *template.Search) error {
 		return err
 	}
 	return search.Remove(ctx, r.host)
-}
-
-func (r *run) admitToSeal() error {
-	h, root, join := r.host, r.Settings.Root, r.state.Join
-	joined := join != nil && join.Attempted && !join.Left && !r.cloned()
-	switch {
-	case len(h.Others) > 0 || h.RancherPod != "":
-		return fault.New(fault.Refused, "another Kubernetes, or Rancher itself, is set up here").Fix("Build the template from a host without it.")
-	case (joined || h.Has(inventory.Kubelet) || h.Distribution() != "") && (root.Live() || !r.forced()):
-		return fault.New(fault.Refused, "this host is a member of a cluster, or may be one").
-			Fix("Delete the node in Rancher and run \"nodegate clean --force\" first. For a mounted copy of a member, use --root with --force.")
-	case !r.forced() && (h.HasEtcdData() || r.quarantineHasEtcdData()):
-		return fault.New(fault.Refused, "this host has etcd data, here or in a quarantine, and sealing deletes that for good").
-			Fix("Copy it elsewhere if it is needed, then use --force.")
-	}
-	return nil
 }
 
 func (r *run) quarantineHasEtcdData() (found bool) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
@@ -18,14 +19,14 @@ func (r *run) validate(ctx context.Context) error {
 	s, known := r.Settings, false
 	// Asked again on each try, because Docker may be starting too.
 	recognized := func() bool {
-		if known = r.newCase().Recognizes(); known {
+		if known = r.inquiry(hoststate.Join).Recognizes(); known {
 			return true
 		}
 		quick, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
 		r.host, _ = inventory.Take(quick, s.Root, r.docker, inventory.Hints{})
 		// With only a cluster's name, the method is not known yet.
-		known = r.newCase().Recognizes() || s.Method == "" && r.state.Join == nil && r.planIsOnOurServer() && r.host.Distribution() != ""
+		known = r.inquiry(hoststate.Join).Recognizes() || s.Method == "" && r.state.Join == nil && r.planIsOnOurServer() && r.host.Distribution() != ""
 		return known
 	}
 	if err := r.reachCluster(ctx, recognized); err != nil {
@@ -33,7 +34,7 @@ func (r *run) validate(ctx context.Context) error {
 	}
 	if known {
 		r.glanceAtCommand(ctx)
-		return r.reachCluster(ctx, func() bool { return r.newCase().Recognizes() })
+		return r.reachCluster(ctx, func() bool { return r.inquiry(hoststate.Join).Recognizes() })
 	}
 	return r.awaitPackages(ctx)
 }
@@ -97,7 +98,7 @@ func (r *run) resolveNode(ctx context.Context) error {
 
 func (r *run) checkNameFree(ctx context.Context) error {
 	err := r.askServer(ctx, func() error { return r.nameTaken(ctx) })
-	if errors.Is(err, registration.ErrNameTaken) && r.verdict.State == preflight.Joining && !r.DryRun {
+	if errors.Is(err, registration.ErrNameTaken) && r.decision.Action == hoststate.Resume && !r.DryRun {
 		// An earlier run was cut off after starting the agent.
 		return errors.Join(err, r.withdraw(ctx))
 	}

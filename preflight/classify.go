@@ -3,16 +3,13 @@ package preflight
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/serverurl"
 )
 
 // State is a host's state.
@@ -56,7 +53,8 @@ type Past struct {
 	Cloned bool
 }
 
-// Case is a host, and the cluster that it is asked to join.
+// Case is a host, and the cluster that it is asked to join. It is for importers: nodegate's own commands use
+// the package internal/hoststate, which Case calls.
 type Case struct {
 	Host *inventory.Host
 	// Past is nil if nodegate has not tried to register this host.
@@ -87,104 +85,44 @@ type Case struct {
 
 // Recognizes reports whether the host itself shows that it joined with this very command.
 // Such a host must get through a reboot with the server down or the token deleted.
-func (c Case) Recognizes() bool {
-	switch p := c.Past; {
-	case p != nil && p.Cloned:
-		return false
-	case p != nil && p.SameCommand:
-		return p.Joined || p.Left
-	case c.Host == nil || c.Server == "":
-		return false
-	case c.SystemAgent:
-		// No token is kept on such a host, so the server is as near as it gets.
-		return p == nil && c.Plan != nil && c.Host.Distribution() != ""
-	}
-	return c.Token != "" && c.Host.Has(inventory.Kubelet) &&
-		slices.ContainsFunc(c.Host.Agents, func(a inventory.Agent) bool { return a.Token == c.Token && serverurl.Same(a.Server, c.Server) })
-}
+func (c Case) Recognizes() bool { return c.inquiry().Recognizes() }
 
-// Classify changes nothing, here or on the server.
+// Classify decides the host's state as a join would. It changes nothing, here or on the server.
 func (c Case) Classify(ctx context.Context) Verdict {
-	if c.Host.RancherPod != "" {
-		return Verdict{State: RancherServer, Reason: "Rancher itself runs here, in the pod " + c.Host.RancherPod}
+	v := hoststate.Decide(c.inquiry().Gather(ctx))
+	verdict := Verdict{State: State(v.State), Reason: v.Reason, Confirmed: v.Confirmed(), Vouched: v.Vouched()}
+	verdict.Forceable = v.State == hoststate.Foreign && v.Facts.OtherKubernetes.No()
+	if v.State == hoststate.Member || v.State == hoststate.Joining || v.State == hoststate.Left {
+		verdict.NodeName = v.NodeName()
 	}
-	switch p := c.Past; {
-	case p == nil:
-	case p.Cloned:
-		if c.isCopy() {
-			return Verdict{State: Clone, Reason: "its state was saved on another machine, the node " + p.NodeName}
+	return verdict
+}
+
+func (c Case) inquiry() hoststate.Inquiry {
+	q := hoststate.Inquiry{
+		Host: c.Host, Settle: c.Settle, Waiting: c.Waiting,
+		Command: hoststate.Command{
+			Server: c.Server, Token: c.Token, TokenWorks: hoststate.Yes(""), SystemAgent: c.SystemAgent,
+			NodeName: c.NodeName, ClusterID: c.ClusterID, ClusterName: c.ClusterName,
+		},
+		Witnesses: hoststate.Witnesses{Lookup: c.Lookup, Plan: c.Plan, OwnNode: c.askOwnCluster},
+	}
+	if c.Force {
+		q.Intent.Force = hoststate.ForceFlag
+	}
+	if p := c.Past; p != nil {
+		q.Join = &hoststate.SavedJoin{
+			ClusterID: p.ClusterID, NodeName: p.NodeName, SameCommand: p.SameCommand, SameServer: p.SameServer,
+			Attempted: p.Attempted, Registered: p.Registered, Joined: p.Joined, Left: p.Left, Cloned: p.Cloned,
 		}
-	case !p.Attempted && c.hasOtherCluster():
-	case p.SameCommand || c.ClusterID != "" && c.ClusterID == p.ClusterID:
-		return c.byPast(ctx)
-	case c.SystemAgent && c.Server != "" && p.SameServer && !c.pastIsElsewhere():
-		// A new token does not prove another cluster, and from Rancher 2.12 nothing else tells.
-		if p.Left || p.Attempted && !p.Joined && c.findRecord(ctx, p.NodeName, true) != absent {
-			v := c.byPast(ctx)
-			v.Vouched = false
-			return v
-		}
 	}
-	return c.byEvidence(ctx)
+	return q
 }
 
-func (c Case) pastIsElsewhere() bool {
-	return c.Past != nil && c.Past.ClusterID != "" && c.ClusterID != "" && c.Past.ClusterID != c.ClusterID
-}
-
-// isCopy tells a clone from two hosts that must not be cleaned: one that joined by hand after it was
-// cloned, and the original itself on new hardware, which would still ask for the same name.
-func (c Case) isCopy() bool {
-	return c.Server != "" && c.NodeName != c.Past.NodeName && len(c.Host.Others) == 0 &&
-		!slices.ContainsFunc(append([]string{c.Host.DistributionNode}, c.Host.NodeNames...), func(name string) bool { return name != "" && name != c.Past.NodeName })
-}
-
-func (c Case) byPast(ctx context.Context) Verdict {
-	p := c.Past
-	v := Verdict{State: Joining, Reason: "an earlier run did not finish", NodeName: p.NodeName, Vouched: true}
-	record := c.findRecord(ctx, p.NodeName, p.Registered && !p.Left)
-	if c.SystemAgent && record == absent && c.Serving(ctx) {
-		// Only its credentials are void.
-		record = unanswered
+// askOwnCluster believes a yes from Serving. Its no may only mean that nobody answered, so the cluster is then asked.
+func (c Case) askOwnCluster(ctx context.Context, host *inventory.Host) hoststate.Fact {
+	if c.Serving != nil && c.Serving(ctx) {
+		return hoststate.Yes("its own cluster still reports it Ready")
 	}
-	v.Confirmed = record == present
-	switch {
-	case p.Left && (record != present || !c.Host.Active()), p.Registered && record == absent:
-		v.State, v.Reason = Left, "the node "+p.NodeName+" was deleted in Rancher"
-	case p.Joined:
-		v.State, v.Reason = Member, "nodegate joined it as "+p.NodeName
-	case record != present && !p.Registered && c.hasOtherCluster():
-		v.State, v.Reason = Unknown, "nodegate had begun to join, and since then something else has set up a cluster here"
-	}
-	return v
-}
-
-func (c Case) hasOtherCluster() bool {
-	return len(c.Host.Others) > 0 || c.Host.Has(inventory.Kubelet) || c.Host.Distribution() != "" ||
-		slices.ContainsFunc(c.Host.Agents, func(a inventory.Agent) bool { return !a.Ours })
-}
-
-func (c Case) byEvidence(ctx context.Context) Verdict {
-	h := c.Host
-	switch {
-	case len(h.Others) > 0:
-		return Verdict{State: Foreign, Reason: "another Kubernetes is set up here: " + strings.Join(h.Others, ", ")}
-	case h.Active() && c.Server == "":
-		return Verdict{State: Foreign, Reason: "a cluster is set up here (" + c.sign() + "), and the server was not asked whether it is gone", Forceable: true}
-	case h.Active() || c.Plan != nil && len(h.Units) > 0:
-		return c.bySurvey(ctx)
-	case len(h.Containers) > 0:
-		return Verdict{State: Leftovers, Reason: "Rancher has cleaned it, and left its " + inventory.Cleaner}
-	case len(h.Paths) > 0:
-		return Verdict{State: Leftovers, Reason: fmt.Sprintf("an earlier cluster left files, such as %s", h.Paths[0].Name)}
-	}
-	return Verdict{State: Fresh, Reason: "no earlier cluster was found"}
-}
-
-// sign names one thing that makes the host active.
-func (c Case) sign() string {
-	if len(c.Host.Containers) > 0 {
-		return "the container " + c.Host.Containers[0].Name
-	}
-	return c.Host.Distribution()
+	return hoststate.AskOwnCluster(ctx, host)
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 )
@@ -134,6 +135,17 @@ var faults = []struct {
 				}
 				_ = os.WriteFile(path, kept, 0o600)
 			}
+		})
+	}},
+	{"Rancher is restored", func(t *trial, _ *subject, random *rand.Rand) {
+		t.bootBystander([]owncluster.Behaviour{owncluster.Ready, owncluster.NotReady}[random.IntN(2)], restoring)
+	}},
+	{"the node's own API is down", func(t *trial, _ *subject, random *rand.Rand) {
+		t.bootBystander([]owncluster.Behaviour{owncluster.Down, owncluster.Forbidden, owncluster.ProxyPage}[random.IntN(3)], restoring)
+	}},
+	{"Rancher's lists are empty", func(t *trial, _ *subject, _ *rand.Rand) {
+		t.bootBystander(owncluster.Down, restoring, emptyLists, func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			return strings.HasPrefix(r.URL.Path, "/v3/clusters/") && answer(w, http.StatusNotFound, `{"type": "error", "status": "404"}`)
 		})
 	}},
 	{"the token is revoked", func(t *trial, _ *subject, _ *rand.Rand) {

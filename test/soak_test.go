@@ -3,6 +3,7 @@ package test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -16,12 +17,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodegate/nodegate/registration/lease"
-
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/nodegate/nodegate/internal/retry"
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/testkit/owncluster"
+	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
@@ -35,6 +36,10 @@ type trial struct {
 	cluster  *sim.Cluster
 	slots    *slots
 	subjects []*subject
+	// bystander is a live node of another cluster on the same server. No fault may change it.
+	bystander liveNode
+	// booting is held while the bystander runs nodegate.
+	booting sync.Mutex
 	// requests counts what the hosts have sent. Faults are timed by it.
 	requests atomic.Int32
 
@@ -79,15 +84,39 @@ func (t *trial) allow(text string) {
 	t.allowed = append(t.allowed, text)
 }
 
+func (t *trial) setMeddler(m *meddler, on bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.meddlers[m] = on
+}
+
 func (t *trial) meddle(d time.Duration, m meddler) {
-	set := func(on bool) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.meddlers[&m] = on
-	}
-	set(true)
+	t.setMeddler(&m, true)
 	_ = retry.Sleep(t.Context(), d)
-	set(false)
+	t.setMeddler(&m, false)
+}
+
+// bootBystander runs join and clean on the bystander, while its own cluster behaves as given and the meddlers answer
+// its requests. The meddlers spare the joining hosts, to which a denial that lasts means that they were deleted.
+func (t *trial) bootBystander(own owncluster.Behaviour, meddlers ...meddler) {
+	t.booting.Lock()
+	defer t.booting.Unlock()
+	n := t.bystander
+	n.own.Set(own)
+	machine := n.cluster.Machines()[0]
+	var m meddler = func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+		isBystanders := slices.Contains([]string{"Bearer " + machine.Token, "Bearer " + sim.APIToken}, r.Header.Get("Authorization"))
+		return isBystanders && slices.ContainsFunc(meddlers, func(m meddler) bool { return m(w, r, next) })
+	}
+	t.setMeddler(&m, true)
+	defer t.setMeddler(&m, false)
+	for _, verb := range [][]string{{"join", "--roles", allRoles}, {"clean", "--yes"}} {
+		r := n.Start(append(verb, "--command", commandOf(n.cluster), "--timeout", "10s")...).Wait()
+		if n.read(rke2Datastore) != "live" || !kit.Exists(n.path(enabledUnits+"/rke2-server.service")) ||
+			strings.Contains(n.read(stateDir+"/state.json"), `"left": true`) {
+			t.Errorf("%s harmed a live node: %s", verb[0], r)
+		}
+	}
 }
 
 func (t *trial) intercept(local http.Handler) sim.Interceptor {
@@ -121,9 +150,19 @@ func (t *trial) checkSlots(r *http.Request) {
 		name = node.RequestedHostname
 	}
 	s := t.subjects[slices.IndexFunc(t.subjects, func(s *subject) bool { return strings.HasPrefix(name, s.Name) })]
-	infos, err := t.slots.store.Status(r.Context())
+	// The store may be restarting. The request is then held until it answers.
+	var infos []lease.Info
+	err := retry.Policy{First: 50 * time.Millisecond, Max: 200 * time.Millisecond, Within: time.Minute}.Do(r.Context(), func() (err error) {
+		if infos, err = t.slots.store.Status(r.Context()); err != nil {
+			return errors.New(err.Error())
+		}
+		return nil
+	})
+	if err != nil && r.Context().Err() == nil {
+		t.Errorf("the slots could not be read: %v", err)
+	}
 	holds := func(kind string) bool {
-		return err != nil || r.Context().Err() != nil || slices.ContainsFunc(infos, func(i lease.Info) bool {
+		return r.Context().Err() != nil || slices.ContainsFunc(infos, func(i lease.Info) bool {
 			return strings.HasPrefix(i.Name, "nodegate-"+kind) && strings.HasPrefix(i.Holder, name+"/")
 		})
 	}
@@ -209,6 +248,8 @@ func newTrial(test *testing.T, api *kube.Cluster, idle *sync.RWMutex, random *ra
 		s.addContainer("bystander", container.Config{Image: "postgres:16"})
 		t.subjects = append(t.subjects, s)
 	}
+	t.bystander = newLiveNode(test, t.server, "bystander", random.IntN(2) == 0)
+	t.bystander.Env = append(t.bystander.Env, "NODEGATE_API_TOKEN="+sim.APIToken, "NODEGATE_CLEANUP=force")
 	t.server.Intercept(t.intercept(localCluster(test, api)))
 	t.Logf("%+v, lease %t, second host %s", kind, t.slots != nil, t.subjects[1].roles)
 	return t

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/agent/config/internal/address"
 	"github.com/nodegate/nodegate/agent/config/internal/nodename"
@@ -111,4 +112,12 @@ func (s *Settings) expandLabels(ctx context.Context, host nodename.Host) (map[st
 		labels[key] = value
 	}
 	return labels, nil
+}
+
+// FixedNodeName returns the node name if the settings spell one out, and "" if they derive it from the host.
+func (s *Settings) FixedNodeName() string {
+	if s.nodeName == "short" || s.nodeName == "fqdn" || strings.Contains(s.nodeName, "{") {
+		return ""
+	}
+	return s.nodeName
 }

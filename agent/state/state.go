@@ -61,6 +61,8 @@ type Cleanup struct {
 	Quarantine string          `json:"quarantine"`
 	// Forced means that the decision rested on --force, so only another forced run may carry it on.
 	Forced bool `json:"forced,omitempty"`
+	// OfClone means that the host is a copy of another, so the plan or record that it holds is the original's.
+	OfClone bool `json:"ofClone,omitempty"`
 }
 
 // Join is how far the host has come with one cluster.
@@ -72,6 +74,10 @@ type Join struct {
 	Node        registration.Node `json:"node"`
 	// Cluster is the name that the command was looked up by, if it was.
 	Cluster string `json:"cluster,omitempty"`
+	// ClusterName is the cluster's name as its plan or Rancher's API gave it, if either has.
+	ClusterName string `json:"clusterName,omitempty"`
+	// Plan is the name of the plan Secret, for the system-agent method. It shows when someone has joined the host anew.
+	Plan string `json:"plan,omitempty"`
 	// LocalAddress is the host's address at the time, which on the system-agent method may not have been sent.
 	LocalAddress string `json:"localAddress,omitempty"`
 	// MachineID is the cattle-id, for the system-agent method.
@@ -84,6 +90,10 @@ type Join struct {
 	EtcdSlot string `json:"etcdSlot,omitempty"`
 	// Leaving is set once leave may have drained or deleted the node.
 	Leaving bool `json:"leaving,omitempty"`
+	// Deleted is set once Rancher has accepted leave's request to delete the node.
+	Deleted bool `json:"deleted,omitempty"`
+	// Departed identifies the node that leave began to remove, so that a finished leave never justifies cleaning another.
+	Departed []string `json:"departed,omitzero"`
 	// Attempted means that a request which creates the record may have been sent.
 	Attempted  bool `json:"attempted"`
 	Registered bool `json:"registered"`

@@ -26,7 +26,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			report, err := agent.Check(cmd.Context(), agent.Options{Settings: s, Log: a.log}, fix)
+			report, err := agent.Check(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, fix)
 			if err != nil {
 				return err
 			}
@@ -77,6 +77,10 @@ func checkText(report *agent.Report, color bool) string {
 		}
 		counts = append(counts, fmt.Sprint(len(results), " ", group.status))
 	}
-	fmt.Fprintf(&text, "\nHost state: %s. Checks: %s.\n", report.HostState, strings.Join(counts, ", "))
+	text.WriteString("\n")
+	for _, e := range report.Evidence {
+		fmt.Fprintf(&text, "Evidence: %s\n", oneLine(e.String()))
+	}
+	fmt.Fprintf(&text, "Host state: %s. Checks: %s.\n", report.HostState, strings.Join(counts, ", "))
 	return text.String()
 }

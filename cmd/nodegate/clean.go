@@ -13,6 +13,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
 
@@ -29,6 +30,7 @@ func (a *app) cleanCommand() *cobra.Command {
 			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
 				return err
 			}
+			o.Force = a.force
 			asked := false
 			result, err := agent.Clean(cmd.Context(), o, func(steps []cleanup.Step) error {
 				if asked = !yes; asked {
@@ -41,6 +43,9 @@ func (a *app) cleanCommand() *cobra.Command {
 			}
 			return show(a, result, func(t *table) {
 				t.field("Host state", string(result.HostState)+" ("+result.Reason+")")
+				if result.DryRun {
+					t.evidence(result.Evidence)
+				}
 				t.field("Quarantine", result.Quarantine)
 				t.row(cleanSummary(result))
 				if !asked {
@@ -62,6 +67,13 @@ func cleanSummary(r *agent.Cleaned) string {
 		return "A cleanup would:"
 	}
 	return "Cleaned, and a second scan found nothing left."
+}
+
+// evidence lists the facts that the host's state rests on.
+func (t *table) evidence(facts []hoststate.Evidence) {
+	for _, e := range facts {
+		t.field("Evidence", e.String())
+	}
 }
 
 func (t *table) steps(steps []cleanup.Step) {

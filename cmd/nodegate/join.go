@@ -18,6 +18,7 @@ func (a *app) joinCommand() *cobra.Command {
 		Example: "  nodegate join --command-file join.txt --roles worker",
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			o.Force = a.force
 			var result *agent.Result
 			if o.Settings, err = a.loadSettings(cmd, false); err == nil {
 				result, err = agent.Join(cmd.Context(), o)
@@ -38,6 +39,9 @@ func (a *app) joinCommand() *cobra.Command {
 
 func (t *table) joinResult(r *agent.Result) {
 	t.field("Host state", string(r.HostState)+" ("+r.Reason+")")
+	if r.DryRun {
+		t.evidence(r.Evidence)
+	}
 	t.field("Node", r.NodeName)
 	t.field("Address", r.Address)
 	t.field("Quarantine", r.Quarantine)

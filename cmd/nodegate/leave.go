@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
@@ -8,6 +11,7 @@ import (
 
 func (a *app) leaveCommand() *cobra.Command {
 	o := agent.Options{Log: a.log}
+	var yes bool
 	cmd := &cobra.Command{
 		Use:     "leave",
 		Short:   "Drain this node, delete it in Rancher, and clean the host",
@@ -19,12 +23,19 @@ func (a *app) leaveCommand() *cobra.Command {
 			}
 			// Only the flag counts, and not "cleanup: force" in the config.
 			o.ForceLeave = a.force
+			if !yes && typedByPerson() {
+				o.ConfirmLeave = func(d *agent.Departure) error {
+					fmt.Fprintf(os.Stderr, "This drains %s, deletes it from the cluster %s, and then cleans this host:\n", oneLine(d.NodeName), oneLine(d.Cluster))
+					return confirm(cmd.Context(), d.Cleanup)
+				}
+			}
 			result, err := agent.Leave(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
 			return show(a, result, func(t *table) {
 				if result.DryRun {
+					t.evidence(result.Evidence)
 					t.row("The cluster " + result.Cluster + " can spare " + result.NodeName + ". Leaving would drain it, delete it, and then:")
 					t.steps(result.Cleanup)
 					return
@@ -35,5 +46,6 @@ func (a *app) leaveCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the node may leave, and change nothing")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask on a terminal")
 	return cmd
 }

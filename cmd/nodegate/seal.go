@@ -24,7 +24,7 @@ func (a *app) sealCommand() *cobra.Command {
 				s.Cleanup = config.CleanupForce
 			}
 			how.ConfigFile = a.configFile
-			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log}, how)
+			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, how)
 			if result == nil {
 				return err
 			}

@@ -1,0 +1,118 @@
+package test
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/kube"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestLeaveRefusesAnotherNodesName(t *testing.T) {
+	forEachMethod(t, func(t *testing.T, version string) {
+		hosts, _, cluster := joinedCluster(t, version, allRoles, "worker")
+		h := hosts[1]
+		kit.Contains(t, h.stays(4, cluster, "--node-name", "node-0", "--force"), "only the host that it runs on", "node-1", "node-0")
+		kit.Must(t, os.RemoveAll(h.path(stateDir)))
+		kit.Contains(t, h.stays(4, cluster, "--node-name", "node-0"), "only the host that it runs on")
+		h.leave(0, cluster, "--node-name", "NODE-1")
+	})
+}
+
+func TestLeaveAsksAPersonAndNotAScript(t *testing.T) {
+	t.Parallel()
+	hosts, _, cluster := joinedCluster(t, rke2Version, allRoles, "worker", "worker", "worker")
+	args := []string{"leave", "--command", commandOf(cluster)}
+	session := hosts[1].withAPI(cluster).onTerminal(args...)
+	session.awaitQuestion()
+	kit.Contains(t, session.reply("n", 4), "drains node-1", "quarantine", "not confirmed")
+	if changes := cluster.Stats().Changes; len(changes) != 0 {
+		t.Fatalf("want no change in Rancher after a no, got %v", changes)
+	}
+	session = hosts[1].withAPI(cluster).onTerminal(args...)
+	session.awaitQuestion()
+	kit.Contains(t, session.reply("y", 0), "node-1 has left")
+
+	kit.Contains(t, hosts[2].withAPI(cluster).onTerminal(append(args, "--yes")...).end(0), "node-2 has left")
+
+	script := writeConfig(t, `"$@"; exit $?`)
+	fromScript := exec.Command("sh", append([]string{script, binary, "--root", hosts[3].Root}, args...)...)
+	kit.Contains(t, hosts[3].withAPI(cluster).startOnTerminal(fromScript).end(0), "node-3 has left")
+}
+
+// Each of Rancher's lists is empty for longer than the settle time, beginning at each request in turn.
+func TestLeaveTakesNoEmptyListForAnAnswer(t *testing.T) {
+	forEachMethod(t, func(t *testing.T, version string) {
+		lists := []string{"/v3/nodes", "/v"}
+		if version != "" {
+			lists = append(lists, "/v1/cluster.x-k8s.io.machines")
+		}
+		const starts = 3
+		roles := append([]string{allRoles}, slices.Repeat([]string{"worker"}, starts*len(lists))...)
+		hosts, server, cluster := joinedCluster(t, version, roles...)
+		for i, h := range hosts[1:] {
+			var asked atomic.Int32
+			var emptyUntil atomic.Pointer[time.Time]
+			server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+				if r.URL.Path == "/v3/nodes" && !r.URL.Query().Has("marker") && int(asked.Add(1)) == i%starts+1 {
+					emptyUntil.Store(new(time.Now().Add(time.Second)))
+				}
+				until := emptyUntil.Load()
+				return until != nil && time.Now().Before(*until) && strings.HasPrefix(r.URL.Path, lists[i/starts]) && emptyLists(w, r, next)
+			})
+			before := len(cluster.Stats().Changes)
+			h.leave(0, cluster)
+			if got, want := cluster.Stats().Changes[before:], []string{"POST " + h.Name + " drain", "DELETE " + h.Name}; !slices.Equal(got, want) {
+				t.Fatalf("with %s empty from request %d: want %v, got %v", lists[i/starts], i%starts+1, want, got)
+			}
+		}
+	})
+}
+
+func TestFinishedLeaveDoesNotJustifyCleaningALaterNode(t *testing.T) {
+	t.Parallel()
+	hosts, server, cluster := joinedCluster(t, "", allRoles, "worker")
+	h := hosts[1]
+	h.leave(0, cluster)
+	later := server.NewCluster()
+	kit.Must(t, h.JoinByHand(t.Context(), later.Command(""), allRoles, fastAgent))
+	h.settle(later)
+	h.stays(4, cluster)
+	h.cleanRefused()
+	h.refused(4, cluster, "--rejoin")
+}
+
+func TestJoinFromAShellKeepsWhatTheUnitSaved(t *testing.T) {
+	t.Parallel()
+	s, server, hosts := initSlots(t, kube.Start(t), 2), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, 2)
+	cluster, withoutLease := server.NewCluster(), hosts[1].Env
+	for _, h := range hosts {
+		h.Env = append(slices.Clone(h.Env), s.env()...)
+	}
+	joinTogether(hosts, cluster, allRoles, "controlplane")
+	hosts[1].Env = withoutLease
+	cluster.RotateToken()
+	hosts[1].staysMember(cluster, "--roles", "controlplane")
+	kit.Contains(t, hosts[1].stays(4, cluster), "joined with a lease")
+
+	t.Run("and clean does not forget a pinned etcd slot", func(t *testing.T) {
+		h := newHost(t, "half-joined")
+		h.Env = append(h.Env, s.env()...)
+		cluster.Pause(true)
+		p := h.startJoin(cluster, "--roles", "etcd")
+		h.awaitPhase("wait")
+		p.Stop(syscall.SIGTERM)
+		kit.Contains(t, h.run(0, "clean", "--yes", "--force").Stderr, "may still hold the etcd slot", "lease release half-joined")
+		if len(s.holders()) != 1 {
+			t.Fatalf("want the slot still held while Rancher has the node, got %v", s.holders())
+		}
+	})
+}
