@@ -161,7 +161,7 @@ func (r *run) awaitInventory(ctx context.Context) error {
 		r.waiting("Rancher's cattle-node-cleanup to finish")
 		return errors.New("cattle-node-cleanup is still running")
 	})
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		return fault.New(fault.Timeout, "%w", err).Fix("If it is stuck, stop it with: docker stop cattle-node-cleanup")
 	}
 	return err

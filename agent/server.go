@@ -28,7 +28,7 @@ func (r *run) askServer(ctx context.Context, ask func() error) error {
 		}
 		return err
 	})
-	if err == nil || fault.Known(err) {
+	if err == nil || fault.Final(err) {
 		return err
 	}
 	return fault.New(fault.Timeout, "gave up waiting for the server: %w", err).

@@ -63,7 +63,7 @@ func (t *tracker) notYet(what string) error {
 
 // waitingOn is waiting for something that gave an error, unless that error ends the run.
 func (t *tracker) waitingOn(what string, err error) {
-	if !fault.Known(err) {
+	if !fault.Final(err) {
 		t.waiting(what)
 		t.warnOnce(err.Error())
 	}
@@ -93,7 +93,7 @@ func (t *tracker) where() string {
 
 // timedOut names the wait that the deadline ended, where the error does not.
 func (t *tracker) timedOut(ctx context.Context, err error) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !fault.Known(err) {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !fault.Final(err) {
 		return fault.New(fault.Timeout, "timed out %s", t.where()).Fix("Run nodegate again to resume, or raise --timeout.")
 	}
 	return err

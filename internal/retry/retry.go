@@ -1,9 +1,8 @@
-// Package retry holds the one retry loop. Every use of it has a deadline.
+// Package retry holds the loops that try again or wait, and the durations that they use. Every loop has a deadline.
 package retry
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -18,7 +17,7 @@ type Policy struct {
 	Within time.Duration
 }
 
-// Do calls op until it succeeds or returns a fault. When time runs out it returns the last
+// Do calls op until it succeeds or returns a final fault. When time runs out it returns the last
 // reason that op gave, because "deadline exceeded" tells an operator nothing.
 func (p Policy) Do(ctx context.Context, op func() error) error {
 	pace := backoff.NewExponentialBackOff(
@@ -29,7 +28,7 @@ func (p Policy) Do(ctx context.Context, op func() error) error {
 	var last error
 	err := backoff.Retry(func() error {
 		err := op()
-		if fault.Known(err) {
+		if fault.Final(err) {
 			last = err
 			return backoff.Permanent(err)
 		}
@@ -71,12 +70,12 @@ func (p *Patience) Lasted() bool {
 }
 
 // After records one more refusal. Once refusals have lasted for Limit, it returns final, which ends Do.
-// Before that it returns an error with the same message, which Do tries again.
+// Before that it returns the same error marked as passing, which Do tries again.
 func (p *Patience) After(final error) error {
 	if p.Lasted() {
 		return final
 	}
-	return errors.New(final.Error())
+	return fault.Passing(final)
 }
 
 // Reset notes a different answer.

@@ -100,10 +100,10 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, once func(from r
 		var passing, final error
 		for _, from := range s.places(ref) {
 			err := once(from)
-			if err == nil || ctx.Err() != nil || fault.Known(err) {
+			if err == nil || ctx.Err() != nil || fault.Final(err) {
 				return err
 			}
-			if err = s.judge(ctx, from, err); !fault.Known(err) {
+			if err = s.judge(ctx, from, err); !fault.Final(err) {
 				s.Log.Warnf("pulling %s failed, trying again: %v", reference.FamiliarString(from), err)
 				passing = err
 			} else if final == nil {
@@ -116,7 +116,7 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, once func(from r
 		}
 		return passing
 	})
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		return fault.New(fault.Timeout, "gave up pulling %s: %w", image, err).
 			Fix("Check that the registry can be reached; Docker has proxy settings of its own. Or bake the image into the template.")
 	}

@@ -89,7 +89,7 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 			w.alone = false
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
 		}
-		if err != nil && !fault.Known(err) && ctx.Err() == nil && time.Since(w.reached) > r.StoreTimeout {
+		if err != nil && !fault.Final(err) && ctx.Err() == nil && time.Since(w.reached) > r.StoreTimeout {
 			return fault.New(fault.Timeout, "the lease store was out of reach for %s: %w", r.StoreTimeout, err).
 				Fix("Check the store with: nodegate lease status")
 		}

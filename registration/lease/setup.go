@@ -119,7 +119,7 @@ func (s *Store) accountToken(ctx context.Context) (secret.Value, error) {
 		}
 		return nil
 	})
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		return "", fault.New(fault.Timeout, "waiting for the account's token: %w", err).
 			Fix("Check that the cluster's controller manager runs, then run lease init again.")
 	}
@@ -136,7 +136,7 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 	// New role bindings take a moment to reach the authorizer.
 	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
 		if _, err := host.list(ctx, registerSelector); err != nil {
-			return errors.New(err.Error())
+			return fault.Passing(err)
 		}
 		return nil
 	})

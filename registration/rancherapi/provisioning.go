@@ -50,7 +50,7 @@ func (d distributionConfig) registry() (registry string, ok bool) {
 // the cluster's name, so the list of all clusters is searched only if it does not.
 func (c Client) fetchProvisioning(ctx context.Context, cluster *Cluster) (*provisioningCluster, error) {
 	own, err := get[provisioningCluster](ctx, c, provisioningPath+"/"+cluster.workspace()+"/"+url.PathEscape(cluster.Name))
-	if err != nil && !fault.Known(err) || own.Status.ClusterName == cluster.ID {
+	if err != nil && !fault.Final(err) || own.Status.ClusterName == cluster.ID {
 		return &own, err
 	}
 	all, err := listV1[provisioningCluster](ctx, c, provisioningPath, url.Values{"filter": {"status.clusterName=" + cluster.ID}})

@@ -197,14 +197,14 @@ func (j *Join) refusalError(why refusal, reply registration.Reply, refused *retr
 
 // passing shows an error that is about to be retried.
 func (j *Join) passing(err error) error {
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		j.Log.Warnf("trying again: %v", err)
 	}
 	return err
 }
 
 func timedOut(doing string, err error) error {
-	if err == nil || fault.Known(err) {
+	if err == nil || fault.Final(err) {
 		return err
 	}
 	return fault.New(fault.Timeout, "gave up %s: %w", doing, err).Fix("Check the Rancher server, then run join again; it resumes here.")

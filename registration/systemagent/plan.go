@@ -80,7 +80,7 @@ func (j *Join) watchPlan(ctx context.Context, judge func(*planSecret) error) err
 			j.Waiting("the server")
 			return fmt.Errorf("the server (%w)", err)
 		}
-		if err = judge(p); err == nil || fault.Known(err) {
+		if err = judge(p); err == nil || fault.Final(err) {
 			return err
 		}
 		if reason := explain(ctx); reason != "" {
@@ -89,7 +89,7 @@ func (j *Join) watchPlan(ctx context.Context, judge func(*planSecret) error) err
 		j.Waiting(err.Error())
 		return err
 	})
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		return fault.New(fault.Timeout, "the host is registered, and was still waiting for %w", err).
 			Fix("Nothing is undone. See the cluster's page in Rancher, and run join again to go on waiting.")
 	}

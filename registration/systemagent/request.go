@@ -82,7 +82,7 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 		j.connection, answer = connection, reply.Body
 		return nil
 	})
-	if err != nil && !fault.Known(err) {
+	if err != nil && !fault.Final(err) {
 		return "", fault.New(fault.Timeout, "gave up registering: %w", err).Fix(registerRemedy(err, last))
 	}
 	return answer, err

@@ -1,0 +1,98 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/progress"
+)
+
+var everySecond = Policy{First: time.Second, Max: time.Second}
+
+func TestUntil(t *testing.T) {
+	denied := fault.Rejected.New("denied", "the server says no").Fix("Ask for the right.")
+	wait := Wait{Reason: "server", What: "the server", Remedy: "Start it."}
+	for _, c := range []struct {
+		name         string
+		answer       error
+		kind         fault.Kind
+		reason       fault.Reason
+		text, remedy string
+		said         []string
+	}{
+		{name: "success"},
+		{"a final fault", denied, fault.Rejected, "denied", "the server says no", "Ask for the right.", nil},
+		{"a passing fault", fault.Passing(denied), fault.Timeout, "denied", "gave up waiting for the server: the server says no", "Ask for the right.",
+			[]string{"denied: the server (the server says no)"}},
+		{"a plain error", errors.New("refused"), fault.Timeout, "server", "gave up waiting for the server: refused", "Start it.",
+			[]string{"server: the server (refused)"}},
+		{"not yet", Wait{Reason: "plan", What: "a plan"}, fault.Timeout, "plan", "gave up waiting for a plan", "Start it.", []string{"plan: a plan"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				var said []string
+				ctx = progress.Listen(ctx, func(reason fault.Reason, what string) { said = append(said, string(reason)+": "+what) })
+				err := everySecond.Until(ctx, nil, wait, func() error { return c.answer })
+				if fault.KindOf(err) != c.kind || fault.ReasonOf(err) != c.reason || fault.RemedyOf(err) != c.remedy || err != nil && err.Error() != c.text {
+					t.Errorf("got exit %d, reason %q, %v, remedy %q", fault.KindOf(err), fault.ReasonOf(err), err, fault.RemedyOf(err))
+				}
+				if got := slices.Compact(said); !slices.Equal(got, c.said) {
+					t.Errorf("reported %q, want %q", got, c.said)
+				}
+			})
+		})
+	}
+}
+
+func TestPatienceBelievesOnlyAnUnbrokenRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, patience := time.Now(), Patience{Limit: 10 * time.Second}
+		err := everySecond.Do(t.Context(), func() error {
+			if since := time.Since(start); since > 5*time.Second && since < 8*time.Second {
+				patience.Reset()
+				return errors.New("no answer")
+			}
+			return patience.After(fault.Rejected.New("denied", "no"))
+		})
+		if took := time.Since(start); !fault.Final(err) || took < 18*time.Second {
+			t.Fatalf("after %v: %v; want a final refusal 10 s after the break", took, err)
+		}
+	})
+}
+
+func TestDoKeepsTheLastCauseAtTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		refused, tries := errors.New("refused"), 0
+		err := everySecond.Do(ctx, func() error {
+			if tries++; tries == 1 {
+				return refused
+			}
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		if !errors.Is(err, refused) {
+			t.Fatalf("got %v, want the refusal", err)
+		}
+	})
+}
+
+func TestStable(t *testing.T) {
+	for lasts, want := range map[time.Duration]bool{9 * time.Second: false, 11 * time.Second: true} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			got, err := Stable(t.Context(), 10*time.Second, time.Second, func() (bool, error) { return time.Since(start) < lasts, nil })
+			if got != want || err != nil {
+				t.Errorf("a yes for %v gave %v, %v", lasts, got, err)
+			}
+		})
+	}
+}
