@@ -11,7 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/textfile"
 )
 
-// loadCommand parses the join command and puts it under the settings, which win.
+// loadCommand reads the join command, and takes from it whatever the other sources have not set.
 func (s *Settings) loadCommand(src Sources) error {
 	text, err := s.command, error(nil)
 	switch {
@@ -28,28 +28,32 @@ func (s *Settings) loadCommand(src Sources) error {
 	if err != nil {
 		return fmt.Errorf("join command: %w", err)
 	}
-	return s.putUnder(text)
+	return s.mergeCommand(text)
 }
 
-// UseCommand takes a join command that was looked up.
+// UseCommand completes the settings with a join command that was looked up in Rancher's API, and validates them again.
 func (s *Settings) UseCommand(text string) error {
-	err := s.putUnder(text)
+	err := s.mergeCommand(text)
 	if err == nil {
 		err = s.validate()
 	}
 	if err != nil {
-		return fault.New(fault.Usage, "the command from Rancher's API: %w", err)
+		return s.usageError(fmt.Errorf("the command from Rancher's API: %w", err))
 	}
 	return nil
 }
 
-func (s *Settings) putUnder(text string) error {
+// mergeCommand parses a join command and merges it into the settings. Where both give a value, the settings win.
+func (s *Settings) mergeCommand(text string) error {
 	c, err := joincmd.Parse(text)
 	if err != nil {
 		return fmt.Errorf("join command: %w", err)
 	}
 
-	s.Method, s.Server, s.Token, s.CAChecksum = c.Method, cmp.Or(s.Server, c.Server), cmp.Or(s.Token, c.Token), cmp.Or(s.CAChecksum, c.CAChecksum)
+	s.Method = c.Method
+	s.Server = cmp.Or(s.Server, c.Server)
+	s.Token = cmp.Or(s.Token, c.Token)
+	s.CAChecksum = cmp.Or(s.CAChecksum, c.CAChecksum)
 	s.AgentImage, s.DockerOptions = c.Image, c.DockerOptions
 	s.nodeName = cmp.Or(s.nodeName, c.NodeName)
 	s.address = cmp.Or(s.address, c.Address)

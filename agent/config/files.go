@@ -12,12 +12,16 @@ import (
 	"github.com/nodegate/nodegate/internal/textfile"
 )
 
-// loadNamedFiles reads the files that settings point to.
+// loadNamedFiles reads the token files and image lists that the settings name, and checks that the archives exist.
 func (s *Settings) loadNamedFiles(Sources) (err error) {
 	for _, f := range []struct {
 		key, path string
 		into      *secret.Value
-	}{{"tokenFile", s.tokenFile, &s.Token}, {"apiTokenFile", s.apiTokenFile, &s.APIToken}, {"lease.tokenFile", s.Lease.tokenFile, &s.Lease.Token}} {
+	}{
+		{"tokenFile", s.tokenFile, &s.Token},
+		{"apiTokenFile", s.apiTokenFile, &s.APIToken},
+		{"lease.tokenFile", s.Lease.tokenFile, &s.Lease.Token},
+	} {
 		if f.path == "" {
 			continue
 		}
@@ -40,7 +44,8 @@ func (s *Settings) loadNamedFiles(Sources) (err error) {
 
 func readSecret(path string) (secret.Value, error) {
 	text, err := textfile.Read(path)
-	if text = strings.TrimSpace(text); err == nil && text == "" {
+	text = strings.TrimSpace(text)
+	if err == nil && text == "" {
 		err = fmt.Errorf("%s is empty", path)
 	}
 	return secret.Value(text), err
@@ -64,7 +69,8 @@ func (s *Settings) loadImageList(path string) error {
 		if _, err := reference.ParseNormalizedNamed(image); err != nil {
 			return fmt.Errorf("%s: line %d: %s is not an image: %w", path, i+1, secret.Quote(image), err)
 		}
-		if s.Images = append(s.Images, image); len(s.Images) > maxItems {
+		s.Images = append(s.Images, image)
+		if len(s.Images) > maxItems {
 			return fmt.Errorf("%s %w", path, errTooMany)
 		}
 	}

@@ -55,19 +55,20 @@ func (s *Settings) keys() map[string]func(value) error {
 	}
 }
 
-// Keys that say the same thing in two ways, so one source may give only one of each pair.
-var rivals = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}
+// alternatives are pairs of keys that set the same thing in two ways. One source may give only one key of a pair.
+var alternatives = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}
 
-func replacing(rival *string, set func(value) error) func(value) error {
+// replacing returns a setter that also clears the key's alternative, so that a later source wins in either form.
+func replacing(alternative *string, set func(value) error) func(value) error {
 	return func(v value) error {
-		*rival = ""
+		*alternative = ""
 		return set(v)
 	}
 }
 
 func (s *Settings) setCommand(v value) error {
 	if v.Kind == yaml.SequenceNode {
-		// cloud-init's list form, which the parser reads in YAML's flow style.
+		// This is cloud-init's list form. The command parser takes it as text, in YAML's flow style.
 		flow := *v.Node
 		flow.Style = yaml.FlowStyle
 		out, err := yaml.Marshal(&flow)

@@ -30,18 +30,26 @@ const (
 func Load(src Sources) (*Settings, error) {
 	s := Defaults(src.Root)
 	s.rolesOptional = src.CommandOptional
-	for _, step := range []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand} {
+	steps := []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand}
+	for _, step := range steps {
 		if err := step(src); err != nil {
-			return nil, fault.New(fault.Usage, "%w", err)
+			return nil, s.usageError(err)
 		}
 	}
 	if err := s.validate(); err != nil {
-		return nil, fault.New(fault.Usage, "%w", err)
+		return nil, s.usageError(err)
 	}
 	return s, nil
 }
 
-// source sets the keys of one file, of the environment, or of the flags.
+// usageError marks an error as bad usage, and masks the secrets in it. An error may quote a token that was pasted in the
+// wrong place, such as the value of tokenFile.
+func (s *Settings) usageError(err error) error {
+	return fault.New(fault.Usage, "%w", secret.RedactError(err, s.Secrets()...))
+}
+
+// source is one place that settings come from: a YAML document, the environment, or the flags.
+// It tracks the keys that it has set, in order to reject two alternatives.
 type source struct {
 	keys map[string]func(value) error
 	seen map[string]bool
@@ -55,7 +63,7 @@ func (src source) set(key string, v value) error {
 		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), "lease"))
 	}
 	src.seen[key] = true
-	for _, pair := range rivals {
+	for _, pair := range alternatives {
 		if src.seen[pair[0]] && src.seen[pair[1]] {
 			return fmt.Errorf("give only one of %s and %s", pair[0], pair[1])
 		}
@@ -66,7 +74,8 @@ func (src source) set(key string, v value) error {
 	return nil
 }
 
-// setText sets a key from outside any file. Its paths are the caller's own, whatever --root says.
+// setText sets a key from a flag, a variable or a credential. A path given this way starts from the working directory,
+// and is not moved under --root.
 func (src source) setText(key, text string) error {
 	dir, err := os.Getwd()
 	if err != nil {
@@ -75,6 +84,7 @@ func (src source) setText(key, text string) error {
 	return src.set(key, value{Node: &yaml.Node{Kind: yaml.ScalarNode, Value: text}, dir: dir})
 }
 
+// loadFiles reads the main config file, and then the drop-ins in config.d beside it in the order of their names.
 func (s *Settings) loadFiles(src Sources) error {
 	root, main := src.Root, defaultFile
 	if src.File != "" {
@@ -138,7 +148,8 @@ func (s *Settings) loadYAML(text string, file value) error {
 	}
 }
 
-// syntaxRemedy names what YAML's own errors do not, and an editor does not show.
+// syntaxRemedy returns advice for a YAML syntax error. It looks for the usual invisible causes, such as a tab,
+// which the parser's own message does not name.
 func syntaxRemedy(text string) string {
 	for i, line := range strings.Split(text, "\n") {
 		switch {
@@ -153,8 +164,10 @@ func syntaxRemedy(text string) string {
 	return "Write a long command as a block: \"joinCommand: |\", then the command on indented lines."
 }
 
-// The systemd credentials that are read, and the keys that they set.
-var credentials = map[string]string{"join-command": "joinCommandFile", "token": "tokenFile", "api-token": "apiTokenFile", "lease-token": "lease.tokenFile"}
+// credentials maps each systemd credential that nodegate reads to the key that it sets.
+var credentials = map[string]string{
+	"join-command": "joinCommandFile", "token": "tokenFile", "api-token": "apiTokenFile", "lease-token": "lease.tokenFile",
+}
 
 func (s *Settings) loadCredentials(src Sources) error {
 	for _, pair := range src.Environ {
@@ -163,7 +176,7 @@ func (s *Settings) loadCredentials(src Sources) error {
 			continue
 		}
 		for name, key := range credentials {
-			if _, missing := os.Stat(filepath.Join(dir, name)); missing == nil {
+			if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
 				if err := s.newSource().setText(key, filepath.Join(dir, name)); err != nil {
 					return err
 				}
@@ -175,7 +188,7 @@ func (s *Settings) loadCredentials(src Sources) error {
 
 var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)
 
-// variableFor gives NODEGATE_LEASE_TOKEN_FILE for lease.tokenFile.
+// variableFor returns a key's environment variable, such as NODEGATE_LEASE_TOKEN_FILE for lease.tokenFile.
 func variableFor(key string) string {
 	return envPrefix + strings.ToUpper(wordStart.ReplaceAllString(key, "${1}${3}_${2}${4}"))
 }
@@ -193,8 +206,9 @@ func (s *Settings) loadVariables(src Sources) error {
 		}
 		key, ok := keyOf[name]
 		if !ok {
-			// Other software may share the prefix, so this is no error.
-			s.Warnings = append(s.Warnings, fmt.Sprintf("%s is not a setting; the nearest is %s", name, nearest(name, slices.Collect(maps.Keys(keyOf)))))
+			// Only warn, since other software may use the same prefix.
+			meant := nearest(name, slices.Collect(maps.Keys(keyOf)))
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s is not a setting; the nearest is %s", name, meant))
 			continue
 		}
 		if err := env.setText(key, text); err != nil {
@@ -218,6 +232,7 @@ func unknownKey(key string, known []string) error {
 	return fmt.Errorf("unknown key %s; the nearest known key is %q", secret.Quote(key), nearest(key, known))
 }
 
+// nearest returns the known word that is most like a misspelt one.
 func nearest(word string, known []string) string {
 	slices.Sort(known)
 	word = strings.ToLower(word[:min(len(word), 100)])
@@ -225,7 +240,7 @@ func nearest(word string, known []string) string {
 		to = strings.ToLower(to)
 		d := levenshtein.ComputeDistance(word, to)
 		if strings.Contains(to, word) {
-			// "command" is nearer to joinCommand than any count of edits shows.
+			// Favour a key that contains the word: "command" means joinCommand, although it is many edits away.
 			return d / 4
 		}
 		return d

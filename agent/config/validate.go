@@ -24,7 +24,8 @@ import (
 	"github.com/nodegate/nodegate/internal/textfile"
 )
 
-// validate checks and normalizes. Rancher stores whatever it is sent, so nobody else will.
+// validate checks the settings, and puts them in their normal form. It must be strict,
+// because Rancher stores the names, labels and taints that it is sent without checking them.
 func (s *Settings) validate() error {
 	checks := []func() error{
 		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
@@ -135,7 +136,8 @@ func (s *Settings) checkRoles() error {
 	return nil
 }
 
-// checkNode checks the templates' form. Node checks what they give on this host.
+// checkNode checks the form of the name, address and label templates, by expanding them for a sample host.
+// Settings.Node later checks what they expand to on this host.
 func (s *Settings) checkNode() error {
 	for name, spec := range map[string]string{"address": s.address, "internalAddress": s.internalAddress} {
 		spec, err := nodename.Sample.Expand(context.Background(), spec)
@@ -165,7 +167,7 @@ func checkPair(kind, key, value string) error {
 
 const nameRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
-// checkTaints writes each as key=value:Effect. Without the "=", Rancher's node controller panics.
+// checkTaints checks each taint, and rewrites it as key=value:Effect. Without the "=", Rancher's node controller panics.
 func (s *Settings) checkTaints() error {
 	var taints []string
 	position := map[string]int{}
@@ -178,7 +180,7 @@ func (s *Settings) checkTaints() error {
 		if err := checkPair("taint", key, value); err != nil {
 			return err
 		}
-		// Kubernetes takes one taint for each key and effect.
+		// A later taint replaces an earlier one with the same key and effect, since Kubernetes allows only one.
 		i, ok := position[key+":"+effect]
 		if !ok {
 			i, position[key+":"+effect] = len(taints), len(taints)
@@ -190,7 +192,8 @@ func (s *Settings) checkTaints() error {
 	return nil
 }
 
-// checkHeaderSize keeps the registration within the 8 KB that most ingresses allow a header.
+// checkHeaderSize limits the size of the labels and taints. They are sent in an HTTP header,
+// and most ingresses reject a header over 8 KB.
 func (s *Settings) checkHeaderSize() error {
 	size := len(strings.Join(s.Taints, `","`))
 	for key, value := range s.labels {
@@ -226,7 +229,8 @@ func (s *Settings) checkEnv() error {
 		if !variableForm.MatchString(name) {
 			return fmt.Errorf("env: %s is not a variable name", secret.Quote(name))
 		}
-		// The installer copies some into a unit's environment file, and CATTLE_ID goes into a header.
+		// A line break could inject a setting: Rancher's installer copies some variables into a unit's
+		// environment file, and CATTLE_ID is sent in a header.
 		if strings.ContainsFunc(env[name], unicode.IsControl) {
 			return fmt.Errorf("env: the value of %s has a line break or another control character", name)
 		}
@@ -234,7 +238,7 @@ func (s *Settings) checkEnv() error {
 			if !strings.Contains(value, "://") {
 				value = "http://" + value
 			}
-			// The parser's own error would quote the password.
+			// Leave out the parser's own error, which would quote the password.
 			if u, err := url.Parse(value); err != nil || u.Hostname() == "" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") {
 				return fmt.Errorf("%s is not a proxy URL; percent-encode any special characters in its password", name)
 			}

@@ -17,12 +17,12 @@ import (
 // value is one setting from one source. Variables and flags arrive as YAML scalars.
 type value struct {
 	*yaml.Node
-	// dir and root place the paths that a config file names.
+	// A relative path in the value starts from dir, and any path is placed under root.
 	dir  string
 	root hostfs.Root
 }
 
-// text takes a scalar as it was typed, so 007 and 1.10 stay what they look like.
+// text returns a setter that takes a scalar as it was typed. YAML would otherwise read 007 and 1.10 as numbers.
 func text(into *string) func(value) error {
 	return func(v value) error {
 		if v.Kind != yaml.ScalarNode {
@@ -38,6 +38,7 @@ func text(into *string) func(value) error {
 
 const nullTag = "!!null"
 
+// filePath returns a setter that resolves a path. "-", which means standard input, stays as it is.
 func filePath(into *string) func(value) error {
 	return func(v value) error {
 		if err := text(into)(v); err != nil || *into == "" || *into == "-" {
@@ -67,7 +68,8 @@ func oneOf(into *string, choices ...string) func(value) error {
 		if err := text(into)(v); err != nil {
 			return err
 		}
-		if *into = strings.ToLower(*into); !slices.Contains(choices, *into) {
+		*into = strings.ToLower(*into)
+		if !slices.Contains(choices, *into) {
 			return fmt.Errorf("%s is not one of %s", secret.Quote(*into), strings.Join(choices, ", "))
 		}
 		return nil
@@ -96,7 +98,7 @@ const maxItems = 5000
 
 var errTooMany = fmt.Errorf("is larger than the limit of %d entries", maxItems)
 
-// list takes a YAML list, or one value with commas.
+// list returns a setter that takes a YAML list, or one value with commas.
 func list(into *[]string) func(value) error {
 	return func(v value) error {
 		items := []*yaml.Node{v.Node}
@@ -114,8 +116,9 @@ func list(into *[]string) func(value) error {
 				if part = strings.TrimSpace(part); part != "" {
 					*into = append(*into, part)
 				}
-				// Counted as they come, and empty ones too, since YAML's aliases can repeat a value without end.
-				if count++; count > maxItems {
+				// Check the limit at each part, even an empty one, since YAML aliases can make a small file expand hugely.
+				count++
+				if count > maxItems {
 					return errTooMany
 				}
 			}
@@ -124,7 +127,7 @@ func list(into *[]string) func(value) error {
 	}
 }
 
-// pairs takes a YAML map, or a list of name=value.
+// pairs returns a setter that takes a YAML map, or a list of name=value, and adds it to into.
 func pairs(into map[string]string) func(value) error {
 	return func(v value) error {
 		if v.Kind == yaml.MappingNode {
@@ -156,6 +159,7 @@ func pairs(into map[string]string) func(value) error {
 	}
 }
 
+// child returns a nested node as a value of the same file, following an alias.
 func (v value) child(node *yaml.Node) value {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
@@ -164,7 +168,7 @@ func (v value) child(node *yaml.Node) value {
 	return v
 }
 
-// entries visits a YAML map in order.
+// entries calls visit for each entry of a YAML map, in order. It rejects a key that is given twice.
 func (v value) entries(visit func(key string, v value) error) error {
 	if v.Tag == nullTag {
 		return nil
@@ -182,7 +186,7 @@ func (v value) entries(visit func(key string, v value) error) error {
 			return fmt.Errorf("line %d: %s is already set on line %d", key.Line, secret.Quote(key.Value), line)
 		}
 		seen[key.Value] = key.Line
-		// Errors name the key's line, which a nested value does not start on.
+		// Give the value its key's line number for error messages, since a nested value starts on a later line.
 		node := *v.child(pair[1]).Node
 		node.Line = key.Line
 		if err := visit(key.Value, v.child(&node)); err != nil {

@@ -1,4 +1,4 @@
-// Package hostfs names the host's files, which --root can move under a directory.
+// Package hostfs reads and writes the host's files by their usual paths. With --root, those paths lie under a directory.
 package hostfs
 
 import (
@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/limit"
-
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/limit"
 )
 
 // Root is the directory that stands for "/". The zero value is the running system.
@@ -27,7 +27,7 @@ func At(dir string) (Root, error) {
 	if err != nil {
 		return Root{}, err
 	}
-	// The mount table holds resolved paths.
+	// Resolve symlinks now, so that paths under the root can be compared with those in the mount table.
 	if abs, err = filepath.EvalSymlinks(abs); err != nil {
 		return Root{}, err
 	}
@@ -94,7 +94,7 @@ func (r Root) IsSymlink(path string) bool {
 	return err == nil
 }
 
-// Text is a small file's content without the space around it, or nothing.
+// Text returns a file's content without the space around it, or "" if the file cannot be read.
 func (r Root) Text(path string) string {
 	raw, _ := r.ReadFile(path)
 	return strings.TrimSpace(string(raw))
@@ -124,7 +124,7 @@ func (r Root) Remove(path string) error {
 	return err
 }
 
-// FreeSpace measures the file system that holds path, or would hold it.
+// FreeSpace returns the statistics of the file system that holds path, or that would hold it once it is made.
 func (r Root) FreeSpace(path string) (*unix.Statfs_t, error) {
 	full, err := r.Path(path)
 	if err != nil {
@@ -138,7 +138,7 @@ func (r Root) FreeSpace(path string) (*unix.Statfs_t, error) {
 }
 
 // Match lists the host paths that match pattern, which may have wildcards in its last element only.
-// It looks at no entry, so a dead mount among them cannot hang it.
+// It reads only names and never stats an entry, so a dead network mount among them cannot hang it.
 func (r Root) Match(pattern string) []string {
 	dir, name := filepath.Split(pattern)
 	full, err := r.Path(dir)
@@ -155,7 +155,7 @@ func (r Root) Match(pattern string) []string {
 	return found
 }
 
-// Glob is Match for a pattern that may have wildcards in any element.
+// Glob is like Match, for a pattern that may have wildcards in any element.
 func (r Root) Glob(pattern string) []string {
 	dir, name := filepath.Split(pattern)
 	if !strings.ContainsAny(dir, "*?[") {

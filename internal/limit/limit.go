@@ -10,15 +10,16 @@ import (
 	"github.com/docker/go-units"
 )
 
-// ErrTooLarge is in the error of input that is past its limit.
+// ErrTooLarge is wrapped by every error about input that is past its limit.
 var ErrTooLarge = errors.New("larger than the limit")
 
-// Exceeded is that error.
+// Exceeded returns an error that wraps ErrTooLarge and names the limit.
 func Exceeded(size int64) error {
 	return fmt.Errorf("%w of %s", ErrTooLarge, units.CustomSize("%.4g %s", float64(size), 1024, []string{"bytes", "KiB", "MiB"}))
 }
 
-// ReadAll returns nothing of a stream that is longer than size.
+// ReadAll reads a stream of up to size bytes. For a longer one it returns an error and no content,
+// so that no caller can act on a part.
 func ReadAll(r io.Reader, size int64) ([]byte, error) {
 	content, err := io.ReadAll(io.LimitReader(r, size+1))
 	if int64(len(content)) > size {
@@ -27,7 +28,7 @@ func ReadAll(r io.Reader, size int64) ([]byte, error) {
 	return content, err
 }
 
-// ReadFile is ReadAll for a file.
+// ReadFile reads a file of up to size bytes, as ReadAll does.
 func ReadFile(path string, size int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {

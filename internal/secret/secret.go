@@ -72,3 +72,16 @@ func RedactVariable(name, value string) string {
 		return strings.Replace(value, ":"+part+"@", ":"+Mask+"@", 1)
 	}
 }
+
+// RedactError returns an error that wraps err, and whose text has been through Redact.
+func RedactError(err error, known ...Value) error {
+	return redactedError{text: Redact(err.Error(), known...), cause: err}
+}
+
+type redactedError struct {
+	text  string
+	cause error
+}
+
+func (e redactedError) Error() string { return e.text }
+func (e redactedError) Unwrap() error { return e.cause }

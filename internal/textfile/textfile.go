@@ -10,11 +10,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/nodegate/nodegate/internal/limit"
-
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/nodegate/nodegate/internal/limit"
 )
 
 const maxSize = 1 << 20
@@ -33,7 +33,7 @@ func Read(path string) (string, error) {
 	return text, nil
 }
 
-// Decode is Read for a stream. It takes UTF-8, or UTF-16 with a byte order mark.
+// Decode returns a stream of up to 1 MiB as UTF-8 with Unix line ends. It takes UTF-8, or UTF-16 with a byte order mark.
 func Decode(r io.Reader) (string, error) {
 	raw, err := limit.ReadAll(r, maxSize)
 	if err != nil {

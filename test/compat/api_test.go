@@ -30,15 +30,18 @@ func TestReleasedGoAPI(t *testing.T) {
 	if err != nil || len(baselines) == 0 {
 		t.Fatalf("testdata holds no baseline (%v); restore it from git", err)
 	}
+	var breaks []string
 	for _, file := range baselines {
 		path := module + strings.ReplaceAll(strings.TrimSuffix(filepath.Base(file), ".gz"), ".", "/")
 		raw, err := os.ReadFile(file)
 		kit.Must(t, err)
-		for _, message := range incompatibilities(decode(t, raw, path), current) {
-			t.Error(message)
-		}
+		breaks = append(breaks, incompatibilities(decode(t, raw, path), current)...)
 	}
-	if t.Failed() || !kit.Recording() {
+	if len(breaks) > 0 {
+		slices.Sort(breaks)
+		t.Fatalf("these changes break code that imports nodegate:\n%s", strings.Join(slices.Compact(breaks), "\n"))
+	}
+	if !kit.Recording() {
 		return
 	}
 	for path, pkg := range current {

@@ -84,7 +84,7 @@ func splitDockerOptions(args []string) (options []dockerrun.Option, rest []strin
 			name, value = word[1:2], strings.TrimPrefix(word[2:], "=")
 			attached = value != ""
 			if attached && word[2] != '=' && dockerrun.IsSwitch(dockerAliases[name]) {
-				// A bundle such as -dit.
+				// Several short options are joined, as in -dit. Put the rest back, to be read next.
 				args, attached = append([]string{"-" + value}, args...), false
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// config expands from the script's own variables only, with no globbing and no commands.
+// config returns the rules for expanding words: only the script's own variables, no globbing, and no commands run.
 func (s *script) config() *expand.Config {
 	return &expand.Config{
 		Env: expand.FuncEnviron(func(name string) string {
@@ -37,8 +37,8 @@ func (s *script) lookup(name string) (string, bool) {
 
 var braceList = regexp.MustCompile(`\{[^}]*(,|\.\.)`)
 
-// vet refuses the expansions that need a real shell, and those that would grow without bound.
-func (s *script) vet(words ...*syntax.Word) error {
+// rejectUnsafeExpansions fails on an expansion that needs a real shell, or that would grow without bound.
+func (s *script) rejectUnsafeExpansions(words ...*syntax.Word) error {
 	var err error
 	size := 0
 	visit := func(node syntax.Node) bool {
@@ -54,7 +54,7 @@ func (s *script) vet(words ...*syntax.Word) error {
 			}
 		case *syntax.ParamExp:
 			var length int
-			length, err = s.vetVariable(n)
+			length, err = s.checkVariable(n)
 			size += length
 		case *syntax.CmdSubst:
 			if hostnameField(n) == "" {
@@ -76,14 +76,14 @@ func (s *script) vet(words ...*syntax.Word) error {
 	return err
 }
 
-func (s *script) vetVariable(p *syntax.ParamExp) (length int, err error) {
+func (s *script) checkVariable(p *syntax.ParamExp) (length int, err error) {
 	hasDefault := p.Exp != nil && (p.Exp.Op == syntax.DefaultUnset || p.Exp.Op == syntax.DefaultUnsetOrNull)
 	if p.Param == nil || p.Excl || p.Length || p.Index != nil || p.Slice != nil || p.Repl != nil || (p.Exp != nil && !hasDefault) {
 		return 0, fmt.Errorf("line %d has an expansion that needs a shell", p.Pos().Line())
 	}
 	value, ok := s.lookup(p.Param.Value)
 	if name := p.Param.Value; !ok && !hasDefault && name != strings.ToUpper(name) && !strings.Contains(name, "token") {
-		// It may be the tail of a password, so it is not named.
+		// The error does not name the variable, since it may be the rest of a password with a $ in it.
 		return 0, fmt.Errorf("the variable at line %d, column %d was never filled in; write a literal $ in single quotes", p.Pos().Line(), p.Pos().Col())
 	}
 	if !ok && !hasDefault {

@@ -47,7 +47,7 @@ func (c *Command) readAgentArgs(args []string) error {
 		case "--no-roles":
 			noRoles = true
 		case "--debug":
-			// The flag would trace the token into the agent's log. The variable does not.
+			// Pass the variable on instead of the flag, which would make the agent log its token.
 			c.Env["CATTLE_DEBUG"] = "true"
 		case "--no-register", "--only-write-certs":
 			return fmt.Errorf("with %s the agent does not register a node; remove the flag", flag)
@@ -109,7 +109,7 @@ func (c *Command) readVariables() {
 	}
 }
 
-// take moves a variable out of Env, which keeps only what is passed on as it is.
+// take returns a variable and removes it from Env, so that Env keeps only those that go to the agent unchanged.
 func (c *Command) take(name string) string {
 	value := c.Env[name]
 	delete(c.Env, name)

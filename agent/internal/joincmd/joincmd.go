@@ -70,7 +70,7 @@ func Parse(text string) (*Command, error) {
 		return nil, errors.New("it is empty, or holds no docker run or system-agent-install.sh command")
 	}
 	s.found.Logins = s.logins
-	// A script's own variable for the token, or for the whole command, is no setting for the agent.
+	// Drop any variable that holds the token. The script used it to build the command, and the agent must not get it.
 	maps.DeleteFunc(s.found.Env, func(_, value string) bool {
 		return len(s.found.Token) > 8 && strings.Contains(value, string(s.found.Token))
 	})

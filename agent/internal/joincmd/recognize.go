@@ -14,10 +14,10 @@ import (
 
 var assignment = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 
-// Programs that only start another one, with their short options that take a value.
+// wrappers maps each program that only starts another one to its short options that take a value.
 var wrappers = map[string]string{"sudo": "ugphCDRTU", "doas": "uC", "env": "uC", "exec": "a", "nohup": "", "command": ""}
 
-// unwrap drops sudo and its kin, keeping the variables that they set.
+// unwrap removes wrappers such as sudo from the front of a call, and keeps the variables that they set.
 func unwrap(c call) call {
 	for len(c.args) > 0 {
 		if assignment.MatchString(c.args[0]) {
@@ -93,7 +93,8 @@ func (c call) inner() (string, bool) {
 	return "", false
 }
 
-// recognize takes one pipeline: the join command, or something harmless that comes with one.
+// recognize reads one pipeline. It accepts the join command, and the harmless commands that often come with one,
+// such as "docker login". Anything else is an error.
 func (s *script) recognize(calls []call) error {
 	if last := len(calls) - 1; last > 0 && calls[last].is("tee") {
 		calls = calls[:last]
@@ -112,7 +113,7 @@ func (s *script) recognize(calls []call) error {
 		}
 	}
 	if len(calls) > 1 {
-		return extra(calls[len(calls)-1])
+		return errExtraCommand(calls[len(calls)-1])
 	}
 	if text, ok := first.inner(); ok {
 		maps.Copy(s.exported, first.env)
@@ -136,10 +137,10 @@ func (s *script) recognize(calls []call) error {
 	case strings.HasPrefix(first.args[0], "-"):
 		return errors.New("it holds only flags; the command itself is empty")
 	}
-	return extra(first)
+	return errExtraCommand(first)
 }
 
-func extra(c call) error {
+func errExtraCommand(c call) error {
 	return fmt.Errorf("it holds the command %s, which is not a Rancher join command; nodegate runs no other", secret.Quote(c.program()))
 }
 

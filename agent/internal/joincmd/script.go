@@ -25,19 +25,20 @@ type script struct {
 	found    *Command
 }
 
-// call is one simple command, expanded.
+// call is one simple command, with its variables expanded.
 type call struct {
 	args []string
 	env  map[string]string
 }
 
 func (s *script) read(text string) error {
-	if s.depth++; s.depth > maxNesting {
+	s.depth++
+	if s.depth > maxNesting {
 		return errors.New("it is wrapped in too many levels of quoting")
 	}
 	defer func() { s.depth-- }()
-	text = tidy(text)
-	if err := screen(text); err != nil {
+	text = stripPasteArtifacts(text)
+	if err := rejectOtherCommands(text); err != nil {
 		return err
 	}
 	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
@@ -54,7 +55,7 @@ func (s *script) read(text string) error {
 
 var commandLike = regexp.MustCompile(`docker\s+(container\s+)?run\s|` + installer)
 
-// readVariable covers a file that only stores the command, as in JOIN="sudo docker run ...".
+// readVariable finds a command that the script stores in a variable and never runs, as in JOIN="sudo docker run ...".
 func (s *script) readVariable() error {
 	for _, name := range slices.Sorted(maps.Keys(s.vars)) {
 		if value := s.vars[name]; commandLike.MatchString(value) {
@@ -131,7 +132,7 @@ func (s *script) assign(assigns []*syntax.Assign, into ...map[string]string) err
 			value = s.vars[a.Name.Value]
 		}
 		if a.Value != nil {
-			if err := s.vet(a.Value); err != nil {
+			if err := s.rejectUnsafeExpansions(a.Value); err != nil {
 				return err
 			}
 			more, err := expand.Literal(s.config(), a.Value)
@@ -148,14 +149,14 @@ func (s *script) assign(assigns []*syntax.Assign, into ...map[string]string) err
 }
 
 func (s *script) expand(words ...*syntax.Word) ([]string, error) {
-	if err := s.vet(words...); err != nil {
+	if err := s.rejectUnsafeExpansions(words...); err != nil {
 		return nil, err
 	}
 	fields, err := expand.Fields(s.config(), words...)
 	if err != nil {
 		return nil, err
 	}
-	// YAML folds a line continuation into backslash and space, which sticks to the next word.
+	// YAML folds a line continuation into a backslash and a space, which the shell reads as an escaped space. Remove it.
 	fields = slices.DeleteFunc(fields, func(f string) bool { return f == " " })
 	for i := range fields {
 		fields[i] = strings.TrimPrefix(fields[i], " ")

@@ -16,7 +16,8 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// The last label starts with a letter, which tells a name from a mistyped address or a VLAN interface.
+// dnsName matches a DNS name. Its last label must start with a letter, so that a mistyped IP address
+// or a VLAN interface such as eth0.100 is not taken for one.
 var dnsName = regexp.MustCompile(`^(?i:[a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+(?i:[a-z][a-z0-9-]*)$`)
 
 var interfaceName = regexp.MustCompile(`^[A-Za-z][\w.:@-]{0,14}$`)
@@ -54,14 +55,14 @@ func Resolve(ctx context.Context, spec string) (string, error) {
 	}
 	addr, err := choose(spec, locals)
 	if _, missing := net.InterfaceByName(spec); err != nil && missing == nil {
-		// Nothing was misspelt, and DHCP may still answer.
+		// This is a failed check and not bad usage, so that the unit tries again: DHCP may still give an address.
 		return "", fault.New(fault.Check, "the interface %s has no usable address", spec).Fix("Wait for the network, or name another interface.")
 	}
 	return addr, err
 }
 
 func choose(spec string, locals []netinfo.Address) (string, error) {
-	// IPv4 first, as Rancher's agent has it.
+	// Prefer IPv4, as Rancher's agent does.
 	locals = slices.Clone(locals)
 	slices.SortStableFunc(locals, func(a, b netinfo.Address) int { return a.Addr.BitLen() - b.Addr.BitLen() })
 
@@ -86,7 +87,8 @@ func choose(spec string, locals []netinfo.Address) (string, error) {
 	return "", fmt.Errorf("%s is no cloud keyword, and no interface with a usable address (%s)", secret.Quote(spec), describe(locals))
 }
 
-// withoutDefaultRoute serves air-gapped hosts, as long as there is nothing to guess.
+// withoutDefaultRoute picks the address of a host with no default route, such as an air-gapped one.
+// It fails rather than choose among several.
 func withoutDefaultRoute(locals []netinfo.Address) (string, error) {
 	own := slices.DeleteFunc(slices.Clone(locals), netinfo.Address.Virtual)
 	if len(own) > 0 && !slices.ContainsFunc(own, func(l netinfo.Address) bool { return l.Interface != own[0].Interface }) {

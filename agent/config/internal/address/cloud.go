@@ -14,11 +14,11 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
-// cloud is a service that tells a host its address.
+// cloud describes how to ask a metadata service for the host's address.
 type cloud struct {
 	base, path    string
 	header, value string
-	// session asks for an IMDSv2 token first.
+	// session means that an AWS IMDSv2 token must be fetched first.
 	session bool
 }
 
@@ -28,7 +28,7 @@ const (
 	gcePath   = "/computeMetadata/v1/instance/network-interfaces/0/"
 )
 
-// Rancher's keywords.
+// clouds maps each address keyword that Rancher's agent knows to its service.
 var clouds = map[string]cloud{
 	"awslocal":     {base: linkLocal, path: "/latest/meta-data/local-ipv4", session: true},
 	"awspublic":    {base: linkLocal, path: "/latest/meta-data/public-ipv4", session: true},
@@ -43,13 +43,13 @@ var clouds = map[string]cloud{
 	"ipify":        {base: "https://api.ipify.org", path: "/"},
 }
 
-// IsCloud reports whether resolving spec takes a request.
+// IsCloud reports whether spec is a cloud keyword, which takes a network request to resolve.
 func IsCloud(spec string) bool {
 	_, ok := clouds[spec]
 	return ok
 }
 
-// A proxy would answer with its own address.
+// direct is a client that uses no proxy. Through a proxy, the service would report the proxy's address.
 var direct = &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
 func (c cloud) ask(ctx context.Context, keyword string) (string, error) {
@@ -57,7 +57,7 @@ func (c cloud) ask(ctx context.Context, keyword string) (string, error) {
 	err := retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Second, Within: 20 * time.Second}.Do(ctx, func() error {
 		header, value := c.header, c.value
 		if c.session {
-			// Without a token the request is IMDSv1, which is all that some AWS look-alikes speak.
+			// If no token can be had, go on with IMDSv1, which is all that some AWS-compatible clouds offer.
 			if token, err := fetch(ctx, http.MethodPut, c.base+"/latest/api/token", "X-aws-ec2-metadata-token-ttl-seconds", "60"); err == nil {
 				header, value = "X-aws-ec2-metadata-token", token
 			}

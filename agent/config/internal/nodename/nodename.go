@@ -1,4 +1,4 @@
-// Package nodename fills in name templates.
+// Package nodename expands the templates in node names, addresses and labels, such as "web-{ip}".
 package nodename
 
 import (
@@ -15,10 +15,10 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// ErrLater marks a field whose value only a join can find.
+// ErrLater means that a field needs the network or the host's saved id, and so has no value until a join.
 var ErrLater = errors.New("not known before the join")
 
-// Host is what templates draw on. Empty values are not known yet.
+// Host holds the values of a template's fields. An empty value is one that is not known yet.
 type Host struct {
 	Hostname string
 	// HostsFile is the text of /etc/hosts.
@@ -36,7 +36,7 @@ var shellForms = strings.NewReplacer(
 	"$(hostname --short)", "{short}", "$(hostname --fqdn)", "{fqdn}",
 )
 
-// Template gives the template that a nodeName setting stands for.
+// Template returns the template that a nodeName setting stands for.
 func Template(setting string) string {
 	if setting == "short" || setting == "fqdn" {
 		return "{" + setting + "}"
@@ -44,7 +44,7 @@ func Template(setting string) string {
 	return shellForms.Replace(setting)
 }
 
-// Sample is a host for checking a template's form.
+// Sample is a made-up host, with which a template can be checked before the real values are known.
 var Sample = Host{Hostname: "a.b", Address: "1", Random: "r"}
 
 // Expand fills in the template's fields.
@@ -63,14 +63,14 @@ func (h Host) Expand(ctx context.Context, template string) (string, error) {
 	return text, failed
 }
 
-// Name expands the template into a valid node name. Kubernetes takes only lower case.
+// Name expands the template into a valid node name, in lower case as Kubernetes requires.
 func (h Host) Name(ctx context.Context, template string) (string, error) {
 	name, err := h.Expand(ctx, template)
 	if err != nil {
 		return "", err
 	}
 	name = strings.ToLower(name)
-	// The name also becomes the value of the label kubernetes.io/hostname.
+	// The name is held to a label's length too, since it becomes the value of kubernetes.io/hostname.
 	if len(validation.IsDNS1123Subdomain(name)) > 0 || len(name) > validation.LabelValueMaxLength {
 		return "", fmt.Errorf("%s is not a valid node name: it takes at most 63 letters, digits, '-' and '.', "+
 			"with a letter or digit at each end", secret.Quote(name))
@@ -95,7 +95,7 @@ func (h Host) value(ctx context.Context, name string) (string, error) {
 	return "", fmt.Errorf("%s is a placeholder that nodegate cannot fill; it knows {short}, {fqdn}, {hostname}, {ip} and {random}", secret.Quote(name))
 }
 
-// fqdn is the hostname's canonical name, as "hostname -f" finds it.
+// fqdn returns the hostname's canonical name, as "hostname -f" finds it.
 func (h Host) fqdn(ctx context.Context) (string, error) {
 	if strings.Contains(h.Hostname, ".") {
 		return h.Hostname, nil

@@ -69,7 +69,7 @@ func (f *Finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
 	for _, document := range documents {
 		settings := document.Content[0]
 		editor.dropTokens(settings, "")
-		editor.tidy(document)
+		editor.prepareForWriting(document)
 		if len(settings.Content) == 0 && settings.Value == "" {
 			continue
 		}
@@ -175,8 +175,9 @@ func commandText(value *yaml.Node) string {
 	return string(out)
 }
 
-// tidy prepares what is left for writing. It drops each comment line that holds a token, often an old command.
-func (e *configEditor) tidy(node *yaml.Node) {
+// prepareForWriting drops each comment line that holds a token, often an old command,
+// and writes out the value of each alias whose anchor was removed.
+func (e *configEditor) prepareForWriting(node *yaml.Node) {
 	for _, comment := range []*string{&node.HeadComment, &node.LineComment, &node.FootComment} {
 		lines := slices.DeleteFunc(strings.Split(*comment, "\n"), e.isCommentWithToken)
 		*comment = strings.Join(lines, "\n")
@@ -190,6 +191,6 @@ func (e *configEditor) tidy(node *yaml.Node) {
 		if child.Kind == yaml.AliasNode && e.dropped[child.Alias] {
 			node.Content[i] = child.Alias
 		}
-		e.tidy(child)
+		e.prepareForWriting(child)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// What wikis, chat tools and Windows do to text.
+// typography undoes what wikis, chat tools and Windows do to quotes, dashes, spaces and line ends.
 var typography = strings.NewReplacer(
 	"\ufeff", "", "\u200b", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u202f", " ",
 	"‘", "'", "’", "'", "“", `"`, "”", `"`, " –", " --", " —", " --",
@@ -25,13 +25,13 @@ var (
 	rootPrompt   = regexp.MustCompile(`^# +((?:sudo|docker|curl|wget) )`)
 	continuation = regexp.MustCompile(`\\[ \t]*\n(?:> )?`)
 	comment      = regexp.MustCompile(`(?m)(^|[ \t])#.*$`)
-	// A Terraform output or attribute, or an item of a YAML list.
+	// lead matches what comes before the command in a Terraform output or attribute, or in an item of a YAML list.
 	lead        = regexp.MustCompile(`^(?:"?[\w.]+"? += +|- +)`)
 	placeholder = regexp.MustCompile(`\{\{.*?\}\}|<[A-Za-z][\w .-]*>|\$\{[\w-]+[.\[][^}]*\}|\(sensitive value\)|\(known after apply\)`)
 )
 
-// tidy removes what copying added, leaving shell syntax.
-func tidy(text string) string {
+// stripPasteArtifacts removes what copying and pasting added, such as prompts and code fences, and leaves shell syntax.
+func stripPasteArtifacts(text string) string {
 	text = codeFence.ReplaceAllString(typography.Replace(text), "")
 	text = continuation.ReplaceAllString(prompt.ReplaceAllString(text, ""), "\\\n")
 	text = strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), `\`))
@@ -43,7 +43,7 @@ func tidy(text string) string {
 
 	var quoted string
 	if json.Unmarshal([]byte(text), &quoted) == nil {
-		return tidy(quoted)
+		return stripPasteArtifacts(quoted)
 	}
 	var words []string
 	if strings.HasPrefix(text, "[") && yaml.Unmarshal([]byte(text), &words) == nil {
@@ -71,8 +71,9 @@ var lookalikes = []struct {
 	{regexp.MustCompile(`get\.(rke2|k3s)\.io`), "it installs a standalone RKE2 or K3s; use the registration command of a Rancher custom cluster"},
 }
 
-// screen names the mistakes that would otherwise show up as puzzling shell syntax.
-func screen(text string) error {
+// rejectOtherCommands fails on a command of another kind, or on an unfilled placeholder, and says which.
+// The shell parser would only report a puzzling syntax error.
+func rejectOtherCommands(text string) error {
 	text = comment.ReplaceAllString(text, "")
 	for _, l := range lookalikes {
 		if l.sign.MatchString(text) {
