@@ -14,6 +14,15 @@ type Timing struct {
 	DeletedClusterLinger time.Duration
 	// SurveyLimit is how long the server may stay silent about a host before the host's state is unknown.
 	SurveyLimit time.Duration
+	// TokenRefusal is how long the server must refuse a token before the token counts as wrong.
+	// A server that has just restarted refuses good tokens for a moment.
+	TokenRefusal time.Duration
+	// TokenRecheck is the pause between two tries at confirming a token that is in doubt.
+	TokenRecheck time.Duration
+	// SideQuestion bounds a round of questions that the command can do without, so that a silent server does not hold it up.
+	SideQuestion time.Duration
+	// ProvisioningGrace is how long a new RKE1 cluster gets to dial an etcd host before it counts as waiting for more roles.
+	ProvisioningGrace time.Duration
 }
 
 // TimingFor derives the durations from a settle time.
@@ -24,5 +33,12 @@ func TimingFor(settle time.Duration) Timing {
 		Poll:                 min(settle/3, 5*time.Second),
 		DeletedClusterLinger: 3 * settle,
 		SurveyLimit:          20 * settle,
+		TokenRefusal:         min(settle, 10*time.Second),
+		TokenRecheck:         min(settle, 10*time.Second) / 4,
+		SideQuestion:         2 * settle,
+		ProvisioningGrace:    2 * settle,
 	}
 }
+
+// Polling is the pace at which to look at something that Rancher is working on.
+func (t Timing) Polling() Policy { return Policy{First: 100 * time.Millisecond, Max: t.Poll} }

@@ -127,7 +127,9 @@ func (s *Server) Install(t testing.TB, root string, login Login) {
 	kit.Must(t, err)
 
 	dir := path.Dir(login.Kubeconfig)
-	asPEM := func(der []byte) string { return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})) }
+	asPEM := func(der []byte) string {
+		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	}
 	kit.Write(t, root+dir+"/server-ca.crt", asPEM(s.server.Certificate().Raw))
 	kit.Write(t, root+dir+"/client-kubelet.crt", asPEM(certificate))
 	kit.Write(t, root+dir+"/client-kubelet.key", string(keyPEM))
