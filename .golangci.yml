@@ -23,6 +23,11 @@ linters:
           deny:
             - pkg: github.com/nodegate/nodegate/test
             - pkg: github.com/nodegate/nodegate/internal/testkit
+        docker:
+          files: ["!$test", "!**/test/**", "!**/internal/engine/**", "!**/internal/dockerrun/**"]
+          deny:
+            - pkg: github.com/docker/docker
+              desc: talk to Docker through internal/engine
         preflight:
           files: ["**/preflight/**"]
           deny:

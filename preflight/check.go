@@ -7,8 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/docker/client"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
@@ -45,7 +44,7 @@ type Result struct {
 type Subject struct {
 	Root hostfs.Root
 	// Docker is nil on a host that has none.
-	Docker *client.Client
+	Docker *engine.Client
 	Host   *inventory.Host
 
 	// RKE1 is false for the system-agent method.

@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types"
-	"github.com/docker/docker/api/types/system"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/inventory"
 )
 
@@ -26,7 +24,7 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 	case s.Docker == nil:
 		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")
 	}
-	version, err := s.Docker.ServerVersion(ctx)
+	version, err := engine.ReadVersion(ctx, s.Docker)
 	if err != nil {
 		return failed(err.Error(), "Start Docker.")
 	}
@@ -34,8 +32,8 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 }
 
 type engineFacts struct {
-	types.Version
-	info system.Info
+	engine.Version
+	info engine.Info
 }
 
 func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, *Subject) Result {
@@ -45,8 +43,8 @@ func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, 
 		}
 		var e engineFacts
 		var err error
-		if e.Version, err = s.Docker.ServerVersion(ctx); err == nil {
-			e.info, err = s.Docker.Info(ctx)
+		if e.Version, err = engine.ReadVersion(ctx, s.Docker); err == nil {
+			e.info, err = engine.ReadInfo(ctx, s.Docker)
 		}
 		if err != nil {
 			return unproven(err.Error())
@@ -58,7 +56,7 @@ func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, 
 const podmanRemedy = "RKE1 needs Docker Engine. Remove podman-docker, and install Docker."
 
 func checkPodman(_ *Subject, e engineFacts) Result {
-	if slices.ContainsFunc(e.Components, func(c types.ComponentVersion) bool { return strings.Contains(c.Name, "Podman") }) {
+	if slices.ContainsFunc(e.Components, func(c engine.Component) bool { return strings.Contains(c.Name, "Podman") }) {
 		return failed("Podman answers on Docker's socket", podmanRemedy)
 	}
 	return passed("the engine is not Podman")

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/proxyenv"
 )
 
@@ -140,7 +141,7 @@ func ask(ctx context.Context, server netip.Addr, name string, kind dnsmessage.Ty
 func checkProxy(ctx context.Context, s *Subject) Result {
 	var engineProxy string
 	if s.RKE1 && s.Docker != nil {
-		info, _ := s.Docker.Info(ctx)
+		info, _ := engine.ReadInfo(ctx, s.Docker)
 		engineProxy = info.HTTPSProxy
 	}
 	// A name under .invalid is outside any NO_PROXY but "*".

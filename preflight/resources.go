@@ -10,6 +10,8 @@ import (
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/engine"
 )
 
 func checkCPU(_ context.Context, s *Subject) Result {
@@ -77,7 +79,7 @@ func checkWritable(_ context.Context, s *Subject) Result {
 func checkDisk(ctx context.Context, s *Subject) Result {
 	dirs := []string{"/var/lib/kubelet", "/var/lib/rancher"}
 	if s.RKE1 && s.Docker != nil {
-		if info, err := s.Docker.Info(ctx); err == nil && info.DockerRootDir != "" {
+		if info, err := engine.ReadInfo(ctx, s.Docker); err == nil && info.DockerRootDir != "" {
 			dirs[1] = info.DockerRootDir
 		}
 	}

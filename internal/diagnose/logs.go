@@ -1,25 +1,20 @@
 package diagnose
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"slices"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/client"
-	"github.com/docker/docker/pkg/stdcopy"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/inventory"
 )
 
 // Logs returns the last hour of the cluster's own containers and units, by name, and what it could not read.
 // Pods are left out: their logs are their owners'.
-func Logs(ctx context.Context, host *inventory.Host, docker *client.Client) (logs map[string]string, unread []string) {
+func Logs(ctx context.Context, host *inventory.Host, docker *engine.Client) (logs map[string]string, unread []string) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	logs = map[string]string{}
@@ -30,7 +25,7 @@ func Logs(ctx context.Context, host *inventory.Host, docker *client.Client) (log
 	}
 	for _, c := range host.Containers {
 		if c.Kind != inventory.Pod {
-			text, err := containerLog(ctx, docker, c.ID)
+			text, err := engine.Log(ctx, docker, c.ID, 300, time.Hour)
 			note(c.Name, text, err)
 		}
 	}
@@ -42,17 +37,6 @@ func Logs(ctx context.Context, host *inventory.Host, docker *client.Client) (log
 		note(unit.Name, string(out), err)
 	}
 	return logs, unread
-}
-
-func containerLog(ctx context.Context, docker *client.Client, id string) (string, error) {
-	stream, err := docker.ContainerLogs(ctx, id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "300", Since: "1h"})
-	if err != nil {
-		return "", err
-	}
-	defer stream.Close()
-	var text bytes.Buffer
-	_, err = stdcopy.StdCopy(&text, &text, io.LimitReader(stream, 1<<20))
-	return text.String(), err
 }
 
 // distributionIsUp holds once RKE2 or K3s has told systemd that it is ready.

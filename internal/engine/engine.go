@@ -1,4 +1,7 @@
-// Package engine finds the host's Docker engine.
+// Package engine finds the host's Docker engine and talks to it.
+//
+// It is the only package that calls Docker's client library, which is no longer developed under its present import path.
+// The linter holds that, so that a move to another library changes only this package and the request that dockerrun builds.
 package engine
 
 import (
@@ -12,23 +15,22 @@ import (
 	"os"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/limit"
-
 	"github.com/docker/docker/client"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/limit"
 )
 
-// Signs of an engine that may only be starting.
+// installed lists the files that show that Docker is installed, even while it is stopped or starting.
 var installed = []string{
 	"/var/run/docker.sock", "/usr/bin/dockerd", "/usr/sbin/dockerd", "/usr/local/bin/dockerd", "/opt/bin/dockerd",
 	"/snap/docker", "/usr/lib/systemd/system/docker.service", "/etc/systemd/system/docker.service",
 }
 
 // Find returns a client for the engine, or nil if the host has none. It does not connect. address is DOCKER_HOST.
-// Under --root only that counts, so that work on an image never reaches the build machine's containers.
-func Find(root hostfs.Root, address string) (*client.Client, error) {
+// Under --root only that address is used, so that work on a disk image never reaches the build machine's containers.
+func Find(root hostfs.Root, address string) (*Client, error) {
 	if address == "" && (!root.Live() || !isInstalled(root)) {
 		return nil, nil
 	}
@@ -39,14 +41,29 @@ func Find(root hostfs.Root, address string) (*client.Client, error) {
 	}
 	docker, err := client.NewClientWithOpts(options...)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "%s: %w", client.EnvOverrideHost, err)
+		return nil, fault.Usage.New("docker-host-invalid", "%s: %w", client.EnvOverrideHost, err)
 	}
-	// Only now, because the options above need the bare transport.
+	// Wrap the transport last, because the options above need the bare one.
 	inner.Transport = limited{inner.Transport}
 	return docker, nil
 }
 
-// limited bounds the answers to reads. The others are an id, or progress that is read as it comes.
+// Close releases the client's idle connections.
+func Close(docker *Client) error { return docker.Close() }
+
+// ReadVersion asks the engine for its version.
+func ReadVersion(ctx context.Context, docker *Client) (Version, error) {
+	return docker.ServerVersion(ctx)
+}
+
+// ReadInfo asks the engine for its settings.
+func ReadInfo(ctx context.Context, docker *Client) (Info, error) { return docker.Info(ctx) }
+
+// Dial opens a raw connection to the engine's API.
+func Dial(ctx context.Context, docker *Client) (net.Conn, error) { return docker.Dialer()(ctx) }
+
+// limited is a transport that limits the size of the answer to a GET. The answer to any other request is an id,
+// or progress that is read as it comes.
 type limited struct{ http.RoundTripper }
 
 func (l limited) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -57,7 +74,8 @@ func (l limited) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer resp.Body.Close()
 	body, err := limit.ReadAll(resp.Body, 32<<20)
 	if errors.Is(err, limit.ErrTooLarge) {
-		return nil, fault.New(fault.Check, "Docker's answer is %w", err).Fix("Remove the containers and images that are not needed.")
+		return nil, fault.Check.New("docker-answer-too-large", "Docker's answer is %w", err).
+			Fix("Remove the containers and images that are not needed.")
 	}
 	if err != nil {
 		return nil, err

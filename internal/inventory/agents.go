@@ -10,14 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/container"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
 // readAgent records the server, token and node name of one of RKE1's agent containers. The registration container has
 // the token of the join command. share-mnt and cattle-node-agent have the cluster's system token, which outlives that one.
-func (h *Host) readAgent(summary container.Summary, details container.InspectResponse) error {
+func (h *Host) readAgent(summary engine.Container, details engine.Details) error {
 	words := commandWords(details)
 	setting := func(variable string, flags ...string) string {
 		return cmp.Or(flagValue(words, flags...), variableValue(details.Config.Env, variable))
@@ -57,7 +56,7 @@ func (h *Host) readAgent(summary container.Summary, details container.InspectRes
 
 // commandWords returns the words of a container's command. It splits each argument, because share-mnt gets
 // a whole command line as one argument.
-func commandWords(details container.InspectResponse) []string {
+func commandWords(details engine.Details) []string {
 	return strings.Fields(strings.Join(slices.Concat(details.Config.Entrypoint, details.Config.Cmd), " "))
 }
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/client"
+
+	"github.com/nodegate/nodegate/internal/engine"
 )
 
 // Labels that say whose a container is.
@@ -70,7 +70,7 @@ var helperNames = []string{
 
 var rkeImages = []string{"rancher/rke-tools", "rancher/hyperkube", "rancher/coreos-etcd", "rancher/mirrored-coreos-etcd"}
 
-func nameOf(c container.Summary) string {
+func nameOf(c engine.Container) string {
 	// Further names with a slash in them are aliases from --link.
 	for _, name := range c.Names {
 		if name = strings.TrimPrefix(name, "/"); !strings.Contains(name, "/") {
@@ -88,28 +88,28 @@ func repository(image string) string {
 	return path.Base(dir) + "/" + name
 }
 
-func isPod(c container.Summary) bool {
+func isPod(c engine.Container) bool {
 	return c.Labels[PodLabel] != "" && strings.HasPrefix(nameOf(c), "k8s_")
 }
 
-func isAgentImage(c container.Summary) bool {
+func isAgentImage(c engine.Container) bool {
 	return c.Labels[agentLabel] == "true" || c.Labels[OwnLabel] != "" || repository(c.Image) == "rancher/rancher-agent"
 }
 
 // IsNodeAgentPod reports whether c is the agent in a cattle-node-agent pod.
-func IsNodeAgentPod(c container.Summary) bool {
+func IsNodeAgentPod(c engine.Container) bool {
 	return strings.HasPrefix(nameOf(c), "k8s_agent_cattle-node-agent-")
 }
 
 // IsRegistrationAgent reports whether c is the container that a join command starts.
-func IsRegistrationAgent(c container.Summary) bool {
+func IsRegistrationAgent(c engine.Container) bool {
 	return isAgentImage(c) && !isPod(c) && !slices.Contains([]string{"share-mnt", Cleaner}, nameOf(c))
 }
 
 // IsDeployed reports whether RKE's provisioning made c.
-func IsDeployed(c container.Summary) bool { return kindOf(c) == Kubelet || kindOf(c) == Service }
+func IsDeployed(c engine.Container) bool { return kindOf(c) == Kubelet || kindOf(c) == Service }
 
-func kindOf(c container.Summary) Kind {
+func kindOf(c engine.Container) Kind {
 	// RKE renames a container to old-NAME while it upgrades it.
 	name := strings.TrimPrefix(nameOf(c), "old-")
 	labelled := c.Labels[serviceLabel] != "" || c.Labels[oldLabel] != ""
@@ -128,8 +128,8 @@ func kindOf(c container.Summary) Kind {
 }
 
 // readContainers sorts Docker's containers into the cluster's and everyone else's.
-func (h *Host) readContainers(ctx context.Context, docker *client.Client) error {
-	all, err := docker.ContainerList(ctx, container.ListOptions{All: true})
+func (h *Host) readContainers(ctx context.Context, docker *engine.Client) error {
+	all, err := engine.Containers(ctx, docker)
 	if err != nil {
 		return err
 	}
@@ -145,10 +145,10 @@ func (h *Host) readContainers(ctx context.Context, docker *client.Client) error 
 	return nil
 }
 
-func (h *Host) readContainer(ctx context.Context, docker *client.Client, summary container.Summary) error {
+func (h *Host) readContainer(ctx context.Context, docker *engine.Client, summary engine.Container) error {
 	c := Container{
 		ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary),
-		Running: summary.State == container.StateRunning, Created: summary.Created,
+		Running: summary.State == engine.Running, Created: summary.Created,
 	}
 	for _, m := range summary.Mounts {
 		c.Sources = append(c.Sources, m.Source)
@@ -164,7 +164,7 @@ func (h *Host) readContainer(ctx context.Context, docker *client.Client, summary
 		return h.readBystander(ctx, docker, summary, c)
 	}
 	if c.Kind != Pod {
-		details, err := docker.ContainerInspect(ctx, c.ID)
+		details, err := engine.Inspect(ctx, docker, c.ID)
 		if err != nil {
 			return err
 		}
@@ -180,7 +180,7 @@ func (h *Host) readContainer(ctx context.Context, docker *client.Client, summary
 var prefixedMounts = map[string]string{"/etc/kubernetes": "/etc/kubernetes", "/var/lib/rancher/etcd": "/var/lib/etcd"}
 
 // readDetails records what a container's settings show: an agent's credentials, the node name and RKE's prefix path.
-func (h *Host) readDetails(summary container.Summary, c Container, details container.InspectResponse) error {
+func (h *Host) readDetails(summary engine.Container, c Container, details engine.Details) error {
 	if details.Config == nil {
 		return nil
 	}

@@ -14,9 +14,8 @@ import (
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/mount"
-	"github.com/docker/docker/client"
+
+	"github.com/nodegate/nodegate/internal/engine"
 )
 
 const (
@@ -57,14 +56,14 @@ func (c foreignContainer) isNode() bool {
 func (c foreignContainer) holdsKubernetes() bool { return c.repository == rancherImage || c.isNode() }
 
 // readBystander records a Docker container that is not the cluster's.
-func (h *Host) readBystander(ctx context.Context, docker *client.Client, summary container.Summary, c Container) error {
+func (h *Host) readBystander(ctx context.Context, docker *engine.Client, summary engine.Container, c Container) error {
 	foreign := foreignContainer{
 		name: "the container " + c.Name, repository: repository(summary.Image), labels: summary.Labels,
-		sources: slices.Clone(c.Sources), hasRun: summary.State != container.StateCreated,
+		sources: slices.Clone(c.Sources), hasRun: summary.State != engine.Created,
 	}
 	// Once the tag has moved to a newer image, Docker lists the image by its ID. The container's config still has the name.
 	if imageID.MatchString(summary.Image) {
-		details, err := docker.ContainerInspect(ctx, c.ID)
+		details, err := engine.Inspect(ctx, docker, c.ID)
 		if err != nil {
 			return err
 		}
@@ -74,14 +73,14 @@ func (h *Host) readBystander(ctx context.Context, docker *client.Client, summary
 	}
 	// A named volume can be a bind mount of a host directory, which only the volume's options show.
 	for _, m := range summary.Mounts {
-		if m.Type != mount.TypeVolume || m.Driver != "local" || imageID.MatchString(m.Name) {
+		if m.Type != engine.VolumeMount || m.Driver != "local" || imageID.MatchString(m.Name) {
 			continue
 		}
-		volume, err := docker.VolumeInspect(ctx, m.Name)
+		device, err := engine.VolumeDevice(ctx, docker, m.Name)
 		if err != nil && !cerrdefs.IsNotFound(err) {
 			foreign.unreadable = err
 		}
-		addOnce(&foreign.sources, volume.Options["device"])
+		addOnce(&foreign.sources, device)
 	}
 	if foreign.repository == rancherImage && (h.RancherContainer == "" || c.Running) {
 		h.RancherContainer = c.Name
@@ -96,11 +95,11 @@ func (h *Host) readDockerRecords() {
 	for _, dir := range h.Root.Match("/var/lib/docker/containers/*") {
 		var record struct {
 			Name        string
-			Config      container.Config
+			Config      engine.Config
 			MountPoints map[string]struct{ Source string }
 		}
 		err := h.readJSON(dir+"/config.v2.json", &record)
-		summary := container.Summary{ID: path.Base(dir), Names: []string{record.Name}, Image: record.Config.Image, Labels: record.Config.Labels}
+		summary := engine.Container{ID: path.Base(dir), Names: []string{record.Name}, Image: record.Config.Image, Labels: record.Config.Labels}
 		if errors.Is(err, fs.ErrNotExist) || kindOf(summary) != bystander {
 			continue
 		}

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 )
@@ -50,10 +50,10 @@ func planContainers(_ context.Context, host *inventory.Host) (work, error) {
 func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err error) {
 	j.Log.Infof("removing the container %s", c.Name)
 	if c.Running && (c.Kind == inventory.Pod || c.Kind == inventory.Service) {
-		err = j.Docker.ContainerStop(ctx, c.ID, container.StopOptions{Timeout: new(stopSeconds)})
+		err = engine.Stop(ctx, j.Docker, c.ID, stopSeconds)
 	}
 	if err == nil {
-		err = j.Docker.ContainerRemove(ctx, c.ID, container.RemoveOptions{Force: true})
+		err = engine.Remove(ctx, j.Docker, c.ID)
 	}
 	// A conflict means that someone else is removing the container. The next round sees whether it has gone.
 	if err != nil && !cerrdefs.IsNotFound(err) && !cerrdefs.IsConflict(err) {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/docker/docker/client"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/progress"
@@ -27,7 +27,7 @@ const (
 type Job struct {
 	// Host gives the root and the hints. Run takes its own inventories, since this one may be old.
 	Host   *inventory.Host
-	Docker *client.Client
+	Docker *engine.Client
 	// Quarantine is the directory that takes etcd data and certificates. It is made only if needed.
 	Quarantine string
 	Log        logrus.FieldLogger

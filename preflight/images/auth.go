@@ -5,7 +5,8 @@ import (
 	"strings"
 
 	dockerconfig "github.com/docker/cli/cli/config"
-	"github.com/docker/docker/api/types/registry"
+
+	"github.com/nodegate/nodegate/internal/engine"
 )
 
 const (
@@ -24,9 +25,9 @@ func registryHost(text string) string {
 	return host
 }
 
-func (s Source) loginFor(host string) registry.AuthConfig {
+func (s Source) loginFor(host string) engine.Login {
 	if r := s.registry(host); r.Username != "" {
-		return registry.AuthConfig{Username: r.Username, Password: string(r.Password), ServerAddress: host}
+		return engine.Login{Username: r.Username, Password: string(r.Password), ServerAddress: host}
 	}
 	saved, err := s.savedLogin(host)
 	if err != nil {
@@ -35,7 +36,7 @@ func (s Source) loginFor(host string) registry.AuthConfig {
 	return saved
 }
 
-func (s Source) savedLogin(host string) (auth registry.AuthConfig, err error) {
+func (s Source) savedLogin(host string) (auth engine.Login, err error) {
 	dir := os.Getenv("DOCKER_CONFIG")
 	if dir == "" {
 		// Not $HOME, which a unit does not have.
@@ -51,7 +52,7 @@ func (s Source) savedLogin(host string) (auth registry.AuthConfig, err error) {
 		host = hubKey
 	}
 	saved, err := file.GetAuthConfig(host)
-	return registry.AuthConfig{
+	return engine.Login{
 		Username: saved.Username, Password: saved.Password, ServerAddress: saved.ServerAddress,
 		IdentityToken: saved.IdentityToken, RegistryToken: saved.RegistryToken,
 	}, err

@@ -10,12 +10,10 @@ import (
 	"strings"
 	"time"
 
-	cerrdefs "github.com/containerd/errdefs"
 	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/image"
-	"github.com/docker/docker/client"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/internal/textfile"
@@ -27,12 +25,12 @@ const parallelPulls = 3
 // Engine stages images in Docker.
 type Engine struct {
 	Source
-	Docker *client.Client
+	Docker *engine.Client
 }
 
 // Missing lists the images that are absent or built for another architecture.
 func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
-	version, err := e.Docker.ServerVersion(ctx)
+	version, err := engine.ReadVersion(ctx, e.Docker)
 	if err != nil {
 		return nil, err
 	}
@@ -71,11 +69,7 @@ func parse(name string) (reference.Named, error) {
 
 // architecture is empty if the image is absent.
 func (e Engine) architecture(ctx context.Context, name string) (string, error) {
-	details, err := e.Docker.ImageInspect(ctx, name)
-	if cerrdefs.IsNotFound(err) {
-		return "", nil
-	}
-	return details.Architecture, err
+	return engine.ImageArchitecture(ctx, e.Docker, name)
 }
 
 // noteOtherAgents explains a slow first boot: Rancher was upgraded after the template was baked.
@@ -84,13 +78,11 @@ func (e Engine) noteOtherAgents(ctx context.Context, wanted reference.Named) {
 	if path.Base(wanted.Name()) != agent {
 		return
 	}
-	local, _ := e.Docker.ImageList(ctx, image.ListOptions{})
+	local, _ := engine.ImageNames(ctx, e.Docker)
 	var others []string
-	for _, summary := range local {
-		for _, tag := range summary.RepoTags {
-			if ref, err := parse(tag); err == nil && path.Base(ref.Name()) == agent && ref.String() != wanted.String() {
-				others = append(others, tag)
-			}
+	for _, tag := range local {
+		if ref, err := parse(tag); err == nil && path.Base(ref.Name()) == agent && ref.String() != wanted.String() {
+			others = append(others, tag)
 		}
 	}
 	if len(others) > 0 {
@@ -110,7 +102,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	version, err := e.Docker.ServerVersion(ctx)
+	version, err := engine.ReadVersion(ctx, e.Docker)
 	if err != nil {
 		return nil, err
 	}
@@ -160,7 +152,7 @@ func (e Engine) installCAs() error {
 // checkSpace reads manifests only when space is short, because Docker Hub counts each as a pull.
 func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) error {
 	const generous, least = 2 << 30, 100 << 20
-	info, err := e.Docker.Info(ctx)
+	info, err := engine.ReadInfo(ctx, e.Docker)
 	if err != nil || !e.Root.Live() || e.freeBytes(info.DockerRootDir) > generous*int64(len(missing)) {
 		return err
 	}

@@ -3,7 +3,6 @@ package images
 import (
 	"compress/gzip"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,12 +10,10 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/image"
-	"github.com/docker/docker/api/types/registry"
-	"github.com/docker/docker/client"
 	"github.com/docker/go-units"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -36,14 +33,11 @@ func (e Engine) pull(ctx context.Context, name string) error {
 		if from != ref && !tagged {
 			return errors.New("not found: Docker cannot give a mirror's image another digest name")
 		}
-		auth, err := registry.EncodeAuthConfig(e.loginFor(reference.Domain(from)))
-		if err != nil {
-			return err
-		}
+		auth := e.loginFor(reference.Domain(from))
 		if err := e.pullOnce(ctx, reference.FamiliarString(from), auth); err != nil || from == ref {
 			return err
 		}
-		return e.Docker.ImageTag(ctx, from.String(), ref.String())
+		return engine.Tag(ctx, e.Docker, from.String(), ref.String())
 	})
 }
 
@@ -94,50 +88,17 @@ func (e Engine) load(ctx context.Context, archive string) error {
 		return err
 	}
 	defer file.Close()
-	reply, err := e.Docker.ImageLoad(ctx, file, client.ImageLoadWithQuiet(true))
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	return readProgress(reply.Body, func(pullMessage) {})
+	return engine.Load(ctx, e.Docker, file)
 }
 
-// readProgress follows the engine's stream, which is also where it reports a failure.
-func readProgress(stream io.Reader, each func(pullMessage)) error {
-	limited := &io.LimitedReader{R: stream}
-	for decoder := json.NewDecoder(limited); ; {
-		var m pullMessage
-		limited.N = 1 << 20
-		if err := decoder.Decode(&m); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if m.Error != "" {
-			return errors.New(m.Error)
-		}
-		each(m)
-	}
-}
-
-type pullMessage struct {
-	ID, Status, Error string
-	ProgressDetail    struct{ Current, Total int64 }
-}
-
-func (e Engine) pullOnce(ctx context.Context, name, auth string) error {
+func (e Engine) pullOnce(ctx context.Context, name string, auth engine.Login) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("no progress for %s", stallLimit)) })
 	defer stall.Stop()
 
-	stream, err := e.Docker.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	layers, reported := map[string]pullMessage{}, time.Now()
-	err = readProgress(stream, func(m pullMessage) {
+	layers, reported := map[string]engine.Progress{}, time.Now()
+	err := engine.Pull(ctx, e.Docker, name, auth, func(m engine.Progress) {
 		stall.Reset(stallLimit)
 		if m.Status == "Downloading" {
 			layers[m.ID] = m

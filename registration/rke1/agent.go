@@ -9,8 +9,6 @@ import (
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
 
 	"github.com/nodegate/nodegate/internal/dockerrun"
 	"github.com/nodegate/nodegate/internal/engine"
@@ -74,8 +72,8 @@ func (j *Join) agentSpec() (*dockerrun.Spec, error) {
 }
 
 // ownAgent returns the container that we made, or nil.
-func (j *Join) ownAgent(ctx context.Context) (*container.Summary, error) {
-	found, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", inventory.OwnLabel))})
+func (j *Join) ownAgent(ctx context.Context) (*engine.Container, error) {
+	found, err := engine.Labelled(ctx, j.Docker, inventory.OwnLabel)
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
@@ -99,15 +97,15 @@ func (j *Join) startAgent(ctx context.Context) error {
 }
 
 func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
-	all, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true})
+	all, err := engine.Containers(ctx, j.Docker)
 	if err != nil {
 		return err
 	}
 	// A starting agent restarts the kubelet. So once there is one, any agent that runs, or that it will bring up,
 	// has to do, unless it is ours and its token has been revoked.
-	hasKubelet := slices.ContainsFunc(all, func(c container.Summary) bool { return slices.Contains(c.Names, "/kubelet") })
-	running := slices.ContainsFunc(all, func(c container.Summary) bool {
-		return inventory.IsRegistrationAgent(c) && c.State == container.StateRunning
+	hasKubelet := slices.ContainsFunc(all, func(c engine.Container) bool { return slices.Contains(c.Names, "/kubelet") })
+	running := slices.ContainsFunc(all, func(c engine.Container) bool {
+		return inventory.IsRegistrationAgent(c) && c.State == engine.Running
 	})
 	if hasKubelet && (slices.ContainsFunc(all, inventory.IsNodeAgentPod) || running && classify(j.agentLink(ctx).detail) != tokenRefused) {
 		return nil
@@ -125,16 +123,16 @@ func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
 		agent = nil
 	}
 	if agent == nil {
-		created, err := j.Docker.ContainerCreate(ctx, &spec.Config, &spec.Host, nil, nil, spec.Name)
+		id, err := engine.Create(ctx, j.Docker, spec)
 		if err != nil {
 			return err
 		}
-		agent = &container.Summary{ID: created.ID}
+		agent = &engine.Container{ID: id}
 	}
-	if agent.State == container.StateRunning || agent.State == container.StateRestarting {
+	if agent.State == engine.Running || agent.State == engine.Restarting {
 		return nil
 	}
-	return j.Docker.ContainerStart(ctx, agent.ID, container.StartOptions{})
+	return engine.Start(ctx, j.Docker, agent.ID)
 }
 
 func (j *Join) removeAgent(ctx context.Context) error {
@@ -142,7 +140,7 @@ func (j *Join) removeAgent(ctx context.Context) error {
 	if err != nil || agent == nil {
 		return err
 	}
-	if err := j.Docker.ContainerRemove(ctx, agent.ID, container.RemoveOptions{Force: true}); err != nil && !cerrdefs.IsNotFound(err) {
+	if err := engine.Remove(ctx, j.Docker, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
 		return fmt.Errorf("removing the agent: %w", err)
 	}
 	return nil

@@ -1,16 +1,11 @@
 package rke1
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -54,10 +49,10 @@ func (j *Join) agentLink(ctx context.Context) link {
 		}
 		return link{linkDown, "its container is gone"}
 	}
-	log, err := j.agentLog(ctx, agent.ID)
+	log, err := engine.Log(ctx, j.Docker, agent.ID, 500, 0)
 	l := readLink(log)
 	switch {
-	case agent.State != container.StateRunning:
+	case agent.State != engine.Running:
 		return link{linkDown, strings.TrimSuffix("its container is "+agent.State+": "+l.detail, ": ")}
 	case err != nil && !engine.IsOutage(err):
 		return link{linkUnknown, "its log cannot be read: " + err.Error()}
@@ -82,17 +77,6 @@ func readLink(log string) link {
 		}
 	}
 	return l
-}
-
-func (j *Join) agentLog(ctx context.Context, id string) (string, error) {
-	stream, err := j.Docker.ContainerLogs(ctx, id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: "500"})
-	if err != nil {
-		return "", err
-	}
-	defer stream.Close()
-	var log bytes.Buffer
-	_, err = stdcopy.StdCopy(&log, &log, io.LimitReader(stream, 1<<20))
-	return log.String(), err
 }
 
 // HandOver waits until the stock agent has a tunnel of its own. It tries every 10 s.

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/docker/docker/client"
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/internal/dockerrun"
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/progress"
@@ -25,7 +25,7 @@ var registerPace = retry.Policy{First: 25 * time.Millisecond, Max: 3 * time.Seco
 // Options is the host's side of a join.
 type Options struct {
 	Root   hostfs.Root
-	Docker *client.Client
+	Docker *engine.Client
 	Trust  registration.Trust
 	Token  secret.Value
 
@@ -160,7 +160,7 @@ func (j *Join) storeDockerInfo(ctx context.Context) error {
 }
 
 func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
-	whole, err := j.Docker.Info(ctx)
+	whole, err := engine.ReadInfo(ctx, j.Docker)
 	if err != nil {
 		return nil, err
 	}

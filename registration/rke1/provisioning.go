@@ -7,8 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/docker/docker/api/types/container"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/inventory"
 )
 
@@ -20,14 +19,14 @@ func (j *Join) Dialled(ctx context.Context) (bool, error) {
 	if used {
 		return true, nil
 	}
-	all, err := j.Docker.ContainerList(ctx, container.ListOptions{All: true})
+	all, err := engine.Containers(ctx, j.Docker)
 	return slices.ContainsFunc(all, inventory.IsDeployed), err
 }
 
 // EtcdRunning reports whether RKE's etcd container is up.
 func (j *Join) EtcdRunning(ctx context.Context) bool {
-	c, err := j.Docker.ContainerInspect(ctx, "etcd")
-	return err == nil && c.State.Status == container.StateRunning
+	c, err := engine.Inspect(ctx, j.Docker, "etcd")
+	return err == nil && c.State.Status == engine.Running
 }
 
 // Provisioned reports whether the cluster's first provisioning has ended. Only then do plans have processes.
