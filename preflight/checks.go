@@ -27,7 +27,7 @@ var checks = []check{
 
 	{id: "hostname", run: checkHostname},
 	{id: "machine-id", run: checkMachineID},
-	{id: "etcd-data", applies: func(s *Subject) bool { return s.RKE1 && s.isEtcd() }, run: checkEtcdData},
+	{id: "etcd-data", applies: func(s *Subject) bool { return !s.RKE1 || s.isEtcd() }, run: checkEtcdData},
 	{id: "package-locks", run: checkPackageLocks},
 	{id: "systemd", applies: onSystemAgent, run: checkSystemd},
 	{id: "programs", applies: onSystemAgent, run: checkPrograms},

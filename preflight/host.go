@@ -51,14 +51,6 @@ func checkMachineID(_ context.Context, s *Subject) Result {
 	return passed("the machine id is not known to be a copy")
 }
 
-func checkEtcdData(_ context.Context, s *Subject) Result {
-	if len(s.Host.StrangeEtcd) > 0 {
-		return failed(s.Host.StrangeEtcd[0]+" holds etcd data that may not be a cluster's, and RKE would take it over",
-			"Move that data aside yourself, or join without the etcd role.")
-	}
-	return passed("no other etcd has data in RKE's place")
-}
-
 // PackageWork names a package manager that is at work, or nothing. It may restart Docker, or install it.
 func PackageWork(root hostfs.Root) string {
 	// The files are always there. Only a lock on one counts.

@@ -29,9 +29,9 @@ func DatastoreOf(name string) string {
 	return name
 }
 
-// HasEtcdData reports whether a cleanup would move a cluster's datastore.
+// HasEtcdData reports whether the host's cluster has a datastore here, also if something else uses it.
 func (h *Host) HasEtcdData() bool {
-	return slices.ContainsFunc(h.Paths, func(p Path) bool { return IsDatastore(p.Name) })
+	return h.ownDataHeld || slices.ContainsFunc(h.Paths, func(p Path) bool { return IsDatastore(p.Name) })
 }
 
 // dataDirUser says who else uses the data directory of RKE2 or K3s.

@@ -62,6 +62,8 @@ type Host struct {
 	joinConfigs []string
 	// externalRuntime is set if RKE2 or K3s is configured to use a container runtime other than its own.
 	externalRuntime bool
+	// ownDataHeld is set if Held has a datastore that the host's own cluster made.
+	ownDataHeld bool
 	// seenPaths holds every name in Paths and Held.
 	seenPaths map[string]bool
 }

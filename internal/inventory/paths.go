@@ -82,6 +82,9 @@ func (h *Host) holdDataDir(dir, reason string) {
 		return
 	}
 	h.hold(data, reason)
+	if h.clusterContainerUsing(dir) == "" && slices.ContainsFunc(data, func(p Path) bool { return IsDatastore(p.Name) }) {
+		h.ownDataHeld = true
+	}
 	for _, name := range distributions {
 		if !slices.Contains(h.dataDirsOf(name), dir) {
 			continue
@@ -161,6 +164,7 @@ func (h *Host) holdForeignEtcd(ctx context.Context, prefix string) {
 	h.StrangeEtcd = append(h.StrangeEtcd, data[0].Name)
 	// If RKE1 ran etcd here, the data may be useless without its keys. A worker's certificates have nothing to do with it.
 	if h.hasRKEEtcdCertificate(prefix) {
+		h.ownDataHeld = true
 		h.hold(h.find([]string{prefix}, rkeCertificates, rkeEncryptionKey), reason)
 	}
 }

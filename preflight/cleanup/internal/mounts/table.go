@@ -21,11 +21,11 @@ type Table struct {
 	points   map[string]bool
 }
 
-// Read takes a fresh copy.
+// Read returns the calling thread's mount table as it is now.
 func Read() (*Table, error) {
 	file, err := os.Open("/proc/thread-self/mountinfo")
 	if errors.Is(err, fs.ErrNotExist) {
-		// Before Linux 3.17.
+		// /proc/thread-self was added in Linux 3.17.
 		file, err = os.Open("/proc/self/mountinfo")
 	}
 	if err != nil {
@@ -40,7 +40,8 @@ func parse(text io.Reader) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A table that changes while it is read can list an id twice, which could make a loop of parents. The later entry holds.
+	// Keep only the last entry for each mount ID. A table that changes while it is read can list an ID twice,
+	// which could make a loop of parents.
 	last := map[int]*mountinfo.Info{}
 	for _, m := range all {
 		last[m.ID], m.Mountpoint = m, filepath.Clean(m.Mountpoint)
@@ -59,7 +60,8 @@ func parse(text io.Reader) (*Table, error) {
 // Has reports whether something is mounted exactly at path.
 func (t *Table) Has(path string) bool { return t.points[path] }
 
-// Scope is a set of paths. What is mounted below one is in scope, and what is mounted on it if its value is true.
+// Scope is a set of paths. Every mount below one of them is in scope. A mount on the path itself is in scope
+// only if the path's value is true.
 type Scope map[string]bool
 
 // Covers reports whether a mount at path is in scope.
@@ -85,7 +87,8 @@ func (t *Table) Below(s Scope) []string {
 	return points
 }
 
-// below puts children before parents. Among siblings a shorter path goes first, since it may hide a longer one.
+// below returns the mounts in scope, children before their parents. Among siblings the shorter path comes first,
+// because that mount may hide the other.
 func (t *Table) below(s Scope) []*mountinfo.Info {
 	var order []*mountinfo.Info
 	var visit func([]*mountinfo.Info)
@@ -103,7 +106,7 @@ func (t *Table) below(s Scope) []*mountinfo.Info {
 	return order
 }
 
-// place is where m is mounted, as a path in its parent's file system.
+// place returns where m is mounted, as a path in its parent's file system.
 func (t *Table) place(m *mountinfo.Info) string {
 	parent := t.byID[m.Parent]
 	if parent == nil {
@@ -120,6 +123,7 @@ func (t *Table) IsSelfBind(path string) bool {
 	})
 }
 
+// field returns the value of one of a mount's optional fields, such as its peer group in "shared:3".
 func field(m *mountinfo.Info, name string) string {
 	for option := range strings.FieldsSeq(m.Optional) {
 		if value, ok := strings.CutPrefix(option, name+":"); ok {

@@ -18,14 +18,14 @@ import (
 
 const (
 	callTimeout = 10 * time.Second
-	// A container's last processes need a moment to let go.
+	// A busy mount is tried again a few times, because a container's last processes need a moment to end.
 	busyTries = 5
 	busyPause = 200 * time.Millisecond
 )
 
 var networkFS = regexp.MustCompile(`^(nfs4?|cifs|smb3|ceph|9p|lustre|glusterfs|fuse(\..*)?)$`)
 
-// Clear unmounts everything in scope, or says what it could not.
+// Clear unmounts everything in scope. It goes on for as long as the number of mounts falls, and then names one that is left.
 func Clear(ctx context.Context, s Scope) error {
 	fewest, stalls := -1, 0
 	var last error
@@ -57,10 +57,11 @@ func Clear(ctx context.Context, s Scope) error {
 
 // pass tries each mount once and returns the first failure.
 func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (first error) {
-	// Unmounting a child of a shared mount also unmounts it under every peer, the operator's original included.
+	// Make the shared mounts private first. Unmounting a child of a shared mount also unmounts that child
+	// under every peer, and one of the peers may be the operator's original.
 	for _, m := range slices.Backward(left) {
 		if len(t.children[m.ID]) > 0 && field(m, "shared") != "" {
-			// A failure shows below, where the table is read again.
+			// If this fails, the mount is still shared in the table that is read next, and twinOutside catches it.
 			_ = at(ctx, m.Mountpoint, makePrivate)
 		}
 	}
@@ -68,7 +69,8 @@ func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (firs
 	if err != nil {
 		return err
 	}
-	// Paths are all that unmount takes, so nothing at or above a mount that must stay is touched.
+	// When a mount must stay, leave every mount at or above its path too. umount(2) takes a path and
+	// not a mount, so it could otherwise hit the wrong one.
 	held := map[string]bool{}
 	hold := func(point string, err error) {
 		for ; s.Covers(point); point = filepath.Dir(point) {
@@ -87,7 +89,7 @@ func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (firs
 		if held[m.Mountpoint] || ctx.Err() != nil {
 			continue
 		}
-		// Not being there is fine: it went along with a peer, or is hidden until a later pass.
+		// EINVAL and ENOENT mean that the mount has gone along with a peer, or is hidden until a later pass.
 		if err := unmount(ctx, m); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			hold(m.Mountpoint, fmt.Errorf("unmounting %s: %w", m.Mountpoint, err))
 		}
@@ -105,8 +107,8 @@ func makePrivate(path string) error {
 	return unix.Mount("", fmt.Sprintf("/proc/self/fd/%d", fd), "", unix.MS_PRIVATE|unix.MS_REC, "")
 }
 
-// unmount leaves a busy local mount alone, since whoever uses it may be writing. A network mount is
-// only detached: that asks nothing of a server that may be dead, and lets pending writes finish.
+// unmount removes one mount. It fails on a busy local mount, since whoever uses that may be writing. A network mount is
+// only detached, which asks nothing of a server that may be dead, and lets pending writes finish.
 func unmount(ctx context.Context, m *mountinfo.Info) error {
 	flags := unix.UMOUNT_NOFOLLOW
 	remote := networkFS.MatchString(m.FSType)
@@ -131,7 +133,8 @@ func Unbind(ctx context.Context, path string) {
 
 var errStuck = errors.New("the file system does not answer")
 
-// at runs a call on a mount point that it reaches without any symlink. A call that hangs is left behind.
+// at runs a system call on a mount point, which it reaches without following any symlink.
+// If the call hangs, at returns errStuck and abandons the goroutine, since the call cannot be interrupted.
 func at(ctx context.Context, point string, call func(path string) error) error {
 	done := make(chan error, 1)
 	go func() {

@@ -17,10 +17,10 @@ import (
 	"github.com/nodegate/nodegate/internal/inventory"
 )
 
-// Move puts an entry at dest. A whole copy exists at every moment, and running it again after a crash finishes it.
+// Move moves an entry to dest. A whole copy exists at every moment, and running it again after a crash finishes it.
 //
 // Across file systems the entry is first renamed with a suffix, then copied, then removed. So an entry
-// with the suffix is unfinished business, and dest existing beside it means that the copy is complete.
+// with the suffix is a move that was cut off, and if dest exists as well, its copy is complete.
 func (d *Dir) Move(ctx context.Context, name, dest string) error {
 	if err := os.MkdirAll(filepath.Dir(dest), 0o700); err != nil {
 		return err
@@ -43,7 +43,7 @@ func (d *Dir) Move(ctx context.Context, name, dest string) error {
 	if errors.Is(err, unix.EXDEV) {
 		if err = unix.Renameat(d.fd, name, d.fd, moving); err == nil {
 			if err = d.finishMove(ctx, moving, dest); err != nil && !exists(dest) {
-				// A full disk, say. Put things back as they were.
+				// The copy failed, perhaps on a full disk, so give the entry its own name back.
 				err = errors.Join(err, unix.Renameat(d.fd, moving, d.fd, name))
 			}
 			return err
@@ -63,6 +63,7 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
+// finishMove copies a renamed entry to dest, unless that was already done, and then removes the entry.
 func (d *Dir) finishMove(ctx context.Context, moving, dest string) error {
 	mount, err := d.mountID()
 	if err != nil {
@@ -99,7 +100,7 @@ func (d *Dir) copy(ctx context.Context, name, dest, mount string) error {
 	}
 	switch info.Mode().Type() {
 	case fs.ModeSocket:
-		// A socket's file holds nothing, and its owner makes a new one.
+		// Skip a socket. Its file holds no data, and its owner makes a new one.
 		return nil
 	case fs.ModeSymlink:
 		var target string

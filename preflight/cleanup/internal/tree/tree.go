@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Why a path is left alone.
+// These errors give the reason why a path is left alone.
 var (
 	ErrSymlink = errors.New("is a symlink")
 	ErrMount   = errors.New("is a mount point")
@@ -40,7 +40,7 @@ func Open(path string) (*Dir, error) {
 	return dir, err
 }
 
-// O_PATH asks nothing of the file system behind a mount point.
+// child opens a subdirectory. It uses O_PATH, which asks nothing of the file system there, so a dead mount cannot block it.
 func (d *Dir) child(name string) (*Dir, error) {
 	fd, err := unix.Openat(d.fd, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ENOTDIR) && d.IsSymlink(name) {
@@ -62,7 +62,7 @@ func (d *Dir) fail(name string, err error) error {
 // Close releases the directory.
 func (d *Dir) Close() { _ = unix.Close(d.fd) }
 
-// Entry is a path to name that goes through this open directory, for calls that take no descriptor.
+// Entry returns a path to name that goes through this open directory, for calls that take no descriptor.
 func (d *Dir) Entry(name string) string {
 	return "/proc/self/fd/" + strconv.Itoa(d.fd) + "/" + name
 }
@@ -73,7 +73,8 @@ func (d *Dir) IsSymlink(name string) bool {
 	return err == nil
 }
 
-// mountID tells mounts apart. Device numbers cannot: a bind mount from the same disk has the same one.
+// mountID returns the ID of the mount that the directory is on. A device number would not do, because
+// a bind mount from the same disk has the same number.
 func (d *Dir) mountID() (string, error) {
 	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(d.fd))
 	if err != nil {
@@ -87,7 +88,7 @@ func (d *Dir) mountID() (string, error) {
 	return "", errors.New("this kernel does not report mount ids, so deleting cannot be made safe")
 }
 
-// enter opens a subdirectory that is on the given mount.
+// enter opens and lists a subdirectory. It returns ErrMount if that is not on the given mount.
 func (d *Dir) enter(name, mount string) (*Dir, []fs.DirEntry, error) {
 	child, err := d.child(name)
 	if err != nil {
