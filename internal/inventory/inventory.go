@@ -10,8 +10,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/docker/docker/client"
-
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -100,7 +99,7 @@ type Agent struct {
 }
 
 // Take scans the host. docker is nil on a host that has none. Only a failure to read Docker's containers is an error.
-func Take(ctx context.Context, root hostfs.Root, docker *client.Client, hints Hints) (*Host, error) {
+func Take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hints) (*Host, error) {
 	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
 	// The scan adds to these lists, and the caller's copies must not change.
 	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs} {
