@@ -7,15 +7,14 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/limit"
-	"github.com/nodegate/nodegate/internal/proxyenv"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -64,24 +63,26 @@ func (s *Server) GetWithin(ctx context.Context, within time.Duration, path strin
 func (s *Server) exchange(ctx context.Context, within time.Duration, method, path string, header http.Header, content []byte) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, method, s.URL+path, bytes.NewReader(content))
+	req, err := http.NewRequest(method, s.URL+path, bytes.NewReader(content))
 	if err != nil {
 		return Reply{}, err
 	}
 	if header != nil {
 		req.Header = header
 	}
-	resp, err := s.Transport.RoundTrip(req)
+	ctx, attempt := connect.Watch(ctx, req.URL, nil)
+	resp, err := s.Transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
-		return Reply{}, fmt.Errorf("%s%s: %w", s.URL, s.via(req), err)
+		return Reply{}, attempt.Explain(err)
 	}
 	defer resp.Body.Close()
 	body, err := limit.ReadAll(resp.Body, maxReply)
 	if errors.Is(err, limit.ErrTooLarge) {
-		return Reply{}, fault.New(fault.Rejected, "the answer of %s%s is %w", s.URL, req.URL.Path, err).Fix("Check that the URL reaches Rancher.")
+		return Reply{}, fault.Rejected.New("server-answer-too-large", "the answer of %s%s is %w", s.URL, req.URL.Path, err).
+			Fix("Check that the URL reaches Rancher.")
 	}
 	if err != nil {
-		return Reply{}, fmt.Errorf("%s: reading the answer: %w", s.URL, err)
+		return Reply{}, attempt.Explain(err)
 	}
 	reply := Reply{Status: resp.StatusCode, Header: resp.Header, Body: string(body)}
 	if reply.Status >= http.StatusMultipleChoices {
@@ -89,13 +90,6 @@ func (s *Server) exchange(ctx context.Context, within time.Duration, method, pat
 		reply.Body = secret.Hide(reply.Body, secret.InHeader(req.Header)...)
 	}
 	return reply, nil
-}
-
-func (s *Server) via(req *http.Request) string {
-	if proxy, err := s.Transport.Proxy(req); err == nil && proxy != nil {
-		return " through the proxy " + proxy.Host
-	}
-	return ""
 }
 
 var markup = regexp.MustCompile(`(?i)^\s*(<|\{)`)
@@ -114,21 +108,6 @@ func (r Reply) String() string {
 	return status + ": " + body
 }
 
-func newTransport(env map[string]string, tlsConfig *tls.Config) *http.Transport {
-	return &http.Transport{
-		Proxy:                  proxyenv.Func(env),
-		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:        tlsConfig,
-		TLSHandshakeTimeout:    15 * time.Second,
-		MaxResponseHeaderBytes: 64 << 10,
-		IdleConnTimeout:        30 * time.Second,
-	}
-}
-
 func verifying(roots *x509.CertPool) *tls.Config {
 	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
-}
-
-func asCertificateError(err error) (*tls.CertificateVerificationError, bool) {
-	return errors.AsType[*tls.CertificateVerificationError](err)
 }

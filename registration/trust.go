@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/textfile"
 )
@@ -31,9 +32,10 @@ type Trust struct {
 	Installer bool
 }
 
-// Connect verifies the server without sending any secret. An error that is not a fault may pass.
+// Connect verifies the server without sending any secret. A wrong certificate or CA is a final fault.
+// Any other failure may pass, and says where the connection failed.
 func (t Trust) Connect(ctx context.Context) (*Server, error) {
-	// Loading the system store takes longer than all the rest, and the pinned CA nearly always does.
+	// Try the pinned CA alone first. It is nearly always enough, and loading the system's CAs is the slowest part of connecting.
 	if t.CAChecksum != "" && !t.Installer {
 		if server, err := t.connectPinned(ctx, x509.NewCertPool()); !errors.As(err, new(x509.UnknownAuthorityError)) {
 			return server, err
@@ -46,7 +48,7 @@ func (t Trust) Connect(ctx context.Context) (*Server, error) {
 	if t.CAFile != "" {
 		text, err := textfile.Read(t.CAFile)
 		if err != nil {
-			return nil, fault.New(fault.Usage, "caFile: %w", err)
+			return nil, fault.Usage.New("ca-file-unreadable", "caFile: %w", err).Fix("Set caFile to a readable file of PEM certificates.")
 		}
 		roots.AppendCertsFromPEM([]byte(text))
 	}
@@ -70,10 +72,10 @@ func (t Trust) connectPinned(ctx context.Context, roots *x509.CertPool) (*Server
 }
 
 func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) {
-	s := &Server{URL: t.URL, Transport: newTransport(t.Env, verifying(roots))}
+	s := &Server{URL: t.URL, Transport: connect.NewTransport(t.Env, verifying(roots))}
 	reply, err := s.Get(ctx, "/ping", nil)
-	if bad, ok := asCertificateError(err); ok {
-		return nil, t.explain(ctx, bad)
+	if errors.As(err, new(*tls.CertificateVerificationError)) {
+		return nil, t.distrust(ctx, err)
 	}
 	if err != nil {
 		return nil, err
@@ -88,7 +90,7 @@ func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) 
 
 // getUnverified is for requests that carry no secret, and whose answer is checked another way or only shown.
 func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
-	s := Server{URL: t.URL, Transport: newTransport(t.Env, &tls.Config{InsecureSkipVerify: true})}
+	s := Server{URL: t.URL, Transport: connect.NewTransport(t.Env, &tls.Config{InsecureSkipVerify: true})}
 	defer s.Transport.CloseIdleConnections()
 	return s.Get(ctx, path, nil)
 }
@@ -112,20 +114,20 @@ func (t Trust) fetchCA(ctx context.Context) (string, error) {
 	return setting.Value, nil
 }
 
-// pinnedCA fetches the CA that the checksum names.
+// pinnedCA fetches the server's CA, and returns it only if it has the command's checksum.
 func (t Trust) pinnedCA(ctx context.Context) (string, error) {
 	ca, err := t.fetchCA(ctx)
 	if err != nil {
 		return "", err
 	}
 	if ca == "" {
-		return "", fault.New(fault.Check, "the command has a CA checksum, but %s has no CA configured", t.URL).
+		return "", fault.Check.New("ca-not-configured", "the command has a CA checksum, but %s has no CA configured", t.URL).
 			Fix("Copy the current join command from Rancher.")
 	}
-	// Rancher adds a missing newline before hashing. Its agent adds one always.
+	// Accept both ways of hashing. Rancher adds a final newline only if there is none, and its agent always adds one.
 	bare := strings.TrimSuffix(ca, "\n")
 	if t.CAChecksum != checksum(bare+"\n") && t.CAChecksum != checksum(ca+"\n") {
-		return "", fault.New(fault.Check, "the server's CA (%s) has the checksum %s, but the command gives %s",
+		return "", fault.Check.New("ca-checksum-mismatch", "the server's CA (%s) has the checksum %s, but the command gives %s",
 			describeCA(ca), checksum(bare+"\n"), t.CAChecksum).Fix(t.mismatchRemedy(ca))
 	}
 	return ca, nil
@@ -157,11 +159,13 @@ func describeCA(text string) string {
 	return "not a certificate"
 }
 
-// notRancher is no fault: an ingress answers like this, 404 included, while Rancher starts.
+// notRancher explains an answer that is not Rancher's. The error may pass, because an ingress gives such answers,
+// 404 included, while Rancher starts.
 func (t Trust) notRancher(path string, reply Reply) error {
-	return fmt.Errorf("%s%s did not answer as Rancher does: %s", t.URL, path, reply)
+	return connect.BadAnswer(reply.Status, fmt.Sprintf("%s%s did not answer as Rancher does: %s", t.URL, path, reply))
 }
 
+// skew returns how far this host's clock is ahead of the Date header of an answer, and whether there is such a header.
 func skew(reply Reply) (time.Duration, bool) {
 	at, err := http.ParseTime(reply.Header.Get("Date"))
 	if err != nil {
@@ -171,22 +175,22 @@ func skew(reply Reply) (time.Duration, bool) {
 	return time.Since(at.Add(500 * time.Millisecond)).Round(time.Second), true
 }
 
-// explain turns a failed verification into its cause and remedy.
-func (t Trust) explain(ctx context.Context, bad *tls.CertificateVerificationError) error {
-	failed := fault.New(fault.Check, "the certificate of %s is not trusted: %w", t.URL, bad.Err)
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](bad.Err); ok && invalid.Reason == x509.Expired {
+// distrust makes a failed verification final, and adds to its remedy what is known of this server's clock and CA.
+func (t Trust) distrust(ctx context.Context, err error) error {
+	reason, remedy := fault.ReasonOf(err), fault.RemedyOf(err)
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case isInvalid && invalid.Reason == x509.Expired:
 		reply, _ := t.getUnverified(ctx, "/ping")
 		if off, known := skew(reply); known && off.Abs() > time.Minute {
-			return failed.Fix(fmt.Sprintf("This host's clock differs from the server's by %s. Set the clock.", off.Abs()))
+			reason, remedy = "clock-wrong", fmt.Sprintf("This host's clock differs from the server's by %s. Set the clock.", off.Abs())
+		} else if known {
+			reason, remedy = "certificate-expired", "The clocks agree, so the certificate is out of date. Renew it on the server."
 		}
-		return failed.Fix("The clocks agree, so the certificate is out of date. Renew it on the server.")
+	case errors.As(err, new(x509.HostnameError)):
+		remedy += " The name should be the one in Rancher's server-url setting."
+	case errors.As(err, new(x509.UnknownAuthorityError)) && t.CAChecksum != "":
+		remedy += " The chain must lead to the CA in Rancher's cacerts setting, which the command's checksum names."
 	}
-	if _, ok := errors.AsType[x509.HostnameError](bad.Err); ok {
-		return failed.Fix("Use the URL in Rancher's server-url setting, or add this name to the certificate.")
-	}
-	if t.CAChecksum != "" {
-		return failed.Fix("The certificate does not come from Rancher's cacerts setting. Check the load balancer's chain, " +
-			"or give the CA of a TLS-inspecting proxy as caFile.")
-	}
-	return failed.Fix("Use a command with --ca-checksum, or set caFile to the CA that signed the certificate.")
+	return fault.Check.New(reason, "%w", err).Fix(remedy)
 }

@@ -1,4 +1,4 @@
-// Package netinfo lists this host's addresses.
+// Package netinfo asks the kernel for this host's addresses and routes.
 package netinfo
 
 import (
@@ -25,7 +25,7 @@ var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|ciliu
 // Virtual reports whether Docker or a cluster made the interface.
 func (a Address) Virtual() bool { return virtual.MatchString(a.Interface) }
 
-// List asks the kernel for the addresses that stay put: global, and neither temporary nor on their way out.
+// List returns the addresses that a node can keep. They are global, and on IPv6 they are neither temporary nor deprecated.
 func List() ([]Address, error) {
 	links, err := netlink.LinkList()
 	if err != nil {
@@ -47,8 +47,8 @@ func List() ([]Address, error) {
 		}
 		for _, a := range addrs {
 			addr, _ := netip.AddrFromSlice(a.IP)
-			passing := family == netlink.FAMILY_V6 && a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DEPRECATED|unix.IFA_F_DADFAILED) != 0
-			if addr.Unmap().IsGlobalUnicast() && !passing {
+			shortLived := family == netlink.FAMILY_V6 && a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DEPRECATED|unix.IFA_F_DADFAILED) != 0
+			if addr.Unmap().IsGlobalUnicast() && !shortLived {
 				locals = append(locals, Address{Interface: names[a.LinkIndex], Addr: addr.Unmap(), Default: isSource(a, route),
 					Leased: a.Flags&unix.IFA_F_PERMANENT == 0})
 			}

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/transport"
 
+	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
@@ -84,7 +85,7 @@ func ThroughRancher(server *registration.Server, token secret.Value, namespace s
 
 // The transport would add the token to a request for any host.
 func noRedirects(t http.RoundTripper) *http.Client {
-	return &http.Client{Transport: t, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return &http.Client{Transport: connect.Explaining(t), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // statusError is an answer other than success.
