@@ -19,7 +19,7 @@ linters:
       rules:
         # Imports run one way: cmd, then agent, then the three below, which do not know each other.
         product:
-          files: ["!$test", "!**/test/**"]
+          files: ["!$test", "!**/test/**", "!**/internal/testkit/**"]
           deny:
             - pkg: github.com/nodegate/nodegate/test
             - pkg: github.com/nodegate/nodegate/internal/testkit

@@ -22,7 +22,7 @@ func (s *Settings) loadCommand(src Sources) error {
 	case text == "" && (src.CommandOptional || s.Cluster != ""):
 		return nil
 	case text == "":
-		return fault.New(fault.Usage, "no join command is set").
+		return fault.Usage.New("command-missing", "no join command is set").
 			Fix("Copy the registration command from Rancher, and give it with --command-file, or as joinCommand in " + defaultFile + ".")
 	}
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Settings) UseCommand(text string) error {
 func (s *Settings) mergeCommand(text string) error {
 	c, err := joincmd.Parse(text)
 	if err != nil {
-		return fmt.Errorf("join command: %w", err)
+		return fault.Usage.New("command-invalid", "join command: %w", err)
 	}
 
 	s.Method = c.Method

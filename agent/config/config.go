@@ -62,7 +62,9 @@ type Settings struct {
 	DockerOptions []dockerrun.Option
 	Images        []string
 	ImageArchives []string
-	Registries    map[string]Registry
+	// ArchiveChecksums holds the SHA-256, in hex, that each of ImageArchives must have. It is "" where none was given.
+	ArchiveChecksums map[string]string
+	Registries       map[string]Registry
 	// DefaultRegistry is Rancher's system-default-registry.
 	DefaultRegistry string
 
@@ -81,7 +83,7 @@ type Settings struct {
 	KubeletHealthURL string
 	Lease            Lease
 
-	// Warnings are about input that was passed over.
+	// Warnings are about input that was not used, or that is unlikely to mean what was intended.
 	Warnings []string
 
 	// These depend on the host; Node resolves them.
@@ -89,8 +91,12 @@ type Settings struct {
 	labels                             map[string]string
 
 	command, commandFile, tokenFile, apiTokenFile string
-	imageLists                                    []string
+	imageLists, checksumFiles                     []string
 	rolesOptional                                 bool
+
+	// given holds each key that a source has set, and namedFiles each path that a setting has named.
+	given, namedFiles map[string]bool
+	strays            []stray
 }
 
 // Registry is how to use one registry.
@@ -117,7 +123,9 @@ type Lease struct {
 // Enabled reports whether a store is configured.
 func (l Lease) Enabled() bool { return l.Kubeconfig != "" || l.Token != "" }
 
-// Defaults is the settings with no source read.
+const defaultJitter = 10 * time.Second
+
+// Defaults returns the settings with no source read.
 func Defaults(root hostfs.Root) *Settings {
 	return &Settings{
 		Root:             root,
@@ -125,20 +133,28 @@ func Defaults(root hostfs.Root) *Settings {
 		Env:              map[string]string{},
 		Registries:       map[string]Registry{},
 		Cleanup:          CleanupAuto,
-		Jitter:           10 * time.Second,
+		Jitter:           defaultJitter,
 		Timeout:          30 * time.Minute,
 		SettleTime:       15 * time.Second,
 		DrainTimeout:     10 * time.Minute,
 		KubeletHealthURL: "http://127.0.0.1:10248/healthz",
 		Lease:            Lease{Namespace: "nodegate", Duration: 15 * time.Second, StoreTimeout: time.Minute},
 		labels:           map[string]string{},
+		given:            map[string]bool{},
+		namedFiles:       map[string]bool{},
 	}
 }
 
 // AddressChosen reports whether the settings name the address, rather than leaving it to the default route.
 func (s *Settings) AddressChosen() bool { return s.address != "" }
 
-// AgentEnv is Env plus the proxy variables of this process that Env does not set in either case.
+// NameChosen reports whether the settings or the command give a node name.
+func (s *Settings) NameChosen() bool { return s.nodeName != "" }
+
+// JitterChosen reports whether a source, or the program that made the settings, has set the jitter.
+func (s *Settings) JitterChosen() bool { return s.given["jitter"] || s.Jitter != defaultJitter }
+
+// AgentEnv returns Env plus the proxy variables of this process that Env does not set in either case.
 // nodegate connects with the same values, so that it and the agent take the same path to the server.
 func (s *Settings) AgentEnv() map[string]string {
 	env := maps.Clone(s.Env)

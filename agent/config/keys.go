@@ -19,8 +19,8 @@ func (s *Settings) keys() map[string]func(value) error {
 		"joinCommandFile":    replacing(&s.command, filePath(&s.commandFile)),
 		"roles":              list(&s.Roles),
 		"nodeName":           s.setNodeName,
-		"address":            text(&s.address),
-		"internalAddress":    text(&s.internalAddress),
+		"address":            addressList(&s.address),
+		"internalAddress":    addressList(&s.internalAddress),
 		"labels":             pairs(s.labels),
 		"taints":             list(&s.Taints),
 		"env":                pairs(s.Env),
@@ -28,6 +28,7 @@ func (s *Settings) keys() map[string]func(value) error {
 		"images":             list(&s.Images),
 		"imageLists":         filePaths(&s.imageLists),
 		"imageArchives":      filePaths(&s.ImageArchives),
+		"imageChecksums":     filePaths(&s.checksumFiles),
 		"defaultRegistry":    text(&s.DefaultRegistry),
 		"token":              replacing(&s.tokenFile, text((*string)(&s.Token))),
 		"tokenFile":          replacing((*string)(&s.Token), filePath(&s.tokenFile)),
@@ -103,16 +104,25 @@ func registryKeys(r *Registry, passwordFile *string) map[string]func(value) erro
 
 func (s *Settings) setRegistries(v value) error {
 	return v.entries(func(registry string, v value) error {
+		if registry == "mirrors" || registry == "configs" {
+			return errors.New("this is the format of RKE2's and K3s's registries.yaml, which nodegate reads from its usual place; " +
+				"here, each key is a registry's host")
+		}
 		login := s.Registries[registry]
 		var file string
+		seen := map[string]bool{}
 		fields := registryKeys(&login, &file)
 		err := v.entries(func(key string, v value) error {
 			set, ok := fields[key]
 			if !ok {
 				return fmt.Errorf("line %d: %w", v.Line, unknownKey(key, slices.Collect(maps.Keys(fields))))
 			}
+			seen[key] = true
 			return set(v)
 		})
+		if seen["password"] && file != "" {
+			s.warn("registries: %s: password is not used, since passwordFile is set too", registry)
+		}
 		if err == nil && file != "" {
 			login.Password, err = readSecret(file)
 		}

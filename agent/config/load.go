@@ -23,6 +23,7 @@ import (
 
 const (
 	defaultFile = "/etc/nodegate/config.yaml"
+	dropInDir   = "config.d"
 	envPrefix   = "NODEGATE_"
 )
 
@@ -30,39 +31,71 @@ const (
 func Load(src Sources) (*Settings, error) {
 	s := Defaults(src.Root)
 	s.rolesOptional = src.CommandOptional
-	steps := []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags, s.loadNamedFiles, s.loadCommand}
-	for _, step := range steps {
-		if err := step(src); err != nil {
-			return nil, s.usageError(err)
-		}
+	err := s.read(src)
+	if err == nil {
+		err = s.validate()
 	}
-	if err := s.validate(); err != nil {
+	if err != nil {
 		return nil, s.usageError(err)
 	}
+	s.warnOfUnusedSettings()
 	return s, nil
 }
 
+// read applies the sources in order, and then reads the files that they name.
+func (s *Settings) read(src Sources) error {
+	for _, step := range []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags} {
+		if err := step(src); err != nil {
+			return err
+		}
+	}
+	s.warnOfStrays()
+	for _, step := range []func(Sources) error{s.loadTokenFiles, s.loadImageFiles, s.loadCommand} {
+		if err := step(src); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // usageError marks an error as bad usage, and masks the secrets in it. An error may quote a token that was pasted in the
-// wrong place, such as the value of tokenFile.
+// wrong place, such as the value of tokenFile. The warnings so far come with the remedy, since one may name the cause.
 func (s *Settings) usageError(err error) error {
-	return fault.New(fault.Usage, "%w", secret.RedactError(err, s.Secrets()...))
+	reason := fault.Reason("config-invalid")
+	if fault.Known(err) {
+		reason = fault.ReasonOf(err)
+	}
+	remedy := fault.RemedyOf(err)
+	for _, warning := range s.Warnings {
+		remedy += "\nNote: " + warning + "."
+	}
+	remedy = secret.Redact(strings.TrimSpace(remedy), s.Secrets()...)
+	return fault.Usage.New(reason, "%w", secret.RedactError(err, s.Secrets()...)).Fix(remedy)
+}
+
+func (s *Settings) warn(format string, args ...any) {
+	s.Warnings = append(s.Warnings, secret.Redact(fmt.Sprintf(format, args...)))
 }
 
 // source is one place that settings come from: a YAML document, the environment, or the flags.
 // It tracks the keys that it has set, in order to reject two alternatives.
 type source struct {
-	keys map[string]func(value) error
-	seen map[string]bool
+	settings *Settings
+	keys     map[string]func(value) error
+	seen     map[string]bool
 }
 
-func (s *Settings) newSource() source { return source{keys: s.keys(), seen: map[string]bool{}} }
+func (s *Settings) newSource() source {
+	return source{settings: s, keys: s.keys(), seen: map[string]bool{}}
+}
 
 func (src source) set(key string, v value) error {
 	set, ok := src.keys[key]
 	if !ok {
 		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), "lease"))
 	}
-	src.seen[key] = true
+	src.seen[key], src.settings.given[key] = true, true
+	v.named = src.settings.namedFiles
 	for _, pair := range alternatives {
 		if src.seen[pair[0]] && src.seen[pair[1]] {
 			return fmt.Errorf("give only one of %s and %s", pair[0], pair[1])
@@ -93,42 +126,41 @@ func (s *Settings) loadFiles(src Sources) error {
 			return err
 		}
 		root, main = hostfs.Root{}, abs
+	} else {
+		s.noteMisnamedConfigs(root)
 	}
-	dropIns := root.Match(filepath.Join(filepath.Dir(main), "config.d", "*"))
-	for _, path := range append([]string{main}, dropIns...) {
-		if path != main && filepath.Ext(path) != ".yaml" {
-			if filepath.Ext(path) == ".yml" {
-				s.Warnings = append(s.Warnings, path+" is not read; drop-ins must end in .yaml")
-			}
-			continue
-		}
+	for _, path := range append([]string{main}, s.dropIns(root, filepath.Join(filepath.Dir(main), dropInDir))...) {
 		full, err := root.Path(path)
 		if err != nil {
 			return err
 		}
 		text, err := textfile.Read(full)
 		if errors.Is(err, fs.ErrNotExist) && path == main && src.File == "" {
+			if root.IsSymlink(main) {
+				s.warn("%s is not read; it is a link to a file that does not exist", main)
+			}
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if err := s.loadYAML(text, value{dir: filepath.Dir(path), root: root}); err != nil {
+		if err := s.loadYAML(path, text, value{dir: filepath.Dir(path), root: root}); err != nil {
 			return fmt.Errorf("%s: %w", full, err)
 		}
 	}
 	return nil
 }
 
-func (s *Settings) loadYAML(text string, file value) error {
+func (s *Settings) loadYAML(path, text string, file value) error {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fault.New(fault.Usage, "%w", err).Fix(syntaxRemedy(text))
+			return fault.Usage.New("config-syntax", "%w", err).Fix(syntaxRemedy(text))
 		}
+		s.warnOfSlips(path, doc.Content[0])
 		src := s.newSource()
 		set := func(key string, v value) error {
 			if err := src.set(key, v); err != nil {
@@ -148,22 +180,6 @@ func (s *Settings) loadYAML(text string, file value) error {
 	}
 }
 
-// syntaxRemedy returns advice for a YAML syntax error. It looks for the usual invisible causes, such as a tab,
-// which the parser's own message does not name.
-func syntaxRemedy(text string) string {
-	for i, line := range strings.Split(text, "\n") {
-		switch {
-		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-			return fmt.Sprintf("Line %d is indented with a tab. Use spaces.", i+1)
-		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(line, "\u00a0"):
-			return fmt.Sprintf("Line %d has a no-break space, as text from a web page does. Type a plain one.", i+1)
-		case strings.HasPrefix(line, "```"):
-			return fmt.Sprintf("Line %d is a Markdown fence. Delete it.", i+1)
-		}
-	}
-	return "Write a long command as a block: \"joinCommand: |\", then the command on indented lines."
-}
-
 // credentials maps each systemd credential that nodegate reads to the key that it sets.
 var credentials = map[string]string{
 	"join-command": "joinCommandFile", "token": "tokenFile", "api-token": "apiTokenFile", "lease-token": "lease.tokenFile",
@@ -175,11 +191,16 @@ func (s *Settings) loadCredentials(src Sources) error {
 		if !ok {
 			continue
 		}
-		for name, key := range credentials {
-			if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
-				if err := s.newSource().setText(key, filepath.Join(dir, name)); err != nil {
-					return err
-				}
+		for _, path := range (hostfs.Root{}).Match(filepath.Join(dir, "*")) {
+			name := filepath.Base(path)
+			key, known := credentials[name]
+			if !known {
+				meant := nearest(name, slices.Collect(maps.Keys(credentials)))
+				s.noteStray(hostfs.Root{}, path, "the credential "+name+" is not read; the nearest known name is "+meant)
+				continue
+			}
+			if err := s.newSource().setText(key, path); err != nil {
+				return err
 			}
 		}
 	}
@@ -201,14 +222,14 @@ func (s *Settings) loadVariables(src Sources) error {
 	}
 	for _, pair := range src.Environ {
 		name, text, _ := strings.Cut(pair, "=")
-		if !strings.HasPrefix(name, envPrefix) || text == "" {
+		if !strings.HasPrefix(strings.ToUpper(name), envPrefix) || text == "" {
 			continue
 		}
 		key, ok := keyOf[name]
 		if !ok {
 			// Only warn, since other software may use the same prefix.
 			meant := nearest(name, slices.Collect(maps.Keys(keyOf)))
-			s.Warnings = append(s.Warnings, fmt.Sprintf("%s is not a setting; the nearest is %s", name, meant))
+			s.warn("%s is not a setting; the nearest is %s", name, meant)
 			continue
 		}
 		if err := env.setText(key, text); err != nil {

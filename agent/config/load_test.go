@@ -66,26 +66,30 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestBadConfigsNameTheirCause(t *testing.T) {
 	for content, want := range map[string][]string{
-		"":                                       {"no join command"},
-		"joinCommand:\n":                         {"line 1", "empty"},
-		rke1:                                     {"key: value"},
-		minimal + "\nnodename: a":                {"config.yaml", "line 3", `"nodename"`, `"nodeName"`},
-		"command: " + rke1:                       {"line 1", `"joinCommand"`},
-		minimal + "lease:\n  kubconfig: a":       {"line 3", `"lease.kubeconfig"`},
-		minimal + "registries: {r: {user: a}}":   {`"username"`},
-		minimal + "jitter: 1s\njitter: 2s":       {"line 3", "already set on line 2"},
-		minimal + "jitter: 10":                   {"line 2", "unit"},
-		minimal + "timeout: -1s":                 {"below"},
-		minimal + "cleanup: yes":                 {"auto, never, force"},
-		minimal + "roles: [master]":              {"master"},
-		minimal + "nodeName: {ip}":               {"quotes"},
-		minimal + "labels:\n\ta: b":              {"line 3"},
-		minimal + "images: [a/UPPER]":            {"UPPER"},
-		minimal + "joinCommandFile: x":           {"only one"},
-		minimal + "caFile: config.yaml":          {"no PEM"},
-		minimal + "lease: {tokenFile: /missing}": {"no such file"},
-		minimal + "\xff\xfe\x00":                 {"UTF-8"},
-		minimal + strings.Repeat("#", 2<<20):     {"limit"},
+		"":                                     {"no join command"},
+		"joinCommand:\n":                       {"line 1", "empty"},
+		rke1:                                   {"key: value"},
+		minimal + "\nnodename: a":              {"config.yaml", "line 3", `"nodename"`, `"nodeName"`},
+		"command: " + rke1:                     {"line 1", `"joinCommand"`},
+		minimal + "lease:\n  kubconfig: a":     {"line 3", `"lease.kubeconfig"`},
+		minimal + "registries: {r: {user: a}}": {`"username"`},
+		minimal + "jitter: 1s\njitter: 2s":     {"line 3", "already set on line 2"},
+		minimal + "env:\n- A=b\n- C":           {`"C" is not name=value`},
+		minimal + "token: !vault abc":          {"line 2", "tag"},
+		minimal + "env: &e {A: b}\nlabels: {<<: *e}": {"merge key"},
+		minimal + "registries: {mirrors: {a: b}}":    {"registries.yaml"},
+		minimal + "jitter: 10":                       {"line 2", "unit"},
+		minimal + "timeout: -1s":                     {"below"},
+		minimal + "cleanup: yes":                     {"auto, never, force"},
+		minimal + "roles: [master]":                  {"master"},
+		minimal + "nodeName: {ip}":                   {"quotes"},
+		minimal + "labels:\n\ta: b":                  {"line 3"},
+		minimal + "images: [a/UPPER]":                {"UPPER"},
+		minimal + "joinCommandFile: x":               {"only one"},
+		minimal + "caFile: config.yaml":              {"no PEM"},
+		minimal + "lease: {tokenFile: /missing}":     {"no such file"},
+		minimal + "\xff\xfe\x00":                     {"UTF-8"},
+		minimal + strings.Repeat("#", 2<<20):         {"limit"},
 	} {
 		_, err := Load(withFiles(t, map[string]string{"config.yaml": content}))
 		if fault.KindOf(err) != fault.Usage || strings.Contains(err.Error(), token) {
@@ -104,14 +108,6 @@ func TestInvisibleMistakesAreNamed(t *testing.T) {
 		_, err := Load(withFiles(t, map[string]string{"config.yaml": content}))
 		kit.Contains(t, fault.RemedyOf(err), want)
 	}
-}
-
-func TestStrayInputIsPointedOut(t *testing.T) {
-	src := withFiles(t, map[string]string{"config.yaml": minimal, "config.d/a.yml": "jitter: 1s"})
-	src.Environ = []string{"NODEGATE_NODENAME=a"}
-	s, err := Load(src)
-	kit.Must(t, err)
-	kit.Contains(t, strings.Join(s.Warnings, "\n"), "a.yml is not read", "nearest is NODEGATE_NODE_NAME")
 }
 
 func TestHostnameSubstitutions(t *testing.T) {

@@ -17,7 +17,8 @@ import (
 
 // Node is the part of the settings that depends on the host.
 type Node struct {
-	Name            string
+	Name string
+	// For RKE2 and K3s, each address may be a list with commas, such as an IPv4 and an IPv6 address.
 	Address         string
 	InternalAddress string
 	Labels          map[string]string
@@ -35,7 +36,8 @@ func (s *Settings) LocalNode(random string) (Node, error) {
 }
 
 func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err error) {
-	if host.Hostname, err = os.Hostname(); err != nil {
+	host.Hostname, err = os.Hostname()
+	if err != nil {
 		return n, err
 	}
 	hosts, _ := s.Root.ReadFile("/etc/hosts")
@@ -44,19 +46,23 @@ func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err
 		return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater) && fault.KindOf(err) != fault.Check)
 	}
 
-	if n.Address, err = resolveAddress(ctx, host, s.address); failed(err) {
+	n.Address, err = resolveAddresses(ctx, host, s.address)
+	if failed(err) {
 		return n, settingError("address", err)
 	}
 	if s.internalAddress != "" {
-		if n.InternalAddress, err = resolveAddress(ctx, host, s.internalAddress); failed(err) {
+		n.InternalAddress, err = resolveAddresses(ctx, host, s.internalAddress)
+		if failed(err) {
 			return n, settingError("internalAddress", err)
 		}
 	}
-	host.Address = n.Address
-	if n.Name, err = host.Name(ctx, s.nameTemplate()); failed(err) {
+	host.Address, _, _ = strings.Cut(n.Address, ",")
+	n.Name, err = host.Name(ctx, s.nameTemplate())
+	if failed(err) {
 		return n, settingError("nodeName", err)
 	}
-	if n.Labels, err = s.expandLabels(ctx, host); failed(err) {
+	n.Labels, err = s.expandLabels(ctx, host)
+	if failed(err) {
 		return n, settingError("labels", err)
 	}
 	return n, nil
@@ -74,7 +80,22 @@ func settingError(key string, err error) error {
 	if fault.Known(err) {
 		return fmt.Errorf("%s: %w", key, err)
 	}
-	return fault.New(fault.Usage, "%s: %w", key, err).Fix("Set " + key + " to a value that fits this host.")
+	return fault.Usage.New("setting-unfit", "%s: %w", key, err).Fix("Set " + key + " to a value that fits this host.")
+}
+
+// resolveAddresses resolves each entry of a list of addresses, and joins the results with commas as Rancher takes them.
+func resolveAddresses(ctx context.Context, host nodename.Host, list string) (string, error) {
+	var resolved []string
+	for template := range strings.SplitSeq(list, ",") {
+		addr, err := resolveAddress(ctx, host, template)
+		if err != nil {
+			return "", err
+		}
+		if !slices.Contains(resolved, addr) {
+			resolved = append(resolved, addr)
+		}
+	}
+	return strings.Join(resolved, ","), nil
 }
 
 func resolveAddress(ctx context.Context, host nodename.Host, template string) (string, error) {
@@ -92,8 +113,8 @@ func resolveAddress(ctx context.Context, host nodename.Host, template string) (s
 	case !host.Online:
 		return "", nodename.ErrLater
 	}
-	// Nothing was misspelt, and the network may still be coming up.
-	return "", fault.New(fault.Check, "%w", err).Fix("Set address to an IP address, an interface or a CIDR.")
+	// This is a failed check and not bad usage, so that the unit tries again: the network may still be coming up.
+	return "", fault.Check.New("address-unavailable", "%w", err).Fix("Set address to an IP address, an interface or a CIDR.")
 }
 
 func (s *Settings) expandLabels(ctx context.Context, host nodename.Host) (map[string]string, error) {

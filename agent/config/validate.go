@@ -29,7 +29,7 @@ import (
 func (s *Settings) validate() error {
 	checks := []func() error{
 		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
-		s.checkRoles, s.checkNode, s.checkTaints, s.checkHeaderSize, s.checkImages, s.checkHealthURL,
+		s.checkRoles, s.checkNode, s.checkReservedLabels, s.checkTaints, s.checkHeaderSize, s.checkImages, s.checkHealthURL,
 	}
 	for _, check := range checks {
 		if err := check(); err != nil {
@@ -63,7 +63,7 @@ func (s *Settings) checkToken() error {
 	case token == "":
 		return errors.New("the join command has no --token")
 	case joincmd.IsPlaceholder(token):
-		return fault.New(fault.Usage, "the token is the placeholder %s", secret.Quote(token)).
+		return fault.Usage.New("token-placeholder", "the token is the placeholder %s", secret.Quote(token)).
 			Fix("Copy the command from Rancher's UI or its /v3 API. kubectl shows it without the token.")
 	case !tokenForm.MatchString(token):
 		return errors.New("the token holds characters that no Rancher token has")
@@ -128,7 +128,7 @@ func (s *Settings) checkRoles() error {
 		}
 	}
 	if len(roles) == 0 && !s.rolesOptional {
-		return fault.New(fault.Usage, "no role is set").
+		return fault.Usage.New("role-missing", "no role is set").
 			Fix("Commands from Rancher's API and Terraform have none. Add --roles with any of etcd, controlplane and worker.")
 	}
 	slices.Sort(roles)
@@ -142,7 +142,7 @@ func (s *Settings) checkNode() error {
 	for name, spec := range map[string]string{"address": s.address, "internalAddress": s.internalAddress} {
 		spec, err := nodename.Sample.Expand(context.Background(), spec)
 		if err == nil {
-			err = address.Validate(spec)
+			err = s.checkAddresses(spec)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -153,6 +153,23 @@ func (s *Settings) checkNode() error {
 	}
 	_, err := s.expandLabels(context.Background(), nodename.Sample)
 	return err
+}
+
+// checkAddresses checks one address setting. For RKE2 and K3s it may be a list, as a dual-stack node needs.
+func (s *Settings) checkAddresses(list string) error {
+	specs := strings.Split(list, ",")
+	if len(specs) > 1 && s.Method == RKE1 {
+		return errors.New("RKE1 takes one address, not a list")
+	}
+	for _, spec := range specs {
+		if spec == "" && len(specs) > 1 {
+			return fmt.Errorf("the list %s has an empty entry", secret.Quote(list))
+		}
+		if err := address.Validate(spec); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func checkPair(kind, key, value string) error {

@@ -20,6 +20,8 @@ type value struct {
 	// A relative path in the value starts from dir, and any path is placed under root.
 	dir  string
 	root hostfs.Root
+	// named collects the paths that values name.
+	named map[string]bool
 }
 
 // text returns a setter that takes a scalar as it was typed. YAML would otherwise read 007 and 1.10 as numbers.
@@ -28,11 +30,45 @@ func text(into *string) func(value) error {
 		if v.Kind != yaml.ScalarNode {
 			return errors.New("needs a single value; put it in quotes if it starts with { or [")
 		}
+		if strings.HasPrefix(v.Tag, "!") && !strings.HasPrefix(v.Tag, "!!") {
+			return errors.New("starts with !, which YAML reads as a tag for another program; give the plain value, in quotes")
+		}
 		*into = ""
 		if v.Tag != nullTag {
 			*into = strings.TrimSpace(v.Value)
 		}
+		if v.Style == 0 {
+			*into, _ = unquote(*into, typographicQuotes)
+		}
 		return nil
+	}
+}
+
+var (
+	// typographicQuotes are what a word processor or a web page makes of plain quotes. To YAML they are part of the value.
+	typographicQuotes = [][2]string{{"“", "”"}, {"‘", "’"}, {"„", "“"}, {"”", "”"}}
+	anyQuotes         = append([][2]string{{`"`, `"`}, {"'", "'"}}, typographicQuotes...)
+)
+
+// unquote removes one pair of quotes that encloses the whole of text, and reports whether there was one.
+func unquote(text string, quotes [][2]string) (string, bool) {
+	for _, pair := range quotes {
+		inner, opened := strings.CutPrefix(text, pair[0])
+		inner, closed := strings.CutSuffix(inner, pair[1])
+		if opened && closed && !strings.Contains(inner, pair[1]) {
+			return inner, true
+		}
+	}
+	return text, false
+}
+
+// addressList returns a setter that takes one address or several, and joins them with commas.
+func addressList(into *string) func(value) error {
+	return func(v value) error {
+		var specs []string
+		err := list(&specs)(v)
+		*into = strings.Join(specs, ",")
+		return err
 	}
 }
 
@@ -49,6 +85,7 @@ func filePath(into *string) func(value) error {
 		}
 		var err error
 		*into, err = v.root.Path(*into)
+		v.named[*into] = true
 		return err
 	}
 }
@@ -96,7 +133,10 @@ func duration(into *time.Duration, least time.Duration) func(value) error {
 
 const maxItems = 5000
 
-var errTooMany = fmt.Errorf("is larger than the limit of %d entries", maxItems)
+var (
+	errTooMany     = fmt.Errorf("is larger than the limit of %d entries", maxItems)
+	errPlainValues = errors.New("needs a list of plain values, with no space after a colon")
+)
 
 // list returns a setter that takes a YAML list, or one value with commas.
 func list(into *[]string) func(value) error {
@@ -109,11 +149,15 @@ func list(into *[]string) func(value) error {
 		count := 0
 		for _, item := range items {
 			var raw string
-			if text(&raw)(v.child(item)) != nil {
-				return errors.New("needs a list of plain values, with no space after a colon")
+			if v.child(item).Kind != yaml.ScalarNode {
+				return errPlainValues
+			}
+			if err := text(&raw)(v.child(item)); err != nil {
+				return err
 			}
 			for part := range strings.SplitSeq(raw, ",") {
-				if part = strings.TrimSpace(part); part != "" {
+				part = strings.TrimSpace(part)
+				if part != "" {
 					*into = append(*into, part)
 				}
 				// Check the limit at each part, even an empty one, since YAML aliases can make a small file expand hugely.
@@ -138,25 +182,48 @@ func pairs(into map[string]string) func(value) error {
 				return err
 			})
 		}
-		var items []string
-		if err := list(&items)(v); err != nil {
-			return err
+		// In a list with one item on each line, every item starts a pair. Elsewhere a comma may have split a value.
+		lines := []*yaml.Node{v.Node}
+		if v.Kind == yaml.SequenceNode && v.Style != yaml.FlowStyle {
+			lines = v.Content
 		}
-		var name string
-		for _, item := range items {
-			key, val, ok := strings.Cut(item, "=")
-			switch {
-			case ok:
-				name, into[key] = key, val
-			case name == "":
-				return fmt.Errorf("%s is not name=value", secret.Quote(item))
-			default:
-				// The comma was inside a value, as in NO_PROXY=a,b.
-				into[name] += "," + item
+		count := 0
+		for _, line := range lines {
+			var items []string
+			if err := list(&items)(v.child(line)); err != nil {
+				return err
+			}
+			count += len(items)
+			if count > maxItems || len(lines) > maxItems {
+				return errTooMany
+			}
+			if err := addPairs(into, items); err != nil {
+				return err
 			}
 		}
 		return nil
 	}
+}
+
+// addPairs adds items of the form name=value to into. The items come from a text that was split at commas, so an item
+// with no "=", or within quotes, continues the value before it, as in NO_PROXY=a,b. Quotes around a value are removed.
+func addPairs(into map[string]string, items []string) error {
+	var name, text string
+	for _, item := range items {
+		_, closed := unquote(text, anyQuotes)
+		inQuotes := !closed && slices.ContainsFunc(anyQuotes, func(pair [2]string) bool { return strings.HasPrefix(text, pair[0]) })
+		key, rest, isPair := strings.Cut(item, "=")
+		switch {
+		case isPair && !inQuotes:
+			name, text = strings.TrimSpace(key), strings.TrimSpace(rest)
+		case name == "":
+			return fmt.Errorf("%s is not name=value", secret.Quote(item))
+		default:
+			text += "," + item
+		}
+		into[name], _ = unquote(text, anyQuotes)
+	}
+	return nil
 }
 
 // child returns a nested node as a value of the same file, following an alias.
@@ -184,6 +251,9 @@ func (v value) entries(visit func(key string, v value) error) error {
 		key := pair[0]
 		if line, ok := seen[key.Value]; ok {
 			return fmt.Errorf("line %d: %s is already set on line %d", key.Line, secret.Quote(key.Value), line)
+		}
+		if key.Tag == "!!merge" {
+			return fmt.Errorf("line %d: YAML's merge key << is not supported; write the entries out", key.Line)
 		}
 		seen[key.Value] = key.Line
 		// Give the value its key's line number for error messages, since a nested value starts on a later line.

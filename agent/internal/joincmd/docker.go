@@ -15,7 +15,7 @@ import (
 
 var dockerAliases = map[string]string{
 	"d": "detach", "i": "interactive", "t": "tty", "q": "quiet", "e": "env", "v": "volume", "l": "label",
-	"h": "hostname", "u": "user", "w": "workdir", "m": "memory", "c": "cpu-shares",
+	"h": "hostname", "u": "user", "w": "workdir", "m": "memory", "c": "cpu-shares", "p": "publish", "P": "publish-all",
 	"net": "network", "dns-opt": "dns-option",
 }
 
@@ -25,6 +25,10 @@ func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error)
 	options, args, err := splitDockerOptions(args)
 	if err != nil {
 		return nil, err
+	}
+	// Look at the image before the options, since another program's command has options that the agent's never has.
+	if len(args) > 0 && isServerImage(args[0]) {
+		return nil, errors.New("it starts a Rancher server, not a node's agent; copy the command from the cluster's Registration tab")
 	}
 	for _, o := range options {
 		switch o.Name {
@@ -50,15 +54,16 @@ func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error)
 	if len(args) == 0 {
 		return nil, errors.New("docker run names no agent image")
 	}
-	image, err := reference.ParseNormalizedNamed(args[0])
-	if err != nil {
+	if _, err := reference.ParseNormalizedNamed(args[0]); err != nil {
 		return nil, fmt.Errorf("the agent image %s: %w", secret.Quote(args[0]), err)
-	}
-	if path.Base(reference.Path(image)) == "rancher" {
-		return nil, errors.New("it starts a Rancher server, not a node's agent")
 	}
 	c.Image = args[0]
 	return c, c.readAgentArgs(args[1:])
+}
+
+func isServerImage(name string) bool {
+	image, err := reference.ParseNormalizedNamed(name)
+	return err == nil && path.Base(reference.Path(image)) == "rancher"
 }
 
 func (c *Command) setVariable(pair string, shellEnv map[string]string) {
@@ -93,7 +98,7 @@ func splitDockerOptions(args []string) (options []dockerrun.Option, rest []strin
 		}
 		switch {
 		case attached:
-		case dockerrun.IsSwitch(name):
+		case dockerrun.IsSwitch(name), name == "publish-all":
 			value = "true"
 		case len(args) == 0:
 			return nil, nil, fmt.Errorf("docker option %s needs a value", secret.Quote(word))

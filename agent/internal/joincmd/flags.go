@@ -30,10 +30,12 @@ func (c *Command) readAgentArgs(args []string) error {
 			flag = long
 		}
 		if set := c.valueFlag(flag); set != nil {
+			given := attached
 			if !attached && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
-				value, args = args[0], args[1:]
+				value, args, given = args[0], args[1:], true
 			}
-			if value == "" {
+			// Rancher's scripts take "" for an optional value, and wrappers pass it, as in --ca-checksum "" for a public CA.
+			if !given || value == "" && (flag == "--server" || flag == "--token") {
 				return fmt.Errorf("the value of %s is empty", flag)
 			}
 			set(value)

@@ -98,5 +98,6 @@ func Unsafe(left []Residue) error {
 		}
 	}
 	advice = append(advice, "Run nodegate seal as the last step of the build.")
-	return fault.New(fault.Check, "the template still carries %s", strings.Join(Names(left, nil), ", ")).Fix(strings.Join(advice, "\n"))
+	return fault.Check.New("template-unsealed", "the template still carries %s", strings.Join(Names(left, nil), ", ")).
+		Fix(strings.Join(advice, "\n"))
 }

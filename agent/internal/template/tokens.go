@@ -17,7 +17,7 @@ func (s *Search) findTokens(root hostfs.Root) (found []Residue, err error) {
 	if s.finder == nil {
 		file, err := configInTemplate(root, s.ConfigFile)
 		if err != nil {
-			return nil, fault.New(fault.Usage, "--config: %w", err)
+			return nil, fault.Usage.New("config-invalid", "--config: %w", err)
 		}
 		s.finder = &tokens.Finder{Root: root, Config: file, IsKey: config.IsKey}
 	}

@@ -56,7 +56,8 @@ func Resolve(ctx context.Context, spec string) (string, error) {
 	addr, err := choose(spec, locals)
 	if _, missing := net.InterfaceByName(spec); err != nil && missing == nil {
 		// This is a failed check and not bad usage, so that the unit tries again: DHCP may still give an address.
-		return "", fault.New(fault.Check, "the interface %s has no usable address", spec).Fix("Wait for the network, or name another interface.")
+		return "", fault.Check.New("address-unavailable", "the interface %s has no usable address", spec).
+			Fix("Wait for the network, or name another interface.")
 	}
 	return addr, err
 }

@@ -66,13 +66,14 @@ func (c cloud) ask(ctx context.Context, keyword string) (string, error) {
 		if err != nil {
 			return err
 		}
-		if addr, err = netip.ParseAddr(text); err != nil {
-			return fault.New(fault.Check, "the answer is not an IP address")
+		addr, err = netip.ParseAddr(text)
+		if err != nil {
+			return fault.Check.New("cloud-address-failed", "the answer is not an IP address")
 		}
 		return nil
 	})
 	if err != nil {
-		return "", fault.New(fault.Check, "asking for %s: %w", keyword, err).
+		return "", fault.Check.New("cloud-address-failed", "asking for %s: %w", keyword, err).
 			Fix("Check that this host runs on that cloud and has such an address, or name an interface or a CIDR instead.")
 	}
 	return addr.String(), nil
@@ -92,7 +93,7 @@ func fetch(ctx context.Context, method, url, header, value string) (string, erro
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusNotFound {
-		return "", fault.New(fault.Check, "%s answered %s", url, resp.Status)
+		return "", fault.Check.New("cloud-address-failed", "%s answered %s", url, resp.Status)
 	}
 	if resp.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("%s answered %s", url, resp.Status)
