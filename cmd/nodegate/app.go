@@ -32,6 +32,8 @@ type app struct {
 	root                                   hostfs.Root
 	// started is set once the command line has been parsed. Any error before that is one of usage.
 	started bool
+	// printed is set once a result has been written to standard output.
+	printed bool
 }
 
 func newApp() *app {
@@ -86,9 +88,9 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) execute(ctx context.Context) error {
 	err := a.rootCommand().ExecuteContext(ctx)
 	if err != nil && !a.started && !fault.Known(err) {
-		return fault.New(fault.Usage, "%w", err).Fix("See: nodegate --help")
+		err = fault.New(fault.Usage, "%w", err).Fix("See: nodegate --help")
 	}
-	return err
+	return a.showError(err)
 }
 
 // prepare checks and applies the flags that every command reads.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -30,11 +31,6 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if a.output == "json" {
-				err = show(a, report, nil)
-			} else {
-				_, err = os.Stdout.WriteString(checkText(report, term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"))
-			}
 			var failed []string
 			for _, result := range report.Checks {
 				if result.Status == preflight.Fail {
@@ -42,9 +38,13 @@ func (a *app) checkCommand() *cobra.Command {
 				}
 			}
 			if len(failed) > 0 {
-				return fault.New(fault.Check, "failed: %s", strings.Join(failed, ", "))
+				err = fault.New(fault.Check, "failed: %s", strings.Join(failed, ", "))
 			}
-			return err
+			if a.output == "json" {
+				return showFailure(a, report, err, nil)
+			}
+			color := term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+			return errors.Join(err, a.print(checkText(report, color)))
 		},
 	}
 	cmd.Flags().BoolVar(&fix, "fix", false, "load missing modules and set sysctls, as a join would")

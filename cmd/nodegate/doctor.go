@@ -26,13 +26,13 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err == nil && bundle != "" {
 				err = writeBundle(bundle, s, d)
 			}
-			if err == nil {
-				err = show(a, d, func(t *table) { t.diagnosis(d) })
+			if err != nil {
+				return err
 			}
-			if err == nil && len(d.Findings) > 0 {
-				return fault.New(fault.Check, "findings: %d", len(d.Findings))
+			if len(d.Findings) > 0 {
+				err = fault.New(fault.Check, "findings: %d", len(d.Findings))
 			}
-			return err
+			return showFailure(a, d, err, func(t *table) { t.diagnosis(d) })
 		},
 	}
 	cmd.Flags().StringVar(&bundle, "bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"encoding/json"
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -53,11 +53,10 @@ func (t *table) outcome(o *registration.Outcome) {
 
 // show prints a result to standard output, in the format that -o asks for.
 func show[T any](a *app, result T, asText func(*table)) error {
-	var out strings.Builder
+	var out bytes.Buffer
 	if a.output == "json" {
-		encoder := json.NewEncoder(&out)
+		encoder := newEncoder(&out)
 		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(result); err != nil {
 			return err
 		}
@@ -75,6 +74,7 @@ func show[T any](a *app, result T, asText func(*table)) error {
 // A short password could also be a word such as "rancher", and masking that would corrupt the names in the result.
 func (a *app) print(text string) error {
 	long := slices.DeleteFunc(slices.Clone(a.format.secrets), func(v secret.Value) bool { return len(v) < secret.Distinctive })
+	a.printed = true
 	_, err := os.Stdout.WriteString(secret.Hide(text, long...))
 	return err
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
@@ -28,7 +26,7 @@ func (a *app) sealCommand() *cobra.Command {
 			if result == nil {
 				return err
 			}
-			return errors.Join(err, show(a, result, func(t *table) {
+			return showFailure(a, result, err, func(t *table) {
 				for _, what := range result.Removed {
 					t.row("removed", what)
 				}
@@ -38,7 +36,7 @@ func (a *app) sealCommand() *cobra.Command {
 				if len(result.Left) == 0 {
 					t.row("The host is safe to clone.")
 				}
-			}))
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&how.Verify, "verify", false, "change nothing, and exit 3 if anything is left")

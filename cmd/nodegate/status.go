@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -49,7 +48,7 @@ func (a *app) waitCommand() *cobra.Command {
 			if status == nil {
 				return err
 			}
-			return errors.Join(err, show(a, status, func(t *table) { t.status(status) }))
+			return showFailure(a, status, err, func(t *table) { t.status(status) })
 		},
 	}
 }
