@@ -16,6 +16,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -30,67 +31,76 @@ type Request struct {
 	Duration time.Duration
 	// StoreTimeout is how long the store may stay out of reach.
 	StoreTimeout time.Duration
-	Waiting      progress.Func
+	// Waiting is told what the host waits for. It may be nil.
+	Waiting progress.Func
 }
 
-// Each waiter follows one slot, so that the store does not send every change to every host. A slot's waiters see it come
-// free at the same moment, and hesitate within a window, which grows with every race that a waiter loses.
+// Each waiter watches one slot, so that the store does not send every change to every host. A slot's waiters all see it
+// come free at the same moment, so each delays its claim within a window. The window doubles when a waiter loses a race.
 const (
 	firstWindow = 220 * time.Millisecond
 	lastWindow  = 440 * time.Millisecond
 )
 
-// hesitation is nearly always late in the window. The earliest of any number of waiters, up to about
-// e^7, is then well ahead of the next, so the rest learn from the watch that the slot is gone without asking.
-func hesitation(window time.Duration) time.Duration {
+// denialLimit is how long a denial must last before it is believed. An API server that has just started denies everyone
+// until it has read its roles.
+const denialLimit = 15 * time.Second
+
+// claimDelay returns a random time to wait before claiming a free slot. Most delays fall near the end of the window, and
+// very few near its start. So among up to about 1,000 waiters one usually goes well before the rest, who see its claim on
+// the watch and send nothing.
+func claimDelay(window time.Duration) time.Duration {
 	return time.Duration(float64(window) * max(0, 1-rand.ExpFloat64()/7))
 }
 
-// sighting is a slot, and when this process first saw that version of it.
-type sighting struct {
+// observedSlot is a slot, and when this process first saw that version of it.
+type observedSlot struct {
 	lease *coordination.Lease
 	since time.Time
 }
 
-// free uses only this process's monotonic clock, because wall clocks at first boot cannot be compared.
-func (s *sighting) free() bool {
+// free reports whether the slot has no holder, or one whose term has run out. The term is measured on this process's
+// monotonic clock, because the wall clocks of hosts at first boot cannot be compared.
+func (s *observedSlot) free() bool {
 	return holderOf(s.lease) == "" || !pinned(s.lease) && time.Since(s.since) >= durationOf(s.lease)
 }
 
+// waiter is one host's attempt to get a slot.
 type waiter struct {
 	Request
 	store *Store
-	slots map[string]*sighting
-	// patience is how long one slot is followed before the others are looked at again.
-	window, patience time.Duration
-	reached          time.Time
-	// alone is set when the last watch showed no other host taking the slot, so the store is merely slow.
+	slots map[string]*observedSlot
+	// window bounds the delay before a claim.
+	window time.Duration
+	// followFor is how long one slot is watched before all are listed again.
+	followFor time.Duration
+	// lastAnswer is when the store last answered.
+	lastAnswer time.Time
+	// alone is set when the last watch showed no other host taking the slot, so a slow answer does not mean a crowd.
 	alone bool
 }
 
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
 func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
-	w := &waiter{Request: r, store: s, window: firstWindow, patience: r.Duration / 2, reached: time.Now()}
-	// An API server that has just started denies everyone until it has read its roles.
-	denied := retry.Patience{Limit: 15 * time.Second}
+	w := &waiter{Request: r, store: s, window: firstWindow, followFor: r.Duration / 2, lastAnswer: time.Now()}
+	denied := retry.Patience{Limit: denialLimit}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
-			if slot, err = w.round(ctx); err == nil {
+			slot, err = w.round(ctx)
+			if !leasestore.Denied(err) {
 				denied.Reset()
 			}
 		}
-		if hasStatus(err, http.StatusUnauthorized) || hasStatus(err, http.StatusForbidden) {
+		if leasestore.Denied(err) {
 			err = denied.After(err)
-		} else {
-			denied.Reset()
 		}
-		if hasStatus(err, http.StatusTooManyRequests) {
-			// The store is there, and has a crowd to serve.
+		if leasestore.HasStatus(err, http.StatusTooManyRequests) {
+			// The store has a crowd to serve, so stay away for a random time. The next round notices if ctx has ended.
 			w.alone = false
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
 		}
-		if err != nil && !fault.Final(err) && ctx.Err() == nil && time.Since(w.reached) > r.StoreTimeout {
-			return fault.New(fault.Timeout, "the lease store was out of reach for %s: %w", r.StoreTimeout, err).
+		if err != nil && !fault.Final(err) && ctx.Err() == nil && time.Since(w.lastAnswer) > r.StoreTimeout {
+			return fault.Timeout.New("lease-store-unreachable", "the lease store was out of reach for %s: %w", r.StoreTimeout, err).
 				Fix("Check the store with: nodegate lease status")
 		}
 		return err
@@ -102,10 +112,10 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
 	asked := time.Now()
-	version, err := w.look(ctx)
+	version, err := w.listSlots(ctx)
 	took := time.Since(asked)
 	if err != nil {
-		w.Waiting("the lease store to answer")
+		w.Waiting.Say(ctx, "lease-store-unreachable", "the lease store to answer")
 		return nil, err
 	}
 	// A slow answer may mean a crowd, all of which saw the same slots free.
@@ -117,39 +127,40 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 		}
 		s = w.choose(false)
 	}
-	w.reached = time.Now()
+	w.lastAnswer = time.Now()
 	if w.EtcdOf != "" {
-		w.Waiting("the etcd slot" + w.holders())
+		w.Waiting.Say(ctx, "etcd-slot", "the etcd slot"+w.holders())
 	} else {
-		w.Waiting("a registration slot" + w.holders())
+		w.Waiting.Say(ctx, "registration-slot", "a registration slot"+w.holders())
 	}
-	return w.follow(ctx, s, version, min(3*took, w.patience/2))
+	return w.follow(ctx, s, version, min(3*took, w.followFor/2))
 }
 
-func (w *waiter) look(ctx context.Context) (version string, err error) {
-	selector, fromCache := registerSelector, ""
+// listSlots reads the slots that the request may take, and returns the version from which to watch them.
+func (w *waiter) listSlots(ctx context.Context) (version string, err error) {
+	selection := registrationSlots()
 	if w.EtcdOf != "" {
-		selector = nameSelector(etcdName(w.EtcdOf))
+		selection = slotNamed(etcdName(w.EtcdOf))
 		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
 			return "", err
 		}
 	} else if w.slots == nil {
-		// From the API server's cache, since we have written nothing that it could lack.
-		fromCache = "&resourceVersion=0"
+		// The first list may come from the API server's cache, since this host has written nothing that the cache could lack.
+		selection.ResourceVersion = "0"
 	}
-	list, err := w.store.list(ctx, selector+fromCache)
-	if fromCache != "" && errors.Is(err, errNoSlots) {
-		// It can lack slots that were made a moment ago.
-		list, err = w.store.list(ctx, selector)
+	list, err := w.store.list(ctx, selection)
+	if selection.ResourceVersion != "" && errors.Is(err, errNoSlots) {
+		// The cache can lack slots that were made a moment ago.
+		list, err = w.store.list(ctx, registrationSlots())
 	}
 	if err != nil {
 		return "", err
 	}
 	before := w.slots
-	w.slots = map[string]*sighting{}
+	w.slots = map[string]*observedSlot{}
 	for i := range list.Items {
 		l := &list.Items[i]
-		w.slots[l.Name] = &sighting{lease: l, since: time.Now()}
+		w.slots[l.Name] = &observedSlot{lease: l, since: time.Now()}
 		if old := before[l.Name]; old != nil && old.lease.ResourceVersion == l.ResourceVersion {
 			w.slots[l.Name].since = old.since
 		}
@@ -157,32 +168,34 @@ func (w *waiter) look(ctx context.Context) (version string, err error) {
 	return list.ResourceVersion, nil
 }
 
-// choose gives our own slot if we have one, and otherwise any.
-func (w *waiter) choose(preferFree bool) *sighting {
+// choose returns the slot that this host already holds, if any. Otherwise it picks one at random.
+func (w *waiter) choose(preferFree bool) *observedSlot {
 	all := slices.Collect(maps.Values(w.slots))
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
-	i := slices.IndexFunc(all, func(s *sighting) bool { return holderOf(s.lease) == w.Holder })
+	i := slices.IndexFunc(all, func(s *observedSlot) bool { return holderOf(s.lease) == w.Holder })
 	if i < 0 && preferFree {
-		i = slices.IndexFunc(all, (*sighting).free)
+		i = slices.IndexFunc(all, (*observedSlot).free)
 	}
 	return all[max(0, i)]
 }
 
 // follow races for one slot each time that it comes free. It returns nothing when it is time to look at them all again.
 // catchUp is how long the watch may take to show that a slot which was listed as free has been taken.
-func (w *waiter) follow(ctx context.Context, s *sighting, version string, catchUp time.Duration) (*Slot, error) {
+func (w *waiter) follow(ctx context.Context, s *observedSlot, version string, catchUp time.Duration) (*Slot, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	changes, ended, selector := make(chan *coordination.Lease), make(chan error, 1), nameSelector(s.lease.Name)
-	go func() { ended <- w.store.watch(ctx, selector, version, changes) }()
+	changes, ended := make(chan *coordination.Lease), make(chan error, 1)
+	selection := slotNamed(s.lease.Name)
+	selection.ResourceVersion = version
+	go func() { ended <- w.store.leases.Watch(ctx, selection, changes) }()
 
 	var turn <-chan time.Time
 	if s.free() {
-		turn = time.After(hesitation(max(catchUp, w.window)))
+		turn = time.After(claimDelay(max(catchUp, w.window)))
 	}
 	// Holders renew all the time, so silence means a dead one, or a watch that has stalled.
-	silence, elsewhere := time.After(w.Duration), time.After(w.patience+rand.N(w.patience))
-	defer func() { w.reached = time.Now() }()
+	silence, elsewhere := time.After(w.Duration), time.After(w.followFor+rand.N(w.followFor))
+	defer func() { w.lastAnswer = time.Now() }()
 	w.alone = true
 	for {
 		select {
@@ -190,7 +203,7 @@ func (w *waiter) follow(ctx context.Context, s *sighting, version string, catchU
 			w.alone = w.alone && holderOf(l) == holderOf(s.lease)
 			s.lease, s.since, silence, turn = l, time.Now(), time.After(w.Duration), nil
 			if s.free() {
-				turn = time.After(hesitation(w.window))
+				turn = time.After(claimDelay(w.window))
 			}
 		case <-turn:
 			if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
@@ -202,13 +215,13 @@ func (w *waiter) follow(ctx context.Context, s *sighting, version string, catchU
 		case <-silence:
 			return nil, nil
 		case <-elsewhere:
-			w.patience = min(2*w.patience, time.Minute)
+			w.followFor = min(2*w.followFor, time.Minute)
 			return nil, nil
 		}
 	}
 }
 
-// claim writes our name into that version of a slot. Losing the race is no error.
+// claim writes this host's name into that version of a slot. It returns no slot and no error if another host was first.
 func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, error) {
 	if pinned(seen) && holderOf(seen) == w.Holder {
 		return w.store.hold(ctx, seen, never), nil
@@ -218,8 +231,8 @@ func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, er
 		HolderIdentity: &w.Holder, AcquireTime: &now, RenewTime: &now,
 		LeaseDurationSeconds: new(int32(math.Ceil(w.Duration.Seconds()))),
 	}
-	l, err := w.store.update(ctx, l)
-	if hasStatus(err, http.StatusConflict) {
+	l, err := w.store.leases.Update(ctx, l)
+	if leasestore.HasStatus(err, http.StatusConflict) {
 		return nil, nil
 	}
 	if err != nil {
@@ -228,6 +241,7 @@ func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, er
 	return w.store.hold(ctx, l, sent), nil
 }
 
+// holders names up to ten nodes that hold the slots, as the end of a status line.
 func (w *waiter) holders() string {
 	var names []string
 	for _, s := range w.slots {

@@ -25,7 +25,7 @@ type Info struct {
 
 // Status lists the slots.
 func (s *Store) Status(ctx context.Context) ([]Info, error) {
-	list, err := s.list(ctx, anySelector)
+	list, err := s.list(ctx, allSlots())
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
 // FreeIn is like Free, but leaves alone the slots of other clusters' hosts. cluster lists the names that one cluster
 // goes by, since an etcd slot is named after the cluster's id on RKE1, and after its name on RKE2 and K3s.
 func (s *Store) FreeIn(ctx context.Context, cluster, names []string) ([]Info, error) {
-	list, err := s.list(ctx, anySelector)
+	list, err := s.list(ctx, allSlots())
 	if err != nil {
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func chooseSlots(slots []coordination.Lease, cluster, names []string) (map[strin
 	for _, name := range names {
 		matches := slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool { return !answersTo(&l, name) })
 		if len(matches) == 0 {
-			return nil, fault.New(fault.Usage, "no slot or holder is named %s", secret.Quote(name)).Fix("List them with: nodegate lease status")
+			return nil, fault.Usage.New("lease-slot-unknown", "no slot or holder is named %s", secret.Quote(name)).Fix("List them with: nodegate lease status")
 		}
 		own := inCluster(matches, cluster)
 		if len(own) == 0 {
-			return nil, fault.New(fault.Usage, "%s holds no slot of the cluster %s, but there is %s", name, cluster[0], describe(matches)).
+			return nil, fault.Usage.New("lease-slot-unknown", "%s holds no slot of the cluster %s, but there is %s", name, cluster[0], describe(matches)).
 				Fix("Give the slot's own name. On RKE1 without an API token, --cluster takes the cluster's id.")
 		}
 		for _, l := range own[1:] {
 			if holderOf(&l) != holderOf(&own[0]) || len(etcdSlotsIn(own)) > 1 {
-				return nil, fault.New(fault.Usage, "%s fits more than one host or cluster, so nothing was released: %s", name, describe(own)).
+				return nil, fault.Usage.New("lease-slot-ambiguous", "%s fits more than one host or cluster, so nothing was released: %s", name, describe(own)).
 					Fix("Add --cluster, or give the slot's own name.")
 			}
 		}

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
@@ -10,39 +9,33 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
-const (
-	etcdSlot = "etcd"
-	// provisioningMark stays on the Lease once Rancher has dialled any host of the cluster.
-	provisioningMark = "nodegate.io/provisioning-started"
-)
+// provisioningMark is an annotation that stays on a cluster's etcd slot once Rancher has dialled any host of the cluster.
+const provisioningMark = "nodegate.io/provisioning-started"
 
 var writePace = retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}
 
 func etcdName(cluster string) string { return "nodegate-etcd-" + cluster }
 
-// pinned is a slot with a holder and no term, which therefore never expires.
+// pinned reports whether a slot has a holder and no term, and therefore never expires.
 func pinned(l *coordination.Lease) bool {
 	return holderOf(l) != "" && l.Spec.LeaseDurationSeconds == nil
 }
 
 // etcdLease reads a cluster's slot. Clusters come and go, so the first host to need it makes it.
 func (s *Store) etcdLease(ctx context.Context, cluster string) (*coordination.Lease, error) {
-	l, err := s.get(ctx, etcdName(cluster))
-	if !hasStatus(err, http.StatusNotFound) {
+	l, err := s.leases.Get(ctx, etcdName(cluster))
+	if !leasestore.HasStatus(err, http.StatusNotFound) {
 		return l, err
 	}
-	body, err := json.Marshal(coordination.Lease{
-		TypeMeta:   meta.TypeMeta{APIVersion: coordination.SchemeGroupVersion.String(), Kind: "Lease"},
+	l, err = s.leases.Create(ctx, &coordination.Lease{
 		ObjectMeta: meta.ObjectMeta{Name: etcdName(cluster), Labels: map[string]string{slotLabel: etcdSlot}},
 	})
-	if err != nil {
-		return nil, err
-	}
-	if l, err = call[coordination.Lease](ctx, s, http.MethodPost, s.leases(), body); hasStatus(err, http.StatusConflict) {
-		return s.get(ctx, etcdName(cluster))
+	if leasestore.HasStatus(err, http.StatusConflict) {
+		return s.leases.Get(ctx, etcdName(cluster))
 	}
 	return l, err
 }
@@ -65,6 +58,7 @@ func (s *Slot) Pin(ctx context.Context) error {
 	})
 }
 
+// never is when a pinned slot stops being safe.
 var never = time.Now().Add(100 * 365 * 24 * time.Hour)
 
 // editEtcd changes a cluster's slot, reading it afresh on each try. edit returns false to leave it as it is.
@@ -72,7 +66,7 @@ func (s *Store) editEtcd(ctx context.Context, cluster string, edit func(*coordin
 	return writePace.Do(ctx, func() error {
 		l, err := s.etcdLease(ctx, cluster)
 		if err == nil && edit(l) {
-			_, err = s.update(ctx, l)
+			_, err = s.leases.Update(ctx, l)
 		}
 		return err
 	})
@@ -92,10 +86,11 @@ func (s *Store) ReleaseEtcd(ctx context.Context, cluster, holder string) error {
 	return s.editEtcd(ctx, cluster, func(l *coordination.Lease) bool { return vacate(l, holder) })
 }
 
-// ErrProvisioning is why YieldEtcd keeps a slot.
+// ErrProvisioning is returned by YieldEtcd when it keeps the slot.
 var ErrProvisioning = errors.New("provisioning has started")
 
-// YieldEtcd is ReleaseEtcd for a cluster that still waits for its roles. The mark is checked in the same write.
+// YieldEtcd is like ReleaseEtcd, but keeps the slot if provisioning has started. The check and the release are one write,
+// so no host can mark the slot in between.
 func (s *Store) YieldEtcd(ctx context.Context, cluster, holder string) error {
 	var marked bool
 	err := s.editEtcd(ctx, cluster, func(l *coordination.Lease) bool {
@@ -108,6 +103,7 @@ func (s *Store) YieldEtcd(ctx context.Context, cluster, holder string) error {
 	return err
 }
 
+// vacate clears the slot in memory, and reports whether holder had it, which is when the change may be written.
 func vacate(l *coordination.Lease, holder string) bool {
 	ours := holderOf(l) == holder
 	l.Spec = coordination.LeaseSpec{}

@@ -5,12 +5,12 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"text/template"
 	"time"
 
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -33,7 +33,7 @@ func slotNames(count int) []string {
 	return names
 }
 
-// Manifest is the set-up as YAML: the slots, and an account that can take them and do nothing else.
+// Manifest returns the set-up as YAML: the slots, and an account that can use the Leases in their namespace and nothing else.
 func Manifest(namespace string, slots int) (string, error) {
 	t, err := template.New("").Parse(setupTemplate)
 	if err != nil {
@@ -59,13 +59,13 @@ func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
 			return "", err
 		}
 	}
-	list, err := s.list(ctx, registerSelector)
+	list, err := s.list(ctx, registrationSlots())
 	if err != nil {
 		return "", err
 	}
 	for _, l := range list.Items {
 		if !slices.Contains(slotNames(slots), l.Name) {
-			if _, err := call[struct{}](ctx, s, http.MethodDelete, s.leases()+"/"+l.Name, nil); err != nil {
+			if err := s.client.Delete(ctx, l.Name, ""); err != nil {
 				return "", fmt.Errorf("deleting the spare slot %s: %w", l.Name, err)
 			}
 		}
@@ -73,6 +73,7 @@ func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
 	return s.accountToken(ctx)
 }
 
+// apply creates or updates the object in one YAML document.
 func (s *Store) apply(ctx context.Context, document []byte) error {
 	var object meta.PartialObjectMetadata
 	if err := yaml.Unmarshal(document, &object); err != nil {
@@ -82,20 +83,17 @@ func (s *Store) apply(ctx context.Context, document []byte) error {
 	if err != nil {
 		return err
 	}
-	path := "/apis/" + object.APIVersion
+	collection := "/apis/" + object.APIVersion
 	if object.APIVersion == "v1" {
-		path = "/api/v1"
+		collection = "/api/v1"
 	}
 	if object.Namespace != "" {
-		path += "/namespaces/" + object.Namespace
+		collection += "/namespaces/" + object.Namespace
 	}
-	path += "/" + strings.ToLower(object.Kind) + "s"
-	_, err = call[struct{}](ctx, s, http.MethodPost, path, body)
-	if hasStatus(err, http.StatusConflict) {
-		_, err = call[struct{}](ctx, s, http.MethodPatch, path+"/"+object.Name, body)
-	}
+	resource, _ := apimeta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	err = s.client.Apply(ctx, collection+"/"+resource.Resource, object.Name, body)
 	if fault.KindOf(err) == fault.Rejected {
-		return fault.New(fault.Rejected, "creating %s %s: %w", object.Kind, object.Name, err).
+		return fault.Rejected.New("lease-init-denied", "creating %s %s: %w", object.Kind, object.Name, err).
 			Fix("lease init needs an administrator's credentials. Or use --print, and have one apply the manifest.")
 	}
 	if err != nil {
@@ -104,25 +102,20 @@ func (s *Store) apply(ctx context.Context, document []byte) error {
 	return nil
 }
 
-func (s *Store) accountToken(ctx context.Context) (secret.Value, error) {
-	type tokenSecret struct {
-		Data struct{ Token []byte }
+// accountToken waits for the controller manager to give the hosts' account a token.
+func (s *Store) accountToken(ctx context.Context) (token secret.Value, err error) {
+	wait := retry.Wait{
+		Reason: "lease-account-token", What: "the account's token",
+		Remedy: "Check that the cluster's controller manager runs, then run lease init again.",
 	}
-	var token secret.Value
-	err := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}.Do(ctx, func() error {
-		found, err := call[tokenSecret](ctx, s, http.MethodGet, "/api/v1/namespaces/"+s.namespace+"/secrets/nodegate-token", nil)
-		if err != nil {
-			return err
-		}
-		if token = secret.Value(found.Data.Token); token == "" {
+	pace := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}
+	err = pace.Until(ctx, nil, wait, func() (err error) {
+		token, err = s.client.AccountToken(ctx, "nodegate-token")
+		if err == nil && token == "" {
 			return errors.New("the Secret nodegate-token is still empty")
 		}
-		return nil
+		return err
 	})
-	if err != nil && !fault.Final(err) {
-		return "", fault.New(fault.Timeout, "waiting for the account's token: %w", err).
-			Fix("Check that the cluster's controller manager runs, then run lease init again.")
-	}
 	return token, err
 }
 
@@ -135,19 +128,20 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 	}
 	// New role bindings take a moment to reach the authorizer.
 	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
-		if _, err := host.list(ctx, registerSelector); err != nil {
+		if _, err := host.list(ctx, registrationSlots()); err != nil {
 			return fault.Passing(err)
 		}
 		return nil
 	})
 	if err != nil {
-		return nil, fault.New(fault.Rejected, "the slots exist, but the new account cannot use them at %s: %w", s.base, err).
+		return nil, fault.Rejected.New("lease-account-unusable", "the slots exist, but the new account cannot use them at %s: %w", s.client.URL, err).
 			Fix("Rancher passes such tokens on only from 2.6, and only for its local cluster. " +
 				"Give hosts a Rancher API token as lease.tokenFile, or run lease init with a kubeconfig that reaches the API server directly.")
 	}
 	return content, nil
 }
 
+// asHost returns the content of a host's credentials file, and a store that uses those credentials.
 func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
 	if s.config == nil {
 		return []byte(string(token) + "\n"), ThroughRancher(s.rancher, token, s.namespace), nil
@@ -163,7 +157,7 @@ func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
 	}
 	const name = "nodegate"
 	content, err := clientcmd.Write(clientapi.Config{
-		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.base, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
+		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.client.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
 		AuthInfos:      map[string]*clientapi.AuthInfo{name: {Token: string(token)}},
 		Contexts:       map[string]*clientapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: s.namespace}},
 		CurrentContext: name,

@@ -10,6 +10,7 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -20,17 +21,19 @@ type Slot struct {
 	store *Store
 	stop  context.CancelFunc
 	done  chan struct{}
-	// safeUntil is nil once the slot is known to be lost.
+	// safeUntil is when the holder must stop starting things. It is nil once the slot is known to be lost.
 	safeUntil atomic.Pointer[time.Time]
 	// lease belongs to the renewer until done closes.
 	lease *coordination.Lease
 }
 
+// hold starts to renew a slot that was claimed by a request sent at that time.
 func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time) *Slot {
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	slot := &Slot{store: s, stop: stop, done: make(chan struct{}), lease: l}
 	duration := durationOf(l)
-	// Counted from when the write was sent, and short of the full term, so we stop before any waiter starts.
+	// The slot counts as held for two thirds of its term from when the write was sent. So the holder stops before any
+	// waiter, which counts a whole term from when it saw that write, takes over.
 	extend := func(sent time.Time) { slot.safeUntil.Store(new(sent.Add(duration * 2 / 3))) }
 	extend(sent)
 	go func() {
@@ -88,17 +91,18 @@ func (s *Store) free(ctx context.Context, l *coordination.Lease) error {
 func (s *Store) change(ctx context.Context, l *coordination.Lease, edit func(*coordination.LeaseSpec)) (*coordination.Lease, error) {
 	next := l.DeepCopy()
 	edit(&next.Spec)
-	written, err := s.update(ctx, next)
-	if hasStatus(err, http.StatusConflict) {
-		if next, err = s.get(ctx, l.Name); err == nil {
+	written, err := s.leases.Update(ctx, next)
+	if leasestore.HasStatus(err, http.StatusConflict) {
+		next, err = s.leases.Get(ctx, l.Name)
+		if err == nil {
 			if holderOf(next) != holderOf(l) {
 				return nil, errNotHeld
 			}
 			edit(&next.Spec)
-			written, err = s.update(ctx, next)
+			written, err = s.leases.Update(ctx, next)
 		}
 	}
-	if hasStatus(err, http.StatusNotFound) {
+	if leasestore.HasStatus(err, http.StatusNotFound) {
 		return nil, errNotHeld
 	}
 	return written, err

@@ -1,0 +1,190 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/progress"
+	kit "github.com/nodegate/nodegate/internal/testkit"
+)
+
+const term = 15 * time.Second
+
+func asking(holder, etcdOf string) Request {
+	return Request{Holder: holder, EtcdOf: etcdOf, Duration: term, StoreTimeout: time.Minute}
+}
+
+// take returns a slot that a new host has acquired, and that host's connection.
+func take(t *testing.T, m *memory, r Request) (*Slot, *link) {
+	t.Helper()
+	store, connection := m.connect()
+	slot, err := store.Acquire(t.Context(), r)
+	kit.Must(t, err)
+	t.Cleanup(slot.stop)
+	return slot, connection
+}
+
+// wantKeptWaiting requires that a new host gets no slot for an hour. It returns the last wait that the host reported.
+func wantKeptWaiting(t *testing.T, m *memory, r Request) (wait string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+	defer cancel()
+	store, _ := m.connect()
+	slot, _ := store.Acquire(progress.Listen(ctx, func(reason fault.Reason, what string) { wait = string(reason) + ": " + what }), r)
+	if slot != nil {
+		slot.stop()
+		t.Fatalf("%s got a slot that another host holds", r.Holder)
+	}
+	if ctx.Err() == nil {
+		t.Fatalf("%s stopped waiting early", r.Holder)
+	}
+	return wait
+}
+
+func TestARenewedSlotIsNeverTakenOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(1)
+		first, _ := take(t, m, asking("first/1", ""))
+		kit.Contains(t, wantKeptWaiting(t, m, asking("second/2", "")), "registration-slot: a registration slot (held by first)")
+		if !first.Held() {
+			t.Error("the holder lost a slot that it kept renewing")
+		}
+	})
+}
+
+func TestACutOffHolderStopsBeforeItIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(1)
+		first, connection := take(t, m, asking("first/1", ""))
+		connection.fail(status(http.StatusBadGateway))
+		cut := time.Now()
+		take(t, m, asking("second/2", ""))
+		if waited := time.Since(cut); waited < term || waited > 3*term || first.Held() {
+			t.Errorf("want a takeover one to three terms after the holder stood down; it came after %s, and held=%t", waited, first.Held())
+		}
+		connection.fail(nil)
+		kit.Must(t, first.Release(t.Context()))
+		if holder := holderOf(m.current[slotNames(1)[0]]); holder != "second/2" {
+			t.Errorf("a late release changed the holder to %q", holder)
+		}
+	})
+}
+
+func TestAPinnedSlotOutlivesItsHolder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(1)
+		first, connection := take(t, m, asking("first/1", "prod"))
+		kit.Must(t, first.Pin(t.Context()))
+		connection.fail(status(http.StatusBadGateway))
+		kit.Contains(t, wantKeptWaiting(t, m, asking("second/2", "prod")), "etcd-slot: the etcd slot (held by first)")
+		take(t, m, asking("other/3", "another-cluster"))
+
+		store, _ := m.connect()
+		kit.Must(t, store.ReleaseEtcd(t.Context(), "prod", "second/2"))
+		if resumed, _ := take(t, m, asking("first/1", "prod")); !resumed.Pinned() {
+			t.Error("the holder did not find its slot pinned when it resumed")
+		}
+		kit.Must(t, store.ReleaseEtcd(t.Context(), "prod", "first/1"))
+		take(t, m, asking("second/2", "prod"))
+	})
+}
+
+func TestASlotIsNotYieldedOnceProvisioningHasStarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(1)
+		store, _ := m.connect()
+		take(t, m, asking("first/1", "c-1"))
+		kit.Must(t, store.YieldEtcd(t.Context(), "c-1", "first/1"))
+		take(t, m, asking("second/2", "c-1"))
+		kit.Must(t, store.MarkProvisioning(t.Context(), "c-1"))
+		if err := store.YieldEtcd(t.Context(), "c-1", "second/2"); !errors.Is(err, ErrProvisioning) {
+			t.Fatalf("want ErrProvisioning, got %v", err)
+		}
+		wantKeptWaiting(t, m, asking("third/3", "c-1"))
+	})
+}
+
+func TestAClaimWithNoAnswerTakesOneSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(10)
+		store, connection := m.connect()
+		connection.loseReply = true
+		slot, err := store.Acquire(t.Context(), asking("node/1", ""))
+		kit.Must(t, err)
+		kit.Must(t, slot.Release(t.Context()))
+		for name, l := range m.current {
+			if holderOf(l) != "" {
+				t.Errorf("%s is still held", name)
+			}
+		}
+	})
+}
+
+func TestAFailingStoreEndsTheWait(t *testing.T) {
+	for name, c := range map[string]struct {
+		failure     error
+		reason      fault.Reason
+		after       time.Duration
+		maxRequests int
+	}{
+		"down":       {status(http.StatusBadGateway), "lease-store-unreachable", time.Minute, 70},
+		"overloaded": {status(http.StatusTooManyRequests), "lease-store-unreachable", time.Minute, 25},
+		"denying":    {fault.Rejected.New("lease-store-denied", "%w", status(http.StatusForbidden)), "lease-store-denied", denialLimit, 30},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, connection := newMemory(1).connect()
+				connection.fail(c.failure)
+				started := time.Now()
+				_, err := store.Acquire(t.Context(), asking("node/1", ""))
+				took := time.Since(started)
+				if fault.ReasonOf(err) != c.reason || took < c.after || took > c.after+term || connection.requests > c.maxRequests {
+					t.Errorf("want %s after %s and at most %d requests; got %v after %s and %d",
+						c.reason, c.after, c.maxRequests, err, took, connection.requests)
+				}
+			})
+		})
+	}
+}
+
+func TestACrowdNeverExceedsTheSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMemory(5)
+		var mu sync.Mutex
+		var held, peak, served int
+		note := func(change int) {
+			mu.Lock()
+			defer mu.Unlock()
+			held += change
+			peak, served = max(peak, held), served+max(0, change)
+		}
+		var hosts sync.WaitGroup
+		for i := range 100 {
+			hosts.Go(func() {
+				store, _ := m.connect()
+				slot, err := store.Acquire(t.Context(), asking(fmt.Sprint("node/", i), ""))
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				note(+1)
+				time.Sleep(term + time.Second)
+				note(-1)
+				if err := slot.Release(t.Context()); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		hosts.Wait()
+		if peak != 5 || served != 100 {
+			t.Errorf("want 100 hosts served, 5 at a time; got %d, %d at a time", served, peak)
+		}
+	})
+}
