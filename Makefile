@@ -25,7 +25,7 @@ WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST=
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 
-.PHONY: build install dist demo bench parts test soak fuzz lint
+.PHONY: build install dist demo sandbox bench parts quick test soak fuzz lint
 
 build:
 	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
@@ -61,6 +61,10 @@ dist: build $(NFPM)
 
 demo:
 	go run ./test/demo
+
+# GUEST=1 opens a shell in a throw-away real node, which needs root.
+sandbox: $(if $(GUEST),parts)
+	@$(WITH_PARTS) go run ./test/sandbox $(if $(GUEST),-guest)
 
 bench:
 	$(WITH_PARTS) go run ./test/bench $(BENCH)

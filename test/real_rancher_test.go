@@ -28,7 +28,8 @@ func (a rancherAPI) do(method, path string) fleet.Resource {
 	return result
 }
 
-func realCluster(t *testing.T) (rancherAPI, fleet.Resource) {
+// realRancher skips the test unless the environment names a server, of a version from 2.oldest to 2.newest.
+func realRancher(t *testing.T, oldest, newest int) rancherAPI {
 	t.Helper()
 	rancher, err := fleet.RealRancher()
 	if errors.Is(err, fleet.ErrNoRancher) {
@@ -36,7 +37,18 @@ func realCluster(t *testing.T) (rancherAPI, fleet.Resource) {
 	}
 	kit.Must(t, err)
 	api := rancherAPI{rancher, t}
-	cluster, err := rancher.NewCluster(t.Context())
+	version, minor := api.do("GET", "/v3/settings/server-version").Value, 0
+	if _, err := fmt.Sscanf(version, "v2.%d", &minor); err == nil && (minor < oldest || minor > newest) {
+		t.Skipf("Rancher %s has no clusters of this kind", version)
+	}
+	return api
+}
+
+// realCluster makes an RKE1 cluster, and deletes it when the test ends.
+func realCluster(t *testing.T) (rancherAPI, fleet.Resource) {
+	t.Helper()
+	api := realRancher(t, 0, 11)
+	cluster, err := api.NewCluster(t.Context())
 	if cluster.ID != "" {
 		t.Cleanup(func() { api.do("DELETE", "/v3/clusters/"+cluster.ID) })
 	}

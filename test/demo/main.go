@@ -34,6 +34,16 @@ func main() {
 	}
 }
 
+const explanation = `
+The server is a simulator. It is set to refuse each stock agent's first handshake with a chance of 45%, which is the rate
+that a real Rancher 2.4.5 showed with ten hosts at once. So the stock row illustrates that rate, and does not measure it.
+A refused agent tries again after 10 s. If its host has the etcd or control-plane role, provisioning drops the host and
+backs off for 30 s. Which hosts are refused varies from run to run, and with it the dropped hosts and the last column.
+
+On RKE1, registered means that the host has a tunnel and its Docker info is stored. RKE2 has no such race; there, each
+host must make one Machine and wait for its turn. The kubelets are stand-ins.
+`
+
 // way is one way of joining a host.
 type way struct {
 	name string
@@ -92,10 +102,11 @@ func run(hosts int, seed uint64) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	fmt.Println("\nThe server is a simulator with Rancher's timings: agents try again every 10 s, and provisioning backs off\n" +
-		"for 30 s after dropping a host. On RKE1, registered means that the host has a tunnel and its Docker info\n" +
-		"is stored. RKE2 has no such race; there, each host must make one Machine and wait for its turn.")
-	return nil
+	if len(ways[0].stats.Dropped) == 0 {
+		fmt.Println("\nThe stock agents were lucky this time: no etcd or control-plane host was refused, so none was dropped.")
+	}
+	_, err = io.WriteString(os.Stdout, explanation)
+	return err
 }
 
 func (w *way) measure(ctx context.Context, binary, dir string, count int, seed uint64) error {

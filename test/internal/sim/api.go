@@ -115,10 +115,15 @@ func (c *Cluster) asJSON() string {
 		c.ID, c.Name, c.created.Format(time.RFC3339), state, message, space, rke, c.appliedSpec())
 }
 
+func (c *Cluster) tokenJSON() string {
+	return fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command(""))
+}
+
 // routeAPI serves the few requests that nodegate makes.
 func (s *Server) routeAPI(mux *http.ServeMux) {
 	s.routeNodes(mux)
 	s.routeV1(mux)
+	s.routeCreation(mux)
 	s.routeList(mux, "/v3/clusters", func(r *http.Request, c *Cluster) []string {
 		if cmp.Or(r.FormValue("name"), c.Name) != c.Name || cmp.Or(r.FormValue("id"), c.ID) != c.ID {
 			return nil
@@ -131,11 +136,11 @@ func (s *Server) routeAPI(mux *http.ServeMux) {
 		if r.FormValue("clusterId") != c.ID || tokenOf(r) != APIToken {
 			return nil
 		}
-		return []string{
-			`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`,
-			fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command("")),
-		}
+		return []string{`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`, c.tokenJSON()}
 	})
+	s.routeCluster(mux, "GET /v3/clusterregistrationtokens/{id}", func(r *http.Request, c *Cluster) bool {
+		return r.PathValue("id") == c.ID+":default-token" && tokenOf(r) == APIToken
+	}, (*Cluster).tokenJSON)
 	mux.HandleFunc("/v3/settings/server-version", func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]string{"value": cmp.Or(s.options.Release, "v"+string(s.options.Dialect)+".5")})
 	})

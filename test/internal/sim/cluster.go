@@ -119,6 +119,9 @@ func (c *Cluster) locked(do func()) {
 	do()
 }
 
+// Rename changes the name that the API gives the cluster.
+func (c *Cluster) Rename(name string) { c.locked(func() { c.Name = name }) }
+
 // Delete deletes the cluster. Its tunnels stay open, and its hosts keep running.
 func (c *Cluster) Delete() { c.locked(func() { c.deletedAt = time.Now() }) }
 

@@ -39,6 +39,10 @@ type Machine struct {
 func (s *Server) NewDistribution(name, version string) *Cluster {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.addDistribution(name, version)
+}
+
+func (s *Server) addDistribution(name, version string) *Cluster {
 	c := s.addCluster("c-m-" + s.randomText(8))
 	c.Name, c.Version = name, version
 	go c.plan(s.ctx)

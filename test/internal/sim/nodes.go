@@ -42,6 +42,20 @@ func (c *Cluster) Remove(names ...string) {
 	c.locked(func() { c.removing = append(c.removing, names...) })
 }
 
+// NodeStates returns the state of each node by its name. A Machine that has no node yet is registering.
+func (c *Cluster) NodeStates() map[string]string {
+	states := map[string]string{}
+	c.locked(func() {
+		for _, m := range c.machines() {
+			states[m.NodeName] = "registering"
+		}
+		for _, n := range c.nodes() {
+			states[n.RequestedHostname] = n.State
+		}
+	})
+	return states
+}
+
 // nodes lists RKE1's records, and for RKE2 and K3s only the hosts that have come up.
 func (c *Cluster) nodes() (nodes []apiNode) {
 	add := func(name string, up bool, n apiNode) {
