@@ -37,7 +37,7 @@ func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*S
 	strict := cmp.Or(t.Env["CATTLE_AGENT_STRICT_VERIFY"], injected(script, "STRICT_VERIFY"), t.Env["STRICT_VERIFY"])
 	if strings.EqualFold(strict, "true") && !pinned {
 		if t.CAChecksum = cmp.Or(t.CAChecksum, injected(script, "CATTLE_CA_CHECKSUM")); t.CAChecksum == "" {
-			return nil, fault.New(fault.Check, "Rancher is in strict CA mode, and neither the command nor the server has a CA checksum").
+			return nil, fault.Check.New("strict-ca-without-checksum", "Rancher is in strict CA mode, and neither the command nor the server has a CA checksum").
 				Fix("On the server, either set agent-tls-mode to system-store, or put the certificate's CA in the cacerts setting.")
 		}
 		server.Transport.CloseIdleConnections()

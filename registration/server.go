@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/jitter"
 	"github.com/nodegate/nodegate/internal/limit"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -52,7 +53,10 @@ func (s *Server) Get(ctx context.Context, path string, header http.Header) (Repl
 
 // Send is like Get, with any method and a body.
 func (s *Server) Send(ctx context.Context, method, path string, header http.Header, content []byte) (Reply, error) {
-	return s.exchange(ctx, requestTimeout, method, path, header, content)
+	sent := time.Now()
+	reply, err := s.exchange(ctx, requestTimeout, method, path, header, content)
+	jitter.Observe(ctx, reply.Status, time.Since(sent))
+	return reply, err
 }
 
 // GetWithin is like Get, with its own time limit, for a request that the server holds open.

@@ -39,6 +39,7 @@ func TestLargeServerSendsOnlyOurCluster(t *testing.T) {
 	t.Parallel()
 	for _, dialect := range []sim.Dialect{sim.V26, sim.V211, sim.V215} {
 		server := newServer(t, sim.Options{Dialect: dialect})
+		server.AddCrowd(1000, 10)
 		addWorkers(server.NewDistribution("prod-stranger", rke2Version), 150)
 		addWorkers(server.NewDistribution("prod", "v1.32.5+k3s1"), 250)
 		var requests atomic.Int32
@@ -116,11 +117,11 @@ func TestRegistryIsChosenInRanchersOrder(t *testing.T) {
 			return strings.HasSuffix(r.URL.Path, path) && answer(w, http.StatusOK, body)
 		})
 	}
-	serve("/prod", `{"spec": {"rkeConfig": {"machineGlobalConfig": {"system-default-registry": ""}}}, "status": {"clusterName": "`+cluster.ID+`"}}`)
+	serve("/prod", `{"metadata": {}, "spec": {"rkeConfig": {"machineGlobalConfig": {"system-default-registry": ""}}}, "status": {"clusterName": "`+cluster.ID+`"}}`)
 	wantRegistry("")
 	// The object of that name is another cluster's, so ours is found by its id.
 	cluster.Configure(sim.Spec{Registry: "own.test"})
-	serve("/prod", `{"status": {"clusterName": "c-m-other"}}`)
+	serve("/prod", `{"metadata": {}, "status": {"clusterName": "c-m-other"}}`)
 	wantRegistry("own.test")
 	serve("/v3/clusters", `{"data": [{"name": "prod", "rancherKubernetesEngineConfig":
 		{"privateRegistries": [{"url": "first.test"}, {"url": "second.test", "isDefault": true}]}}]}`)

@@ -368,7 +368,7 @@ func TestTokenFileAndLookedUpCommand(t *testing.T) {
 		// The version's images would come from a public registry, so it is hidden.
 		server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 			if strings.HasPrefix(r.URL.Path, "/v1/") {
-				_, _ = io.WriteString(w, "{}")
+				_, _ = io.WriteString(w, `{"data": []}`)
 			}
 			return strings.HasPrefix(r.URL.Path, "/v1/")
 		})

@@ -12,6 +12,9 @@ import (
 )
 
 func main() {
+	// Give directories the modes that Rancher's installer gives them under root's usual umask, whatever the caller's is, since
+	// programs that do not run as root must pass through them. Files that hold a secret are made with modes of their own.
+	syscall.Umask(0o022)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	// Ignore a closed terminal or pipe, so that a dropped ssh session does not end a join halfway.

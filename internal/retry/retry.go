@@ -3,6 +3,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -34,6 +35,10 @@ func (p Policy) Do(ctx context.Context, op func() error) error {
 		}
 		if last == nil || ctx.Err() == nil {
 			last = err
+		}
+		if asked, ok := errors.AsType[later](err); ok {
+			// If ctx ends the pause, it also ends the loop.
+			_ = Sleep(ctx, asked.pause)
 		}
 		return err
 	}, backoff.WithContext(pace, ctx))

@@ -2,7 +2,6 @@ package rancherapi
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -25,12 +24,11 @@ func (c Client) HasCluster(ctx context.Context, name string) (bool, error) {
 	}
 	// Rancher reads a single cluster as the token's user (ByID in norman's store/proxy/proxy_store.go), and Kubernetes
 	// checks the right before it looks. So only a user who may see every cluster gets 404, and any other gets 403.
-	reply, err := c.Server.Get(ctx, "/v3/clusters/"+url.PathEscape(name), http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}})
+	reply, err := c.Server.Get(ctx, "/v3/clusters/"+url.PathEscape(name), c.header(http.MethodGet))
 	if err != nil {
 		return false, err
 	}
-	var refusal struct{ Type string }
-	if reply.Status != http.StatusNotFound || json.Unmarshal([]byte(reply.Body), &refusal) != nil || refusal.Type != "error" {
+	if _, isRancher := errorMessage(reply.Body); reply.Status != http.StatusNotFound || !isRancher {
 		return false, fmt.Errorf("the API token sees no cluster %s, but it may not be one that sees every cluster (Rancher answered %s)", name, reply)
 	}
 	// Such a user always sees the cluster "local", so an empty list means that Rancher is not answering properly yet.

@@ -18,6 +18,7 @@ type machine struct {
 	}
 	Spec   struct{ ClusterName string }
 	Status struct{ NodeRef struct{ Name string } }
+	Links  links
 }
 
 func (m machine) name() string { return m.Metadata.Name }
@@ -28,31 +29,42 @@ func machinesPath(cluster *Cluster) string {
 	return "/v1/cluster.x-k8s.io.machines/" + cluster.workspace()
 }
 
-// withMachines ties each node to its Machine, and adds the Machines that have no node.
-func (c Client) withMachines(ctx context.Context, cluster *Cluster, nodes Nodes) (Nodes, error) {
+// listMachines returns a cluster's Machines. moreLabels continues the label selector, which only some versions apply.
+func (c Client) listMachines(ctx context.Context, cluster *Cluster, moreLabels string) ([]machine, error) {
 	// Rancher applies the label selector up to 2.11, and the filter from 2.12, so either way it sends only this cluster's.
 	machines, err := listV1[machine](ctx, c, machinesPath(cluster), url.Values{
-		"labelSelector": {"cluster.x-k8s.io/cluster-name=" + cluster.Name}, "filter": {"spec.clusterName=" + cluster.Name},
+		"labelSelector": {"cluster.x-k8s.io/cluster-name=" + cluster.Name + moreLabels}, "filter": {"spec.clusterName=" + cluster.Name},
 	})
-	if err != nil {
-		return nil, err
+	return slices.DeleteFunc(machines, func(m machine) bool { return m.Spec.ClusterName != cluster.Name }), err
+}
+
+// withMachines ties each node to its Machine, and adds the Machines that have no node.
+func withMachines(nodes Nodes, machines []machine) Nodes {
+	// A node names its Machine in an annotation. One that lacks the annotation goes to the first Machine that names the node.
+	byMachine, unclaimed := map[string]int{}, map[string]int{}
+	for i, n := range nodes {
+		if n.Machine != "" {
+			byMachine[n.Machine] = i
+		} else if n.NodeName != "" {
+			unclaimed[n.NodeName] = i
+		}
 	}
 	for _, m := range machines {
-		if m.Spec.ClusterName != cluster.Name {
-			continue
+		i, found := byMachine[m.name()]
+		if !found {
+			i, found = unclaimed[m.Status.NodeRef.Name]
+			delete(unclaimed, m.Status.NodeRef.Name)
 		}
-		i := slices.IndexFunc(nodes, func(n Node) bool {
-			return n.Machine == m.Metadata.Name || n.Machine == "" && n.NodeName != "" && n.NodeName == m.Status.NodeRef.Name
-		})
-		if i < 0 {
-			i, nodes = len(nodes), append(nodes, m.asNode())
+		if !found {
+			i = len(nodes)
+			nodes = append(nodes, m.asNode())
 		}
-		nodes[i].Machine = m.Metadata.Name
+		nodes[i].Machine, nodes[i].readOnly = m.name(), m.Links.forbidRemoval()
 		if m.Metadata.DeletionTimestamp != "" {
 			nodes[i].State = "removing"
 		}
 	}
-	return nodes, nil
+	return nodes
 }
 
 func (m machine) asNode() Node {

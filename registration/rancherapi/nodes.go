@@ -28,6 +28,9 @@ type Node struct {
 	Machine string `json:"-"`
 	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
 	Departing bool `json:"-"`
+
+	// readOnly means that Rancher has shown that the token's user may not delete the node.
+	readOnly bool
 }
 
 // unmask corrects the state of a node that is closed to pods. Rancher shows such a node as "cordoned" or "drained"
@@ -66,25 +69,44 @@ type Nodes []Node
 
 // Nodes lists a cluster's nodes, with those that have only registered and those that are not quite gone.
 func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
+	nodes, err := c.listNodes(ctx, cluster, "")
+	if err != nil {
+		return nil, err
+	}
+	if cluster.RKE != nil {
+		return c.withDeparting(ctx, cluster, nodes)
+	}
+	machines, err := c.listMachines(ctx, cluster, "")
+	if err != nil {
+		return nil, err
+	}
+	return withMachines(nodes, machines), nil
+}
+
+// listNodes returns a cluster's nodes in /v3. moreFilters continues the query.
+func (c Client) listNodes(ctx context.Context, cluster *Cluster, moreFilters string) (nodes Nodes, err error) {
 	listed, err := list[struct {
 		Node
 		Annotations map[string]string
-	}](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID))
-	var nodes Nodes
+		Links       links
+	}](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID)+moreFilters)
 	for _, n := range listed {
 		// The node's own note of its Machine holds even if the token's list of Machines is filtered.
 		n.Machine = n.Annotations["cluster.x-k8s.io/machine"]
+		// An RKE2 or K3s node is removed through its Machine, so there the node's own links say nothing.
+		n.readOnly = cluster.RKE != nil && n.Links.forbidRemoval()
 		n.unmask()
 		nodes = append(nodes, n.Node)
 	}
-	switch {
-	case err != nil:
-		return nil, err
-	case cluster.RKE == nil:
-		return c.withMachines(ctx, cluster, nodes)
-	}
-	return c.withDeparting(ctx, cluster, nodes)
+	return nodes, err
 }
+
+// links holds an object's links, of which Rancher leaves out those that the token's user may not follow
+// (rancher/steve v0.5.15, pkg/resources/common/formatter.go).
+type links struct{ Self, Update, Remove string }
+
+// forbidRemoval reports whether the links show a user who may only read the object. With no links at all, that is unknown.
+func (l links) forbidRemoval() bool { return l.Self != "" && l.Update == "" && l.Remove == "" }
 
 type appliedHost struct {
 	NodeID, HostnameOverride, Address, InternalAddress string
@@ -95,8 +117,12 @@ type appliedHost struct {
 // record at once, and its etcd member only later.
 func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes) (Nodes, error) {
 	now, err := get[struct {
+		ID          string
 		AppliedSpec struct{ RancherKubernetesEngineConfig struct{ Nodes []appliedHost } }
 	}](ctx, c, "/v3/clusters/"+url.PathEscape(cluster.ID))
+	if err == nil && now.ID == "" {
+		return nil, notRancher(http.MethodGet, "/v3/clusters/"+cluster.ID, "JSON with no cluster in it")
+	}
 	for _, host := range now.AppliedSpec.RancherKubernetesEngineConfig.Nodes {
 		if slices.ContainsFunc(nodes, func(n Node) bool {
 			return n.ID == host.NodeID || strings.EqualFold(n.RequestedHostname, host.HostnameOverride)
@@ -147,17 +173,33 @@ func (c Client) Drain(ctx context.Context, n Node, limit time.Duration) error {
 	return err
 }
 
+// MayDelete fails if the list that gave the node showed that the token cannot delete it. It sends no request.
+func (Client) MayDelete(cluster *Cluster, n Node) error {
+	const remedy = "Use the token of a Cluster Owner."
+	switch {
+	case n.readOnly:
+		return fault.Rejected.New("api-read-only", "the API token may see the node %s, but may not delete it", n.Name()).Fix(remedy)
+	case cluster.RKE == nil && n.Machine == "":
+		return fault.Rejected.New("machine-hidden", "the API token sees no Machine for the node %s", n.Name()).Fix(remedy)
+	}
+	return nil
+}
+
 // Delete deletes a node, or for RKE2 and K3s its Machine. It can be repeated.
 func (c Client) Delete(ctx context.Context, cluster *Cluster, n Node) error {
-	path := "/v3/nodes/" + url.PathEscape(n.ID)
-	if cluster.RKE == nil && n.Machine == "" {
-		return fault.New(fault.Rejected, "the API token sees no Machine for the node %s", n.Name()).Fix("Use the token of a Cluster Owner.")
+	if err := c.MayDelete(cluster, n); err != nil {
+		return err
 	}
+	path := "/v3/nodes/" + url.PathEscape(n.ID)
 	if cluster.RKE == nil {
 		path = machinesPath(cluster) + "/" + url.PathEscape(n.Machine)
 	}
-	if _, err := exchange[struct{}](ctx, c, http.MethodDelete, path, nil); !errors.Is(err, errNotFound) {
-		return err
-	}
-	return nil
+	_, err := insist(ctx, c, func(c Client) (struct{}, error) {
+		done, err := exchange[struct{}](ctx, c, http.MethodDelete, path, nil)
+		if errors.Is(err, errNotFound) {
+			return done, nil
+		}
+		return done, err
+	})
+	return err
 }

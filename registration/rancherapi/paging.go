@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"net/url"
 	"strconv"
+
+	"github.com/nodegate/nodegate/internal/fault"
 )
 
 const (
@@ -15,19 +18,27 @@ const (
 )
 
 var (
-	errEndless = errors.New("the list does not end")
-	errShrank  = errors.New("the list lost an item while it was being read")
+	errEndless = fault.Rejected.New("api-list-endless", "a list of Rancher's API is longer than the limit of %d pages", maxPages).
+			Fix("Check that no proxy in front of Rancher caches the API's answers, or drops the query from its requests.")
+	errShrank = errors.New("the list lost an item while it was being read")
 )
+
+// notAList is the error for JSON that is not a page of a list. It must not be taken for an empty list.
+func notAList(path string) error { return notRancher(http.MethodGet, path, "JSON with no list in it") }
 
 // list reads every page of a list in /v3, by following each page's link to the next.
 func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
 	for range maxPages {
 		page, err := get[struct {
+			Type       string
 			Data       []T
 			Pagination struct{ Next string }
 		}](ctx, c, path)
 		if err != nil {
 			return nil, err
+		}
+		if page.Data == nil && page.Type != "collection" {
+			return nil, notAList(path)
 		}
 		items = append(items, page.Data...)
 		next, err := url.Parse(page.Pagination.Next)
@@ -56,6 +67,7 @@ func listV1[T named](ctx context.Context, c Client, path string, selection url.V
 	for range maxPages {
 		query.Set("page", strconv.Itoa(number))
 		page, err := get[struct {
+			Type     string
 			Data     []T
 			Count    int
 			Continue string
@@ -63,13 +75,17 @@ func listV1[T named](ctx context.Context, c Client, path string, selection url.V
 		if err != nil {
 			return nil, err
 		}
+		if page.Data == nil && page.Type != "collection" {
+			return nil, notAList(path)
+		}
 		// Numbered pages shift when the list changes. A new item only repeats another, but a deleted one can hide another.
 		if number > 1 && page.Count < count {
 			return nil, errShrank
 		}
 		for _, item := range page.Data {
 			if !seen[item.name()] {
-				seen[item.name()], items = true, append(items, item)
+				seen[item.name()] = true
+				items = append(items, item)
 			}
 		}
 		count = page.Count

@@ -49,7 +49,7 @@ func (d distributionConfig) registry() (registry string, ok bool) {
 // fetchProvisioning returns the cluster's own object, or an empty one if the token sees none. The object nearly always has
 // the cluster's name, so the list of all clusters is searched only if it does not.
 func (c Client) fetchProvisioning(ctx context.Context, cluster *Cluster) (*provisioningCluster, error) {
-	own, err := get[provisioningCluster](ctx, c, provisioningPath+"/"+cluster.workspace()+"/"+url.PathEscape(cluster.Name))
+	own, err := get[provisioningCluster](ctx, c.impatient(), provisioningPath+"/"+cluster.workspace()+"/"+url.PathEscape(cluster.Name))
 	if err != nil && !fault.Final(err) || own.Status.ClusterName == cluster.ID {
 		return &own, err
 	}
@@ -81,7 +81,7 @@ func (c Client) distributionConfig(ctx context.Context, cluster *Cluster) (distr
 	case p.Status.ClusterName == "":
 		return distributionConfig{}, nil
 	}
-	return distributionConfig{}, fault.New(fault.Rejected, "the cluster %s is imported or hosted, so Rancher adds no hosts to it", cluster.Name).
+	return distributionConfig{}, fault.Rejected.New("cluster-not-custom", "the cluster %s is imported or hosted, so Rancher adds no hosts to it", cluster.Name).
 		Fix("Give a custom cluster. To add a host to this one, use the tool that set it up.")
 }
 

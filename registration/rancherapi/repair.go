@@ -62,7 +62,8 @@ func (c Client) objects(ctx context.Context, path string) (all []object, err err
 			Items    []object
 			Metadata struct{ Continue string }
 		}](ctx, c, local+path+separator+"limit=50&continue="+url.QueryEscape(next))
-		if all, next = append(all, page.Items...), page.Metadata.Continue; err != nil || next == "" {
+		all, next = append(all, page.Items...), page.Metadata.Continue
+		if err != nil || next == "" {
 			return all, err
 		}
 	}
@@ -88,7 +89,7 @@ func (c Client) Apply(ctx context.Context, r *Repair) error {
 }
 
 func refuse(format string, args ...any) error {
-	return fault.New(fault.Refused, format, args...).Fix("Nothing was changed. \"nodegate doctor\" says what else to try.")
+	return fault.Refused.New("repair-not-safe", format, args...).Fix("Nothing was changed. \"nodegate doctor\" says what else to try.")
 }
 
 // ReleaseNode plans to take Rancher's finalizers off an RKE1 node that was deleted after its host was destroyed.
@@ -102,7 +103,8 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 		return !slices.Contains([]string{o.Metadata.Name, o.Spec.RequestedHostname, o.Status.NodeName}, name)
 	})
 	if len(nodes) != 1 {
-		return nil, fault.New(fault.Usage, "the cluster has %d nodes named %s", len(nodes), name).Fix("Give the node's own id, which starts with m-.")
+		return nil, fault.Usage.New("repair-node-unclear", "the cluster has %d nodes named %s", len(nodes), name).
+			Fix("Give the node's own id, which starts with m-.")
 	}
 	owner, err := get[object](ctx, c, local+"management.cattle.io/v3/clusters/"+cluster.ID)
 	if err != nil {
@@ -133,10 +135,10 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 	}, err
 }
 
-// isReady asks the node's own cluster, and goes by Rancher's last copy if that does not answer.
+// isReady reports whether the node is Ready. It asks the node's own cluster, and uses Rancher's last copy if that does not answer.
 func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool {
 	name := cmp.Or(node.Status.NodeName, node.Spec.RequestedHostname)
-	live, err := get[object](ctx, c, "/k8s/clusters/"+cluster.ID+"/api/v1/nodes/"+url.PathEscape(name))
+	live, err := get[object](ctx, c.impatient(), "/k8s/clusters/"+cluster.ID+"/api/v1/nodes/"+url.PathEscape(name))
 	if err != nil && !errors.Is(err, errNotFound) {
 		return slices.Contains(node.Status.InternalNodeStatus.Conditions, ready)
 	}
@@ -145,7 +147,12 @@ func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool
 
 // snapshotRequest returns the provisioning cluster if it has etcdSnapshotCreate set, and otherwise nil.
 func (c Client) snapshotRequest(ctx context.Context, cluster *Cluster) (*object, error) {
-	all, err := c.objects(ctx, "provisioning.cattle.io/v1/clusters")
+	// The object nearly always has the cluster's name, so all clusters are listed only if it does not.
+	own, err := get[object](ctx, c.impatient(), local+"provisioning.cattle.io/v1/namespaces/"+cluster.workspace()+"/clusters/"+url.PathEscape(cluster.Name))
+	all := []object{own}
+	if err != nil || own.Status.ClusterName != cluster.ID {
+		all, err = c.objects(ctx, "provisioning.cattle.io/v1/clusters")
+	}
 	for _, o := range all {
 		if o.Status.ClusterName == cluster.ID && o.Spec.RKEConfig.EtcdSnapshotCreate != nil {
 			return &o, nil

@@ -24,10 +24,15 @@ const (
 	agentCAFile = "/etc/ssl/nodegate-ca.pem"
 )
 
-// Long enough for Docker to restart.
+var agentStart = retry.Wait{
+	Reason: "agent-container-starting", What: "Docker to start Rancher's agent", Remedy: "Check that Docker runs, then run join again.",
+}
+
+// dockerPace goes on for long enough for Docker to restart.
 var dockerPace = retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Second, Within: time.Minute}
 
-// agentSpec is the command's container, made unable to create a record and with the token out of its arguments.
+// agentSpec returns the container of the join command, with two changes. It gets --no-register, so that it cannot create a
+// record, and its token is in its environment, where other users cannot read it.
 func (j *Join) agentSpec() (*dockerrun.Spec, error) {
 	spec, err := dockerrun.Build(j.DockerOptions)
 	if err != nil {
@@ -85,15 +90,16 @@ func (j *Join) startAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.Waiting("Docker to start Rancher's agent")
+	j.Waiting.Say(ctx, agentStart.Reason, agentStart.What)
 	err = dockerPace.Do(ctx, func() error {
 		err := j.ensureAgent(ctx, spec)
 		if err != nil && !engine.IsOutage(err) {
-			return fault.New(fault.Check, "starting Rancher's agent: %w", err).Fix("Check the docker options in the join command, and Docker's log.")
+			return fault.Check.New("agent-container-failed", "starting Rancher's agent: %w", err).
+				Fix("Check the docker options in the join command, and Docker's log.")
 		}
 		return err
 	})
-	return timedOut("starting Rancher's agent", err)
+	return agentStart.GaveUp(err)
 }
 
 func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
@@ -101,8 +107,8 @@ func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
 	if err != nil {
 		return err
 	}
-	// A starting agent restarts the kubelet. So once there is one, any agent that runs, or that it will bring up,
-	// has to do, unless it is ours and its token has been revoked.
+	// Starting Rancher's agent restarts the kubelet. So if a kubelet exists, start no agent as long as a cattle-node-agent pod
+	// exists or an agent is running, unless the running one is ours and its token is refused.
 	hasKubelet := slices.ContainsFunc(all, func(c engine.Container) bool { return slices.Contains(c.Names, "/kubelet") })
 	running := slices.ContainsFunc(all, func(c engine.Container) bool {
 		return inventory.IsRegistrationAgent(c) && c.State == engine.Running

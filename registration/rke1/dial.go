@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
-
 	"github.com/gorilla/websocket"
 
+	"github.com/nodegate/nodegate/internal/connect"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/limit"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -27,23 +28,34 @@ func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registra
 		return nil, registration.Reply{}, err
 	}
 	t := j.server.Transport
+	target, err := http.NewRequest(http.MethodGet, j.server.URL+path, nil)
+	if err != nil {
+		return nil, registration.Reply{}, err
+	}
+	// If the proxy setting is unusable, the dialer reports that.
+	proxy, _ := t.Proxy(target)
+	ctx, attempt := connect.Watch(ctx, target.URL, proxy)
 	var capped cappedConn
 	dialling, done := context.WithCancel(ctx)
 	defer done()
 	dialer := websocket.Dialer{
 		Proxy: t.Proxy, TLSClientConfig: t.TLSClientConfig, HandshakeTimeout: time.Minute,
 		NetDialContext: func(ctx context.Context, network, address string) (_ net.Conn, err error) {
-			if capped.Conn, err = t.DialContext(ctx, network, address); err != nil {
+			capped.Conn, err = t.DialContext(ctx, network, address)
+			if err != nil {
 				return nil, err
 			}
-			// The library heeds a deadline while it waits for the answer, but not a stop.
+			// While the library waits for the answer it ignores a cancelled context, so the connection is closed for it.
 			context.AfterFunc(dialling, capped.abandon)
 			return &capped, nil
 		},
 	}
 	ws, resp, err := dialer.DialContext(ctx, "wss"+strings.TrimPrefix(j.server.URL, "https")+path, h)
 	if resp == nil {
-		return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
+		if fault.Final(err) {
+			return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
+		}
+		return nil, registration.Reply{}, attempt.Explain(err)
 	}
 	defer resp.Body.Close()
 	if err == nil {
@@ -51,9 +63,8 @@ func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registra
 		ws.SetReadLimit(maxMessage)
 		return ws, registration.Reply{}, nil
 	}
-	// The library has already cut the body to 1 KiB.
 	body, _ := io.ReadAll(resp.Body)
-	// A proxy's error may quote the request, and the library has already cut it at 1 KiB.
+	// A proxy's error may quote the request. The library has cut the body at 1 KiB, so a part of the token is masked too.
 	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: secret.Hide(string(body), j.Token)}, nil
 }
 
@@ -69,7 +80,8 @@ func (c *cappedConn) Read(p []byte) (int, error) {
 		return c.Conn.Read(p)
 	}
 	if c.read > maxHandshake {
-		return 0, fault.New(fault.Rejected, "the answer to the handshake is %w", limit.Exceeded(maxHandshake)).Fix("Check that the URL reaches Rancher.")
+		return 0, fault.Rejected.New("handshake-too-large", "the answer to the handshake is %w", limit.Exceeded(maxHandshake)).
+			Fix("Check that the URL reaches Rancher.")
 	}
 	n, err := c.Conn.Read(p)
 	c.read += n

@@ -17,10 +17,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/retry"
-
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/lookup"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -75,7 +74,7 @@ func headers(token secret.Value, node nodeParams) (http.Header, error) {
 		Node nodeParams `json:"node"`
 	}{node})
 	if err != nil {
-		return nil, fault.New(fault.Unexpected, "encoding the request: %w", err)
+		return nil, fault.Unexpected.New("unexpected", "encoding the request: %w", err)
 	}
 	h := http.Header{}
 	h.Set("X-API-Tunnel-Token", string(token))
@@ -134,7 +133,11 @@ func hasPlan(r registration.Reply) bool {
 		strings.HasPrefix(r.Body, "Failed to construct node config")
 }
 
-// getConfig returns the refusal, unless the record exists. That reply can hold keys and a token, and is dropped here.
+var errNotRKE1 = fault.Rejected.New("cluster-not-rke1", "the server answers as it does for a cluster that is not an RKE1 cluster").
+	Fix("Copy the registration command of the cluster that this host should join.")
+
+// getConfig asks for a node's plan, and reports whether its record exists. It returns the reply only if it is a refusal,
+// because a plan can hold keys and a token.
 func getConfig(ctx context.Context, server *registration.Server, token secret.Value, node nodeParams) (reply registration.Reply, exists bool, err error) {
 	h, err := headers(token, node)
 	if err != nil {
@@ -152,8 +155,8 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 		return registration.Reply{}, true, nil
 	}
 	if reply.Status == http.StatusNotFound && reply.Body == "" {
-		return reply, false, fault.New(fault.Rejected, "the token's cluster is not an RKE1 cluster").
-			Fix("Copy the registration command of the cluster that this host should join.")
+		// An ingress that has lost its route gives the same answer, so only a caller that sees it last may take it as final.
+		return reply, false, fault.Passing(errNotRKE1)
 	}
 	return reply, false, nil
 }
@@ -173,7 +176,7 @@ func Lookup(ctx context.Context, server *registration.Server, token secret.Value
 		if reply.Status == http.StatusOK || reply.Status == http.StatusNotFound || reply.Status == http.StatusUnauthorized {
 			return lookup.Answer{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, lookup.ErrNoEndpoint)
 		}
-		return lookup.Answer{}, fmt.Errorf("%s answered %s", server.URL, reply)
+		return lookup.Answer{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 	}
 }
 

@@ -13,10 +13,7 @@ import (
 
 // Dialled reports whether Rancher has begun to work on this host, through our tunnel or the agent's.
 func (j *Join) Dialled(ctx context.Context) (bool, error) {
-	j.tunnel.mu.Lock()
-	used := !j.tunnel.lastUse.IsZero()
-	j.tunnel.mu.Unlock()
-	if used {
+	if j.tunnel.usage.wasDialled() {
 		return true, nil
 	}
 	all, err := engine.Containers(ctx, j.Docker)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/gorilla/websocket"
@@ -14,17 +13,14 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
-// The name that the server asks for, wherever the engine really listens.
+// dockerSocket is the path that the server asks for, wherever the engine really listens.
 const dockerSocket = "/var/run/docker.sock"
 
 // tunnel lets the server reach this host, and knows when it last did.
 type tunnel struct {
-	stop context.CancelFunc
-	done chan struct{}
-
-	mu      sync.Mutex
-	open    int
-	lastUse time.Time
+	stop  context.CancelFunc
+	done  chan struct{}
+	usage usage
 }
 
 // serve keeps the tunnel up, dialling again if it drops, until Close.
@@ -40,9 +36,10 @@ func (j *Join) serve(ctx context.Context, ws *websocket.Conn) *tunnel {
 				return
 			}
 			j.Log.Warnf("the tunnel dropped, reconnecting: %v", err)
-			// Only Close ends this: the run that owns the tunnel has the deadline.
+			// This loop has no deadline of its own. The run that owns the tunnel has one, and calls Close.
 			_ = retry.Policy{First: 200 * time.Millisecond, Max: 10 * time.Second}.Do(ctx, func() error {
-				if ws, _, _ = j.dial(ctx, connectPath); ws == nil {
+				ws, _, _ = j.dial(ctx, connectPath)
+				if ws == nil {
 					return errors.New("refused")
 				}
 				return nil
@@ -58,13 +55,7 @@ func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error
 	}
 	session := remotedialer.NewClientSessionWithDialer(allowed, ws, func(ctx context.Context, network, address string) (net.Conn, error) {
 		j.Log.Debugf("the server dials %s %s", network, address)
-		t.use(+1)
-		conn, err := j.dialLocal(ctx, network, address)
-		if err != nil {
-			t.use(-1)
-			return nil, err
-		}
-		return &usedConn{Conn: conn, tunnel: t}, nil
+		return t.usage.track(network, address, func() (net.Conn, error) { return j.dialLocal(ctx, network, address) })
 	})
 	// The library's own handler also sets the write deadline, which races with its writes.
 	ws.SetPongHandler(func(string) error { return ws.SetReadDeadline(time.Now().Add(remotedialer.PingWaitDuration)) })
@@ -82,50 +73,11 @@ func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn
 	return new(net.Dialer).DialContext(ctx, network, address)
 }
 
-func (t *tunnel) use(opened int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.open += opened
-	t.lastUse = time.Now()
-}
-
-// unused is true soon after the last connection closed. Rancher also keeps idle connections
-// for reuse, so open ones count as unused after a long silence.
-func (t *tunnel) unused(settle time.Duration) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.open > 0 {
-		return time.Since(t.lastUse) > 4*settle
-	}
-	return time.Since(t.lastUse) > settle/5
-}
-
-type usedConn struct {
-	net.Conn
-	tunnel *tunnel
-	closed sync.Once
-}
-
-func (c *usedConn) Read(p []byte) (int, error) {
-	defer c.tunnel.use(0)
-	return c.Conn.Read(p)
-}
-
-func (c *usedConn) Write(p []byte) (int, error) {
-	defer c.tunnel.use(0)
-	return c.Conn.Write(p)
-}
-
-func (c *usedConn) Close() error {
-	c.closed.Do(func() { c.tunnel.use(-1) })
-	return c.Conn.Close()
-}
-
-// Drain waits until closing our tunnel cuts no call, or until ctx ends. The server dials through a node's
+// Drain waits until closing our tunnel cuts no provisioning, or until ctx ends. The server dials through a node's
 // oldest tunnel, which is ours, and provisioning goes on after the kubelet is healthy.
 func (j *Join) Drain(ctx context.Context) {
-	for j.tunnel != nil && (!j.tunnel.unused(j.Settle) || j.agentLink(ctx).state == linkDown) {
-		j.Waiting("the server to finish with our tunnel")
+	for j.tunnel != nil && (!j.tunnel.usage.idle(j.Settle/5, 4*j.Settle) || j.agentLink(ctx).state == linkDown) {
+		j.Waiting.Say(ctx, "tunnel-in-use", "the server to finish with our tunnel")
 		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
 			j.Log.Info("closing our tunnel while it is in use; the server will dial again through the agent's")
 			return

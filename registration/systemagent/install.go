@@ -28,7 +28,8 @@ const installTimeout = 10 * time.Minute
 // CheckInstaller refuses a script that would reach out of --root, as Rancher's does.
 func CheckInstaller(root hostfs.Root, script string) error {
 	if !root.Live() && (strings.Contains(script, "systemctl") || strings.Contains(script, "/etc/systemd")) {
-		return fault.New(fault.Usage, "Rancher's installer changes the running system, so it cannot run under --root").Fix("Run join on the host itself.")
+		return fault.Usage.New("installer-under-root", "Rancher's installer changes the running system, so it cannot run under --root").
+			Fix("Run join on the host itself.")
 	}
 	return nil
 }
@@ -68,10 +69,11 @@ func (j *Join) agentStarted(ctx context.Context) bool {
 	return unitState(ctx, inventory.AgentUnit) == "active"
 }
 
-// arguments are flags because those beat the values that Rancher injects. The token is not among them.
+// arguments returns the installer's flags. The settings go as flags because those override the values that Rancher puts in
+// the script. The token goes in the environment, where other users cannot read it.
 func (j *Join) arguments() []string {
 	n := j.node
-	args := []string{"--server", j.Trust.URL, "--node-name", n.Name}
+	args := []string{"--server", j.Trust.URL}
 	optional := func(flag string, values ...string) {
 		for _, value := range values {
 			if value != "" {
@@ -79,6 +81,7 @@ func (j *Join) arguments() []string {
 			}
 		}
 	}
+	optional("--node-name", j.requestedName())
 	optional("--ca-checksum", j.Trust.CAChecksum)
 	optional("--address", n.Address)
 	optional("--internal-address", n.InternalAddress)
@@ -90,13 +93,26 @@ func (j *Join) arguments() []string {
 	return args
 }
 
+// installerPath returns our own PATH, followed by those of the usual directories that it lacks. The installer may save it in
+// the agent's unit, so relative entries are left out.
+func installerPath(own string) string {
+	var dirs []string
+	for _, dir := range filepath.SplitList(own + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") {
+		if filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
+}
+
+// environment returns the installer's variables. As under sudo, it inherits none of ours but PATH and the proxy settings.
 func (j *Join) environment() (pairs []string) {
-	env := map[string]string{"PATH": os.Getenv("PATH") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
+	env := map[string]string{"PATH": installerPath(os.Getenv("PATH")), "HOME": "/root"}
 	if j.Trust.CAFile != "" && j.Trust.CAChecksum == "" {
 		env["CURL_CA_BUNDLE"] = j.Trust.CAFile
 	}
 	maps.Copy(env, j.Trust.Env)
-	// DEBUG traces the token, and CATTLE_ID is in its file.
+	// DEBUG would make the installer print the token. CATTLE_ID has been written to its file, where later runs find it too.
 	delete(env, "DEBUG")
 	delete(env, "CATTLE_ID")
 	env["CATTLE_TOKEN"] = string(j.Token)
@@ -115,8 +131,8 @@ func (j *Join) environment() (pairs []string) {
 }
 
 func (j *Join) install(ctx context.Context) error {
-	j.Waiting("Rancher's installer")
-	script := j.varDir() + "/tmp/nodegate-install.sh"
+	j.Waiting.Say(ctx, "installer-running", "Rancher's installer")
+	script := j.varDir() + "/nodegate-install.sh"
 	if err := j.Root.WriteFile(script, []byte(j.server.Installer), 0o600); err != nil {
 		return err
 	}
@@ -135,7 +151,7 @@ func (j *Join) install(ctx context.Context) error {
 	defer cancel()
 	cmd := exec.CommandContext(limited, "sh", append([]string{path}, j.arguments()...)...)
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = j.environment(), filepath.Dir(path), input, input
-	// A group of its own, so that its curl and sleep end with it.
+	// The installer gets a process group of its own, so that its curl and sleep end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err = cmd.Start()
@@ -146,15 +162,17 @@ func (j *Join) install(ctx context.Context) error {
 	lastLine := make(chan string)
 	go func() { lastLine <- j.relay(output) }()
 	err = cmd.Wait()
-	// Something that it started may still hold the pipe.
+	// A program that the installer started may still hold the pipe open, so the reading gets a deadline.
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
 	switch last := <-lastLine; {
 	case err == nil:
 		return nil
 	case limited.Err() != nil:
-		return fault.New(fault.Timeout, "Rancher's installer did not finish; it last said: %s", last).Fix("Run join again; it resumes here.")
+		return fault.Timeout.New("installer-stalled", "Rancher's installer did not finish; it last said: %s", last).
+			Fix("Run join again; it resumes here.")
 	default:
-		return fault.New(fault.Check, "Rancher's installer failed (%w): %s", err, last).Fix("Mend what it names, and run join again; it resumes here.")
+		return fault.Check.New("installer-failed", "Rancher's installer failed (%w): %s", err, last).
+			Fix("Mend what it names, and run join again; it resumes here.")
 	}
 }
 

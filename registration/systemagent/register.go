@@ -37,6 +37,9 @@ type Options struct {
 	Token secret.Value
 	// Cluster is the name that the plan must carry, if it is known.
 	Cluster string
+	// Unnamed means that nobody asked for the node's name, so none is sent. A name that is sent overrides the one that the
+	// cluster's config or a cloud provider would give (rancher/rancher v2.11.3, pkg/capr/planner/config.go).
+	Unnamed bool
 	// Settle is how long an absence must last before it is believed.
 	Settle time.Duration
 	// Planned is told the installer image that the plan names.
@@ -105,15 +108,27 @@ func (j *Join) labels() (pairs []string) {
 	return pairs
 }
 
+// requestedName is the node name that Rancher is told, or nothing.
+func (j *Join) requestedName() string {
+	if j.Unnamed {
+		return ""
+	}
+	return j.node.Name
+}
+
+// headers returns those that Rancher's installer sends (rancher/system-agent v0.3.12, install.sh). It uses curl, which leaves
+// out a header that has no value.
 func (j *Join) headers(id string) http.Header {
 	n := j.node
 	has := func(role string) []string { return []string{strconv.FormatBool(slices.Contains(n.Roles, role))} }
-	return http.Header{
+	header := http.Header{
 		"Authorization": {"Bearer " + string(j.Token)}, "X-Cattle-Id": {id},
 		"X-Cattle-Role-Etcd": has("etcd"), "X-Cattle-Role-Control-Plane": has("controlplane"), "X-Cattle-Role-Worker": has("worker"),
-		"X-Cattle-Node-Name": {n.Name}, "X-Cattle-Address": {n.Address}, "X-Cattle-Internal-Address": {n.InternalAddress},
+		"X-Cattle-Node-Name": {j.requestedName()}, "X-Cattle-Address": {n.Address}, "X-Cattle-Internal-Address": {n.InternalAddress},
 		"X-Cattle-Labels": {strings.Join(j.labels(), ",")}, "X-Cattle-Taints": {strings.Join(n.Taints, ",")},
 	}
+	maps.DeleteFunc(header, func(_ string, values []string) bool { return values[0] == "" })
+	return header
 }
 
 // Register has Rancher make this host's Machine. It can be repeated, since the same cattle-id always gives the same Machine.
@@ -130,7 +145,7 @@ func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	}
 	want := PlanName(a.MachineID)
 	if j.connection.SecretName != want {
-		return fault.New(fault.Rejected, "the server answered with the plan %s, and this host's is %s", j.connection.SecretName, want).
+		return fault.Rejected.New("plan-of-another-kind", "the server answered with the plan %s, and this host's is %s", j.connection.SecretName, want).
 			Fix("The token is not that of a custom RKE2 or K3s cluster. Copy the registration command of one.")
 	}
 	if err := j.checkPlanIsOurs(ctx, a.MachineID); err != nil {
@@ -149,7 +164,7 @@ func (j *Join) checkPlanIsOurs(ctx context.Context, id string) error {
 	return j.watchPlan(ctx, func(p *planSecret) error {
 		for _, label := range [][2]string{{"machine-id", id}, {"node-name", j.node.Name}, {"cluster-name", j.Cluster}} {
 			if got := p.label(label[0]); got != "" && label[1] != "" && got != label[1] {
-				return fault.New(fault.Refused, "the server gave this host a Machine whose %s is %s, not %s", label[0], got, label[1]).
+				return fault.Refused.New("machine-of-another-host", "the server gave this host a Machine whose %s is %s, not %s", label[0], got, label[1]).
 					Fix("Another host has this cattle-id. Remove CATTLE_ID from the command, and run: nodegate clean --force")
 			}
 		}

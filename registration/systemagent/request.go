@@ -22,6 +22,10 @@ const (
 	registerTimeout = 130 * time.Second
 	// A token that is refused for this long is wrong. A shorter refusal may come from a cache that lags.
 	tokenPatience = 15 * time.Second
+	// Even in a burst, Rancher 2.11.3 held no registration for longer than this.
+	longestUsualHold = 30 * time.Second
+
+	awaitedMachine = "the server to make this host's Machine"
 )
 
 var registerPace = retry.Policy{First: 250 * time.Millisecond, Max: 4 * time.Second, Within: 10 * time.Minute}
@@ -33,9 +37,14 @@ var errHeld = errors.New("the server took the request and did not answer it")
 
 // send makes one registration request. It returns errHeld if the request went out and time ran out before any answer.
 func (j *Join) send(ctx context.Context, id string) (registration.Reply, error) {
+	j.Waiting.Say(ctx, "machine-pending", awaitedMachine)
+	overdue := time.AfterFunc(longestUsualHold, func() {
+		j.Waiting.Say(ctx, "registration-held", awaitedMachine+" (it holds the request, as it does for a cluster that is paused or imported)")
+	})
+	defer overdue.Stop()
 	var sent atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
-	reply, err := j.server.GetWithin(ctx, registerTimeout, "/v3/connect/agent", j.headers(id))
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
+	reply, err := j.server.GetWithin(traced, registerTimeout, "/v3/connect/agent", j.headers(id))
 	if sent.Load() && errors.Is(err, context.DeadlineExceeded) {
 		return reply, errHeld
 	}
@@ -53,9 +62,8 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 			return err
 		}
 		if err := a.Sending(); err != nil {
-			return fault.New(fault.Unexpected, "%w", err)
+			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
 		}
-		j.Waiting("the server to make this host's Machine")
 		reply, err := j.send(ctx, a.MachineID)
 		answers[reply.String()] = true
 		if err != nil {
@@ -65,15 +73,14 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 			return err
 		}
 		last = reply
-		// A wrong token is this 500. Up to Rancher 2.6.8 it is a 401, which later versions send only while they start.
-		if strings.Contains(reply.Body, "machine not found by request") || reply.Status == http.StatusUnauthorized && a.TokenDoubted {
+		if refusesToken(reply, a.TokenDoubted) {
 			return refused.After(tokenRefused(reply, len(answers) == 1))
 		}
 		refused.Reset()
 		if reply.Status != http.StatusOK {
 			j.Log.Debugf("trying again after %s", reply)
-			j.Waiting("the server to make this host's Machine (it answered " + reply.String() + ")")
-			return fmt.Errorf("the server answered %s", reply)
+			j.Waiting.Say(ctx, "machine-pending", awaitedMachine+" (it answered "+reply.String()+")")
+			return retry.AsAsked(fmt.Errorf("the server answered %s", reply), reply.Header)
 		}
 		connection, ok := inventory.ParseConnection([]byte(reply.Body))
 		if !ok {
@@ -83,9 +90,16 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 		return nil
 	})
 	if err != nil && !fault.Final(err) {
-		return "", fault.New(fault.Timeout, "gave up registering: %w", err).Fix(registerRemedy(err, last))
+		return "", gaveUpRegistering(err, last)
 	}
 	return answer, err
+}
+
+// refusesToken reports whether a reply is Rancher's own answer to a wrong token. That is a 500 with these words. Up to 2.6.8 it
+// is a 401 with no body, which later versions send only while they start, so that counts only for a token that is in doubt.
+func refusesToken(reply registration.Reply, doubted bool) bool {
+	return strings.Contains(reply.Body, "machine not found by request") ||
+		doubted && reply.Status == http.StatusUnauthorized && reply.Body == "" && reply.Header.Get("WWW-Authenticate") == ""
 }
 
 // tokenRefused is the error for a token that the server turns away. always means that it has given no other answer.
@@ -94,20 +108,25 @@ func tokenRefused(reply registration.Reply, always bool) error {
 	if !always {
 		cause = errors.New("the server no longer accepts the token")
 	}
-	return fault.New(fault.Rejected, "%w (%s)", cause, reply).Fix("It is wrong or has expired; from Rancher 2.15 tokens last 30 days. " +
-		"Copy the current command, or let nodegate look it up with an API token.")
+	return fault.Rejected.New("registration-token-refused", "%w (%s)", cause, reply).
+		Fix("The token is wrong or has expired, or its cluster was deleted. From Rancher 2.15 tokens last 30 days. " +
+			"Copy the current command, or let nodegate look it up with an API token.")
 }
 
-// registerRemedy says what to do about a registration that ran out of time. last is the server's last answer, if any.
-func registerRemedy(err error, last registration.Reply) string {
-	const resume = " Then run join again; it resumes with the same identity."
+// gaveUpRegistering is the error of a registration that ran out of time. last is the server's last answer, if any.
+func gaveUpRegistering(err error, last registration.Reply) error {
+	gaveUp := func(reason fault.Reason, remedy string) error {
+		return fault.Timeout.New(reason, "gave up registering: %w", err).Fix(remedy + " Then run join again; it resumes with the same identity.")
+	}
 	switch {
 	case errors.Is(err, errHeld):
-		return "Rancher holds a registration while the cluster is paused, and for two minutes if the cluster is an imported one. " +
-			"Check that it is a custom RKE2 or K3s cluster, and not paused." + resume
+		return gaveUp("registration-held", "Rancher holds a registration while the cluster is paused, and for two minutes if the "+
+			"cluster is an imported one. Check that it is a custom RKE2 or K3s cluster, and not paused.")
 	case strings.Contains(last.Body, "to be ready"):
-		return "Rancher's controllers are not making the Machine. Check that Rancher has a leader, and that the token is " +
-			"a custom RKE2 or K3s cluster's, not an imported one's." + resume
+		return gaveUp("machine-not-made", "Rancher's controllers are not making the Machine. Check that Rancher has a leader, and that "+
+			"the token is a custom RKE2 or K3s cluster's, not an imported one's.")
+	case fault.RemedyOf(err) != "":
+		return gaveUp(fault.ReasonOf(err), fault.RemedyOf(err))
 	}
-	return "Check the Rancher server." + resume
+	return gaveUp("machine-pending", "Check that Rancher and the ingress in front of it are up.")
 }

@@ -60,7 +60,7 @@ func NewHost(binary, dir, name string) (*Host, error) {
 	h.stopAgent = cancel
 	go func() {
 		defer journal.Close()
-		stock.Agent{Root: h.Root, Log: journal, Addresses: map[string]string{"127.0.0.1:10248": h.health}}.Run(ctx)
+		stock.Agent{Root: h.Root, Hostname: name, Log: journal, Addresses: map[string]string{"127.0.0.1:10248": h.health}}.Run(ctx)
 	}()
 	h.Docker, err = fakedocker.Start(filepath.Join(dir, "docker.sock"), stock.Process{Hostname: name, Root: h.Root, HealthAddress: h.health})
 	return h, err
@@ -103,6 +103,9 @@ func (h *Host) JoinByHand(ctx context.Context, command, roles string, env ...str
 	}
 	return h.Docker.Client.ContainerStart(ctx, created.ID, container.StartOptions{})
 }
+
+// HealthAddress is where the host's kubelet listens. No other host has its IP address.
+func (h *Host) HealthAddress() string { return h.health }
 
 // KubeletCluster returns the cluster of the host's healthy kubelet, or nothing.
 func (h *Host) KubeletCluster() string { return KubeletCluster(h.health) }

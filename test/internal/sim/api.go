@@ -54,6 +54,18 @@ func (s *Server) withToken(handle http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
+// linksFor returns an object's links. Rancher gives only those that the request's user may follow.
+func linksFor(r *http.Request, removable bool) map[string]string {
+	links := map[string]string{"self": r.URL.Path}
+	if tokenOf(r) == APIToken {
+		links["update"] = r.URL.Path
+	}
+	if tokenOf(r) == APIToken && removable {
+		links["remove"] = r.URL.Path
+	}
+	return links
+}
+
 // visible returns the clusters that a request's user may see.
 func (s *Server) visible(r *http.Request) []*Cluster {
 	return slices.DeleteFunc(slices.Clone(s.clusters), func(c *Cluster) bool {

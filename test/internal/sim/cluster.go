@@ -31,6 +31,11 @@ type Stats struct {
 	Dropped, Dialled []string
 	// Writes counts the changes that requests made to records.
 	Writes int
+	// Turns counts the turns that RKE1's writes took in the server's queue, with the node controller's and those that were lost.
+	// Lost counts the updates that lost to another write, and LostByAgents those of them that a connect-only agent sent.
+	Turns, Lost, LostByAgents int
+	// FirstWrite is when the first of those writes joined the queue.
+	FirstWrite time.Time
 	// Changes lists what was done to nodes through the API.
 	Changes []string
 	// With real etcd, PeakJoining is the most members that were being added at once, and LearnersRefused how often etcd had no seat.

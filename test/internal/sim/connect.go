@@ -67,6 +67,9 @@ func (s *Server) authorize(r *http.Request) (*Cluster, *Record, error) {
 	if err != nil && register {
 		c.locked(func() { c.stats.Refused++ })
 	}
+	if errors.Is(err, errModified) && r.URL.Path == "/v3/connect" {
+		c.locked(func() { c.stats.LostByAgents++ })
+	}
 	return c, record, err
 }
 
@@ -101,7 +104,7 @@ func (c *Cluster) create(node stock.Node) (record *Record, err error) {
 	}
 	name := node.RequestedHostname
 	node.DockerInfo = nil
-	c.server.awaitWrite()
+	c.awaitWrite()
 	c.locked(func() {
 		if c.stored(name) != nil {
 			err = fmt.Errorf("nodes.management.cattle.io %q already exists", recordName(name))
@@ -120,7 +123,7 @@ func (c *Cluster) create(node stock.Node) (record *Record, err error) {
 // control is the rest of the node controller's work on a new record.
 func (c *Cluster) control(name string) {
 	for range 2 {
-		c.server.awaitWrite()
+		c.awaitWrite()
 		c.locked(func() {
 			if r := c.stored(name); r != nil {
 				c.write(name, r)
@@ -129,16 +132,19 @@ func (c *Cluster) control(name string) {
 	}
 }
 
+var errModified = errors.New("the object has been modified; please apply your changes to the latest version and try again")
+
 func (c *Cluster) update(next *Record) (record *Record, err error) {
 	name := next.RequestedHostname
-	c.server.awaitWrite()
+	c.awaitWrite()
 	c.locked(func() {
 		switch current := c.stored(name); {
 		case current == nil:
 			err = fmt.Errorf("nodes.management.cattle.io %q not found", recordName(name))
 		case current.Version != next.Version:
-			err = fmt.Errorf("Operation cannot be fulfilled on nodes.management.cattle.io %q: "+ //nolint:staticcheck // the API server's wording
-				"the object has been modified; please apply your changes to the latest version and try again", recordName(name))
+			c.stats.Lost++
+			err = fmt.Errorf("Operation cannot be fulfilled on nodes.management.cattle.io %q: %w", //nolint:staticcheck // the API server's wording
+				recordName(name), errModified)
 		default:
 			record = c.write(name, next)
 			c.stats.Writes++

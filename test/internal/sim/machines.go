@@ -14,8 +14,10 @@ import (
 
 // Machine is a host of an RKE2 or K3s cluster. The first request for a cattle-id decides all of it.
 type Machine struct {
-	Name, ID, NodeName, Address, InternalAddress, Labels, Taints string
-	Etcd, ControlPlane, Worker                                   bool
+	Name, ID, RequestedName, Address, InternalAddress, Labels, Taints string
+	// NodeName is the requested name. If the host sent none, it is empty until the host has run its plan, and then its hostname.
+	NodeName                   string
+	Etcd, ControlPlane, Worker bool
 	// Token is that of the account which may read and update the plan Secret.
 	Token string
 
@@ -49,6 +51,20 @@ func (s *Server) addDistribution(name, version string) *Cluster {
 	return c
 }
 
+// AddCrowd adds RKE2 clusters whose names start with "stranger", each with some Machines. Nothing plans for them, so they
+// only fill the server's lists.
+func (s *Server) AddCrowd(clusters, machinesEach int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range clusters {
+		c := &Cluster{ID: "c-m-" + s.randomText(8), Name: fmt.Sprint("stranger-", i), Version: "v1.32.5+rke2r1", server: s}
+		s.clusters = append(s.clusters, c)
+		for j := range machinesEach {
+			c.addMachine(&Machine{ID: s.randomText(63), RequestedName: fmt.Sprint("node-", j), Worker: true})
+		}
+	}
+}
+
 // NewImported creates an imported cluster. It has a join command, but no controller ever makes a Machine for it.
 func (s *Server) NewImported(name string) *Cluster {
 	s.mu.Lock()
@@ -75,7 +91,7 @@ func (c *Cluster) installCommand(variables string) string {
 func (c *Cluster) AddMachine(nodeName string, roles ...string) {
 	c.locked(func() {
 		c.addMachine(&Machine{
-			ID: c.server.randomText(63), NodeName: nodeName, hostless: true, member: true, Etcd: slices.Contains(roles, "etcd"),
+			ID: c.server.randomText(63), RequestedName: nodeName, hostless: true, member: true, Etcd: slices.Contains(roles, "etcd"),
 			ControlPlane: slices.Contains(roles, "controlplane"), Worker: slices.Contains(roles, "worker"),
 		})
 	})
@@ -83,6 +99,7 @@ func (c *Cluster) AddMachine(nodeName string, roles ...string) {
 
 func (c *Cluster) addMachine(m *Machine) {
 	m.Name, m.Token, m.cluster, m.data = MachineName(m.ID), "plan-"+c.server.randomText(40), c, map[string][]byte{}
+	m.NodeName = m.RequestedName
 	c.server.machines = append(c.server.machines, m)
 }
 
@@ -140,8 +157,8 @@ func (m *Machine) labels() map[string]string {
 	labels := map[string]string{
 		"cluster.x-k8s.io/cluster-name": m.cluster.Name, "rke.cattle.io/cluster-name": m.cluster.Name, "rke.cattle.io/machine-id": m.ID,
 	}
-	if m.NodeName != "" {
-		labels["rke.cattle.io/node-name"] = m.NodeName
+	if m.RequestedName != "" {
+		labels["rke.cattle.io/node-name"] = m.RequestedName
 	}
 	for role, has := range map[string]bool{"etcd": m.Etcd, "control-plane": m.ControlPlane, "worker": m.Worker} {
 		if has {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -24,6 +25,7 @@ type apiNode struct {
 	Conditions           []map[string]string `json:"conditions"`
 	Annotations          map[string]string   `json:"annotations,omitempty"`
 	CustomConfig         map[string]string   `json:"customConfig,omitempty"`
+	Links                map[string]string   `json:"links"`
 }
 
 // Two more states for SetState.
@@ -42,12 +44,14 @@ func (c *Cluster) Remove(names ...string) {
 	c.locked(func() { c.removing = append(c.removing, names...) })
 }
 
-// NodeStates returns the state of each node by its name. A Machine that has no node yet is registering.
+// NodeStates returns the state of each node by its name. A Machine that has a name and no node yet is registering.
 func (c *Cluster) NodeStates() map[string]string {
 	states := map[string]string{}
 	c.locked(func() {
 		for _, m := range c.machines() {
-			states[m.NodeName] = "registering"
+			if m.NodeName != "" {
+				states[m.NodeName] = "registering"
+			}
 		}
 		for _, n := range c.nodes() {
 			states[n.RequestedHostname] = n.State
@@ -120,8 +124,13 @@ func (c *Cluster) appliedSpec() string {
 
 func (s *Server) routeNodes(mux *http.ServeMux) {
 	s.routeList(mux, "GET /v3/nodes", func(r *http.Request, c *Cluster) (items []string) {
+		if r.FormValue("clusterId") != c.ID {
+			return nil
+		}
 		for _, n := range c.nodes() {
-			if raw, _ := json.Marshal(n); r.FormValue("clusterId") == c.ID {
+			// The node of a Machine has no link to remove it, whoever asks.
+			n.Links = linksFor(r, c.Version == "")
+			if raw, _ := json.Marshal(n); cmp.Or(r.FormValue("nodeName"), n.NodeName) == n.NodeName {
 				items = append(items, string(raw))
 			}
 		}

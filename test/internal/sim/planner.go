@@ -129,12 +129,12 @@ func (m *Machine) isDuplicate() bool {
 	first := slices.IndexFunc(m.cluster.server.machines, func(other *Machine) bool {
 		return other.cluster == m.cluster && other.NodeName == m.NodeName && other.alive()
 	})
-	return first >= 0 && m.cluster.server.machines[first] != m
+	return m.NodeName != "" && first >= 0 && m.cluster.server.machines[first] != m
 }
 
 // removalName is the Machine's entry in the cluster's list of nodes that are being removed.
 func (m *Machine) removalName() string {
-	if m.isDuplicate() {
+	if m.isDuplicate() || m.NodeName == "" {
 		return m.Name
 	}
 	return m.NodeName

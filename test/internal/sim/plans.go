@@ -55,7 +55,7 @@ func (c *Cluster) configOf(m *Machine) []byte {
 		}
 	}
 	set("token", PlanSecret)
-	set("node-name", m.NodeName)
+	set("node-name", m.RequestedName)
 	set("server", c.joinedTo(m))
 	set("data-dir", c.spec.DataDirectories.Distribution)
 	set("private-registry", "/etc/rancher/"+c.distribution()+"/registries.yaml")

@@ -114,7 +114,7 @@ func (c *Cluster) register(id string, header http.Header) *Machine {
 	}
 	get := func(name string) string { return header.Get("X-Cattle-" + name) }
 	m := &Machine{
-		ID: id, NodeName: get("Node-Name"), Address: get("Address"), InternalAddress: get("Internal-Address"),
+		ID: id, RequestedName: get("Node-Name"), Address: get("Address"), InternalAddress: get("Internal-Address"),
 		Etcd: get("Role-Etcd") == "true", ControlPlane: get("Role-Control-Plane") == "true", Worker: get("Role-Worker") == "true",
 		Labels: get("Labels"), Taints: get("Taints"), ready: time.Now().Add(s.paced(hold)),
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -46,6 +47,7 @@ func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {
 			for key, value := range update.Data {
 				m.set(key, value)
 			}
+			m.NodeName = cmp.Or(m.NodeName, update.Metadata.Annotations[stock.HostnameNote])
 			m.cluster.stats.Writes++
 		}
 		_ = json.NewEncoder(w).Encode(m.secret())

@@ -77,8 +77,14 @@ type Options struct {
 // is no faster than a real v2.4.5 was for such a client: 100 hosts in 1.8 s, and 500 in 11 s.
 const writeTime = 3700 * time.Microsecond
 
-func (s *Server) awaitWrite() {
+// awaitWrite returns once a write of this cluster has had its turn in the server's queue.
+func (c *Cluster) awaitWrite() {
+	s := c.server
 	s.mu.Lock()
+	c.stats.Turns++
+	if c.stats.FirstWrite.IsZero() {
+		c.stats.FirstWrite = time.Now()
+	}
 	s.busyUntil = time.Now().Add(max(0, time.Until(s.busyUntil)) + writeTime)
 	done := s.busyUntil
 	s.mu.Unlock()

@@ -25,27 +25,42 @@ type object struct {
 	text           func() string
 }
 
+// hasLabels reports whether the object has every label of a selector such as "a=b,c=d".
+func (o object) hasLabels(selector string) bool {
+	return !slices.ContainsFunc(strings.Split(selector, ","), func(pair string) bool {
+		label, value, _ := strings.Cut(pair, "=")
+		return o.labels[label] != value
+	})
+}
+
 func (s *Server) routeV1(mux *http.ServeMux) {
-	s.routeObjects(mux, "GET "+machinesPath, func(c *Cluster) (objects []object) {
-		for _, m := range c.machines() {
-			objects = append(objects, object{m.Name, m.labels(), map[string]string{"spec.clusterName": c.Name}, m.asJSON})
+	s.routeObjects(mux, "GET "+machinesPath, func(r *http.Request, clusters []*Cluster) (objects []object) {
+		visible := map[*Cluster]bool{}
+		for _, c := range clusters {
+			visible[c] = true
+		}
+		for _, m := range s.machines {
+			if visible[m.cluster] && m.alive() {
+				fields := map[string]string{"spec.clusterName": m.cluster.Name}
+				objects = append(objects, object{m.Name, m.labels(), fields, func() string { return m.asJSON(linksFor(r, true)) }})
+			}
 		}
 		return objects
 	})
-	s.routeObjects(mux, "GET "+provisioningPath, func(c *Cluster) []object {
-		return []object{{c.Name, nil, map[string]string{"status.clusterName": c.ID}, c.provisioningJSON}}
+	s.routeObjects(mux, "GET "+provisioningPath, func(_ *http.Request, clusters []*Cluster) (objects []object) {
+		for _, c := range clusters {
+			objects = append(objects, object{c.Name, nil, map[string]string{"status.clusterName": c.ID}, c.provisioningJSON})
+		}
+		return objects
 	})
 	s.routeCluster(mux, "GET "+provisioningPath+"/"+workspace+"/{name}", func(r *http.Request, c *Cluster) bool {
 		return c.Name == r.PathValue("name") && c.ID != localID
 	}, (*Cluster).provisioningJSON)
 }
 
-func (s *Server) routeObjects(mux *http.ServeMux, pattern string, objectsOf func(*Cluster) []object) {
+func (s *Server) routeObjects(mux *http.ServeMux, pattern string, objectsOf func(*http.Request, []*Cluster) []object) {
 	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
-		var objects []object
-		for _, c := range s.visible(r) {
-			objects = append(objects, objectsOf(c)...)
-		}
+		objects := objectsOf(r, s.visible(r))
 		slices.SortFunc(objects, func(a, b object) int { return cmp.Compare(a.name, b.name) })
 		query, pager := r.URL.Query(), s.pageByChunk
 		if s.options.Dialect == V215 {
@@ -70,9 +85,8 @@ func (s *Server) routeObjects(mux *http.ServeMux, pattern string, objectsOf func
 // oldest releases, Rancher applies filter, which matches a substring, and pagesize and page to that one chunk
 // (rancher/steve v0.5.16, pkg/stores/partition/store.go).
 func (s *Server) pageByChunk(objects []object, query url.Values) (page []object, count int, token string) {
-	label, value, selects := strings.Cut(query.Get("labelSelector"), "=")
 	after, _ := base64.StdEncoding.DecodeString(query.Get("continue"))
-	objects = slices.DeleteFunc(objects, func(o object) bool { return selects && o.labels[label] != value || o.name <= string(after) })
+	objects = slices.DeleteFunc(objects, func(o object) bool { return !o.hasLabels(query.Get("labelSelector")) || o.name <= string(after) })
 	if limit, _ := strconv.Atoi(query.Get("limit")); limit > 0 && limit < len(objects) {
 		objects, token = objects[:limit], base64.StdEncoding.EncodeToString([]byte(objects[limit-1].name))
 	}
@@ -111,7 +125,7 @@ func pageBounds(total int, query url.Values) (start, end int) {
 	return start, min(start+size, total)
 }
 
-func (m *Machine) asJSON() string {
+func (m *Machine) asJSON(links map[string]string) string {
 	deleted, node, state := "", "", "waitingfornoderef"
 	if m.hasNode() {
 		node, state = m.NodeName, "running"
@@ -123,9 +137,10 @@ func (m *Machine) asJSON() string {
 		deleted, state = time.Now().Format(time.RFC3339), "deleting"
 	}
 	labels, _ := json.Marshal(m.labels())
-	return fmt.Sprintf(`{"metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
+	linksJSON, _ := json.Marshal(links)
+	return fmt.Sprintf(`{"links": %s, "metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
 		"state": {"name": %q, "message": %q, "transitioning": %t}}, "spec": {"clusterName": %q}, "status": {"nodeRef": {"name": %q}}}`,
-		m.Name, deleted, m.cluster.created.Format(time.RFC3339), labels, state, m.waiting, state != "running", m.cluster.Name, node)
+		linksJSON, m.Name, deleted, m.cluster.created.Format(time.RFC3339), labels, state, m.waiting, state != "running", m.cluster.Name, node)
 }
 
 type registryConfig struct {

@@ -72,6 +72,7 @@ func (r *agentRun) work(ctx context.Context, secret Secret, plan NodePlan) {
 		r.idle = r.succeeded && invented
 		return
 	}
+	secret.Metadata.Annotations = map[string]string{HostnameNote: r.Hostname}
 	// After a conflict, the next step writes the same report to the newer Secret.
 	_, _ = r.secrets.exchange(ctx, &secret)
 }

@@ -28,6 +28,10 @@ type Secret struct {
 // A real server has no such annotation.
 const InventedProbes = "simulator.test/invented-probes"
 
+// HostnameNote is the annotation by which the stand-in agent tells the simulator its host's name. A real server learns a
+// name that was not sent from the cluster's Node.
+const HostnameNote = "simulator.test/hostname"
+
 // Checksum is the checksum by which Rancher and its agent know a plan.
 func Checksum(plan []byte) string { return fmt.Sprintf("%x", sha256.Sum256(plan)) }
 

@@ -44,6 +44,8 @@ const AgentName = "standin-system-agent"
 type Agent struct {
 	// Root is where the agent sees the host's files.
 	Root string
+	// Hostname is the name that the node gets if its plan gives none. By default it is that of the running system.
+	Hostname string
 	// Log gets the lines that the real agent writes to its journal. It may be nil.
 	Log io.Writer
 	// Install carries out the install instruction, after the plan's files are written. What it writes to output goes to
@@ -61,7 +63,8 @@ const pollTime = 100 * time.Millisecond
 
 // Run works until ctx ends. The agent counts as stopped while the installer's config is missing or its interlock is held.
 func (a Agent) Run(ctx context.Context) {
-	a.Root = cmp.Or(a.Root, "/")
+	hostname, _ := os.Hostname()
+	a.Root, a.Hostname = cmp.Or(a.Root, "/"), cmp.Or(a.Hostname, hostname)
 	for sleep(ctx, pollTime) {
 		file := a.connectionFile()
 		secrets, err := newSecretClient(file)

@@ -1,0 +1,29 @@
+package rancherapi
+
+import (
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// CheckJoinable fails for an imported or hosted cluster. Rancher shows a join command for those, but never answers it.
+func (c Client) CheckJoinable(ctx context.Context, cluster *Cluster) error {
+	_, err := c.distributionConfig(ctx, cluster)
+	return err
+}
+
+// Namesakes returns the nodes of an RKE2 or K3s cluster that have a node name, and the Machines that have asked for it.
+// Rancher would make one more Machine of that name, and the cluster would then stay updating until one is deleted.
+func (c Client) Namesakes(ctx context.Context, cluster *Cluster, name string) (Nodes, error) {
+	nodes, err := c.listNodes(ctx, cluster, "&nodeName="+url.QueryEscape(name))
+	if err != nil {
+		return nil, err
+	}
+	// A Machine has this label only if its host sent a name. The others are found through their nodes.
+	machines, err := c.listMachines(ctx, cluster, ",rke.cattle.io/node-name="+name)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(withMachines(nodes, machines), func(n Node) bool { return !strings.EqualFold(n.Name(), name) }), nil
+}

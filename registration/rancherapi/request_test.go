@@ -1,0 +1,119 @@
+package rancherapi
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration"
+)
+
+// pipeListener hands out connections that stay in memory, so that a synctest bubble can run a server.
+type pipeListener chan net.Conn
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, open := <-l; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l pipeListener) Close() error { close(l); return nil }
+func (pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+
+// clientOf returns a client with 5 s of patience, whose server answers each request with what answer returns.
+func clientOf(t *testing.T, answer func() (int, string)) Client {
+	listener := make(pipeListener)
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		status, body := answer()
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	})}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		listener <- theirs
+		return ours, nil
+	}}
+	return Client{Server: &registration.Server{URL: "http://rancher.invalid", Transport: transport}, Token: "token-a:b", Patience: 5 * time.Second}
+}
+
+const (
+	oneCluster = `{"type": "collection", "data": [{"id": "c-m-1", "name": "prod"}]}`
+	ownError   = `{"type": "error", "message": "no"}`
+)
+
+func TestAnswerThatIsNotRanchersIsNeverFinalNorSuccess(t *testing.T) {
+	for _, status := range []int{200, 302, 401, 403, 404, 409, 422, 429, 502} {
+		for _, body := range []string{"<html>blocked</html>", "default backend - 404", `{"status": "maintenance"}`, `{"message": "Forbidden"}`, `[]`} {
+			synctest.Test(t, func(t *testing.T) {
+				c, rke2 := clientOf(t, func() (int, string) { return status, body }), &Cluster{ID: "c-m-1", Name: "prod"}
+				_, found := c.Find(t.Context(), "prod")
+				_, command := c.JoinCommand(t.Context(), rke2)
+				_, nodes := c.Nodes(t.Context(), rke2)
+				_, version := c.KubernetesVersion(t.Context(), rke2)
+				_, has := c.HasCluster(t.Context(), "prod")
+				deleted := c.Delete(t.Context(), rke2, Node{Machine: "custom-1"})
+				for i, err := range []error{found, command, nodes, version, has, deleted, c.Drain(t.Context(), Node{ID: "n"}, time.Minute)} {
+					if fault.Final(err) || fault.ReasonOf(err) != "api-not-rancher" {
+						t.Errorf("%d %s, request %d: got %v", status, body, i, err)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestRanchersRefusalIsFinalOnlyOnceItHasLasted(t *testing.T) {
+	for reason, refusal := range map[fault.Reason]struct {
+		status int
+		body   string
+	}{
+		"api-token-refused": {401, ownError}, "api-forbidden": {403, `{"kind": "Status"}`}, "api-object-missing": {404, ownError},
+		"cluster-not-found": {200, `{"type": "collection", "data": []}`},
+	} {
+		for _, lasts := range []time.Duration{3 * time.Second, time.Hour} {
+			synctest.Test(t, func(t *testing.T) {
+				started := time.Now()
+				c := clientOf(t, func() (int, string) {
+					if time.Since(started) < lasts {
+						return refusal.status, refusal.body
+					}
+					return http.StatusOK, oneCluster
+				})
+				_, err := c.Find(t.Context(), "prod")
+				if lasts < c.Patience && err != nil {
+					t.Errorf("%s for %s: got %v", reason, lasts, err)
+				}
+				if took := time.Since(started); lasts > c.Patience && (!fault.Final(err) || fault.ReasonOf(err) != reason || took != c.Patience) {
+					t.Errorf("%s for ever: got %v after %s", reason, err, took)
+				}
+			})
+		}
+	}
+}
+
+func TestEachMachineGoesToItsOwnNode(t *testing.T) {
+	newMachine := func(name, node string) (m machine) {
+		m.Metadata.Name, m.Status.NodeRef.Name = name, node
+		return m
+	}
+	nodes := withMachines(
+		Nodes{{NodeName: "annotated", Machine: "m1"}, {NodeName: "plain"}, {NodeName: "alone"}},
+		[]machine{newMachine("m0", "annotated"), newMachine("m1", ""), newMachine("m2", "plain"), newMachine("m3", "plain"), newMachine("m4", "")},
+	)
+	var got []string
+	for _, n := range nodes {
+		got = append(got, n.Name()+"="+n.Machine)
+	}
+	if want := []string{"annotated=m1", "plain=m2", "alone=", "m0=m0", "m3=m3", "m4=m4"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -1,0 +1,66 @@
+package rke1
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+var infoPending = retry.Wait{Reason: "docker-info-pending", What: "the server to store Docker's info", Remedy: checkTheServer}
+
+// storeDockerInfo adds Docker's info to the record. Rancher makes no plan for a node without it.
+func (j *Join) storeDockerInfo(ctx context.Context) error {
+	params := paramsOf(j.node)
+	refused := refusals{retry.Patience{Limit: j.Settle}}
+	missing := retry.Patience{Limit: 4 * j.Settle}
+	j.Waiting.Say(ctx, infoPending.Reason, infoPending.What)
+	return infoPending.GaveUp(registerPace.Do(ctx, func() (err error) {
+		if params.DockerInfo == nil {
+			params.DockerInfo, err = j.dockerInfo(ctx)
+			if err != nil {
+				return j.warnOfRetry(fmt.Errorf("asking Docker for its info: %w", err))
+			}
+		}
+		if err := retry.Sleep(ctx, controllerTime(j.writeTook)); err != nil {
+			return err
+		}
+		sent := time.Now()
+		reply, stored, err := getConfig(ctx, j.server, j.Token, params)
+		j.writeTook = time.Since(sent)
+		if err != nil || stored {
+			return j.warnOfRetry(refused.note(err))
+		}
+		if classify(reply.Body) == nodeNotFound {
+			return missing.After(fault.Rejected.New("record-gone", "the record of %s is gone from the server", j.node.Name).
+				Fix("If it was not deleted on purpose, run join again."))
+		}
+		missing.Reset()
+		return refused.note(j.refusalError(reply))
+	}))
+}
+
+// controllerTime estimates how long Rancher's node controller needs for a new record, from how long our own write took.
+// The controller's writes wait in the same queue as ours, one after the other. An update that is sent before they are through
+// is lost, and takes a turn in that queue all the same.
+func controllerTime(writeTook time.Duration) time.Duration {
+	return min(50*time.Millisecond+3*writeTook, 10*time.Second)
+}
+
+// dockerInfo returns the part of Docker's info that Rancher keeps.
+func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
+	whole, err := engine.ReadInfo(ctx, j.Docker)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := json.Marshal(whole)
+	if err != nil {
+		return nil, err
+	}
+	kept := new(dockerInfo)
+	return kept, json.Unmarshal(raw, kept)
+}

@@ -1,0 +1,93 @@
+package test
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
+)
+
+// The tests of this file make trouble that passes by itself. The unit never restarts after exit 2, 4 or 5, so none may end a join.
+
+// answerFirst answers the first request of each kind in Rancher's place, and returns a function that lists those kinds.
+func answerFirst(server *sim.Server, status int, body string) (paths func() string) {
+	var mu sync.Mutex
+	seen := map[string]bool{}
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		kind := r.URL.Path
+		if node := sim.ParamsOf(r); node != nil {
+			kind += fmt.Sprint(" ", node.RequestedHostname == "node", " ", node.DockerInfo != nil)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if seen[kind] {
+			return false
+		}
+		seen[kind] = true
+		return answer(w, status, body)
+	})
+	return func() string {
+		mu.Lock()
+		defer mu.Unlock()
+		return fmt.Sprint(seen)
+	}
+}
+
+func TestJoinOutlastsAnIngressOnEveryPath(t *testing.T) {
+	t.Parallel()
+	for name, blip := range map[string]struct {
+		status int
+		body   string
+	}{
+		"a default backend": {http.StatusNotFound, "default backend - 404"},
+		"a lost route":      {http.StatusNotFound, ""},
+		"a firewall":        {http.StatusForbidden, "<html>blocked</html>"},
+		"a login page":      {http.StatusUnauthorized, "<html>401 Authorization Required</html>"},
+	} {
+		for method, version := range map[string]string{"RKE1": "", "RKE2": rke2Version} {
+			t.Run(name+", "+method, func(t *testing.T) {
+				t.Parallel()
+				server, h := newServer(t, sim.Options{Dialect: sim.V211, Backoff: time.Second}), newHost(t, "node")
+				cluster := newCluster(server, version)
+				struck := answerFirst(server, blip.status, blip.body)
+				h.withAPI(cluster).join(0, cluster)
+				kit.Contains(t, struck(), "/ping", "/v3/clusters", "/v3/connect/")
+			})
+		}
+	}
+}
+
+func TestWatchOfTheKubernetesAPIDoesNotHoldTheTunnel(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
+	// The host's own loopback address keeps the port free, whatever else runs on this machine.
+	address := strings.Replace(h.HealthAddress(), ":10248", ":6443", 1)
+	apiServer, err := net.Listen("tcp", address)
+	kit.Must(t, err)
+	defer apiServer.Close()
+	cluster.Pause(true)
+	// A slow agent makes sure that ours is the oldest tunnel.
+	p := h.startJoin(cluster, "--command", cluster.Command("-e "+stock.RetryVariable+"=3s"), "--timeout", "1m")
+	kit.Eventually(t, "our tunnel", func() bool { return cluster.HasTunnel("node") })
+	watch, err := cluster.Dial(t.Context(), "node", "tcp", address)
+	kit.Must(t, err)
+	defer watch.Close()
+	go func() { _, _ = io.Copy(io.Discard, watch) }()
+	events, err := apiServer.Accept()
+	kit.Must(t, err)
+	defer events.Close()
+	cluster.Pause(false)
+	kit.Eventually(t, "the watch to be cut", func() bool {
+		_, err := io.WriteString(events, "an event\n")
+		return err != nil
+	})
+	h.expect(0, p.Wait(), cluster)
+}
