@@ -1,17 +1,20 @@
-// Package kubelet asks a host's own cluster about the host's Node, with the credentials of the host's kubelet.
+// Package kubelet looks at a host's kubelet, and asks the host's own cluster about its Node with the kubelet's credentials.
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/limit"
 )
@@ -42,6 +45,33 @@ type Node struct {
 	Ready bool
 	// Detail says what was seen. For a Node that exists, it says why the Node is not Ready.
 	Detail string
+	// NameUnknown is set if the API server has no Node of a name that was only a guess. Asking again will not settle that.
+	NameUnknown bool
+}
+
+// CannotAsk reports whether no amount of waiting would bring an answer about the Node. An API server that is out of reach
+// is not such a case, because the kubelet cannot reach it either.
+func (n Node) CannotAsk() bool { return n.Presence == NoCredentials || n.NameUnknown }
+
+// NameUpstreams adds the real API servers to the detail of a question that got no answer. The kubelet's kubeconfig on most
+// nodes names only a proxy on loopback.
+func (n *Node) NameUpstreams(servers []string) {
+	if n.Presence == NoAnswer && !n.NameUnknown && len(servers) > 0 {
+		n.Detail += "; that address is this host's proxy for " + strings.Join(servers, ", ")
+	}
+}
+
+// Advice gives the reason id and the remedy for a Node that could be asked for and is not Ready.
+func (n Node) Advice() (reason fault.Reason, remedy string) {
+	switch n.Presence {
+	case Exists:
+		return "node-not-ready", "Mend what the Node's condition names. Most often the pods of the network plugin have not started."
+	case Gone:
+		return "node-absent", `The kubelet has not registered, or its Node was deleted. Look for "Unable to register node" in its log.`
+	case Refused:
+		return "kubelet-credentials-refused", "Check this host's clock, and that the kubelet's certificates are not an earlier cluster's."
+	}
+	return "api-server-unreachable", "Check that the control plane is up, and that no firewall keeps this host from that address and port."
 }
 
 // Query says where the kubelet's credentials are, and what else is known of the Node's name.
@@ -52,6 +82,8 @@ type Query struct {
 	Name string
 	// NameIsGuess is set if Name is only a likely name, such as the hostname. A "not found" then proves nothing.
 	NameIsGuess bool
+	// Timeout replaces the 2 s that the API server gets to answer.
+	Timeout time.Duration
 }
 
 const (
@@ -69,16 +101,19 @@ func (q Query) Ask(ctx context.Context) Node {
 	if login.nodeName != "" {
 		node.Name, q.NameIsGuess = login.nodeName, false
 	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(q.Timeout, requestTimeout))
+	defer cancel()
 	code, body, err := get(ctx, login.config, "/api/v1/nodes/"+url.PathEscape(node.Name))
 	var kind metav1.TypeMeta
 	// Only a Status object is the API server's own word. A proxy's page does not decode as one.
 	fromAPIServer := json.Unmarshal(body, &kind) == nil && kind.Kind == "Status"
 	switch {
 	case err != nil:
-		node.Detail = fmt.Sprintf("the API server at %s does not answer: %v", node.Server, err)
+		node.Detail = fmt.Sprintf("the API server at %s does not answer: %v", node.Server, withoutAddresses(err))
 	case code == http.StatusOK:
 		node.readConditions(body)
 	case code == http.StatusNotFound && fromAPIServer && q.NameIsGuess:
+		node.NameUnknown = true
 		node.Detail = fmt.Sprintf("the API server at %s has no Node %s, but nothing on the host shows that this is the Node's name", node.Server, node.Name)
 	case code == http.StatusNotFound && fromAPIServer:
 		node.Presence, node.Detail = Gone, fmt.Sprintf("the API server at %s has no Node %s", node.Server, node.Name)
@@ -115,8 +150,6 @@ func get(ctx context.Context, config *rest.Config, path string) (code int, body 
 	if err != nil {
 		return 0, nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+path, nil)
 	if err != nil {
 		return 0, nil, err

@@ -23,6 +23,18 @@ type Timing struct {
 	SideQuestion time.Duration
 	// ProvisioningGrace is how long a new RKE1 cluster gets to dial an etcd host before it counts as waiting for more roles.
 	ProvisioningGrace time.Duration
+	// SteadyKubelet is how long a kubelet must stay healthy, without a restart, before the host counts as joined.
+	SteadyKubelet time.Duration
+	// FinalError is how long a program must keep giving an error that is known not to pass before a join stops.
+	FinalError time.Duration
+	// CrashLoop is the same for a program that keeps exiting with an error that is not known.
+	CrashLoop time.Duration
+	// GoneWhileJoining is how long a joining host's record or plan must stay deleted or abandoned before the join stops.
+	GoneWhileJoining time.Duration
+	// AskWhy is the pause between two questions to Rancher about why a wait lasts.
+	AskWhy time.Duration
+	// ServerPort is how long the installation is put off while the server that the plan names cannot be reached.
+	ServerPort time.Duration
 }
 
 // TimingFor derives the durations from a settle time.
@@ -37,6 +49,12 @@ func TimingFor(settle time.Duration) Timing {
 		TokenRecheck:         min(settle, 10*time.Second) / 4,
 		SideQuestion:         2 * settle,
 		ProvisioningGrace:    2 * settle,
+		SteadyKubelet:        min(settle/3, 5*time.Second),
+		FinalError:           2 * settle,
+		CrashLoop:            8 * settle,
+		GoneWhileJoining:     4 * settle,
+		AskWhy:               2 * settle,
+		ServerPort:           2 * settle,
 	}
 }
 

@@ -1,0 +1,98 @@
+package kubelet
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+)
+
+var direct = &http.Transport{DisableKeepAlives: true}
+
+// Healthy asks the kubelet's health endpoint. A kubelet answers there before it has finished starting, and whether or not
+// it can reach its API server, so one good answer shows only that the process runs now.
+func Healthy(ctx context.Context, healthURL string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, healthURL, nil)
+	if err != nil {
+		return err
+	}
+	response, err := direct.RoundTrip(request)
+	if err != nil {
+		return fmt.Errorf("the kubelet does not answer at %s: %w", healthURL, withoutAddresses(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the kubelet is not healthy: %s answered %s", healthURL, response.Status)
+	}
+	return nil
+}
+
+// withoutAddresses strips a network error of its addresses. They include a local port that differs on every try, which
+// would make one cause look like many in the log.
+func withoutAddresses(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Addr != nil {
+		return op.Err
+	}
+	return err
+}
+
+// Listener returns the inode of the socket that listens at healthURL, or "" if none is found. Each start of a kubelet opens
+// a new socket, so a change shows a restart. That holds for a kubelet in a container or inside K3s too, and takes no root.
+func Listener(healthURL string) string {
+	u, err := url.Parse(healthURL)
+	if err != nil {
+		return ""
+	}
+	address, err := net.ResolveTCPAddr("tcp", u.Host)
+	if err != nil {
+		return ""
+	}
+	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		if inode := findListener(table, address); inode != "" {
+			return inode
+		}
+	}
+	return ""
+}
+
+func findListener(table string, address *net.TCPAddr) string {
+	file, err := os.Open(table)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	lines := bufio.NewScanner(file)
+	// The first line holds the headings.
+	lines.Scan()
+	for lines.Scan() {
+		const listening = "0A"
+		fields := strings.Fields(lines.Text())
+		// The kernel lists the listeners first. The connections after them can number hundreds of thousands.
+		if len(fields) < 10 || fields[3] != listening {
+			break
+		}
+		host, port, _ := strings.Cut(fields[1], ":")
+		if ip := tableIP(host); port == fmt.Sprintf("%04X", address.Port) && (ip.Equal(address.IP) || ip.IsUnspecified()) {
+			return fields[9]
+		}
+	}
+	return ""
+}
+
+// tableIP decodes an address of /proc/net/tcp, which is printed as 32-bit numbers in the machine's byte order.
+func tableIP(text string) (ip net.IP) {
+	raw, _ := hex.DecodeString(text)
+	for ; len(raw) >= 4; raw = raw[4:] {
+		ip = binary.NativeEndian.AppendUint32(ip, binary.BigEndian.Uint32(raw))
+	}
+	return ip
+}
