@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -17,6 +18,19 @@ type burst struct {
 	Refused int     `json:"refused"`
 	Dropped int     `json:"dropped"`
 	Seconds float64 `json:"seconds"`
+	// Writes is known only on the simulator.
+	Writes *writes `json:"writes,omitempty"`
+}
+
+// writes is the load on the server's write queue.
+type writes struct {
+	// PerHost counts the node controller's writes too, and the updates that lost to another write.
+	PerHost float64 `json:"perHost"`
+	// Lost counts those updates, and LostByAgents the ones that Rancher's connect-only agent sent.
+	Lost         int `json:"lost"`
+	LostByAgents int `json:"lostByAgents"`
+	// FirstAfterSeconds is when the first write arrived. Until then the hosts were running their checks on this machine's cores.
+	FirstAfterSeconds float64 `json:"firstAfterSeconds"`
 }
 
 // server makes a new cluster for each burst.
@@ -31,6 +45,8 @@ type cluster interface {
 	registered(*joiner) bool
 	// tally may wait for the first provisioning.
 	tally(context.Context) (refused, dropped int, err error)
+	// writes returns nil if the server does not count them.
+	writes(started time.Time, hosts int) *writes
 	remove() error
 }
 
@@ -44,11 +60,23 @@ func (b *bench) bursts(ctx context.Context, r *report) error {
 	if r.Stock, err = b.burst(ctx, s, nil); err != nil {
 		return fmt.Errorf("stock: %w", err)
 	}
-	if r.Nodegate, err = b.burst(ctx, s, []string{"NODEGATE_JITTER=0"}); err != nil {
+	if r.Defaults, err = b.burst(ctx, s, []string{}); err != nil {
 		return fmt.Errorf("nodegate: %w", err)
 	}
-	r.Defaults, err = b.burst(ctx, s, []string{})
+	r.Nodegate, err = b.burst(ctx, s, []string{"NODEGATE_JITTER=0"})
 	return err
+}
+
+func (r report) printBursts(w io.Writer) {
+	fmt.Fprintf(w, "\n%d hosts, %s\trefused\tdropped\tseconds\ttimes as fast\tfirst write after\twrites a host\tlost\tof them by agents\n", r.Hosts, r.Server)
+	names := []string{"stock", "nodegate, defaults", "nodegate, no jitter"}
+	for i, b := range []*burst{r.Stock, r.Defaults, r.Nodegate} {
+		fmt.Fprintf(w, "%s\t%d\t%d\t%.2f\t%.1f", names[i], b.Refused, b.Dropped, b.Seconds, r.Stock.Seconds/b.Seconds)
+		if q := b.Writes; q != nil {
+			fmt.Fprintf(w, "\t%.2f\t%.2f\t%d\t%d", q.FirstAfterSeconds, q.PerHost, q.Lost, q.LostByAgents)
+		}
+		fmt.Fprintln(w)
+	}
 }
 
 // burst joins every host with nodegate and these settings, or with nil the stock way.
@@ -104,6 +132,7 @@ func (b *bench) burst(ctx context.Context, s server, settings []string) (result 
 	}
 	result = &burst{Seconds: seconds(time.Since(started))}
 	result.Refused, result.Dropped, err = c.tally(ctx)
+	result.Writes = c.writes(started, b.hosts)
 	return result, err
 }
 

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -52,6 +55,20 @@ func (b *bench) oneHost(ctx context.Context, r *report) error {
 	slices.Sort(member)
 	r.Host = &single{register[rounds/2], member[rounds/2]}
 	return nil
+}
+
+// size measures the binary as "make build" links it, without symbols.
+func (b *bench) size(ctx context.Context, r *report) error {
+	path := filepath.Join(b.dir, "stripped")
+	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", path, "github.com/nodegate/nodegate/cmd/nodegate")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
+	info, err := os.Stat(path)
+	if err == nil {
+		r.BinaryMB = float64(info.Size()) / 1e6
+	}
+	return err
 }
 
 // usage is the resident memory of one process.

@@ -1,4 +1,4 @@
-// Command bench measures nodegate against the stock agent, and against its own targets.
+// Command bench measures nodegate against the stock agent, and on its own.
 // It needs no root and no Docker, and keeps everything in one temporary folder.
 package main
 
@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,6 +30,8 @@ type bench struct {
 	real, processes bool
 	measures        []string
 
+	profile string
+
 	dir, binary string
 }
 
@@ -42,9 +45,10 @@ type report struct {
 	Host     *single `json:"host,omitempty"`
 	Slots    *queue  `json:"slots,omitempty"`
 	Memory   []usage `json:"memory,omitempty"`
+	BinaryMB float64 `json:"binaryMB,omitempty"`
 }
 
-var allMeasures = []string{"burst", "host", "slots", "memory"}
+var allMeasures = []string{"burst", "host", "slots", "memory", "size"}
 
 func main() {
 	var b bench
@@ -54,8 +58,9 @@ func main() {
 	flag.BoolVar(&b.processes, "processes", false, "in the burst, run the binary for each host; this mostly measures this machine's cores")
 	flag.IntVar(&b.slots, "slots", 10, "registration slots, for slots")
 	flag.DurationVar(&b.hold, "hold", 220*time.Millisecond, "how long a host keeps its slot, for slots")
-	flag.DurationVar(&b.wait, "wait", time.Minute, "how long hosts are kept waiting, for memory")
-	measures := flag.String("measure", "burst,host", "any of "+strings.Join(allMeasures, ",")+"; slots needs kube-apiserver and etcd on the PATH")
+	flag.DurationVar(&b.wait, "wait", 10*time.Second, "how long hosts are kept waiting, for memory")
+	measures := flag.String("measure", "burst,host,memory,size", "any of "+strings.Join(allMeasures, ",")+"; slots needs kube-apiserver and etcd on the PATH")
+	flag.StringVar(&b.profile, "cpuprofile", "", "write a processor profile of the measurements to this file")
 	format := flag.String("o", "text", "text or json")
 	flag.Parse()
 	b.measures = strings.Split(*measures, ",")
@@ -89,8 +94,19 @@ func (b *bench) run() (r report, err error) {
 	if b.binary, err = fleet.BuildNodegate(b.dir); err != nil {
 		return r, err
 	}
+	if b.profile != "" {
+		file, err := os.Create(b.profile)
+		if err != nil {
+			return r, err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return r, err
+		}
+		defer pprof.StopCPUProfile()
+	}
 	r.Hosts = b.hosts
-	steps := map[string]func(context.Context, *report) error{"burst": b.bursts, "host": b.oneHost, "slots": b.throughSlots, "memory": b.whileWaiting}
+	steps := map[string]func(context.Context, *report) error{"burst": b.bursts, "host": b.oneHost, "slots": b.throughSlots, "memory": b.whileWaiting, "size": b.size}
 	for _, name := range b.measures {
 		fmt.Fprintf(os.Stderr, "Measuring %s...\n", name)
 		if err := steps[name](ctx, &r); err != nil {
@@ -103,10 +119,7 @@ func (b *bench) run() (r report, err error) {
 func (r report) print() error {
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	if r.Stock != nil {
-		fmt.Fprintf(w, "\n%d hosts, %s\trefused\tdropped\tseconds\n", r.Hosts, r.Server)
-		for i, b := range []*burst{r.Stock, r.Nodegate, r.Defaults} {
-			fmt.Fprintf(w, "%s\t%d\t%d\t%.2f\n", []string{"stock", "nodegate", "nodegate, default jitter"}[i], b.Refused, b.Dropped, b.Seconds)
-		}
+		r.printBursts(w)
 	}
 	if h := r.Host; h != nil {
 		fmt.Fprintf(w, "\nOne host, median of %d\nstart to registered\t%.3f s\na member's run\t%.3f s\n", rounds, h.RegisterSeconds, h.MemberSeconds)
@@ -120,6 +133,9 @@ func (r report) print() error {
 	}
 	for _, u := range r.Memory {
 		fmt.Fprintf(w, "%s\t%.1f\t%.1f\n", u.WaitingFor, u.PeakMB, u.QuartersMB)
+	}
+	if r.BinaryMB > 0 {
+		fmt.Fprintf(w, "\nThe binary\t%.1f MB\n", r.BinaryMB)
 	}
 	return w.Flush()
 }

@@ -49,6 +49,13 @@ func (c simCluster) tally(ctx context.Context) (refused, dropped int, err error)
 	return c.Stats().Refused, len(c.Stats().Dropped), err
 }
 
+func (c simCluster) writes(started time.Time, hosts int) *writes {
+	s := c.Stats()
+	return &writes{
+		PerHost: float64(s.Turns) / float64(hosts), Lost: s.Lost, LostByAgents: s.LostByAgents, FirstAfterSeconds: seconds(s.FirstWrite.Sub(started)),
+	}
+}
+
 type realServer struct{ *fleet.Rancher }
 
 func (realServer) close() {}
@@ -109,6 +116,8 @@ func refusals(j *joiner) int {
 }
 
 func (c *realCluster) command() string { return c.NodeCommand }
+
+func (*realCluster) writes(time.Time, int) *writes { return nil }
 
 func (c *realCluster) registered(j *joiner) bool {
 	if j.log != nil {
