@@ -41,6 +41,14 @@ if ! have kube-apiserver || ! have kube-controller-manager || ! have kubelet || 
   fi
 fi
 
+# promtool checks the metrics and the alert rules. Debian's package is not used, since it would enable a Prometheus service.
+if ! have promtool; then
+  for conda in micromamba mamba conda ""; do have "$conda" && break; done
+  [ -n "$conda" ] && "$conda" create -q -y -p "$tools/prometheus" --override-channels -c conda-forge prometheus=2.34.0 >/dev/null &&
+    mkdir -p "$tools/kubernetes/bin" && ln -sf "$tools/prometheus/bin/promtool" "$tools/kubernetes/bin/" ||
+    say "could not install promtool: put it on the PATH, or install micromamba"
+fi
+
 # A Debian with systemd and cloud-init, which the boot tests copy for each guest.
 guest=$tools/guest
 if [ ! -d "$guest" ] && [ "$(id -u)" = 0 ] && have debootstrap; then

@@ -1,0 +1,78 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Textfiles is the directory of node-exporter's textfile collector. A join and "health --watch" are separate processes,
+// so each has a file of its own there, and no metric is in both.
+type Textfiles string
+
+// Send replaces the file that the report belongs in. The library renames it into place, so node-exporter never reads half.
+func (dir Textfiles) Send(_ context.Context, r Report) error {
+	g := gauges{prometheus.NewRegistry()}
+	if r.Health != nil {
+		g.addHealth(r)
+		return prometheus.WriteToTextfile(filepath.Join(string(dir), "nodegate-health.prom"), g)
+	}
+	g.addJoin(r)
+	return prometheus.WriteToTextfile(filepath.Join(string(dir), "nodegate.prom"), g)
+}
+
+type gauges struct{ *prometheus.Registry }
+
+func (g gauges) add(name, help string, labels ...string) *prometheus.GaugeVec {
+	gauge := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "nodegate", Name: name, Help: help}, labels)
+	g.MustRegister(gauge)
+	return gauge
+}
+
+func oneIf(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+func (g gauges) addJoin(r Report) {
+	g.add("info", "The node, its cluster and the version of nodegate.", "node_name", "cluster_name", "version").
+		WithLabelValues(r.NodeName, cmp.Or(r.ClusterName, r.ClusterID), r.Version).Set(1)
+	g.add("report_timestamp_seconds", "When this file was written.").WithLabelValues().Set(float64(r.Time.Unix()))
+	state := g.add("state", "1 for the state that the host is in, and 0 for the others.", "state")
+	for _, s := range States() {
+		state.WithLabelValues(string(s)).Set(oneIf(s == r.State))
+	}
+	g.add("phase", "The phase that the join has reached.", "phase").WithLabelValues(r.Phase).Set(1)
+	if r.Reason != "" {
+		g.add("reason", "Why the join is waiting, or why it failed.", "reason").WithLabelValues(string(r.Reason)).Set(1)
+	}
+	g.add("exit_code", "The exit code of the last join, or 0 while one runs.").WithLabelValues().Set(float64(r.ExitCode))
+	g.add("attempts", "How often this join has been started.").WithLabelValues().Set(float64(r.Attempts))
+	durations := g.add("phase_duration_seconds", "How long each phase of the last join took.", "phase")
+	for _, phase := range slices.Sorted(maps.Keys(r.PhaseSeconds)) {
+		durations.WithLabelValues(phase).Set(r.PhaseSeconds[phase])
+	}
+	checks := g.add("checks", "How many checks ended with each status.", "status")
+	for status, count := range r.Checks {
+		checks.WithLabelValues(status).Set(float64(count))
+	}
+	failed := g.add("check_failed", "1 for each check that failed.", "check")
+	for _, id := range r.FailedChecks {
+		failed.WithLabelValues(id).Set(1)
+	}
+}
+
+func (g gauges) addHealth(r Report) {
+	g.add("healthy", "1 if the node was well at the last look, and 0 if not.").WithLabelValues().Set(oneIf(r.Health.Healthy))
+	g.add("health_timestamp_seconds", "When this file was written.").WithLabelValues().Set(float64(r.Time.Unix()))
+	checks := g.add("health_check", "The status of each thing that was looked at, with its reason.", "check", "status", "reason")
+	for _, c := range r.Health.Checks {
+		checks.WithLabelValues(c.ID, c.Status, string(c.Reason)).Set(1)
+	}
+}
