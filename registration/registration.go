@@ -26,7 +26,7 @@ func (n Node) RolesHint() string {
 	if len(lacking) == 0 {
 		return ""
 	}
-	return " (a new cluster also needs a node with each of these roles: " + strings.Join(lacking, ", ") + ")"
+	return " (if the cluster is new, it also needs a node with each of these roles: " + strings.Join(lacking, ", ") + ")"
 }
 
 // Answer is one of the separate facts that make up a successful join.
@@ -53,7 +53,9 @@ type Outcome struct {
 	Registered     Answer `json:"registered"`
 	AgentRunning   Answer `json:"agentRunning"`
 	KubeletHealthy Answer `json:"kubeletHealthy"`
-	NodeReady      Answer `json:"nodeReady"`
+	// NodeExists is empty in an outcome that was saved before nodegate checked it.
+	NodeExists Answer `json:"nodeExists,omitzero"`
+	NodeReady  Answer `json:"nodeReady"`
 }
 
 // Attempt is one go at registering.

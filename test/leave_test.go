@@ -260,7 +260,7 @@ func TestLeaveWithdrawsAHostThatNeverCameUp(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, version string) {
 		h, cluster := newHost(t, "node"), newCluster(newServer(t, sim.Options{}), version)
 		p := h.startJoin(cluster, "--roles", "etcd")
-		awaitLog(t, "a new cluster also needs", p)
+		awaitLog(t, "if the cluster is new, it also needs", p)
 		p.Stop(syscall.SIGTERM)
 		kit.Contains(t, h.doctor(3, cluster), "missing-roles", "controlplane, worker")
 		if h.leave(0, cluster); len(cluster.Records())+len(cluster.Machines()) != 0 {

@@ -190,7 +190,7 @@ func TestAgentThatCannotConnectIsQuotedWithoutItsToken(t *testing.T) {
 		}
 		return r.URL.Path == "/v3/connect"
 	})
-	kit.Contains(t, h.join(6, cluster, "--timeout", "15s").Stderr, "agent did not connect", "blocked [redacted]")
+	kit.Contains(t, h.join(6, cluster, "--timeout", "15s").Stderr, "gave up waiting for Rancher's agent to connect", "blocked [redacted]")
 }
 
 func TestUnreadableAgentLogIsReported(t *testing.T) {

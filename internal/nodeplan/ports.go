@@ -24,7 +24,7 @@ const dialTimeout = 2500 * time.Millisecond
 type Port struct {
 	// Address has the form host:port.
 	Address string
-	// Purpose says what the host needs the port for.
+	// Purpose says what listens there.
 	Purpose string
 	// Err is why the port could not be reached.
 	Err error
@@ -32,7 +32,7 @@ type Port struct {
 
 // String says which port could not be reached, and why.
 func (p Port) String() string {
-	return fmt.Sprintf("this host cannot reach %s, %s: %v", p.Address, p.Purpose, p.Err)
+	return fmt.Sprintf("this host cannot reach %s: %v", p.Purpose, p.Err)
 }
 
 // Remedy says what to do about a port that could not be reached.
@@ -53,7 +53,7 @@ func (p *Plan) ServerPorts(roles []string, env map[string]string) []Port {
 	at := func(port, purpose string) Port {
 		return Port{Address: net.JoinHostPort(server.Hostname(), port), Purpose: purpose}
 	}
-	ports := []Port{at(cmp.Or(server.Port(), "443"), "through which it joins the cluster")}
+	ports := []Port{at(cmp.Or(server.Port(), "443"), "the server that it joins through")}
 	// Rancher joins servers to the init node, which runs etcd and perhaps no API server, and workers to a control-plane node.
 	switch {
 	case slices.Contains(roles, role.Etcd):

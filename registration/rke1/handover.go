@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -79,26 +78,27 @@ func readLink(log string) link {
 	return l
 }
 
-// HandOver waits until the stock agent has a tunnel of its own. It tries every 10 s.
+// handOverPace allows for many tries of the stock agent, which makes one every 10 s.
+var handOverPace = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Minute}
+
+// HandOver waits until the stock agent has a tunnel of its own.
 func (j *Join) HandOver(ctx context.Context) error {
-	j.Waiting("Rancher's agent to connect")
-	started := time.Now()
-	err := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Minute}.Do(ctx, func() error {
+	wait := retry.Wait{
+		Reason: "agent-connecting", What: "Rancher's agent to connect",
+		Remedy: "Read its log with: docker logs $(docker ps -aqf label=" + inventory.OwnLabel + "). The node is registered; run join again to resume.",
+	}
+	unreadable := retry.Patience{Limit: retry.TimingFor(j.Settle).SideQuestion}
+	return handOverPace.Until(ctx, j.Waiting, wait, func() error {
 		l := j.agentLink(ctx)
 		switch {
 		case l.state == linkUp:
 			return nil
-		case l.state == linkUnknown && time.Since(started) > 2*j.Settle:
+		case l.state == linkUnknown && unreadable.Lasted():
 			j.Log.Warnf("could not check that Rancher's agent connected; it runs, but %s", l.detail)
 			return nil
 		case l.detail == "":
-			return errors.New("it has logged no error")
+			return wait
 		}
 		return errors.New(l.detail)
 	})
-	if err != nil {
-		return fault.New(fault.Timeout, "Rancher's agent did not connect: %w", err).
-			Fix("Read its log with: docker logs $(docker ps -aqf label=" + inventory.OwnLabel + "). The node is registered; run join again to resume.")
-	}
-	return nil
 }

@@ -27,6 +27,8 @@ type Options struct {
 	KubeletHealthURL string
 	// Settle is how long an absence must last before it is believed.
 	Settle time.Duration
+	// Explain returns Rancher's own reason why the cluster is not done, or nothing. It may be nil.
+	Explain func(context.Context) string
 
 	Log     logrus.FieldLogger
 	Waiting progress.Func

@@ -8,84 +8,131 @@ import (
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
 
+	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/kubelet"
+	"github.com/nodegate/nodegate/internal/program"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/internal/kubelet"
+	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
 var errNoKubelet = errors.New("there is no kubelet container")
 
-// Await waits for a healthy kubelet container. A host registers only while it has none, so any is the new cluster's.
+// awaitPace can be brisk, because each look asks only this host's own Docker.
+var awaitPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}
+
+// Await returns once the kubelet container has stayed healthy and its Node exists. A host registers only while it has no
+// kubelet container, so any that appears is the new cluster's.
 func (j *Join) Await(ctx context.Context) error {
-	gone := retry.Patience{Limit: 4 * j.Settle}
+	timing := retry.TimingFor(j.Settle)
+	gone, watch, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, nodewatch.New(timing), nodewatch.NewExplainer(j.Explain, timing)
 	var asked time.Time
-	err := retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() error {
-		err := j.kubeletHealth(ctx)
-		if err == nil {
-			return nil
-		}
-		if errors.Is(err, errNoKubelet) {
-			j.Waiting("Rancher to provision this host" + j.node.RolesHint())
-		} else {
-			j.Waiting("the kubelet to become healthy")
-		}
-		if time.Since(asked) < j.Settle {
+	var tokenRefused bool
+	wait := retry.Wait{Reason: "provisioning-awaited", What: "Rancher to provision this host", Remedy: "Read the cluster's provisioning log in Rancher."}
+	return nodewatch.TimedOut("the node is registered", awaitPace.Until(ctx, j.Waiting, wait, func() error {
+		err := j.checkNode(ctx, watch, wait)
+		pending, isPending := errors.AsType[*nodewatch.Pending](err)
+		if !isPending {
 			return err
 		}
-		asked = time.Now()
-		// Nothing tells a tunnel that its node or cluster was deleted.
-		answer, failed := Lookup(ctx, j.server, j.Token, j.node.Name)
-		if failed == nil && !answer.Exists && !answer.Refused {
-			return gone.After(fault.New(fault.Rejected, "the node %s was deleted in Rancher before it had joined", j.node.Name).
-				Fix("To join after all, run join with --rejoin."))
+		// Rancher does not tell a tunnel that its node or cluster was deleted, so we ask now and then.
+		if time.Since(asked) >= timing.Absence {
+			asked = time.Now()
+			answer, failed := Lookup(ctx, j.server, j.Token, j.node.Name)
+			if failed == nil && !answer.Exists && !answer.Refused {
+				return gone.After(fault.Rejected.New("node-deleted-while-joining", "the node %s was deleted in Rancher before it had joined", j.node.Name).
+					Fix("To join after all, run join with --rejoin."))
+			}
+			gone.Reset()
+			tokenRefused = answer.Refused
 		}
-		if answer.Refused {
-			return fmt.Errorf("%w, and the server no longer accepts the token, so the cluster may have been deleted", err)
+		if tokenRefused {
+			pending.Because("token-refused", "the server no longer accepts the token, so the cluster may have been deleted", "")
 		}
-		gone.Reset()
-		return err
-	})
-	if err != nil && !fault.Known(err) {
-		return fault.New(fault.Timeout, "the node is registered, but %w%s", err, j.node.RolesHint()).
-			Fix("Read the cluster's provisioning log in Rancher. The agent keeps running; run join again to go on waiting.")
-	}
-	return err
+		return rancher.Explain(ctx, pending, []secret.Value{j.Token})
+	}))
 }
 
-func (j *Join) kubeletHealth(ctx context.Context) error {
-	c, err := j.Docker.ContainerInspect(ctx, "kubelet")
-	switch {
-	case cerrdefs.IsNotFound(err):
-		return errNoKubelet
-	case err != nil:
-		return fmt.Errorf("asking Docker for the kubelet: %w", err)
-	case c.State.Status != container.StateRunning:
-		return fmt.Errorf("the kubelet container is %s (see docker logs kubelet)", c.State.Status)
+// checkNode looks once. It returns nil if the node is up, a fault if it will plainly not come up, and otherwise a
+// *nodewatch.Pending, which is unprovisioned while there is no kubelet container.
+func (j *Join) checkNode(ctx context.Context, watch *nodewatch.Watch, unprovisioned retry.Wait) error {
+	pending := &nodewatch.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
+	if _, err := engine.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
+		err = watch.Confirm(ctx, j.lookAt(j.node.Name), j.Waiting)
+		if !errors.As(err, &pending) {
+			return err
+		}
+	} else if j.Explain == nil {
+		// With an API token, Explain says which roles the cluster really lacks.
+		pending.What += j.node.RolesHint()
 	}
-	return kubelet.Healthy(ctx, j.KubeletHealthURL)
+	// RKE starts these before the kubelet, and stops provisioning if one of them stays down.
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nginx-proxy"} {
+		c, err := engine.Inspect(ctx, j.Docker, name)
+		if err != nil || c.State.Status == engine.Created {
+			continue
+		}
+		if err := watch.Blame(pending, "control-plane-down", program.Container(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
+			return err
+		}
+	}
+	return pending
 }
 
-// Outcome checks the host's side of success. Whether it is registered is the caller's to say.
+// AwaitReady returns once the joined host's Node is Ready, or at once if the Node cannot be asked for.
+func (j *Join) AwaitReady(ctx context.Context, _ *registration.Server, nodeName string) error {
+	return nodewatch.AwaitReady(ctx, retry.TimingFor(j.Settle), j.lookAt(nodeName), j.Waiting)
+}
+
+// lookAt returns a function that looks at the kubelet container of the host that registered under that name.
+func (j *Join) lookAt(nodeName string) func(context.Context) nodewatch.Sighting {
+	return func(ctx context.Context) nodewatch.Sighting {
+		s := nodewatch.Sighting{
+			Log: j.kubeletLog, LogHint: "docker logs kubelet", Secrets: []secret.Value{j.Token},
+			Upstreams: func(ctx context.Context) []string { return kubelet.ContainerUpstreams(ctx, j.Docker) },
+		}
+		c, err := engine.Inspect(ctx, j.Docker, "kubelet")
+		switch {
+		case cerrdefs.IsNotFound(err):
+			s.Down = errNoKubelet
+		case err != nil:
+			s.Down = fmt.Errorf("asking Docker for the kubelet: %w", err)
+		case c.State.Status != engine.Running:
+			s.Down, s.Restarts = fmt.Errorf("the kubelet container is %s (see docker logs kubelet)", c.State.Status), c.RestartCount
+		default:
+			s.Down, s.Restarts = kubelet.Healthy(ctx, j.KubeletHealthURL), c.RestartCount
+			s.Run = fmt.Sprint(c.ID, c.State.StartedAt, c.RestartCount)
+		}
+		query := kubelet.ContainerQuery(j.Root, c, nodeName)
+		query.Timeout = nodewatch.AskTimeout
+		s.Ask = query.Ask
+		return s
+	}
+}
+
+// kubeletLog returns the end of the kubelet container's log, or nothing if it cannot be read.
+func (j *Join) kubeletLog(ctx context.Context) string {
+	log, _ := engine.Log(ctx, j.Docker, "kubelet", 2000, 0)
+	return log
+}
+
+// Outcome checks the host's side of success as it is now. The caller says whether the host is registered.
 func (j *Join) Outcome(ctx context.Context, _ *registration.Server, nodeName string) registration.Outcome {
-	o := registration.Outcome{
-		AgentRunning:   j.agentRunning(ctx),
-		KubeletHealthy: registration.Yes(""),
-		NodeReady:      registration.Unknown("the kubelet is not healthy"),
+	if j.Docker == nil {
+		unknown := registration.Unknown("Docker was not found")
+		return registration.Outcome{AgentRunning: unknown, KubeletHealthy: unknown, NodeExists: unknown, NodeReady: unknown}
 	}
-	if err := j.kubeletHealth(ctx); err != nil {
-		o.KubeletHealthy = registration.No(err.Error())
-		return o
-	}
-	o.NodeReady = kubelet.NodeReady(ctx, j.Root, "/etc/kubernetes/ssl/kubecfg-kube-node.yaml", nodeName)
+	o := j.lookAt(nodeName)(ctx).Outcome(ctx)
+	o.AgentRunning = j.agentRunning(ctx)
 	return o
 }
 
 func (j *Join) agentRunning(ctx context.Context) registration.Answer {
-	running, err := j.Docker.ContainerList(ctx, container.ListOptions{})
+	running, err := engine.RunningContainers(ctx, j.Docker)
 	switch {
 	case err != nil:
 		return registration.Unknown(err.Error())

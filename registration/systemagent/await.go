@@ -5,156 +5,179 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/internal/program"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/internal/kubelet"
+	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
-func ask(ctx context.Context, program string, args ...string) string {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	// is-active exits non-zero for every state but one, and the output is the answer.
-	out, _ := exec.CommandContext(ctx, program, args...).Output()
-	return strings.TrimSpace(string(out))
-}
-
-func unitState(ctx context.Context, unit string) string {
-	return ask(ctx, "systemctl", "is-active", unit)
-}
-
-// unitOf is empty if the unit cannot be checked.
-func (j *Join) unitOf(p *planSecret) string {
-	_, distribution := p.installer()
-	server := slices.Contains(j.node.Roles, "etcd") || slices.Contains(j.node.Roles, "controlplane")
-	switch {
-	case distribution == "" || !j.Root.Live():
-		return ""
-	case !server:
-		return distribution + "-agent"
-	case distribution == "k3s":
-		return distribution
-	}
-	return distribution + "-server"
-}
-
-// Await returns once the plan is applied, the probes that it names pass, and the unit is active.
-// The plan alone is not enough, since it starts the unit without waiting.
+// Await returns once the plan is applied, its probes pass, the unit is active, the kubelet has stayed up and its Node exists.
+// An applied plan is not enough, because the plan starts the unit without waiting for it.
 func (j *Join) Await(ctx context.Context) error {
-	started := time.Now()
-	abandoned, rejected := retry.Patience{Limit: 4 * j.Settle}, retry.Patience{Limit: 2 * j.Settle}
-	var reported string
-	return j.watchPlan(ctx, func(p *planSecret) error {
-		unit := j.unitOf(p)
-		if p.etcdIsUp() {
-			if err := j.EtcdUp(ctx); err != nil {
-				return err
-			}
-		}
-		pending := j.pending(ctx, p, unit)
-		if pending == "" {
-			return nil
-		}
-		var output string
-		if p.failed() && !p.applied() {
-			// A first failure often passes: the agent tries again, or systemd does.
-			if output = j.failureOutput(ctx, p); output != reported {
-				j.Log.Warnf("the plan failed: %s", output)
-			}
-			reported, pending = output, "the plan, which has failed, to be applied"
-		}
-		evidence := output
-		if unit != "" {
-			// Only this join's lines. The journal may hold an earlier cluster's.
-			evidence += ask(ctx, "journalctl", "--unit", unit, "--lines", "50", "--output", "cat", "--no-pager",
-				"--since", fmt.Sprintf("-%ds", min(60, int(time.Since(started).Seconds())+1)))
-		}
-		if strings.Contains(evidence, "Node password rejected") {
-			j.Waiting("the cluster to accept the node password")
-			return rejected.After(j.passwordRejected(p))
-		}
-		rejected.Reset()
-		if strings.Contains(evidence, "too many learner members") {
-			return errors.New("etcd's one seat for a joining member; if no other node is joining, a dead one holds it, and must be removed from etcd")
-		}
-		if p.abandoned() {
-			j.Waiting(pending)
-			return abandoned.After(fault.New(fault.Check, "the plan failed, and the agent will not try it again: %s", output).
-				Fix("Mend the cause. Then change the cluster so that Rancher makes a new plan, or delete the Machine and run join with --rejoin."))
-		}
-		abandoned.Reset()
-		return errors.New(pending)
-	})
+	timing := retry.TimingFor(j.Settle)
+	w := &wait{
+		kubeletView: kubeletView{Join: j, nodeName: j.node.Name, since: time.Now()}, watch: nodewatch.New(timing),
+		abandoned: retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError},
+	}
+	return j.watchPlan(ctx, func(p *nodeplan.Secret) error { return w.judge(ctx, p) })
 }
 
-// pending says what success still lacks.
-func (j *Join) pending(ctx context.Context, p *planSecret, unit string) string {
-	if !p.applied() {
-		return "the agent to apply the plan"
-	}
-	if _, unhealthy := p.probes(); len(unhealthy) > 0 {
-		return "these probes to pass: " + strings.Join(unhealthy, ", ")
-	}
-	if unit != "" && unitState(ctx, unit) != "active" {
-		return "the unit " + unit + " to become active"
-	}
-	return ""
+// wait is what Await remembers from one reading of the plan Secret to the next.
+type wait struct {
+	kubeletView
+	watch               *nodewatch.Watch
+	abandoned, rejected retry.Patience
+	// failedAttempt and failure are the last failed attempt at the plan and its output, so that the journal is read once for each.
+	failedAttempt, failure string
 }
 
-func (j *Join) passwordRejected(p *planSecret) error {
-	_, distribution := p.installer()
-	return fault.New(fault.Rejected, "the cluster rejects the node password, because it remembers another for the name %s", j.node.Name).
+// judge returns nil if the host has joined, a fault if it will not, and otherwise what is still awaited.
+func (w *wait) judge(ctx context.Context, p *nodeplan.Secret) error {
+	first := w.plan == nil
+	w.plan = p.Plan.OnHost(w.Root)
+	if first {
+		w.logStart = program.Size(w.Root, w.files().LogFile())
+	}
+	if p.EtcdIsUp() {
+		if err := w.EtcdUp(ctx); err != nil {
+			return err
+		}
+	}
+	var unit program.Status
+	if w.unit() != "" {
+		unit = program.Unit(ctx, w.unit(), time.Since(w.since), w.secrets())
+	}
+	pending := w.lacking(p, unit)
+	switch {
+	case pending == nil && !w.plan.HasKubelet():
+		return nil
+	case pending == nil:
+		return w.watch.Confirm(ctx, w.look, w.Waiting)
+	}
+	if err := w.explainFailure(ctx, p, pending); err != nil {
+		return err
+	}
+	if err := w.explainPrograms(ctx, p, unit, pending); err != nil {
+		return err
+	}
+	return pending
+}
+
+// lacking returns the first thing that Rancher's agent or systemd has yet to report, or nil.
+func (w *wait) lacking(p *nodeplan.Secret, unit program.Status) *nodewatch.Pending {
+	switch _, unhealthy := p.Probes(); {
+	case p.Failed():
+		return &nodewatch.Pending{Reason: "plan-failed", What: "the plan, which has failed, to be applied"}
+	case !p.Applied():
+		return &nodewatch.Pending{Reason: "plan-applying", What: "the agent to apply the plan", Remedy: "See journalctl -u rancher-system-agent."}
+	case len(unhealthy) > 0:
+		return &nodewatch.Pending{Reason: "probes-failing", What: "these probes to pass: " + strings.Join(unhealthy, ", ")}
+	case w.unit() != "" && unit.State != "active":
+		return &nodewatch.Pending{Reason: "unit-starting", What: unit.Name + " to become active", Remedy: unit.Remedy()}
+	}
+	return nil
+}
+
+// explainFailure adds a failed plan's output to the wait. It returns a fault if the cluster or the agent has given its last word.
+func (w *wait) explainFailure(ctx context.Context, p *nodeplan.Secret, pending *nodewatch.Pending) error {
+	var output string
+	if p.Failed() {
+		output = w.failureOutput(ctx, p)
+	}
+	// RKE2 and K3s go on running, and trying, after each of these two messages.
+	evidence := output + w.journal(ctx, 50, min(time.Minute, time.Since(w.since)))
+	if program.NodePassword.In(evidence) {
+		return w.rejected.After(w.passwordRejected())
+	}
+	w.rejected.Reset()
+	if program.LearnerSeat.In(evidence) {
+		return retry.Wait{
+			Reason: program.LearnerSeat.Reason, Remedy: program.LearnerSeat.Remedy,
+			What: "etcd's one seat for a joining member; if no other node is joining, a dead one holds it, and must be removed from etcd",
+		}
+	}
+	if !p.Failed() {
+		w.abandoned.Reset()
+		return nil
+	}
+	reason, remedy := pending.Reason, "Mend the cause."
+	if symptom, known := program.Recognize(output); known {
+		reason, remedy = symptom.Reason, symptom.Remedy
+	}
+	if p.Abandoned() {
+		return w.abandoned.After(fault.Check.New("plan-abandoned", "the plan failed, and the agent will not try it again: %s", output).
+			Fix(remedy + " Then change the cluster so that Rancher makes a new plan, or delete the Machine and run join with --rejoin."))
+	}
+	// A first failure often passes, because the agent tries the plan again.
+	w.abandoned.Reset()
+	pending.Because(reason, strings.Join(strings.Fields(output), " "), remedy)
+	return nil
+}
+
+// failureOutput returns the end of what the failed plan printed, and logs it when it is new.
+func (w *wait) failureOutput(ctx context.Context, p *nodeplan.Secret) string {
+	if w.failedAttempt == p.Attempt() {
+		return w.failure
+	}
+	output := p.FailureOutput(ctx, w.Root, w.Token)
+	// If nothing was found, the journal may only be behind the Secret, so the next call looks again.
+	if output != "" {
+		w.failedAttempt = p.Attempt()
+	}
+	output = cmp.Or(output, nodeplan.NoOutput)
+	if output != w.failure {
+		w.Log.Warnf("the plan failed: %s", output)
+	}
+	w.failure = output
+	return output
+}
+
+func (w *wait) passwordRejected() error {
+	name := w.node.Name
+	return fault.Rejected.New(program.NodePassword.Reason, "the cluster rejects the node password, because it remembers another for the name %s", name).
 		Fix(fmt.Sprintf("If the earlier node of that name is gone, delete its Node and the Secret kube-system/%s.node-password.%s in the cluster. "+
-			"If it is alive, delete this Machine and join under another name.", j.node.Name, distribution))
+			"If it is alive, delete this Machine and join under another name.", name, w.plan.Distribution))
 }
 
-// Outcome checks the host's side of success. server is nil if it cannot be asked.
-func (j *Join) Outcome(ctx context.Context, server *registration.Server, nodeName string) registration.Outcome {
-	o := registration.Outcome{
-		AgentRunning:   registration.Unknown("not checked under --root"),
-		KubeletHealthy: registration.Unknown("the plan could not be read"),
-		NodeReady:      registration.Unknown("the kubelet is not known to be healthy"),
+// explainPrograms adds to the wait whatever is down on the host, from the bottom up: the agent, the way to the server, the
+// distribution, the kubelet and the control plane's pods. It returns a fault if one of them will plainly not come up.
+func (w *wait) explainPrograms(ctx context.Context, p *nodeplan.Secret, unit program.Status, pending *nodewatch.Pending) error {
+	_, unhealthy := p.Probes()
+	var failures []error
+	if w.Root.Live() {
+		agent := program.Unit(ctx, inventory.AgentUnit, time.Since(w.since), append(w.secrets(), w.connection.Token))
+		failures = append(failures, w.watch.Blame(pending, "agent-down", agent))
 	}
-	if j.Root.Live() {
-		o.AgentRunning = registration.Yes("")
-		if state := unitState(ctx, inventory.AgentUnit); state != "active" {
-			o.AgentRunning = registration.No(inventory.AgentUnit + " is " + state)
+	if w.unit() != "" && (!unit.Well || len(unhealthy) > 0) {
+		for _, port := range w.unreachablePorts(ctx, w.plan) {
+			pending.Because("server-port-blocked", port.String(), port.Remedy())
 		}
 	}
-	connection, ok := inventory.ParseConnection([]byte(j.Root.Text(j.varDir() + "/" + inventory.ConnectionFile)))
-	if !ok || server == nil {
-		return o
+	// A unit that is not up yet and has logged no error is only starting.
+	if unit.Well || unit.LastError != "" || unit.Restarts > 0 {
+		failures = append(failures, w.watch.Blame(pending, "distribution-down", unit))
 	}
-	quick, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	p, err := readPlan(quick, server, connection)
-	if err != nil {
-		return o
+	if w.plan.HasKubelet() {
+		err := w.watch.Check(ctx, w.look(ctx))
+		// A Node that is merely not there yet is no cause: the wait for it comes later.
+		if node, ok := errors.AsType[*nodewatch.Pending](err); ok && len(node.Causes) > 0 && node.Reason != "node-absent" {
+			pending.Because(node.Reason, strings.Join(node.Causes, "; "), node.Remedy)
+		}
+		failures = append(failures, err)
 	}
-	healthy, unhealthy := p.probes()
-	switch _, distribution := p.installer(); {
-	case slices.Contains(healthy, "kubelet"):
-		o.KubeletHealthy = registration.Yes("")
-		o.NodeReady = kubelet.NodeReady(ctx, j.Root, "/var/lib/rancher/"+distribution+"/agent/kubelet.kubeconfig", nodeName)
-	case slices.Contains(unhealthy, "kubelet"):
-		o.KubeletHealthy = registration.No("the plan's kubelet probe does not pass")
-	default:
-		o.KubeletHealthy = registration.Unknown("the plan has no kubelet probe, as on a K3s node with only the etcd role")
+	for _, name := range unhealthy {
+		if pod, found := program.StaticPod(w.Root, name, w.secrets()); found && pod.Restarts > 0 {
+			failures = append(failures, w.watch.Blame(pending, "control-plane-down", pod))
+		}
 	}
-	return o
-}
-
-// Serving reports whether the host's own cluster has its Node as Ready, whatever Rancher says.
-func Serving(ctx context.Context, host *inventory.Host) bool {
-	hostname, _ := os.Hostname()
-	return slices.ContainsFunc(host.Kubeconfigs(), func(file string) bool {
-		return kubelet.NodeReady(ctx, host.Root, file, cmp.Or(host.DistributionNode, strings.ToLower(hostname))).Holds()
-	})
+	if i := slices.IndexFunc(failures, fault.Final); i >= 0 {
+		return failures[i]
+	}
+	return nil
 }

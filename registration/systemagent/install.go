@@ -18,6 +18,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/proxyenv"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -36,28 +37,34 @@ func CheckInstaller(root hostfs.Root, script string) error {
 
 // HandOver waits for a plan, and only then installs Rancher's agent.
 func (j *Join) HandOver(ctx context.Context) error {
-	var cluster string
-	err := j.watchPlan(ctx, func(p *planSecret) error {
-		if p.text("plan") == "" {
-			return errors.New("a plan, which Rancher gives to etcd nodes first, then the control plane, then workers" + j.node.RolesHint())
-		}
-		cluster = p.label("cluster-name")
-		if image, _ := p.installer(); image != "" {
-			j.Planned(image)
-		}
-		return nil
-	})
+	p, err := j.awaitPlan(ctx)
 	if err != nil {
 		return err
 	}
+	if p.Plan.InstallerImage != "" {
+		j.Planned(p.Plan.InstallerImage)
+	}
 	// Restarting a running agent could interrupt the plan that it is applying.
 	if !j.agentStarted(ctx) {
-		if err = j.Admit(ctx, cluster); err == nil {
-			err = j.install(ctx)
-		}
+		err = j.startAgent(ctx, p)
 	}
 	// An installer that was cut off leaves this, which would hold plans back for 5 minutes.
 	return errors.Join(err, j.Root.Remove(j.interlock()))
+}
+
+// startAgent prepares the host before it asks for admission, so that a host which is not fit keeps no other from the etcd slot.
+func (j *Join) startAgent(ctx context.Context, p *nodeplan.Secret) error {
+	plan := p.Plan.OnHost(j.Root)
+	if err := j.prepare(ctx, plan); err != nil {
+		return err
+	}
+	if err := j.Admit(ctx, p.Label("cluster-name")); err != nil {
+		return err
+	}
+	if err := j.keepRegistries(plan); err != nil {
+		return err
+	}
+	return j.install(ctx)
 }
 
 func (j *Join) interlock() string { return j.varDir() + "/interlock/restart-pending" }

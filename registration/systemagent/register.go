@@ -24,6 +24,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -40,10 +41,14 @@ type Options struct {
 	// Unnamed means that nobody asked for the node's name, so none is sent. A name that is sent overrides the one that the
 	// cluster's config or a cloud provider would give (rancher/rancher v2.11.3, pkg/capr/planner/config.go).
 	Unnamed bool
+	// KubeletHealthURL is asked if the plan names no other.
+	KubeletHealthURL string
 	// Settle is how long an absence must last before it is believed.
 	Settle time.Duration
 	// Planned is told the installer image that the plan names.
 	Planned func(image string)
+	// Prepare is called with the plan before anything is installed, and stops the join by returning an error. It may be nil.
+	Prepare func(context.Context, *nodeplan.Plan) error
 	// Admit returns once the agent may start. EtcdUp is called once this host's etcd member, if it has one, is healthy.
 	Admit  func(ctx context.Context, cluster string) error
 	EtcdUp func(context.Context) error
@@ -61,7 +66,6 @@ type Join struct {
 	server     *registration.Server
 	node       registration.Node
 	connection *inventory.Connection
-	failure    planFailure
 }
 
 // New returns a Join. It touches neither the host nor the server.
@@ -161,9 +165,9 @@ func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 // checkPlanIsOurs fails if the plan Secret belongs to another host or cluster. Rancher looks a cattle-id up in the whole
 // workspace, so an id that is in use in another cluster gets that cluster's plan.
 func (j *Join) checkPlanIsOurs(ctx context.Context, id string) error {
-	return j.watchPlan(ctx, func(p *planSecret) error {
+	return j.watchPlan(ctx, func(p *nodeplan.Secret) error {
 		for _, label := range [][2]string{{"machine-id", id}, {"node-name", j.node.Name}, {"cluster-name", j.Cluster}} {
-			if got := p.label(label[0]); got != "" && label[1] != "" && got != label[1] {
+			if got := p.Label(label[0]); got != "" && label[1] != "" && got != label[1] {
 				return fault.Refused.New("machine-of-another-host", "the server gave this host a Machine whose %s is %s, not %s", label[0], got, label[1]).
 					Fix("Another host has this cattle-id. Remove CATTLE_ID from the command, and run: nodegate clean --force")
 			}

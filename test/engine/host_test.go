@@ -252,6 +252,6 @@ func (h *host) startContainer(name string, config container.Config, binds ...str
 
 // kubeletCluster is the cluster of the host's healthy kubelet, or nothing.
 func (h *host) kubeletCluster() string {
-	r := fleet.Launch(h.command("curl", "-sf", "--max-time", "5", "http://127.0.0.1:10248/healthz")).Wait()
-	return strings.TrimPrefix(r.Stdout, "ok ")
+	r := fleet.Launch(h.command("curl", "-sf", "--max-time", "5", "http://127.0.0.1:10248"+stock.ClusterPath)).Wait()
+	return r.Stdout
 }

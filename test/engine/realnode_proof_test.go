@@ -18,8 +18,8 @@ func TestRealNodeIsUntouchedWhileNothingCanBeProved(t *testing.T) {
 	node.configure(cluster)
 	node.sh("nodegate join")
 	kit.Must(t, cluster.AwaitReady(t.Context(), "serving"))
-	kit.Must(t, cluster.RunWebPod(t.Context(), realnode.WebPod{Name: "web", Node: "serving", NodePort: 30080}))
-	node.fetch(30080, "/name")
+	kit.Must(t, cluster.RunWebPod(t.Context(), realnode.WebPod{Name: "web", Node: "serving", NodePort: webPort}))
+	node.fetch("/name")
 
 	rancher.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		denied := strings.Contains(r.URL.Path, "/secrets/")
@@ -39,7 +39,7 @@ func TestRealNodeIsUntouchedWhileNothingCanBeProved(t *testing.T) {
 			t.Fatalf("%s: want exit %d, got %s", command, code, r)
 		}
 		kit.Contains(t, r.String(), says...)
-		if after := node.sh(look); after != before || node.fetch(30080, "/name") != "web" {
+		if after := node.sh(look); after != before || node.fetch("/name") != "web" {
 			t.Fatalf("%s changed the node from:\n%s\nto:\n%s", command, before, after)
 		}
 	}

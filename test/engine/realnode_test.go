@@ -66,10 +66,13 @@ func (g testGuest) configure(c *realnode.Cluster) {
 	kit.Write(g.t, g.Root+"/etc/nodegate/config.yaml", "joinCommandFile: join.txt\nroles: worker\njitter: 0s\ntimeout: 3m\n")
 }
 
-// fetch returns what a pod answers through one of the guest's NodePorts.
-func (g testGuest) fetch(port int, path string) string {
+// webPort is the NodePort of the tests' web pods.
+const webPort = 30080
+
+// fetch returns what a pod answers through the guest's webPort.
+func (g testGuest) fetch(path string) string {
 	g.t.Helper()
-	body, err := realnode.Fetch(g.t.Context(), g.Address, port, path)
+	body, err := realnode.Fetch(g.t.Context(), g.Address, webPort, path)
 	kit.Must(g.t, err)
 	return body
 }
@@ -79,10 +82,13 @@ func TestRealNodeJoin(t *testing.T) {
 	cluster, node := newRealCluster(t, newRancher(t), "prod"), newRealNode(t, "fresh")
 	node.configure(cluster)
 	kit.Contains(t, node.sh("systemctl enable --now nodegate; nodegate wait --timeout 3m"), "joined")
+	if created, err := cluster.Node(t.Context(), "fresh"); created == nil {
+		t.Fatalf("the join has succeeded, and the cluster has no Node: %v", err)
+	}
 	kit.Must(t, cluster.AwaitReady(t.Context(), "fresh"))
 
-	kit.Must(t, cluster.RunWebPod(t.Context(), realnode.WebPod{Name: "web", Node: "fresh", NodePort: 30080}))
-	if got := node.fetch(30080, "/name"); got != "web" || !cluster.Healthy("fresh") || len(cluster.Machines()) != 2 {
+	kit.Must(t, cluster.RunWebPod(t.Context(), realnode.WebPod{Name: "web", Node: "fresh", NodePort: webPort}))
+	if got := node.fetch("/name"); got != "web" || !cluster.Healthy("fresh") || len(cluster.Machines()) != 2 {
 		t.Errorf("the pod answered %q, and Rancher has %+v", got, cluster.Machines())
 	}
 	if journal := node.sh("journalctl --no-pager -u nodegate"); strings.Contains(journal, cluster.Token) || strings.Contains(journal, sim.PlanSecret) {
@@ -105,14 +111,14 @@ func runWorkload(t *testing.T, c *realnode.Cluster, node testGuest) {
 		kit.Must(t, c.Create(t.Context(), collection, manifest))
 	}
 	kit.Must(t, c.RunWebPod(t.Context(), realnode.WebPod{
-		Name: "old", Node: node.Name, NodePort: 30080, Setup: "printf temporary >scratch/file; printf precious >disk/from-the-pod",
+		Name: "old", Node: node.Name, NodePort: webPort, Setup: "printf temporary >scratch/file; printf precious >disk/from-the-pod",
 		Volumes: []corev1.Volume{
 			{Name: "login", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "login"}}},
 			{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 			{Name: "disk", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "disk"}}},
 		},
 	}))
-	kit.Contains(t, node.fetch(30080, "/login/password")+node.fetch(30080, "/scratch/file"), "secret-of-the-old-cluster", "temporary")
+	kit.Contains(t, node.fetch("/login/password")+node.fetch("/scratch/file"), "secret-of-the-old-cluster", "temporary")
 	kit.Contains(t, node.sh("cat /proc/mounts"), "kubernetes.io~secret/login", "kubernetes.io~local-volume/disk")
 }
 
@@ -130,7 +136,7 @@ func TestRealNodeReuse(t *testing.T) {
 	// While the old cluster has the node, the new one's command leaves it serving.
 	next := newRealCluster(t, rancher, "next")
 	node.configure(next)
-	if r := node.Try("nodegate join"); len(next.Machines()) != 1 || node.fetch(30080, "/disk/from-the-pod") != "precious" {
+	if r := node.Try("nodegate join"); len(next.Machines()) != 1 || node.fetch("/disk/from-the-pod") != "precious" {
 		t.Fatalf("a live node was disturbed: %s", r)
 	}
 
@@ -149,10 +155,10 @@ func TestRealNodeReuse(t *testing.T) {
 	}
 
 	// The same NodePort now leads to the new cluster's pod, which finds the data.
-	kit.Must(t, next.RunWebPod(t.Context(), realnode.WebPod{Name: "new", Node: "used", NodePort: 30080, Volumes: []corev1.Volume{
+	kit.Must(t, next.RunWebPod(t.Context(), realnode.WebPod{Name: "new", Node: "used", NodePort: webPort, Volumes: []corev1.Volume{
 		{Name: "disk", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt/disk"}}},
 	}}))
-	if got := node.fetch(30080, "/name") + " " + node.fetch(30080, "/disk/from-the-pod"); got != "new precious" {
+	if got := node.fetch("/name") + " " + node.fetch("/disk/from-the-pod"); got != "new precious" {
 		t.Errorf("the NodePort answered %q", got)
 	}
 }

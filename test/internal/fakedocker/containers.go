@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -31,6 +32,8 @@ type box struct {
 	log    bytes.Buffer
 	cancel context.CancelFunc
 	done   chan struct{}
+	// restarts counts the starts that the restart policy made.
+	restarts atomic.Int32
 }
 
 func (b *box) Write(p []byte) (int, error) {
@@ -74,6 +77,7 @@ func (b *box) start(p stock.Process) {
 			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
 				return
 			}
+			b.restarts.Add(1)
 		}
 	}()
 }
@@ -133,8 +137,11 @@ func (e *Engine) routeContainers(mux *http.ServeMux) {
 	})
 	route("GET /containers/{id}/json", func(w http.ResponseWriter, _ *http.Request, b *box) {
 		reply(w, container.InspectResponse{
-			ContainerJSONBase: &container.ContainerJSONBase{ID: b.id, Name: "/" + b.name, HostConfig: b.request.HostConfig, State: &container.State{Status: b.state()}},
-			Config:            b.request.Config, Mounts: b.mounts(),
+			ContainerJSONBase: &container.ContainerJSONBase{
+				ID: b.id, Name: "/" + b.name, HostConfig: b.request.HostConfig, State: &container.State{Status: b.state()},
+				RestartCount: int(b.restarts.Load()),
+			},
+			Config: b.request.Config, Mounts: b.mounts(),
 		})
 	})
 }

@@ -107,22 +107,22 @@ func (h *Host) JoinByHand(ctx context.Context, command, roles string, env ...str
 // HealthAddress is where the host's kubelet listens. No other host has its IP address.
 func (h *Host) HealthAddress() string { return h.health }
 
-// KubeletCluster returns the cluster of the host's healthy kubelet, or nothing.
+// KubeletCluster returns the cluster that the host's kubelet runs for and has the certificates of, or nothing.
 func (h *Host) KubeletCluster() string { return KubeletCluster(h.health) }
 
 // KubeletCluster asks the stand-in kubelet at an address.
 func KubeletCluster(address string) string {
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	resp, err := client.Get("http://" + address + "/healthz") // The client has a timeout
+	resp, err := client.Get("http://" + address + stock.ClusterPath) // The client has a timeout
 	if err != nil {
 		return ""
 	}
 	defer resp.Body.Close()
 	body, _ := io.ReadAll(resp.Body)
-	if cluster, ok := strings.CutPrefix(string(body), "ok "); ok {
-		return cluster
+	if resp.StatusCode != http.StatusOK {
+		return ""
 	}
-	return ""
+	return string(body)
 }
 
 // Roles gives the usual split: three etcd hosts, two control-plane hosts, and workers.

@@ -3,6 +3,7 @@ package stock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -12,7 +13,14 @@ import (
 	"time"
 )
 
-// kubelet leaves the files that a node has, and is unhealthy on another cluster's certificates, as a real node is.
+// ClusterPath is where the stand-in kubelet tells a test which cluster it could serve. A real kubelet has no such path.
+const ClusterPath = "/standin/cluster"
+
+// KubeletFailureFile makes the stand-in kubelet answer for a moment after each start, and then exit with the file's text.
+const KubeletFailureFile = "/etc/kubernetes/standin-kubelet-failure"
+
+// kubelet leaves the files that a node has. Like a real one, it answers /healthz as soon as it runs, even with another
+// cluster's certificates, of which only its log tells.
 func (p Process) kubelet(ctx context.Context) error {
 	var cluster string
 	for _, arg := range p.Args {
@@ -33,16 +41,27 @@ func (p Process) kubelet(ctx context.Context) error {
 			return err
 		}
 	}
-	server := &http.Server{Addr: p.HealthAddress, ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if stale {
-			http.Error(w, `x509: certificate signed by unknown authority "kube-ca"`, http.StatusInternalServerError)
-			return
-		}
-		_, _ = io.WriteString(w, "ok "+cluster)
-	})}
+	routes := http.NewServeMux()
+	routes.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
+	if stale {
+		p.klog("Unable to register node with API server", `x509: certificate signed by unknown authority "kube-ca"`)
+	} else {
+		routes.HandleFunc(ClusterPath, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, cluster) })
+	}
+	server := &http.Server{Addr: p.HealthAddress, ReadHeaderTimeout: time.Minute, Handler: routes}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	failure, err := os.ReadFile(filepath.Join(p.Root, KubeletFailureFile))
+	if err == nil {
+		defer p.klog("Failed to start ContainerManager", string(failure))
+		time.AfterFunc(50*time.Millisecond, func() { _ = server.Close() })
+	}
 	if err := server.ListenAndServe(); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// klog logs an error as the kubelet does.
+func (p Process) klog(message, cause string) {
+	fmt.Fprintf(p.Log, "E%s       1 kubelet.go:1] %q err=%q\n", time.Now().Format("0102 15:04:05.000000"), message, cause)
 }
