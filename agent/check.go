@@ -3,65 +3,25 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/method"
+	"github.com/nodegate/nodegate/agent/internal/staging"
+	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
 )
 
-var allRoles = []string{"controlplane", "etcd", "worker"}
-
-func (r *run) subject() *preflight.Subject {
-	s := r.Settings
-	local, _ := s.LocalNode(r.randomName())
-	subject := &preflight.Subject{
-		Root: s.Root, Docker: r.docker, Host: r.host, RKE1: !r.onSystemAgent(), Roles: r.node.Roles,
-		Server: s.Server, NodeName: r.node.Name, Address: cmp.Or(r.node.Address, local.Address), InternalAddress: r.node.InternalAddress,
-		AddressChosen: s.AddressChosen(), KubernetesVersion: s.KubernetesVersion, Env: s.AgentEnv(),
-		KubeletHealthURL: s.KubeletHealthURL, DockerVersions: s.DockerVersions,
-		Occupied: r.host.Active(), Ignore: s.IgnoreChecks,
-	}
-	if r.server != nil {
-		subject.Skew, subject.SkewKnown = r.server.Skew, r.server.SkewKnown
-	}
-	here := state.ThisMachine(s.Root)
-	subject.SharedMachineID = r.cloned() && here.ID != "" && here.ID == r.state.Machine.ID
-	if template := state.ClonedFrom(s.Root); template != nil && !r.resumed {
-		subject.TemplateHostname = template.Hostname
-		subject.SharedMachineID = subject.SharedMachineID || here.ID != "" && here.ID == template.Machine.ID
-	}
-	return subject
-}
-
-// check is the phase of a join. It fixes nothing until nothing has failed.
-func (r *run) check(ctx context.Context) error {
-	subject := r.subject()
-	results := subject.Check(ctx)
-	err := preflight.Failure(results)
-	if err == nil && !r.onSystemAgent() && r.docker == nil {
-		err = fault.New(fault.Check, "there is no Docker engine, and no waiver can stand in for one").Fix("Install Docker.")
-	}
-	if err == nil && !r.DryRun {
-		results = subject.Fix(ctx, results)
-	}
-	for _, result := range results {
-		if result.Fixed != "" {
-			r.Log.Infof("check %s: %s", result.ID, result.Fixed)
-			r.result.Fixed = append(r.result.Fixed, result.Fixed)
-		}
-		if result.Status == preflight.Warn {
-			r.warnOnce("check " + result.ID + ": " + result.Observed + ". " + result.Remedy)
-		}
-	}
-	return err
-}
+// Check asks each question once, and gives the server and Docker this long to answer.
+const (
+	checkServerTimeout = 15 * time.Second
+	checkDockerTimeout = 5 * time.Second
+)
 
 // Report is the result of Check.
 type Report struct {
@@ -74,49 +34,83 @@ type Report struct {
 // Check judges the server and the host, asking each question once. Without fix it changes nothing.
 // Without a command it judges the host for every role, and for RKE1 if Docker is installed.
 func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
-	s := o.Settings
 	if err := needRoot(o); fix && err != nil {
 		return nil, err
 	}
-	if _, err := s.LocalNode(""); err != nil {
+	if _, err := o.Settings.LocalNode(""); err != nil {
 		return nil, err
 	}
-	o.DryRun = true
-	r, err := begin(ctx, o)
-	if err != nil {
-		return nil, err
+	if len(o.Settings.Roles) == 0 {
+		o.Settings = o.Settings.Clone()
+		o.Settings.Roles = role.All()
 	}
-	defer r.close()
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
-	defer cancel()
-	if len(s.Roles) == 0 {
-		s.Roles = allRoles
-	}
+	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Report, error) {
+		t, results := checkServer(ctx, s.target)
+		t = t.Assuming(s.likelyMethod(t))
+		node := s.nodeToCheck(ctx, t)
+		t, host, j, err := s.judgeOnce(ctx, t, node)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, hostStateResult(t, j), nodeNameResult(ctx, t, node, j))
 
-	results := r.checkServer(ctx)
-	if s.Method == "" && (r.docker == nil || r.folders().Distribution != "") {
-		s.Method = config.SystemAgent
-	}
-	if r.resolveNode(ctx) != nil {
-		local, _ := s.LocalNode(r.randomName())
-		r.node = registration.Node{Name: local.Name, Roles: s.Roles}
-	}
-	results = append(results, r.checkHostState(ctx)...)
-	subject := r.subject()
-	hostResults := subject.Check(ctx)
-	if fix {
-		hostResults = subject.Fix(ctx, hostResults)
-	}
-	results = append(results, hostResults...)
-	for i := range results {
-		results[i].Observed, results[i].Remedy = r.redact(results[i].Observed), r.redact(results[i].Remedy)
-	}
-	return &Report{HostState: r.result.HostState, Reason: r.result.Reason, Evidence: r.result.Evidence, Checks: results}, nil
+		subject := s.checkSubject(t, host, node, false)
+		hostResults := subject.Check(ctx)
+		if fix {
+			hostResults = subject.Fix(ctx, hostResults)
+		}
+		results = append(results, hostResults...)
+		for i := range results {
+			results[i].Observed, results[i].Remedy = s.status.Redact(results[i].Observed), s.status.Redact(results[i].Remedy)
+		}
+		return &Report{HostState: j.state, Reason: j.reason, Evidence: j.evidence, Checks: results}, nil
+	})
 }
 
-func verdictOn(id string, err error, observed string) preflight.Result {
+// likelyMethod returns the method to judge a host for when no join command says.
+func (s *session) likelyMethod(t target.Target) method.Method {
+	if s.survey.Docker() == nil || staging.Distribution(t.Settings) != "" {
+		return method.SystemAgent
+	}
+	return method.RKE1
+}
+
+// nodeToCheck returns the node that a join would register. If its address cannot be found, a check of its own says so.
+func (s *session) nodeToCheck(ctx context.Context, t target.Target) registration.Node {
+	node, err := t.Node(ctx, s.ledger.RandomName())
 	if err != nil {
-		remedy := cmp.Or(fault.RemedyOf(err), "Check DNS, the firewall and the proxy settings between this host and the server.")
+		local, _ := t.Settings.LocalNode(s.ledger.RandomName())
+		return registration.Node{Name: local.Name, Roles: t.Settings.Roles}
+	}
+	return node
+}
+
+// checkSubject describes the host and its node to the checks.
+func (s *session) checkSubject(t target.Target, host *inventory.Host, node registration.Node, resumed bool) *preflight.Subject {
+	settings := t.Settings
+	local, _ := settings.LocalNode(s.ledger.RandomName())
+	subject := &preflight.Subject{
+		Root: settings.Root, Docker: s.survey.Docker(), Host: host, RKE1: t.Traits().NeedsDocker, Roles: node.Roles,
+		Server: settings.Server, NodeName: node.Name, Address: cmp.Or(node.Address, local.Address), InternalAddress: node.InternalAddress,
+		AddressChosen: settings.AddressChosen(), KubernetesVersion: settings.KubernetesVersion, Env: settings.AgentEnv(),
+		KubeletHealthURL: settings.KubeletHealthURL, DockerVersions: settings.DockerVersions,
+		Occupied: host.Active(), Ignore: settings.IgnoreChecks, SharedMachineID: s.ledger.SharesMachineID(),
+	}
+	if server := t.Link.Verified(); server != nil {
+		subject.Skew, subject.SkewKnown = server.Skew, server.SkewKnown
+	}
+	if template := state.ClonedFrom(settings.Root); template != nil && !resumed {
+		id := state.ThisMachine(settings.Root).ID
+		subject.TemplateHostname = template.Hostname
+		subject.SharedMachineID = subject.SharedMachineID || id != "" && id == template.Machine.ID
+	}
+	return subject
+}
+
+// resultOf returns a failed result for an error, and otherwise a passed one that says what was observed.
+func resultOf(id string, err error, observed string) preflight.Result {
+	if err != nil {
+		remedy := cmp.Or(fault.RemedyOf(err), "See that Rancher is up, then run the check again.")
 		return preflight.Result{ID: id, Status: preflight.Fail, Observed: err.Error(), Remedy: remedy}
 	}
 	return preflight.Result{ID: id, Status: preflight.Pass, Observed: observed}
@@ -126,55 +120,58 @@ func notAsked(id, why string) preflight.Result {
 	return preflight.Result{ID: id, Status: preflight.Skipped, Observed: why}
 }
 
-// checkServer gives what the validate phase would stop on. These have no waiver.
-func (r *run) checkServer(ctx context.Context) []preflight.Result {
-	s := r.Settings
-	if s.Method == "" && s.Cluster == "" {
-		return []preflight.Result{notAsked("server", "no join command is given"), notAsked("token", "no join command is given")}
+// checkServer reports what the validate phase would stop on, and returns what it learnt. These results cannot be waived.
+func checkServer(ctx context.Context, t target.Target) (target.Target, []preflight.Result) {
+	if !t.NamesCluster() {
+		return t, []preflight.Result{notAsked("server", "no join command is given"), notAsked("token", "no join command is given")}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, checkServerTimeout)
 	defer cancel()
-	server := verdictOn("server", r.connect(ctx), s.Server+" answers, and is trusted")
-	if server.Status == preflight.Fail {
-		return []preflight.Result{server, notAsked("token", "a check that it depends on failed")}
+	_, err := t.Link.Server(ctx)
+	server := resultOf("server", err, t.Settings.Server+" answers, and is trusted")
+	if err != nil {
+		return t, []preflight.Result{server, notAsked("token", "a check that it depends on failed")}
 	}
-	err := r.tryToken(ctx)
-	if errors.Is(err, errTokenRefused) {
-		err = r.tokenRejected()
-	}
+	t, err = t.TryToken(ctx)
 	if err == nil {
-		err = r.findCluster(ctx)
+		t, err = t.TryDetails(ctx)
 	}
-	token := verdictOn("token", err, "the server accepts the token")
-	if r.tokenDoubted {
+	token := resultOf("token", err, "the server accepts the token")
+	if err == nil && t.Token == target.TokenDoubted {
 		token.Status, token.Observed = preflight.Unproven, "the server did not confirm the token, and only registering can tell for sure"
 	}
-	return []preflight.Result{server, token}
+	return t, []preflight.Result{server, token}
 }
 
-func (r *run) checkHostState(ctx context.Context) []preflight.Result {
-	root := r.Settings.Root
-	quick, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	var err error
-	if r.host, err = inventory.Take(quick, root, r.docker, r.hints()); err != nil {
-		r.host, _ = inventory.Take(ctx, root, nil, r.hints())
-		r.found(hoststate.Inquiry{}.Decide(ctx))
-	} else {
-		r.identifyCommandsCluster(ctx)
-		q := r.inquiry(hoststate.Join)
-		// The token has a check of its own.
-		q.Command.TokenWorks = hoststate.Yes("")
-		r.found(q.Decide(ctx))
+// judgeOnce classifies the host as a join would, but does not wait for Docker. If Docker is silent, the state is unknown,
+// and the inventory that it returns lacks the containers.
+func (s *session) judgeOnce(ctx context.Context, t target.Target, node registration.Node) (target.Target, *inventory.Host, judgement, error) {
+	host, err := s.survey.Try(ctx, checkDockerTimeout)
+	if err != nil {
+		host, err = s.survey.WithoutContainers(ctx)
+		return t, host, s.announce(hoststate.Inquiry{}.Decide(ctx)), err
 	}
-	result := verdictOn("host-state", r.decision.Refusal, string(r.result.HostState)+": "+r.result.Reason)
-	if r.result.HostState == preflight.Foreign && r.Settings.Server == "" {
-		// It may well be a healthy member. There is no cluster to be foreign to.
+	c := s.caseFor(hoststate.Join, t, host).WithClusterIdentified(ctx)
+	c.NodeName = node.Name
+	q := c.Inquiry(ctx)
+	// The token has a result of its own, so the host is judged as if it were good.
+	q.Command.TokenWorks = hoststate.Yes("")
+	return c.Target, host, s.announce(q.Decide(ctx)), nil
+}
+
+func hostStateResult(t target.Target, j judgement) preflight.Result {
+	result := resultOf("host-state", j.Refusal, string(j.state)+": "+j.reason)
+	if j.state == preflight.Foreign && t.Settings.Server == "" {
+		// With no server named, there is no cluster to be foreign to. The host may well be a healthy member.
 		result.Status = preflight.Warn
 	}
-	name := notAsked("node-name", "the server was not asked")
-	if r.accepted && !r.onSystemAgent() && r.node.Name != "" && !slices.Contains([]preflight.State{preflight.Member, preflight.Joining}, r.result.HostState) {
-		name = verdictOn("node-name", r.nameTaken(ctx), "the cluster has no node named "+r.node.Name)
+	return result
+}
+
+func nodeNameResult(ctx context.Context, t target.Target, node registration.Node, j judgement) preflight.Result {
+	holdsName := j.state == preflight.Member || j.state == preflight.Joining
+	if t.Token == target.TokenUnasked || !t.Traits().NameIsIdentity || node.Name == "" || holdsName {
+		return notAsked("node-name", "the server was not asked")
 	}
-	return []preflight.Result{result, name}
+	return resultOf("node-name", t.Method.NameFree(ctx, t.Settings, t.Link.Verified(), node.Name), "the cluster has no node named "+node.Name)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/diagnose"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/netinfo"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -28,39 +27,38 @@ var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|(
 
 // Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
 func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
-	o.DryRun = true
-	r, err := begin(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	defer r.close()
-	ctx, cancel := context.WithTimeout(ctx, min(o.Settings.Timeout, 2*time.Minute))
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
+	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Diagnosis, error) { return s.diagnose(ctx) })
+}
 
+func (s *session) diagnose(ctx context.Context) (*Diagnosis, error) {
 	d := &Diagnosis{Findings: []diagnose.Finding{}, NotChecked: []string{}}
-	quick, stop := context.WithTimeout(ctx, 10*time.Second)
-	defer stop()
-	if r.host, err = inventory.Take(quick, o.Settings.Root, r.docker, r.hints()); err != nil {
+	host, err := s.survey.Try(ctx, 10*time.Second)
+	if err != nil {
 		d.NotChecked = append(d.NotChecked, "containers: "+err.Error())
-		r.host, _ = inventory.Take(ctx, o.Settings.Root, nil, r.hints())
+		if host, err = s.survey.WithoutContainers(ctx); err != nil {
+			return nil, err
+		}
 	}
-	secrets := o.Settings.Secrets()
-	for _, agent := range r.host.Agents {
+	secrets := s.options.Settings.Secrets()
+	for _, agent := range host.Agents {
 		secrets = append(secrets, agent.Token)
 	}
 	redact := func(text string) string {
 		return loggedSecret.ReplaceAllString(secret.Redact(text, secrets...), "${1}"+secret.Mask)
 	}
 	var unread []string
-	d.Logs, unread = diagnose.Logs(ctx, r.host, r.docker)
+	d.Logs, unread = diagnose.Logs(ctx, host, s.survey.Docker())
 	d.NotChecked = append(d.NotChecked, unread...)
 	for name, text := range d.Logs {
 		d.Logs[name] = redact(text)
 	}
-	d.Findings = append(d.Findings, slices.Concat(diagnose.Node(ctx, r.host, d.Logs), r.ownFindings())...)
+	d.Findings = append(d.Findings, slices.Concat(diagnose.Node(ctx, host, d.Logs), s.ownFindings())...)
 
-	found, err := r.diagnoseCluster(ctx)
-	if d.Findings = append(d.Findings, found...); err != nil {
+	found, err := s.diagnoseCluster(ctx)
+	d.Findings = append(d.Findings, found...)
+	if err != nil {
 		d.NotChecked = append(d.NotChecked, redact("the cluster: "+err.Error()))
 	}
 	for i := range d.Findings {
@@ -69,12 +67,12 @@ func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 	return d, nil
 }
 
-func (r *run) ownFindings() (findings []diagnose.Finding) {
-	if run := r.state.Run; run.ExitCode != 0 {
+func (s *session) ownFindings() (findings []diagnose.Finding) {
+	if run := s.ledger.LastRun(); run.ExitCode != 0 {
 		findings = append(findings, diagnose.Finding{ID: "join-failed", Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
-	join := r.state.Join
-	if join == nil || join.Left || r.cloned() || !r.Settings.Root.Live() {
+	join := s.ledger.Join()
+	if join == nil || join.Left || s.ledger.Cloned() || !s.options.Settings.Root.Live() {
 		return findings
 	}
 	// Only an address that was the host's own can be missed.
@@ -86,16 +84,21 @@ func (r *run) ownFindings() (findings []diagnose.Finding) {
 	return findings
 }
 
-func (r *run) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, error) {
+func (s *session) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if err := r.reachAPI(ctx); err != nil {
-		return nil, err
-	}
-	nodes, err := r.api().Nodes(ctx, r.cluster)
+	t, err := s.target.ResolveCluster(ctx, s.ledger.Join())
 	if err != nil {
 		return nil, err
 	}
-	blocked, err := r.api().BlockedInitNode(ctx, r.cluster)
-	return diagnose.Cluster(r.cluster, nodes, blocked), err
+	api, err := t.API(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := api.Nodes(ctx, t.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	blocked, err := api.BlockedInitNode(ctx, t.Cluster)
+	return diagnose.Cluster(t.Cluster, nodes, blocked), err
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/slots"
+	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/limit"
 	"github.com/nodegate/nodegate/registration/lease"
@@ -17,6 +19,15 @@ import (
 )
 
 const maxSlots = 500
+
+// OpenLeases returns the store that the settings name.
+func OpenLeases(ctx context.Context, s *config.Settings) (*lease.Store, error) {
+	if !s.Lease.Enabled() {
+		return nil, fault.Usage.New("no-lease-store", "no lease store is configured").
+			Fix("Give --kubeconfig, or --token-file with the join command. In the config they are lease.kubeconfig and lease.tokenFile.")
+	}
+	return slots.Open(ctx, s.Lease, target.LinkFor(s))
+}
 
 // LeaseSetupOptions says how to set up the slots.
 type LeaseSetupOptions struct {
@@ -42,7 +53,7 @@ type LeaseSetup struct {
 // It can be repeated.
 func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) (setup *LeaseSetup, err error) {
 	if how.Slots < 1 || how.Slots > maxSlots {
-		return nil, fault.New(fault.Usage, "--slots must be from 1 to %d", maxSlots)
+		return nil, fault.Usage.New("bad-usage", "--slots must be from 1 to %d", maxSlots)
 	}
 	key, file := "tokenFile", "lease.token"
 	if s.Lease.Kubeconfig != "" && !how.ManifestOnly {
@@ -78,7 +89,7 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 func saveLeaseCredentials(path string, credentials []byte) error {
 	old, err := limit.ReadFile(path, 1<<20)
 	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
-		return fault.New(fault.Refused, "the slots exist, but %s holds something else and was not overwritten", path).
+		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
 			Fix("Run lease init again with another --credentials file.")
 	}
 	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
@@ -103,11 +114,12 @@ func clusterAliases(ctx context.Context, s *config.Settings, name string) []stri
 	if s.APIToken == "" || s.Server == "" {
 		return []string{name}
 	}
-	server, err := trustOf(s).Connect(ctx)
+	rancher := target.LinkFor(s)
+	defer rancher.Close()
+	server, err := rancher.Server(ctx)
 	if err != nil {
 		return []string{name}
 	}
-	defer server.Transport.CloseIdleConnections()
 	cluster, err := rancherapi.Client{Server: server, Token: s.APIToken}.Find(ctx, name)
 	if err != nil {
 		return []string{name}

@@ -7,7 +7,9 @@ import (
 	"path/filepath"
 
 	"github.com/nodegate/nodegate/agent/internal/template"
+	"github.com/nodegate/nodegate/agent/internal/wipe"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight/cleanup"
@@ -32,60 +34,64 @@ type Sealed struct {
 // Seal makes a host safe to clone. It keeps images, and settings other than tokens.
 // If anything unsafe is left, it returns both a result and an error.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
+	// Verifying is seal's dry run.
 	o.DryRun = how.Verify
-	r, ctx, done, err := beginAside(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens}
-	before, err := r.findResidue(ctx, search)
-	if err != nil {
-		return nil, err
-	}
-	left := before
-	if !how.Verify {
-		if err := r.seal(ctx, search); err != nil {
-			return nil, r.timedOut(ctx, err)
-		}
-		if left, err = r.findResidue(ctx, search); err != nil {
+	return withSession(ctx, o, exclusive, func(ctx context.Context, s *session) (*Sealed, error) {
+		search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens}
+		host, before, err := s.findResidue(ctx, search)
+		if err != nil {
 			return nil, err
 		}
-	}
-	return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil)}, template.Unsafe(left)
+		left := before
+		if !how.Verify {
+			if err := s.seal(ctx, host, search); err != nil {
+				return nil, err
+			}
+			if _, left, err = s.findResidue(ctx, search); err != nil {
+				return nil, err
+			}
+		}
+		return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil)}, template.Unsafe(left)
+	})
 }
 
-func (r *run) findResidue(ctx context.Context, search *template.Search) ([]template.Residue, error) {
-	if err := r.takeInventory(ctx); err != nil {
-		return nil, err
+// findResidue takes the inventory, and returns it with all that a template must not carry.
+func (s *session) findResidue(ctx context.Context, search *template.Search) (*inventory.Host, []template.Residue, error) {
+	host, err := s.survey.Inventory(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	return search.Find(r.host)
+	residue, err := search.Find(host)
+	return host, residue, err
 }
 
 // seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
-func (r *run) seal(ctx context.Context, search *template.Search) error {
-	q := r.inquiry(hoststate.Seal)
-	q.Intent.QuarantinedEtcd = r.quarantineHasEtcdData()
-	if r.decision = q.Decide(ctx); r.decision.Refusal != nil {
-		return r.decision.Refusal
+func (s *session) seal(ctx context.Context, host *inventory.Host, search *template.Search) error {
+	c := s.caseFor(hoststate.Seal, s.target, host)
+	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(host.Root)
+	q := c.Inquiry(ctx)
+	decision := q.Decide(ctx)
+	if decision.Refusal != nil {
+		return decision.Refusal
 	}
-	if len(r.host.Paths)+len(r.host.Containers) > 0 {
-		plan, err := cleanup.Plan(ctx, r.host)
+	if len(host.Paths)+len(host.Containers) > 0 {
+		plan, err := cleanup.Plan(ctx, host)
 		if err != nil {
 			return err
 		}
-		if err := r.runCleanup(ctx, q, plan); err != nil {
+		if _, err := s.wiper(s.target).Run(ctx, wipe.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
 			return err
 		}
 	}
-	if err := r.lock.SaveTemplate(r.Settings.Root, true); err != nil {
+	if err := s.ledger.SaveTemplate(true); err != nil {
 		return err
 	}
-	return search.Remove(ctx, r.host)
+	return search.Remove(ctx, host)
 }
 
-func (r *run) quarantineHasEtcdData() (found bool) {
-	dir, err := r.Settings.Root.Path(state.Quarantines)
+// quarantineHasEtcdData reports whether any quarantine holds a datastore. A part that cannot be read counts as one.
+func quarantineHasEtcdData(root hostfs.Root) (found bool) {
+	dir, err := root.Path(state.Quarantines)
 	if err != nil {
 		return true
 	}

@@ -89,9 +89,8 @@ func (s *scene) disabled() *scene {
 	return s
 }
 
-func (s *scene) serving() *scene {
+func (s *scene) serving() {
 	s.Serving = func(context.Context) bool { return true }
-	return s
 }
 
 // joined gives the host the saved state of a finished join with this very command.

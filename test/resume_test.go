@@ -133,7 +133,9 @@ func TestStopStatusAndWait(t *testing.T) {
 		s := h.status()
 		return s.Phase == "wait" && s.Running && strings.Contains(s.WaitingFor, "provision")
 	})
-	kit.Contains(t, h.join(4, cluster).Stderr, "another nodegate is running")
+	// A second join waits for the first, and a command that destroys something does not.
+	kit.Contains(t, h.join(6, cluster, "--timeout", "1s").Stderr, "gave up waiting for another nodegate")
+	kit.Contains(t, h.run(4, "clean", "--force", "--yes").Stderr, "another nodegate is running")
 
 	if r := p.Stop(syscall.SIGTERM); r.Signal != syscall.SIGTERM {
 		t.Fatalf("want death by SIGTERM, which systemd counts as clean: %s", r)

@@ -35,14 +35,14 @@ func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
 	if err != nil {
 		return nil, accessError(err)
 	}
-	// Running holds the lock for an instant.
+	// Try for a moment, since Running holds the lock for an instant when another process reads the status.
 	err = retry.Policy{First: 5 * time.Millisecond, Max: 100 * time.Millisecond, Within: 500 * time.Millisecond}.Do(ctx, func() error {
 		return unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	})
 	if err != nil {
 		_ = dir.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, fault.New(fault.Refused, "another nodegate is running on this host").
+			return nil, fault.Refused.New("another-run", "another nodegate is running on this host").
 				Fix("Follow it with \"nodegate status\" or \"nodegate wait\".")
 		}
 		return nil, err

@@ -1,4 +1,5 @@
-// Package state is nodegate's memory on a host: one versioned file, written atomically, by one run at a time.
+// Package state defines nodegate's memory on a host: one versioned file, written atomically, by one run at a time.
+// It is plumbing for package agent, and not meant for use outside this module.
 package state
 
 import (
@@ -34,7 +35,7 @@ const (
 	format    = 1
 )
 
-// State holds no secret.
+// State is the content of the state file. It holds no secret.
 type State struct {
 	Format int `json:"format"`
 	// ID is random. Clones share hostnames and machine ids, so neither can stand in for it.
@@ -95,10 +96,12 @@ type Join struct {
 	// Departed identifies the node that leave began to remove, so that a finished leave never justifies cleaning another.
 	Departed []string `json:"departed,omitzero"`
 	// Attempted means that a request which creates the record may have been sent.
-	Attempted  bool `json:"attempted"`
+	Attempted bool `json:"attempted"`
+	// Registered means that Rancher has the node, and Joined that the node came up.
 	Registered bool `json:"registered"`
 	Joined     bool `json:"joined"`
-	Left       bool `json:"left"`
+	// Left means that the node is gone from its cluster. The host then joins again only with --rejoin.
+	Left bool `json:"left"`
 }
 
 // Run is the latest run's progress.
@@ -110,13 +113,15 @@ type Run struct {
 	Remedy       string             `json:"remedy"`
 	ExitCode     int                `json:"exitCode"`
 	PhaseSeconds map[string]float64 `json:"phaseSeconds"`
+	// Reason is the id of LastError, or else of WaitingFor.
+	Reason string `json:"reason,omitempty"`
 	// PhaseStarted is when the run entered Phase.
 	PhaseStarted time.Time             `json:"phaseStarted,omitzero"`
 	BootID       string                `json:"bootId,omitempty"`
 	Outcome      *registration.Outcome `json:"outcome,omitempty"`
 }
 
-// New is the state of a host that nodegate has not seen.
+// New returns the state of a host that nodegate has not seen.
 func New(root hostfs.Root) *State {
 	id := make([]byte, 16)
 	_, _ = rand.Read(id) // It never fails.
@@ -144,7 +149,7 @@ func (m Machine) Differs(other Machine) bool {
 	return m.ID != "" && other.ID != "" && m.ID != other.ID
 }
 
-// Load returns nil if there is no state yet. It needs no lock.
+// Load reads the state, from the spare if the main file is damaged. It returns nil if there is no state yet, and needs no lock.
 func Load(root hostfs.Root) (*State, error) {
 	s, err := load(root, fileName)
 	if errors.Is(err, errDamaged) || errors.Is(err, syscall.EIO) {
@@ -157,7 +162,7 @@ func Load(root hostfs.Root) (*State, error) {
 
 var errDamaged = errors.New("damaged")
 
-// Files are what Commit writes.
+// Files lists the files that Commit writes.
 var Files = []string{Dir + "/" + fileName, Dir + "/" + spareName}
 
 func load(root hostfs.Root, name string) (*State, error) {
@@ -171,7 +176,7 @@ func load(root hostfs.Root, name string) (*State, error) {
 	}
 	var version struct{ Format int }
 	if json.Unmarshal(raw, &version) == nil && version.Format > format {
-		return nil, fault.New(fault.Refused, "%s has format %d, and this nodegate reads up to %d", root.Literal(path), version.Format, format).
+		return nil, fault.Refused.New("state-too-new", "%s has format %d, and this nodegate reads up to %d", root.Literal(path), version.Format, format).
 			Fix("Install the newer nodegate that wrote it.")
 	}
 	var s State
@@ -179,7 +184,7 @@ func load(root hostfs.Root, name string) (*State, error) {
 		err = errors.New("it has no format or no id")
 	}
 	if err != nil {
-		return nil, fault.New(fault.Refused, "%s is %w: %w", root.Literal(path), errDamaged, err).
+		return nil, fault.Refused.New("state-damaged", "%s is %w: %w", root.Literal(path), errDamaged, err).
 			Fix("Move it aside. nodegate then judges the host by what is on it, and leaves a member alone.")
 	}
 	return &s, nil
@@ -187,7 +192,7 @@ func load(root hostfs.Root, name string) (*State, error) {
 
 func accessError(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return fault.New(fault.Usage, "%w", err).Fix("Run nodegate as root.")
+		return fault.Usage.New("root-needed", "%w", err).Fix("Run nodegate as root.")
 	}
 	return err
 }
@@ -201,7 +206,7 @@ func (l *Lock) Commit(s *State) error {
 	return l.write(fileName, s)
 }
 
-// Save is for progress, which a later run can do without.
+// Save writes only the main file, once the spare exists. It is for progress, which a later run can do without.
 func (l *Lock) Save(s *State) error {
 	if !l.hasSpare {
 		return l.Commit(s)

@@ -23,13 +23,14 @@ func (a *app) leaveCommand() *cobra.Command {
 			}
 			// Only the flag counts, and not "cleanup: force" in the config.
 			o.ForceLeave = a.force
+			var ask func(*agent.Departure) error
 			if !yes && typedByPerson() {
-				o.ConfirmLeave = func(d *agent.Departure) error {
+				ask = func(d *agent.Departure) error {
 					fmt.Fprintf(os.Stderr, "This drains %s, deletes it from the cluster %s, and then cleans this host:\n", oneLine(d.NodeName), oneLine(d.Cluster))
 					return confirm(cmd.Context(), d.Cleanup)
 				}
 			}
-			result, err := agent.Leave(cmd.Context(), o)
+			result, err := agent.LeaveOnceConfirmed(cmd.Context(), o, ask)
 			if err != nil {
 				return err
 			}

@@ -29,7 +29,7 @@ func (f *logFormat) choose(style string) error {
 	case "text", "json", "journal":
 		f.style = style
 	default:
-		return fault.New(fault.Usage, "--log-format %s is not auto, text, json or journal", secret.Quote(style))
+		return fault.Usage.New("bad-usage", "--log-format %s is not auto, text, json or journal", secret.Quote(style))
 	}
 	return nil
 }

@@ -141,14 +141,14 @@ func admitJoin(v Verdict, in Intent) Decision {
 	case d.Action != Wipe:
 	case in.NeverClean && inTheWay:
 		d.Action = Refuse
-		d.Refusal = fault.New(fault.Refused, "an earlier cluster's services or certificates are here, and cleanup is set to never").
+		d.Refusal = fault.Refused.New("cleanup-disabled", "an earlier cluster's services or certificates are here, and cleanup is set to never").
 			Fix("Remove them yourself, or set cleanup to auto.")
 	case in.NeverClean:
 		d.Action = Register
 	case v.Facts.TokenWorks.Yes() || in.Force == ForceFlag:
 	case inTheWay:
 		d.Action, d.NeedsToken = Refuse, true
-		d.Refusal = fault.New(fault.Rejected, "the server did not confirm the token, so the earlier cluster's data is left in place").
+		d.Refusal = fault.Rejected.New("token-unconfirmed", "the server did not confirm the token, so the earlier cluster's data is left in place").
 			Fix("Copy the current join command from Rancher. If you are sure of it, run join with --force.")
 	default:
 		// The files do not stand in the way of a join, and only the registration will show whether the token is good.
@@ -188,7 +188,7 @@ func admitSeal(v Verdict, in Intent) Decision {
 		v.Reason += ", so it is a member of a cluster, or may be one"
 		return refuse(v, "Delete the node in Rancher and run \"nodegate clean --force\" first. For a mounted copy of a member, use --root with --force.")
 	case in.Force == NoForce && (f.EtcdData.Yes() || in.QuarantinedEtcd):
-		return Decision{Verdict: v, Refusal: fault.New(fault.Refused, "this host has etcd data, here or in a quarantine, and sealing deletes that for good").
+		return Decision{Verdict: v, Refusal: fault.Refused.New("seal-would-lose-etcd", "this host has etcd data, here or in a quarantine, and sealing deletes that for good").
 			Fix("Copy it elsewhere if it is needed, then use --force.")}
 	}
 	return Decision{Verdict: v, Action: Wipe}
@@ -199,12 +199,12 @@ func admitLeave(v Verdict) Decision {
 	own := f.ownJoin() && f.Saved.Relation == SameCluster
 	switch {
 	case f.OtherKubernetes.Yes() || f.Standalone.Yes() || f.Copy.Yes():
-		return Decision{Verdict: v, Refusal: fault.New(fault.Refused, "this host is a clone, or runs a Kubernetes that Rancher did not set up (%s)", v.Reason).
+		return Decision{Verdict: v, Refusal: fault.Refused.New("leave-on-clone", "this host is a clone, or runs a Kubernetes that Rancher did not set up (%s)", v.Reason).
 			Fix("Delete the node in Rancher yourself.")}
 	case f.Released.Yes(), own && f.Saved.Left && !f.clusterHere():
 		return Decision{Verdict: v, Action: Wipe, HasLeft: true}
 	case own && f.Saved.Left:
-		return Decision{Verdict: v, Refusal: fault.New(fault.Refused, "the node %s has already been deleted", f.Saved.NodeName).Fix("Use: nodegate clean")}
+		return Decision{Verdict: v, Refusal: fault.Refused.New("host-has-left", "the node %s has already been deleted", f.Saved.NodeName).Fix("Use: nodegate clean")}
 	case own && f.Saved.Attempted:
 		return Decision{Verdict: v, Action: Remove}
 	case f.Saved.Relation == Unrelated && f.Record.Yes() && (f.InCommandsCluster.Yes() || f.Recognized.Yes()),
@@ -212,6 +212,6 @@ func admitLeave(v Verdict) Decision {
 		// A node of the same name is not enough to delete it by. The host must hold that cluster's token or plan.
 		return Decision{Verdict: v, Action: Remove}
 	}
-	return Decision{Verdict: v, Refusal: fault.New(fault.Refused, "nothing shows that this host is a node of that cluster (%s)", v.Reason).
+	return Decision{Verdict: v, Refusal: fault.Refused.New("leave-names-other-cluster", "nothing shows that this host is a node of that cluster (%s)", v.Reason).
 		Fix("Give the command, or the name, of the cluster that it is in.")}
 }

@@ -2,8 +2,27 @@ package hoststate
 
 import "github.com/nodegate/nodegate/internal/fault"
 
+// refusalReason returns the reason id of a refusal to touch a host in this state.
+func refusalReason(s State) fault.Reason {
+	switch s {
+	case Member, Joining:
+		return "host-is-member"
+	case Foreign:
+		return "host-is-foreign"
+	case Clone:
+		return "host-is-clone"
+	case Left:
+		return "host-has-left"
+	case RancherServer:
+		return "host-runs-rancher"
+	case Unknown:
+		return "host-state-unknown"
+	}
+	return "host-may-be-node"
+}
+
 func refuse(v Verdict, remedy string) Decision {
-	return Decision{Verdict: v, Refusal: fault.New(fault.Refused, "the host's state is %s: %s", v.State, v.Reason).Fix(remedy)}
+	return Decision{Verdict: v, Refusal: fault.Refused.New(refusalReason(v.State), "the host's state is %s: %s", v.State, v.Reason).Fix(remedy)}
 }
 
 func refuseOtherKubernetes(v Verdict) Decision {

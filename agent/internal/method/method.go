@@ -1,0 +1,145 @@
+// Package method holds all that differs between the ways of joining a Rancher cluster: the system agent, for RKE2 and K3s,
+// and the agent container, for RKE1. It is the only part of agent that knows their protocols.
+package method
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/ledger"
+	"github.com/nodegate/nodegate/agent/internal/link"
+	"github.com/nodegate/nodegate/agent/internal/slots"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// Method is one way of joining. It holds no state.
+type Method interface {
+	Traits() Traits
+	// ProveToken asks the server once about a join token, and creates nothing. It returns ErrTokenRefused for a clear no.
+	ProveToken(ctx context.Context, server *registration.Server, token secret.Value) (Proof, error)
+	// CheckServer refuses a server that this method cannot join the host to under these settings.
+	CheckServer(s *config.Settings, server *registration.Server) error
+	// NameFree returns an error that holds registration.ErrNameTaken if the cluster has a node of that name.
+	NameFree(ctx context.Context, s *config.Settings, server *registration.Server, name string) error
+	// Identify returns the join with the identity that the host registers under, if the method has one besides the name.
+	Identify(s *config.Settings, join state.Join) state.Join
+	// IsSelf reports whether a node in Rancher's list is this host. The name alone is not enough, since another host may have reused it.
+	IsSelf(n rancherapi.Node, self Self) bool
+	// EtcdSlot returns the name under which the cluster's etcd slot is kept.
+	EtcdSlot(cluster *rancherapi.Cluster) string
+	// NewJoiner prepares one host's join. It touches neither the host nor the server.
+	NewJoiner(ctx context.Context, d Deps) Joiner
+}
+
+// Traits are the facts about a method that checks, images and classification go by.
+type Traits struct {
+	// Name is the method's name in the settings and the saved state.
+	Name string
+	// NeedsDocker means that the node runs in Docker. Otherwise the distribution brings its own containerd.
+	NeedsDocker bool
+	// UsesPlan means that the host is a Machine in Rancher, and is set up from a plan Secret by Rancher's installer and system agent.
+	UsesPlan bool
+	// NameIsIdentity means that Rancher tells nodes apart by name, so that a name must be free before it is registered.
+	NameIsIdentity bool
+	// SendsDefaultAddress means that an address is registered even if the settings choose none.
+	SendsDefaultAddress bool
+}
+
+// Proof is what a read-only request showed about a token that was not refused.
+type Proof struct {
+	// Doubted means that the server neither refused nor confirmed the token. Only registering can tell.
+	Doubted bool
+	// ClusterID is empty if the server does not say which cluster a token is for, as from Rancher 2.12.
+	ClusterID string
+}
+
+// Self is what tells this host from the others in Rancher's list.
+type Self struct {
+	// Node has the name, and the address if the host is known to have registered one.
+	Node registration.Node
+	// LocalAddress is the address that the settings give now.
+	LocalAddress string
+	// MachineID is the saved cattle-id, and Connection the system agent's connection file. Either may be missing.
+	MachineID  string
+	Connection *inventory.Connection
+}
+
+// Deps is what a Joiner works with.
+type Deps struct {
+	Settings *config.Settings
+	Link     *link.Link
+	// Docker is nil if the host has none.
+	Docker *engine.Client
+	Ledger *ledger.Ledger
+	Slots  slots.Client
+	Log    logrus.FieldLogger
+
+	Node registration.Node
+	// Resumed means that an earlier run may have created the node in Rancher.
+	Resumed bool
+	// ClusterID is empty if the server does not tell, and Cluster is nil without an API token.
+	ClusterID string
+	Cluster   *rancherapi.Cluster
+
+	// EtcdReady looks once at whether the cluster's etcd can take another member. It returns a retry.Wait if not.
+	EtcdReady func(context.Context) error
+	// Planned is told the installer image that the host's plan names.
+	Planned func(image string)
+}
+
+// Joiner is one host's join. The phases call its methods in this order, and each can be repeated by a later run.
+type Joiner interface {
+	// Queue returns once it is this host's turn to register, as far as the order of etcd members goes.
+	Queue(ctx context.Context) error
+	// Register returns once the server has all that it needs from this host.
+	Register(ctx context.Context, a registration.Attempt) error
+	// MadeNoRecord reports whether a registration that was sent, and failed with err, is known to have created nothing.
+	MadeNoRecord(ctx context.Context, err error) bool
+	// Withdraw undoes on the host a registration that created nothing.
+	Withdraw(ctx context.Context) error
+	// HandOver returns once Rancher's own agent is at work.
+	HandOver(ctx context.Context) error
+	// Await returns once the node has joined.
+	Await(ctx context.Context) error
+	// Outcome looks at the node now. It also serves for a member, on which nothing else was called.
+	Outcome(ctx context.Context) registration.Outcome
+	// Linger returns once the server no longer needs this process.
+	Linger(ctx context.Context)
+	// Close ends whatever the join still has open. It can be repeated.
+	Close(ctx context.Context)
+}
+
+// The methods.
+var (
+	SystemAgent Method = systemAgentMethod{}
+	RKE1        Method = rke1Method{}
+)
+
+var all = []Method{SystemAgent, RKE1}
+
+// ByName returns the method that has this name in the settings or the saved state.
+func ByName(name string) (Method, error) {
+	for _, m := range all {
+		if m.Traits().Name == name {
+			return m, nil
+		}
+	}
+	return nil, fault.Usage.New("unknown-method", "this nodegate has no join method named %s", secret.Quote(name)).
+		Fix("Install the nodegate that joined this host, or a newer one.")
+}
+
+// Of returns the method by which hosts join a cluster that Rancher's API describes.
+func Of(cluster *rancherapi.Cluster) Method {
+	if cluster.RKE != nil {
+		return RKE1
+	}
+	return SystemAgent
+}

@@ -1,0 +1,127 @@
+package method
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/systemagent"
+)
+
+// systemAgentMethod joins RKE2 and K3s clusters.
+type systemAgentMethod struct{}
+
+// Traits leaves SendsDefaultAddress unset. On this method an address is the node's external one, and the distribution
+// picks its own unless one was asked for.
+func (systemAgentMethod) Traits() Traits { return Traits{Name: config.SystemAgent, UsesPlan: true} }
+
+// ProveToken tries the RKE1 endpoint first, because it names the cluster. Rancher 2.12 has none, and can only confirm a token.
+func (systemAgentMethod) ProveToken(ctx context.Context, server *registration.Server, token secret.Value) (Proof, error) {
+	id, err := clusterOfToken(ctx, server, token)
+	if id != "" || errors.Is(err, ErrTokenRefused) {
+		return Proof{ClusterID: id}, err
+	}
+	return Proof{Doubted: !systemagent.TokenIsGood(ctx, server, token)}, nil
+}
+
+func (systemAgentMethod) CheckServer(s *config.Settings, server *registration.Server) error {
+	return systemagent.CheckInstaller(s.Root, server.Installer)
+}
+
+// NameFree always succeeds. A Machine is known by its cattle-id, and the cluster itself rejects a second holder of a name.
+func (systemAgentMethod) NameFree(context.Context, *config.Settings, *registration.Server, string) error {
+	return nil
+}
+
+func (systemAgentMethod) Identify(s *config.Settings, join state.Join) state.Join {
+	join.MachineID = cmp.Or(s.Env["CATTLE_ID"], systemagent.NewID())
+	join.Plan = systemagent.PlanName(join.MachineID)
+	return join
+}
+
+func (systemAgentMethod) IsSelf(n rancherapi.Node, self Self) bool {
+	if self.MachineID != "" {
+		return n.Machine == systemagent.MachineOf(systemagent.PlanName(self.MachineID))
+	}
+	return self.Connection != nil && n.Machine == systemagent.MachineOf(self.Connection.SecretName)
+}
+
+// EtcdSlot goes by the cluster's name, since that is all that a plan tells a host with no API token.
+func (systemAgentMethod) EtcdSlot(cluster *rancherapi.Cluster) string { return cluster.Name }
+
+func (systemAgentMethod) NewJoiner(ctx context.Context, d Deps) Joiner {
+	j, s := &systemAgentJoiner{deps: d}, d.Settings
+	o := systemagent.Options{
+		Root: s.Root, Trust: d.Link.Trust(), Token: s.Token, Settle: s.SettleTime, Log: d.Log, Waiting: progress.Unnamed(ctx),
+		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd,
+	}
+	if d.Cluster != nil {
+		o.Cluster = d.Cluster.Name
+		o.Explain = func(ctx context.Context) string {
+			return rancherapi.Client{Server: d.Link.Verified(), Token: s.APIToken}.Reason(ctx, d.Cluster)
+		}
+	}
+	j.join = systemagent.New(o)
+	return j
+}
+
+type systemAgentJoiner struct {
+	deps Deps
+	join *systemagent.Join
+}
+
+// Queue returns at once. A new cluster makes no plan until every role has registered, so an etcd host that waited
+// for its turn here would deadlock it. The turn is taken in admitAgent.
+func (*systemAgentJoiner) Queue(context.Context) error { return nil }
+
+func (j *systemAgentJoiner) Register(ctx context.Context, a registration.Attempt) error {
+	return j.join.Register(ctx, a)
+}
+
+func (j *systemAgentJoiner) MadeNoRecord(_ context.Context, err error) bool {
+	return errors.Is(err, systemagent.ErrTokenRefused) && !j.deps.Resumed
+}
+
+func (j *systemAgentJoiner) Withdraw(ctx context.Context) error { return j.join.Withdraw(ctx) }
+func (j *systemAgentJoiner) HandOver(ctx context.Context) error { return j.join.HandOver(ctx) }
+func (j *systemAgentJoiner) Await(ctx context.Context) error    { return j.join.Await(ctx) }
+
+func (j *systemAgentJoiner) Outcome(ctx context.Context) registration.Outcome {
+	return j.join.Outcome(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
+}
+
+// Linger returns at once, since the server never depends on this process.
+func (*systemAgentJoiner) Linger(context.Context) {}
+func (*systemAgentJoiner) Close(context.Context)  {}
+
+// admitAgent is called once the host has a plan, and returns once the system agent may apply it.
+// An etcd host takes its turn here.
+func (j *systemAgentJoiner) admitAgent(ctx context.Context, cluster string) error {
+	d := j.deps
+	// From Rancher 2.12 only the plan names the host's cluster, which a later run may have to ask Rancher's API about.
+	if err := d.Ledger.SetClusterName(cluster); err != nil {
+		return err
+	}
+	if !slices.Contains(d.Node.Roles, role.Etcd) {
+		return nil
+	}
+	if cluster == "" && d.Slots.Enabled() {
+		return fault.Rejected.New("plan-names-no-cluster", "the plan Secret names no cluster, so there is no etcd slot to take").
+			Fix("Please report this, with the Rancher version.")
+	}
+	turn, err := d.Slots.TakeEtcdTurn(ctx, d.Node.Name, cluster, d.EtcdReady)
+	if err != nil {
+		return err
+	}
+	defer turn.DropUnpinned(ctx)
+	return turn.Pin(ctx)
+}

@@ -1,0 +1,64 @@
+package method
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nodegate/nodegate/agent/internal/link"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/lookup"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rke1"
+	"github.com/nodegate/nodegate/registration/systemagent"
+)
+
+// This file holds the read-only questions about what each method leaves on a host. They are asked whatever the
+// command's own method is, since an RKE1 host may be joining RKE2.
+
+// ErrTokenRefused means that the server knows no cluster for a token.
+var ErrTokenRefused = errors.New("it refuses the token")
+
+// RecordLookup returns a function that asks Rancher's RKE1 endpoint about a token and a node name.
+// Up to Rancher 2.11, that endpoint answers for the token of any kind of cluster.
+func RecordLookup(rancher *link.Link) lookup.Func {
+	return func(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
+		server, err := rancher.Server(ctx)
+		if err != nil {
+			return lookup.Answer{}, err
+		}
+		return rke1.Lookup(ctx, server, token, name)
+	}
+}
+
+// PlanLookup returns a function that asks for the plan Secret that a connection file names.
+func PlanLookup(rancher *link.Link, c *inventory.Connection) func(context.Context) (lookup.Answer, error) {
+	return func(ctx context.Context) (lookup.Answer, error) {
+		server, err := rancher.Server(ctx)
+		if err != nil {
+			return lookup.Answer{}, err
+		}
+		return systemagent.Lookup(ctx, server, c)
+	}
+}
+
+// IsPlanOf reports whether a connection file names the plan Secret that a saved join's cattle-id gets.
+func IsPlanOf(c *inventory.Connection, join *state.Join) bool {
+	return c.SecretName == systemagent.PlanName(join.MachineID)
+}
+
+// clusterOfToken asks the RKE1 endpoint which cluster a token is for. The id is empty if the answer names none.
+func clusterOfToken(ctx context.Context, server *registration.Server, token secret.Value) (string, error) {
+	ask := lookup.Func(func(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
+		return rke1.Lookup(ctx, server, token, name)
+	})
+	answer, err := ask.Cluster(ctx, token)
+	if err != nil {
+		return "", err
+	}
+	if answer.Refused {
+		return "", ErrTokenRefused
+	}
+	return answer.ClusterID, nil
+}

@@ -1,0 +1,135 @@
+package target
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/nodegate/nodegate/agent/internal/method"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+// TokenState is what the server has said about the join token.
+type TokenState int
+
+const (
+	// TokenUnasked means that the server has not answered about the token.
+	TokenUnasked TokenState = iota
+	// TokenDoubted means that the server answered, but no read-only request could show the token to be good.
+	TokenDoubted
+	// TokenGood means that the server confirmed the token.
+	TokenGood
+)
+
+// tokenRechecks is how many more times ConfirmToken asks about a token that is in doubt.
+const tokenRechecks = 3
+
+// LookUpCommand fetches the cluster's current join command, if the settings name a cluster in place of a command. It asks once.
+func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
+	if t.HasCommand() && t.Settings.Token != "" || t.Settings.Cluster == "" {
+		return t, nil
+	}
+	api, err := t.API(ctx)
+	if err != nil {
+		return t, err
+	}
+	cluster, err := api.Find(ctx, t.Settings.Cluster)
+	if err != nil {
+		return t, err
+	}
+	t.Cluster = cluster
+	command, err := api.JoinCommand(ctx, cluster)
+	if err != nil {
+		return t, err
+	}
+	s := t.Settings.Clone()
+	if err := s.UseCommand(command); err != nil {
+		return t, err
+	}
+	t.owner.Status.LearnSecrets(s.Secrets()...)
+	t.ClusterID, t.assumed = cluster.ID, false
+	return t.withSettings(s)
+}
+
+// TryToken asks the server about the join token once, and creates nothing.
+func (t Target) TryToken(ctx context.Context) (Target, error) {
+	t, err := t.LookUpCommand(ctx)
+	if err != nil {
+		return t, err
+	}
+	server, err := t.Link.Server(ctx)
+	if err != nil {
+		return t, err
+	}
+	if t.Method == nil {
+		return t, errClusterNotNamed
+	}
+	proof, err := t.Method.ProveToken(ctx, server, t.Settings.Token)
+	if errors.Is(err, method.ErrTokenRefused) {
+		return t, t.tokenRejected()
+	}
+	if err != nil {
+		return t, err
+	}
+	t.Token, t.ClusterID = TokenGood, cmp.Or(proof.ClusterID, t.ClusterID)
+	if proof.Doubted {
+		t.Token = TokenDoubted
+	}
+	return t, nil
+}
+
+const reasonTokenUnknown fault.Reason = "token-unknown"
+
+func (t Target) tokenRejected() error {
+	return fault.Rejected.New(reasonTokenUnknown, "%s knows no cluster for the token (fingerprint %s)", t.Settings.Server, t.Settings.Token.Digest()[:8]).
+		Fix("The token is wrong, or it or its cluster was deleted. Copy the current join command from Rancher.")
+}
+
+// AwaitToken waits for the server to answer about the token. A refusal is believed only once it has lasted.
+func (t Target) AwaitToken(ctx context.Context) (Target, error) {
+	return t.AwaitTokenUnless(ctx, func(Target) bool { return false })
+}
+
+// AwaitTokenUnless is like AwaitToken, but asks needless before each try, and returns as soon as that says yes.
+func (t Target) AwaitTokenUnless(ctx context.Context, needless func(Target) bool) (Target, error) {
+	refusal := retry.Patience{Limit: t.Timing().TokenRefusal}
+	refused := false
+	err := t.Link.Retry(ctx, func() (err error) {
+		if t.Token != TokenUnasked || needless(t) {
+			return nil
+		}
+		t, err = t.TryToken(ctx)
+		if err != nil && ctx.Err() != nil {
+			// The deadline cut this try short, so the last whole answer stands.
+			return err
+		}
+		refused = fault.ReasonOf(err) == reasonTokenUnknown
+		if refused {
+			return refusal.After(err)
+		}
+		refusal.Reset()
+		return err
+	})
+	if err != nil && refused {
+		return t, t.tokenRejected()
+	}
+	return t, err
+}
+
+// ConfirmToken is like AwaitToken, but asks a few more times about a token that is in doubt, since an outage looks just
+// like a wrong token. The token may still be in doubt afterwards.
+func (t Target) ConfirmToken(ctx context.Context) (Target, error) {
+	t, err := t.AwaitToken(ctx)
+	defer progress.Say(ctx, "", "")
+	for try := 0; err == nil && t.Token == TokenDoubted && try < tokenRechecks; try++ {
+		progress.Say(ctx, "token-in-doubt", "the server to confirm the token")
+		if err := retry.Sleep(ctx, t.Timing().TokenRecheck); err != nil {
+			return t, err
+		}
+		t.Token = TokenUnasked
+		t, err = t.reconnected().AwaitToken(ctx)
+	}
+	return t, err
+}

@@ -1,0 +1,183 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/method"
+	"github.com/nodegate/nodegate/agent/internal/slots"
+	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/hoststate"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/systemd"
+)
+
+const firstPhase = "validate"
+
+// joinPhases is the whole join. Nothing on the host changes before the fixes of the check phase.
+// A member's run ends after classify, and a dry run at the first phase that has no inDryRun.
+var joinPhases = []phase{
+	{name: firstPhase, run: (*joinFlow).validate, inDryRun: true},
+	{name: "classify", run: (*joinFlow).classify, inDryRun: true},
+	{name: "check", run: (*joinFlow).check, inDryRun: true},
+	{name: "clean", run: (*joinFlow).clean, inDryRun: true},
+	{name: "images", run: (*joinFlow).stageImages, inDryRun: true},
+	{name: "jitter", run: (*joinFlow).jitter},
+	{name: "lease", run: (*joinFlow).queue},
+	{name: "register", run: (*joinFlow).register},
+	{name: "handover", run: (*joinFlow).handOver},
+	{name: "wait", run: (*joinFlow).await},
+}
+
+// phase is one step of a join. Every phase can be repeated, which is how a join that was cut off is resumed.
+type phase struct {
+	name string
+	run  func(*joinFlow, context.Context) error
+	// inDryRun means that run honours DryRun, and then only adds its plan to the result.
+	inDryRun bool
+}
+
+// Phases lists the phases of a join in order.
+func Phases() []string {
+	var names []string
+	for _, p := range joinPhases {
+		names = append(names, p.name)
+	}
+	return append(names, status.Joined)
+}
+
+// joinFlow carries what each phase has found to the phases after it.
+type joinFlow struct {
+	*session
+
+	// The validate phase sets target, and classify completes it. Later phases only read it.
+	target target.Target
+	// The classify phase sets these. clean replaces host by an inventory of the cleaned host.
+	host      *inventory.Host
+	judgement judgement
+	node      registration.Node
+	// resumed means that an earlier run may have created the node in Rancher.
+	resumed bool
+	joiner  method.Joiner
+	// The lease phase sets gate.
+	gate *slots.Gate
+
+	result Result
+}
+
+// Result is what a join found and did, or would do.
+type Result struct {
+	// HostState is how the host was found.
+	HostState preflight.State      `json:"hostState"`
+	Reason    string               `json:"reason"`
+	Evidence  []hoststate.Evidence `json:"evidence,omitempty"`
+	NodeName  string               `json:"nodeName"`
+	Address   string               `json:"address,omitempty"`
+	DryRun    bool                 `json:"dryRun"`
+	// Changed is false when there was nothing to do.
+	Changed    bool                  `json:"changed"`
+	Cleanup    []cleanup.Step        `json:"cleanup,omitempty"`
+	Quarantine string                `json:"quarantine,omitempty"`
+	Fixed      []string              `json:"fixed,omitempty"`
+	Pulled     []string              `json:"pulled,omitempty"`
+	Outcome    *registration.Outcome `json:"outcome,omitempty"`
+}
+
+// Join makes this host a member of the cluster, and leaves a member as it is. After a crash it is simply called again.
+func Join(ctx context.Context, o Options) (*Result, error) {
+	if err := checkNodeSettings(o.Settings); err != nil {
+		return nil, err
+	}
+	reporter := status.New(o.Log, o.Settings.Secrets())
+	defer reporter.Close()
+	ctx = progress.Listen(ctx, reporter.Waiting)
+	defer feedWatchdog(ctx, o.Settings, reporter)()
+	bounded, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+	defer cancel()
+
+	s, err := openSession(bounded, o, queued, reporter)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	f := &joinFlow{session: s, target: s.target, result: Result{DryRun: o.DryRun}}
+	defer f.closeJoiner(ctx)
+	f.ownStatus()
+	if err := f.runPhases(bounded); err != nil {
+		return nil, f.fail(bounded, err)
+	}
+	if err := f.letGo(ctx); err != nil {
+		return nil, f.fail(ctx, err)
+	}
+	return &f.result, nil
+}
+
+func (f *joinFlow) runPhases(ctx context.Context) error {
+	for i, p := range joinPhases {
+		if f.options.DryRun && !p.inDryRun {
+			return nil
+		}
+		f.status.Enter(p.name)
+		if i == 0 {
+			// End the unit's start only now, so that whoever starts the unit and then waits sees this run and not the last.
+			systemd.Ready()
+		}
+		if err := p.run(f, ctx); err != nil {
+			return err
+		}
+		if f.judgement.Action == hoststate.Keep {
+			f.reportMember(ctx)
+			return nil
+		}
+	}
+	return f.succeed(ctx)
+}
+
+// checkNodeSettings checks the name and address settings. It passes a host that has begun to join whatever they say,
+// since an interface that is gone must not fail a member's boot.
+func checkNodeSettings(s *config.Settings) error {
+	if saved, _ := state.Load(s.Root); saved != nil && saved.Join != nil {
+		return nil
+	}
+	_, err := s.LocalNode("")
+	return err
+}
+
+// feedWatchdog feeds systemd's watchdog until stop is called. It leaves off once the run has outlived all its deadlines,
+// since every wait ends by them, and such a run is stuck in the kernel.
+func feedWatchdog(ctx context.Context, s *config.Settings, reporter *status.Reporter) (stop func()) {
+	ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
+	limit := time.Now().Add(s.Timeout + s.DrainTimeout + time.Minute)
+	go systemd.Watchdog(ctx, func() bool { return reporter.Responsive() && time.Now().Before(limit) })
+	return stop
+}
+
+// ownStatus makes this run's progress the host's status.
+func (f *joinFlow) ownStatus() {
+	if f.options.DryRun {
+		return
+	}
+	// Remove the failure note of an earlier run. If that fails, "status" shows a stale error, which is no reason to stop the join.
+	_ = f.options.Settings.Root.Remove(earlyFailure)
+	f.status.Own(f.ledger)
+}
+
+// fail records how the run ended, and returns the error to show.
+func (f *joinFlow) fail(ctx context.Context, err error) error {
+	err = f.status.Explain(ctx, err)
+	f.status.Fail(err)
+	return err
+}
+
+func (f *joinFlow) closeJoiner(ctx context.Context) {
+	if f.joiner != nil {
+		f.joiner.Close(ctx)
+	}
+}

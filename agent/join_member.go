@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nodegate/nodegate/registration"
+)
+
+// reportMember ends the run of a host that is a member already. It only looks at the host.
+func (f *joinFlow) reportMember(ctx context.Context) {
+	verdict := f.judgement.Verdict
+	f.node = registration.Node{Name: verdict.NodeName()}
+	if join := f.ledger.Join(); join != nil && join.Node.Name == f.node.Name {
+		f.node = join.Node
+	}
+	f.prepareJoiner(ctx)
+	f.warnOfDrift(f.node)
+
+	registered := registration.Unknown("the server did not answer, or no longer accepts the token")
+	if verdict.Confirmed() {
+		registered = registration.Yes("")
+		f.saveConfirmedMembership()
+	}
+	if !verdict.Vouched() && f.target.Traits().UsesPlan {
+		registered = registration.Unknown("the server does not say whether the host's cluster is the command's")
+		f.log.Warn(registered.Detail + "; to move the host, delete its Machine first")
+	}
+	if doubt := verdict.Doubt(); doubt != "" {
+		registered = registration.Unknown(doubt)
+		f.log.Warn("this member is left as it is: " + doubt)
+	}
+	f.result.Outcome = f.outcome(ctx, registered)
+	if kubelet := f.result.Outcome.KubeletHealthy; kubelet.State == "no" {
+		f.log.Warnf("this member is left as it is, although %s", kubelet.Detail)
+	}
+	f.status.Succeed(f.result.Outcome)
+}
+
+// saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
+// joined this host, that its token is a new one, or that its record is back. It writes nothing if that is saved already.
+func (f *joinFlow) saveConfirmedMembership() {
+	saved := f.ledger.Join()
+	upToDate := saved != nil && saved.Joined && !saved.Left && f.target.SameCommand(saved)
+	if upToDate || !f.judgement.Verdict.Vouched() || f.ledger.Cloned() {
+		return
+	}
+	if err := f.ledger.ConfirmMember(f.memberJoin(f.target, f.host, f.node)); err != nil {
+		f.log.Warn(err)
+	}
+}
+
+// warnOfDrift warns where the settings differ from what the host registered as. Rancher ignores such changes.
+func (f *joinFlow) warnOfDrift(registered registration.Node) {
+	s := f.target.Settings
+	now, err := s.LocalNode(f.ledger.RandomName())
+	if err != nil {
+		f.log.Warnf("the settings no longer fit this host: %v", err)
+		return
+	}
+	for _, field := range []struct{ what, was, is string }{
+		{"name", strings.ToLower(registered.Name), now.Name},
+		{"address", registered.Address, now.Address},
+		{"internal address", registered.InternalAddress, now.InternalAddress},
+		{"roles", strings.Join(registered.Roles, ","), strings.Join(s.Roles, ",")},
+	} {
+		if field.was != "" && field.is != "" && field.was != field.is {
+			f.log.Warnf("the node registered with the %s %s, and the settings now give %s; the node keeps the first", field.what, field.was, field.is)
+		}
+	}
+}

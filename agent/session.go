@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/agent/internal/ledger"
+	"github.com/nodegate/nodegate/agent/internal/slots"
+	"github.com/nodegate/nodegate/agent/internal/staging"
+	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/internal/survey"
+	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/systemd"
+)
+
+// access says how a command shares the host with other runs of nodegate.
+type access int
+
+const (
+	// shared takes no lock and writes no state. It works without root, and then sees no state.
+	shared access = iota
+	// exclusive takes the lock, and refuses if another run has it. It is for commands that destroy something,
+	// since what an operator meant to destroy may be a live node by the time that the other run ends.
+	exclusive
+	// queued waits for the lock.
+	queued
+)
+
+// session holds the parts that every command works with. Its fields do not change once it is open.
+type session struct {
+	options Options
+	log     logrus.FieldLogger
+	status  *status.Reporter
+	ledger  *ledger.Ledger
+	survey  *survey.Surveyor
+	// target is what the settings alone say. A command refines a copy of it.
+	target   target.Target
+	resolver *target.Resolver
+}
+
+// withSession runs a command under the deadline from the settings.
+func withSession[T any](ctx context.Context, o Options, a access, command func(context.Context, *session) (*T, error)) (*T, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+	defer cancel()
+	reporter := status.New(o.Log, o.Settings.Secrets())
+	defer reporter.Close()
+	ctx = progress.Listen(ctx, reporter.Waiting)
+	s, err := openSession(ctx, o, a, reporter)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	result, err := command(ctx, s)
+	return result, reporter.NameTimeout(ctx, err)
+}
+
+// openSession refuses bad input before it makes so much as the state directory. A dry run takes no lock.
+func openSession(ctx context.Context, o Options, a access, reporter *status.Reporter) (s *session, err error) {
+	if a != shared {
+		if err := needRoot(o); err != nil {
+			return nil, err
+		}
+	}
+	if err := errors.Join(preflight.ValidateIgnored(o.Settings.IgnoreChecks), slots.Validate(o.Settings.Lease)); err != nil {
+		return nil, err
+	}
+	s = &session{options: o, log: reporter.Log(), status: reporter, resolver: &target.Resolver{Status: reporter}}
+	if s.target, err = s.resolver.Start(o.Settings); err != nil {
+		return nil, err
+	}
+	if s.survey, err = survey.New(o.Settings, func() inventory.Hints { return s.ledger.Hints() }); err != nil {
+		return nil, err
+	}
+	if s.ledger, err = openLedger(ctx, o, a); err != nil {
+		s.survey.Close()
+		return nil, err
+	}
+	reporter.Identify("", s.target.ClusterLabel())
+	if join := s.ledger.Join(); join != nil && !s.ledger.Cloned() && s.target.SameCommand(join) {
+		reporter.Identify(join.Node.Name, cmp.Or(join.ClusterName, join.Cluster, join.ClusterID))
+	}
+	return s, nil
+}
+
+func (s *session) close() {
+	s.ledger.Close()
+	s.resolver.Close()
+	s.survey.Close()
+}
+
+func needRoot(o Options) error {
+	if o.Settings.Root.Live() && os.Geteuid() != 0 {
+		return fault.Usage.New("root-needed", "this command needs root").Fix("Run it with sudo.")
+	}
+	return nil
+}
+
+func openLedger(ctx context.Context, o Options, a access) (*ledger.Ledger, error) {
+	if a == shared || o.DryRun {
+		return ledger.Open(o.Settings, nil)
+	}
+	lock, err := state.Acquire(ctx, o.Settings.Root)
+	if a == queued && fault.ReasonOf(err) == otherRun.Reason {
+		lock, err = awaitLock(ctx, o)
+	}
+	if err != nil {
+		return nil, err
+	}
+	l, err := ledger.Open(o.Settings, lock)
+	if err != nil {
+		lock.Release()
+	}
+	return l, err
+}
+
+var otherRun = retry.Wait{
+	Reason: "another-run", What: "another nodegate on this host to end",
+	Remedy: "Follow it with \"nodegate status\", and run this command again when it has ended.",
+}
+
+func awaitLock(ctx context.Context, o Options) (lock *state.Lock, err error) {
+	// End the unit's start now, or systemd would time it out during the wait.
+	systemd.Ready()
+	err = retry.Policy{First: 10 * time.Millisecond, Max: 10 * time.Millisecond}.Until(ctx, nil, otherRun, func() (err error) {
+		lock, err = state.Acquire(ctx, o.Settings.Root)
+		if fault.ReasonOf(err) == otherRun.Reason {
+			return otherRun
+		}
+		if err != nil && ctx.Err() == nil {
+			return fault.KindOf(err).New(fault.ReasonOf(err), "%w", err)
+		}
+		return err
+	})
+	progress.Say(ctx, "", "")
+	return lock, err
+}
+
+func (s *session) slots(t target.Target) slots.Client {
+	return slots.Client{Settings: t.Settings, Link: t.Link, Ledger: s.ledger, Log: s.log}
+}
+
+func (s *session) wiper(t target.Target) wipe.Wiper {
+	return wipe.Wiper{Ledger: s.ledger, Docker: s.survey.Docker(), Slots: s.slots(t), Log: s.log}
+}
+
+func (s *session) stager(t target.Target, host *inventory.Host) staging.Stager {
+	return staging.Stager{Target: t, Host: host, Docker: s.survey.Docker(), Log: s.log}
+}
