@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -17,18 +18,24 @@ func (g testGuest) nodegate(code int, command string) string {
 	return r.Stdout + r.Stderr
 }
 
-// startJoin runs join in the background, with its log in /run/join.log and, once it has ended, its exit code in /run/join.code.
+// text returns the content of a file on the guest's disk, or nothing.
+func (g testGuest) text(name string) string {
+	content, _ := os.ReadFile(g.Root + name)
+	return string(content)
+}
+
+// startJoin runs join in the background, with its log in /root/join.log and, once it has ended, its exit code in /root/join.code.
 func (g testGuest) startJoin(arguments string) {
 	g.t.Helper()
-	g.sh("rm -f /run/join.*; systemd-run --quiet sh -c 'NODEGATE_SETTLE_TIME=6s nodegate join " + arguments +
-		" >/run/join.log 2>&1; echo $? >/run/join.code'")
+	g.sh("rm -f /root/join.*; systemd-run --quiet sh -c 'NODEGATE_SETTLE_TIME=6s nodegate join " + arguments +
+		" >/root/join.log 2>&1; echo $? >/root/join.code'")
 }
 
 // awaitJoinLog returns once the background join has logged the text. It fails the test if the join ends first.
 func (g testGuest) awaitJoinLog(text string) {
 	g.t.Helper()
 	kit.Eventually(g.t, "join to say: "+text, func() bool {
-		code, log := g.Try("cat /run/join.code").Stdout, g.Try("cat /run/join.log").Stdout
+		code, log := g.text("/root/join.code"), g.text("/root/join.log")
 		if code != "" && !strings.Contains(log, text) {
 			g.t.Fatalf("join exited with %s before it said %q:\n%s", code, text, log)
 		}
@@ -72,7 +79,7 @@ func TestNodeNeverAppears(t *testing.T) {
 	drop("-D", "9345")
 	node.awaitJoinLog("waiting for the Node cut-off to appear")
 	node.sh("kill $(pidof nodegate)")
-	kit.Eventually(t, "join to end", func() bool { return node.Try("cat /run/join.code").Stdout != "" })
+	kit.Eventually(t, "join to end", func() bool { return node.text("/root/join.code") != "" })
 	said := node.nodegate(6, "join --ignore-check all --timeout 15s")
 	kit.Contains(t, said, "gave up waiting for the Node cut-off to appear", "this host's proxy for "+cluster.Address+":6443")
 
