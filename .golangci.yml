@@ -46,6 +46,40 @@ linters:
             - pkg: github.com/nodegate/nodegate/agent
             - pkg: github.com/nodegate/nodegate/preflight
             - pkg: github.com/nodegate/nodegate/registration
+        # The shared packages at the top know none of the packages that use them.
+        shared:
+          files: ["${base-path}/internal/**", "!$test", "!**/internal/diagnose/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent
+            - pkg: github.com/nodegate/nodegate/preflight
+            - pkg: github.com/nodegate/nodegate/registration
+            - pkg: github.com/nodegate/nodegate/systemd
+        # Inside agent, only package method knows the two protocols.
+        protocols:
+          files: ["${base-path}/agent/**", "${base-path}/cmd/**", "!$test", "!**/agent/internal/method/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/registration/rke1
+              desc: put what differs between the join methods behind agent/internal/method
+            - pkg: github.com/nodegate/nodegate/registration/systemagent
+              desc: put what differs between the join methods behind agent/internal/method
+        # Values flow one way: ledger, link and status, then slots, method and target, and then everything that acts.
+        agent-base:
+          files: ["**/agent/internal/ledger/**", "**/agent/internal/link/**", "**/agent/internal/status/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/nodegate/nodegate/agent/internal/ledger]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/internal
+        agent-target:
+          files: ["**/agent/internal/slots/**", "**/agent/internal/method/**", "**/agent/internal/target/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/nodegate/nodegate/agent/internal/ledger
+            - github.com/nodegate/nodegate/agent/internal/link
+            - github.com/nodegate/nodegate/agent/internal/method
+            - github.com/nodegate/nodegate/agent/internal/slots
+            - github.com/nodegate/nodegate/agent/internal/status
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/internal
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -26,4 +26,6 @@ type Options struct {
 	Force bool
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
 	ForceLeave bool
+	// Version is the calling program's. A join saves it for "status", and puts it in its reports.
+	Version string
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
@@ -68,6 +69,8 @@ type joinFlow struct {
 	joiner  method.Joiner
 	// The lease phase sets gate.
 	gate *slots.Gate
+	// hasJoined is set once the host is known to be a member.
+	hasJoined bool
 
 	result Result
 }
@@ -111,7 +114,12 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	defer f.closeJoiner(ctx)
 	f.ownStatus()
 	if err := f.runPhases(bounded); err != nil {
-		return nil, f.fail(bounded, err)
+		err = f.fail(bounded, err)
+		if f.hasJoined {
+			// Only the wait for Ready has failed. Other hosts must not go on waiting for this one's etcd slot.
+			err = errors.Join(err, f.letGo(ctx))
+		}
+		return nil, err
 	}
 	if err := f.letGo(ctx); err != nil {
 		return nil, f.fail(ctx, err)
@@ -133,8 +141,7 @@ func (f *joinFlow) runPhases(ctx context.Context) error {
 			return err
 		}
 		if f.judgement.Action == hoststate.Keep {
-			f.reportMember(ctx)
-			return nil
+			return f.reportMember(ctx)
 		}
 	}
 	return f.succeed(ctx)
@@ -166,7 +173,7 @@ func (f *joinFlow) ownStatus() {
 	}
 	// Remove the failure note of an earlier run. If that fails, "status" shows a stale error, which is no reason to stop the join.
 	_ = f.options.Settings.Root.Remove(earlyFailure)
-	f.status.Own(f.ledger)
+	f.status.Own(f.ledger, f.options.Version)
 }
 
 // fail records how the run ended, and returns the error to show.

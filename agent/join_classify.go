@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
 // classify decides what the join may do to this host. Unless the host is a member, it also settles the name to join under.
@@ -108,9 +109,10 @@ func (f *joinFlow) prepareJoiner(ctx context.Context) {
 	t := f.target
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
 	f.status.Identify(f.node.Name, t.ClusterLabel())
-	f.joiner = t.Method.NewJoiner(ctx, method.Deps{
+	f.joiner = t.Method.NewJoiner(method.Deps{
 		Settings: t.Settings, Link: t.Link, Docker: f.survey.Docker(), Ledger: f.ledger, Slots: f.slots(t), Log: f.log,
 		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
+		IsSelf:    func(n rancherapi.Node) bool { return f.isSelf(t, f.host, f.node)(n) },
 		EtcdReady: f.etcdReady,
 		Planned:   func(image string) { f.stager(t, f.host).Folders(ctx).WarnIfStale(image) },
 	})

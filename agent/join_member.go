@@ -2,13 +2,13 @@ package agent
 
 import (
 	"context"
-	"strings"
 
+	"github.com/nodegate/nodegate/agent/internal/drift"
 	"github.com/nodegate/nodegate/registration"
 )
 
 // reportMember ends the run of a host that is a member already. It only looks at the host.
-func (f *joinFlow) reportMember(ctx context.Context) {
+func (f *joinFlow) reportMember(ctx context.Context) error {
 	verdict := f.judgement.Verdict
 	f.node = registration.Node{Name: verdict.NodeName()}
 	if join := f.ledger.Join(); join != nil && join.Node.Name == f.node.Name {
@@ -30,11 +30,13 @@ func (f *joinFlow) reportMember(ctx context.Context) {
 		registered = registration.Unknown(doubt)
 		f.log.Warn("this member is left as it is: " + doubt)
 	}
-	f.result.Outcome = f.outcome(ctx, registered)
+	if err := f.finish(ctx, registered); err != nil {
+		return err
+	}
 	if kubelet := f.result.Outcome.KubeletHealthy; kubelet.State == "no" {
 		f.log.Warnf("this member is left as it is, although %s", kubelet.Detail)
 	}
-	f.status.Succeed(f.result.Outcome)
+	return nil
 }
 
 // saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
@@ -52,20 +54,7 @@ func (f *joinFlow) saveConfirmedMembership() {
 
 // warnOfDrift warns where the settings differ from what the host registered as. Rancher ignores such changes.
 func (f *joinFlow) warnOfDrift(registered registration.Node) {
-	s := f.target.Settings
-	now, err := s.LocalNode(f.ledger.RandomName())
-	if err != nil {
-		f.log.Warnf("the settings no longer fit this host: %v", err)
-		return
-	}
-	for _, field := range []struct{ what, was, is string }{
-		{"name", strings.ToLower(registered.Name), now.Name},
-		{"address", registered.Address, now.Address},
-		{"internal address", registered.InternalAddress, now.InternalAddress},
-		{"roles", strings.Join(registered.Roles, ","), strings.Join(s.Roles, ",")},
-	} {
-		if field.was != "" && field.is != "" && field.was != field.is {
-			f.log.Warnf("the node registered with the %s %s, and the settings now give %s; the node keeps the first", field.what, field.was, field.is)
-		}
+	for _, difference := range drift.FromSettings(registered, f.target.Settings, f.ledger.RandomName()) {
+		f.status.WarnOnce(drift.Reason, difference)
 	}
 }

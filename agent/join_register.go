@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
@@ -91,19 +92,37 @@ func (f *joinFlow) await(ctx context.Context) error { return f.joiner.Await(ctx)
 
 // succeed saves and reports a join whose last phase has ended.
 func (f *joinFlow) succeed(ctx context.Context) error {
-	f.result.Outcome = f.outcome(ctx, registration.Yes(""))
 	if err := f.ledger.MarkJoined(); err != nil {
 		return err
 	}
-	f.status.Succeed(f.result.Outcome)
+	if err := f.finish(ctx, registration.Yes("")); err != nil {
+		return err
+	}
 	f.log.Infof("joined as %s", f.node.Name)
+	return nil
+}
+
+// finish waits for a member's Node to be Ready if the settings ask for that, and then reports how the node is.
+func (f *joinFlow) finish(ctx context.Context, registered registration.Answer) error {
+	f.hasJoined = true
+	wantReady := f.target.Settings.Wait == config.WaitReady && !f.options.DryRun
+	if wantReady {
+		if err := f.joiner.AwaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	f.result.Outcome = f.outcome(ctx, registered)
+	if exists := f.result.Outcome.NodeExists; exists.State == "unknown" && (f.result.Changed || wantReady) {
+		f.log.Warnf("whether the Node exists could not be checked: %s", exists.Detail)
+	}
+	f.status.Succeed(f.result.Outcome)
 	return nil
 }
 
 func (f *joinFlow) outcome(ctx context.Context, registered registration.Answer) *registration.Outcome {
 	o := f.joiner.Outcome(ctx)
 	o.Registered = registered
-	for _, answer := range []*registration.Answer{&o.Registered, &o.AgentRunning, &o.KubeletHealthy, &o.NodeReady} {
+	for _, answer := range []*registration.Answer{&o.Registered, &o.AgentRunning, &o.KubeletHealthy, &o.NodeExists, &o.NodeReady} {
 		answer.Detail = f.status.Redact(answer.Detail)
 	}
 	return &o

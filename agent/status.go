@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -30,7 +31,15 @@ type Status struct {
 	// Reason is the id of LastError, or else of WaitingFor.
 	Reason string `json:"reason,omitempty"`
 	// Outcome is as of the join, not of now.
-	Outcome *registration.Outcome `json:"outcome,omitempty"`
+	Outcome     *registration.Outcome `json:"outcome,omitempty"`
+	ClusterName string                `json:"clusterName,omitempty"`
+	// Version is that of the nodegate which made the run, and Attempts counts the runs that the join has taken.
+	Version  string `json:"version,omitempty"`
+	Attempts int    `json:"attempts,omitempty"`
+	// Since is when the run entered its phase. Once the run has ended, it is when LastError or Outcome was seen.
+	Since time.Time `json:"since,omitzero"`
+	// WaitingSince is when the present wait began.
+	WaitingSince time.Time `json:"waitingSince,omitzero"`
 
 	thisBoot bool
 }
@@ -41,6 +50,7 @@ const earlyFailure = "/run/nodegate/failure.json"
 func NoteEarlyFailure(root hostfs.Root, err error, secrets []secret.Value) {
 	raw, _ := json.Marshal(state.Run{
 		LastError: secret.Redact(err.Error(), secrets...), Remedy: fault.RemedyOf(err), ExitCode: int(fault.KindOf(err)), Reason: string(fault.ReasonOf(err)),
+		PhaseStarted: time.Now().UTC(),
 	})
 	// A failed write is ignored, since the journal has the error in any case.
 	_ = root.WriteFile(earlyFailure, raw, 0o600)
@@ -57,10 +67,10 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	var early state.Run
 	if json.Unmarshal([]byte(root.Text(earlyFailure)), &early) == nil && !running {
 		s.Phase, s.LastError, s.Remedy, s.ExitCode, s.thisBoot = firstPhase, early.LastError, early.Remedy, early.ExitCode, true
-		s.Reason = early.Reason
+		s.Reason, s.Since = early.Reason, early.PhaseStarted
 		return s, nil
 	}
-	if saved == nil || saved.Run.Phase == "" {
+	if saved == nil {
 		return s, nil
 	}
 	run := saved.Run
@@ -69,6 +79,17 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 		s.HostState = string(preflight.Clone)
 		return s, nil
 	}
+	if j := saved.Join; j != nil {
+		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
+		if j.Left {
+			s.HostState = string(preflight.Left)
+		}
+	}
+	// A join that has not been run since the node was removed says nothing about the host any more.
+	if run.Phase == "" || run.Phase == status.Joined && s.HostState == string(preflight.Left) {
+		return s, nil
+	}
+	s.Version, s.Attempts, s.Since = run.Version, run.Attempts, run.PhaseStarted
 	s.Phase, s.LastError, s.Remedy, s.ExitCode = run.Phase, run.LastError, run.Remedy, run.ExitCode
 	s.Outcome, s.thisBoot = run.Outcome, run.BootID == status.BootID()
 	if running || run.LastError != "" {
@@ -82,12 +103,12 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	}
 	if running {
 		s.WaitingFor = run.WaitingFor
+		if run.WaitingFor != "" {
+			s.WaitingSince = run.WaitingSince
+		}
 		if run.Phase != status.Joined && run.LastError == "" {
 			s.PhaseSeconds[run.Phase] += status.Seconds(max(0, time.Since(run.PhaseStarted)))
 		}
-	}
-	if j := saved.Join; j != nil {
-		s.Server, s.ClusterID, s.NodeName = j.Server, j.ClusterID, j.Node.Name
 	}
 	return s, nil
 }

@@ -28,6 +28,12 @@ const (
 	CleanupForce = "force"
 )
 
+// The values of Settings.Wait. An empty one means WaitJoined.
+const (
+	WaitJoined = "joined"
+	WaitReady  = "ready"
+)
+
 // Sources says where settings come from.
 type Sources struct {
 	Root hostfs.Root
@@ -75,6 +81,7 @@ type Settings struct {
 	DockerVersions    []string
 
 	Cleanup          string
+	Wait             string
 	IgnoreChecks     []string
 	Jitter           time.Duration
 	Timeout          time.Duration
@@ -133,6 +140,7 @@ func Defaults(root hostfs.Root) *Settings {
 		Env:              map[string]string{},
 		Registries:       map[string]Registry{},
 		Cleanup:          CleanupAuto,
+		Wait:             WaitJoined,
 		Jitter:           defaultJitter,
 		Timeout:          30 * time.Minute,
 		SettleTime:       15 * time.Second,

@@ -41,6 +41,7 @@ func (s *Settings) keys() map[string]func(value) error {
 		"dockerVersions":     list(&s.DockerVersions),
 		"registries":         s.setRegistries,
 		"cleanup":            oneOf(&s.Cleanup, CleanupAuto, CleanupNever, CleanupForce),
+		"wait":               oneOf(&s.Wait, WaitJoined, WaitReady),
 		"ignoreChecks":       list(&s.IgnoreChecks),
 		"jitter":             duration(&s.Jitter, 0),
 		"timeout":            duration(&s.Timeout, time.Millisecond),

@@ -31,6 +31,7 @@ type View struct {
 	KubernetesVersion   string                  `json:"kubernetesVersion,omitempty"`
 	DockerVersions      []string                `json:"dockerVersions,omitempty"`
 	Cleanup             string                  `json:"cleanup"`
+	Wait                string                  `json:"wait"`
 	IgnoreChecks        []string                `json:"ignoreChecks"`
 	Jitter              string                  `json:"jitter"`
 	Timeout             string                  `json:"timeout"`
@@ -69,7 +70,7 @@ func (s *Settings) View() (View, error) {
 		Labels:          node.Labels, Taints: notNil(s.Taints),
 		AgentImage: s.AgentImage, Env: map[string]string{},
 		Images: notNil(s.Images), Registries: map[string]registryView{},
-		Cleanup: s.Cleanup, IgnoreChecks: notNil(s.IgnoreChecks),
+		Cleanup: s.Cleanup, Wait: s.Wait, IgnoreChecks: notNil(s.IgnoreChecks),
 		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
 		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
 		KubeletHealthURL: s.KubeletHealthURL,

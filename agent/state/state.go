@@ -115,10 +115,16 @@ type Run struct {
 	PhaseSeconds map[string]float64 `json:"phaseSeconds"`
 	// Reason is the id of LastError, or else of WaitingFor.
 	Reason string `json:"reason,omitempty"`
-	// PhaseStarted is when the run entered Phase.
+	// PhaseStarted is when the run entered Phase. Once the run has ended, it is when LastError or Outcome was seen.
 	PhaseStarted time.Time             `json:"phaseStarted,omitzero"`
 	BootID       string                `json:"bootId,omitempty"`
 	Outcome      *registration.Outcome `json:"outcome,omitempty"`
+	// Version is that of the nodegate which made the run.
+	Version string `json:"version,omitempty"`
+	// Attempts counts the runs that this join has taken so far, this one included.
+	Attempts int `json:"attempts,omitempty"`
+	// WaitingSince is when the run began to wait for the present Reason.
+	WaitingSince time.Time `json:"waitingSince,omitzero"`
 }
 
 // New returns the state of a host that nodegate has not seen.

@@ -25,7 +25,8 @@ var version string
 type app struct {
 	log *logrus.Logger
 	// format redacts the log. loadSettings tells it the secrets.
-	format *logFormat
+	format     *logFormat
+	lastFields lastFields
 
 	configFile, rootDir, output, logFormat string
 	debug, force                           bool
@@ -39,6 +40,7 @@ type app struct {
 func newApp() *app {
 	a := &app{log: logrus.New(), format: &logFormat{}}
 	a.log.SetFormatter(a.format)
+	a.log.AddHook(&a.lastFields)
 	// Silence the standard logger, to which the tunnel library reports every closed connection. --debug turns it on.
 	logrus.SetFormatter(a.format)
 	logrus.SetLevel(logrus.FatalLevel)
@@ -55,12 +57,12 @@ func showHelp(cmd *cobra.Command, args []string) error {
 	}
 	remedy := "See: " + cmd.CommandPath() + " --help"
 	if !verbForm.MatchString(args[0]) {
-		return fault.New(fault.Usage, "unknown command").Fix(remedy)
+		return fault.Usage.New("bad-usage", "unknown command").Fix(remedy)
 	}
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 		remedy = "Did you mean " + near[0] + "?"
 	}
-	return fault.New(fault.Usage, "unknown command %q", args[0]).Fix(remedy)
+	return fault.Usage.New("bad-usage", "unknown command %q", args[0]).Fix(remedy)
 }
 
 // rootCommand builds the tree of all commands.
@@ -88,7 +90,7 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) execute(ctx context.Context) error {
 	err := a.rootCommand().ExecuteContext(ctx)
 	if err != nil && !a.started && !fault.Known(err) {
-		err = fault.New(fault.Usage, "%w", err).Fix("See: nodegate --help")
+		err = fault.Usage.New("bad-usage", "%w", err).Fix("See: nodegate --help")
 	}
 	return a.showError(err)
 }
@@ -96,9 +98,9 @@ func (a *app) execute(ctx context.Context) error {
 // prepare checks and applies the flags that every command reads.
 func (a *app) prepare() (err error) {
 	if !slices.Contains([]string{"text", "json"}, a.output) {
-		return fault.New(fault.Usage, "--output %s is neither text nor json", secret.Quote(a.output))
+		return fault.Usage.New("bad-usage", "--output %s is neither text nor json", secret.Quote(a.output))
 	}
-	if err := a.format.choose(a.logFormat); err != nil {
+	if err := a.chooseLogFormat(); err != nil {
 		return err
 	}
 	if a.debug {
@@ -106,7 +108,7 @@ func (a *app) prepare() (err error) {
 		logrus.SetLevel(logrus.InfoLevel)
 	}
 	if a.root, err = hostfs.At(a.rootDir); err != nil {
-		return fault.New(fault.Usage, "--root: %w", err)
+		return fault.Usage.New("bad-usage", "--root: %w", err)
 	}
 	a.started = true
 	return nil
@@ -115,7 +117,7 @@ func (a *app) prepare() (err error) {
 // noArguments rejects any argument. Unlike cobra.NoArgs it does not quote it, since it is often a join command with its token.
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return fault.New(fault.Usage, "%s takes no arguments", cmd.CommandPath()).
+		return fault.Usage.New("bad-usage", "%s takes no arguments", cmd.CommandPath()).
 			Fix("Give a join command with --command-file, or in quotes after --command.")
 	}
 	return nil

@@ -30,7 +30,7 @@ func (a *app) doctorCommand() *cobra.Command {
 				return err
 			}
 			if len(d.Findings) > 0 {
-				err = fault.New(fault.Check, "findings: %d", len(d.Findings))
+				err = fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
 			}
 			return showFailure(a, d, err, func(t *table) { t.diagnosis(d) })
 		},
@@ -65,7 +65,7 @@ func writeBundle(path string, s *config.Settings, d *agent.Diagnosis) error {
 func writeNew(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return fault.New(fault.Usage, "%w", err)
+		return fault.Usage.New("file-not-written", "%w", err).Fix("Give a file that does not exist yet, in a directory that does.")
 	}
 	_, err = file.Write(content)
 	return errors.Join(err, file.Sync(), file.Close())

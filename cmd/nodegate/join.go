@@ -9,7 +9,7 @@ import (
 )
 
 func (a *app) joinCommand() *cobra.Command {
-	o := agent.Options{Log: a.log}
+	o := agent.Options{Log: a.log, Version: buildVersion()}
 	cmd := &cobra.Command{
 		Use:   "join",
 		Short: "Check, clean and register this host, and wait for its kubelet",
@@ -33,6 +33,7 @@ func (a *app) joinCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the plan, and change nothing")
+	settingFlag(cmd.Flags(), "wait", "wait", "return once the node is `STATE`: joined, or ready (default joined)")
 	cmd.Flags().BoolVar(&o.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
 	return cmd
 }

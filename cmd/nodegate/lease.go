@@ -125,7 +125,7 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 		Use: "release {SLOT | NODE}...", Short: "Free slots, by their own name or their holder's",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if all == (len(names) > 0) {
-				return fault.New(fault.Usage, "name the slots or nodes to release, or give --all")
+				return fault.Usage.New("bad-usage", "name the slots or nodes to release, or give --all")
 			}
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
 				freed, err := agent.ReleaseLeases(ctx, s, cluster, names)

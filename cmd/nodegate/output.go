@@ -48,6 +48,7 @@ func (t *table) outcome(o *registration.Outcome) {
 	answer("Registered", o.Registered)
 	answer("Agent running", o.AgentRunning)
 	answer("Kubelet healthy", o.KubeletHealthy)
+	answer("Node exists", o.NodeExists)
 	answer("Node Ready", o.NodeReady)
 }
 

@@ -51,7 +51,7 @@ func TestLogsCannotDriveTheTerminal(t *testing.T) {
 		var shown strings.Builder
 		a.log.SetOutput(&shown)
 		a.format.style, a.format.secrets = style, []secret.Value{password}
-		a.report(fault.New(fault.Check, "%s %s", hostileName, password).Fix(hostileName + password))
+		a.report(fault.Check.New("hostile", "%s %s", hostileName, password).Fix(hostileName + password))
 		wantHarmless(t, style, shown.String())
 	}
 }

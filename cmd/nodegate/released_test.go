@@ -116,7 +116,7 @@ func TestReleasedIDsAndExitCodes(t *testing.T) {
 		"unexpected": fault.Unexpected, "usage": fault.Usage, "check": fault.Check,
 		"refused": fault.Refused, "rejected": fault.Rejected, "timeout": fault.Timeout,
 	} {
-		current = append(current, fmt.Sprint("exit ", name, " ", agent.ExitCode(fmt.Errorf("wrapped: %w", fault.New(kind, "")))))
+		current = append(current, fmt.Sprint("exit ", name, " ", agent.ExitCode(fmt.Errorf("wrapped: %w", kind.New("", "")))))
 	}
 	// The remedy for an unknown check lists the known ones.
 	_, ids, _ := strings.Cut(agent.Remedy(preflight.ValidateIgnored([]string{"?"})), ": ")

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -33,7 +36,7 @@ func (a *app) waitCommand() *cobra.Command {
 			timeout := 30 * time.Minute
 			if flag := cmd.Flag("timeout"); flag.Changed {
 				if timeout, err = time.ParseDuration(flag.Value.String()); err != nil {
-					return fault.New(fault.Usage, "--timeout: %w", err)
+					return fault.Usage.New("bad-usage", "--timeout: %w", err)
 				}
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
@@ -61,11 +64,25 @@ func (t *table) status(s *agent.Status) {
 	t.field("Phase", phase)
 	t.field("Host state", s.HostState)
 	t.field("Node", s.NodeName)
-	t.field("Cluster", strings.TrimSpace(s.ClusterID+" "+s.Server))
+	t.field("Cluster", strings.Join(strings.Fields(s.ClusterName+" "+s.ClusterID+" "+s.Server), " "))
 	t.field("Waiting for", s.WaitingFor)
 	t.field("Last error", s.LastError)
+	t.field("Reason", s.Reason)
 	t.field("Remedy", s.Remedy)
-	t.outcome(s.Outcome)
+	if s.Running {
+		t.field("Waiting since", moment(s.WaitingSince))
+		t.field("In this phase since", moment(s.Since))
+	} else if s.Outcome == nil {
+		t.field("Last seen", moment(s.Since))
+	}
+	if s.Outcome != nil {
+		t.field("As seen at", cmp.Or(moment(s.Since), "the time of the join")+"; for the present, run: nodegate health")
+		t.outcome(s.Outcome)
+	}
+	if s.Attempts > 0 {
+		t.field("Attempts", strconv.Itoa(s.Attempts))
+	}
+	t.field("Version", s.Version)
 	var times []string
 	for _, phase := range agent.Phases() {
 		if seconds, ok := s.PhaseSeconds[phase]; ok {
@@ -73,4 +90,12 @@ func (t *table) status(s *agent.Status) {
 		}
 	}
 	t.field("Time spent", strings.Join(times, ", "))
+}
+
+// moment gives a time and its age, or "" for the zero time.
+func moment(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s ago)", at.Local().Format("2006-01-02 15:04:05 MST"), duration.HumanDuration(max(0, time.Since(at))))
 }

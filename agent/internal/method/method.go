@@ -36,7 +36,7 @@ type Method interface {
 	// EtcdSlot returns the name under which the cluster's etcd slot is kept.
 	EtcdSlot(cluster *rancherapi.Cluster) string
 	// NewJoiner prepares one host's join. It touches neither the host nor the server.
-	NewJoiner(ctx context.Context, d Deps) Joiner
+	NewJoiner(d Deps) Joiner
 }
 
 // Traits are the facts about a method that checks, images and classification go by.
@@ -89,10 +89,22 @@ type Deps struct {
 	ClusterID string
 	Cluster   *rancherapi.Cluster
 
+	// IsSelf picks this host out of the list of the cluster's nodes.
+	IsSelf func(rancherapi.Node) bool
 	// EtcdReady looks once at whether the cluster's etcd can take another member. It returns a retry.Wait if not.
 	EtcdReady func(context.Context) error
 	// Planned is told the installer image that the host's plan names.
 	Planned func(image string)
+}
+
+// explain returns a function that fetches Rancher's own account of what this host is waiting for. It is nil without an API token.
+func (d Deps) explain() func(context.Context) string {
+	if d.Cluster == nil {
+		return nil
+	}
+	return func(ctx context.Context) string {
+		return rancherapi.Client{Server: d.Link.Verified(), Token: d.Settings.APIToken}.WhyWaiting(ctx, d.Cluster, d.IsSelf)
+	}
 }
 
 // Joiner is one host's join. The phases call its methods in this order, and each can be repeated by a later run.
@@ -109,6 +121,8 @@ type Joiner interface {
 	HandOver(ctx context.Context) error
 	// Await returns once the node has joined.
 	Await(ctx context.Context) error
+	// AwaitReady returns once the node is Ready, or at once if that cannot be asked. It also serves for a member.
+	AwaitReady(ctx context.Context) error
 	// Outcome looks at the node now. It also serves for a member, on which nothing else was called.
 	Outcome(ctx context.Context) registration.Outcome
 	// Linger returns once the server no longer needs this process.

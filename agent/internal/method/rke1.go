@@ -11,7 +11,6 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/slots"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/netinfo"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -63,11 +62,11 @@ func (rke1Method) IsSelf(n rancherapi.Node, self Self) bool {
 // EtcdSlot goes by the cluster's id, which the join token gives without an API token.
 func (rke1Method) EtcdSlot(cluster *rancherapi.Cluster) string { return cluster.ID }
 
-func (rke1Method) NewJoiner(ctx context.Context, d Deps) Joiner {
+func (rke1Method) NewJoiner(d Deps) Joiner {
 	s := d.Settings
 	return &rke1Joiner{deps: d, timing: retry.TimingFor(s.SettleTime), stopWatch: func() {}, join: rke1.New(rke1.Options{
 		Root: s.Root, Docker: d.Docker, Trust: d.Link.Trust(), Token: s.Token, AgentImage: s.AgentImage, DockerOptions: s.DockerOptions,
-		KubeletHealthURL: s.KubeletHealthURL, Settle: s.SettleTime, Log: d.Log, Waiting: progress.Unnamed(ctx),
+		KubeletHealthURL: s.KubeletHealthURL, Settle: s.SettleTime, Log: d.Log, Explain: d.explain(),
 	})}
 }
 
@@ -136,11 +135,14 @@ func (j *rke1Joiner) Await(ctx context.Context) error {
 	return j.awaitEtcdMember(ctx)
 }
 
-func (j *rke1Joiner) Outcome(ctx context.Context) registration.Outcome {
+func (j *rke1Joiner) AwaitReady(ctx context.Context) error {
 	if j.deps.Docker == nil {
-		unknown := registration.Unknown("there is no Docker engine to ask")
-		return registration.Outcome{AgentRunning: unknown, KubeletHealthy: unknown, NodeReady: unknown}
+		return nil
 	}
+	return j.join.AwaitReady(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
+}
+
+func (j *rke1Joiner) Outcome(ctx context.Context) registration.Outcome {
 	return j.join.Outcome(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
@@ -58,17 +57,14 @@ func (systemAgentMethod) IsSelf(n rancherapi.Node, self Self) bool {
 // EtcdSlot goes by the cluster's name, since that is all that a plan tells a host with no API token.
 func (systemAgentMethod) EtcdSlot(cluster *rancherapi.Cluster) string { return cluster.Name }
 
-func (systemAgentMethod) NewJoiner(ctx context.Context, d Deps) Joiner {
+func (systemAgentMethod) NewJoiner(d Deps) Joiner {
 	j, s := &systemAgentJoiner{deps: d}, d.Settings
 	o := systemagent.Options{
-		Root: s.Root, Trust: d.Link.Trust(), Token: s.Token, Settle: s.SettleTime, Log: d.Log, Waiting: progress.Unnamed(ctx),
-		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd,
+		Root: s.Root, Trust: d.Link.Trust(), Token: s.Token, Settle: s.SettleTime, Log: d.Log, KubeletHealthURL: s.KubeletHealthURL,
+		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd, Explain: d.explain(),
 	}
 	if d.Cluster != nil {
 		o.Cluster = d.Cluster.Name
-		o.Explain = func(ctx context.Context) string {
-			return rancherapi.Client{Server: d.Link.Verified(), Token: s.APIToken}.Reason(ctx, d.Cluster)
-		}
 	}
 	j.join = systemagent.New(o)
 	return j
@@ -94,6 +90,10 @@ func (j *systemAgentJoiner) MadeNoRecord(_ context.Context, err error) bool {
 func (j *systemAgentJoiner) Withdraw(ctx context.Context) error { return j.join.Withdraw(ctx) }
 func (j *systemAgentJoiner) HandOver(ctx context.Context) error { return j.join.HandOver(ctx) }
 func (j *systemAgentJoiner) Await(ctx context.Context) error    { return j.join.Await(ctx) }
+
+func (j *systemAgentJoiner) AwaitReady(ctx context.Context) error {
+	return j.join.AwaitReady(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
+}
 
 func (j *systemAgentJoiner) Outcome(ctx context.Context) registration.Outcome {
 	return j.join.Outcome(ctx, j.deps.Link.Verified(), j.deps.Node.Name)

@@ -67,10 +67,15 @@ func BootID() string {
 
 // Own makes this run's progress the host's status, in the state file and in systemd.
 // On a host that has joined, nothing is written until the run does something, so that a member's boot changes no file.
-func (r *Reporter) Own(l *ledger.Ledger) {
+func (r *Reporter) Own(l *ledger.Ledger, version string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ledger, r.deferWrites = l, l.LastRun().Phase == Joined
+	last := l.LastRun()
+	r.ledger, r.deferWrites = l, last.Phase == Joined
+	r.run.Version, r.run.Attempts = version, 1
+	if last.Phase != Joined && !l.Cloned() {
+		r.run.Attempts += last.Attempts
+	}
 }
 
 // StopDeferring ends the holding back of writes, because the run has work to do.
@@ -181,6 +186,7 @@ func (r *Reporter) moveTo(phase string) {
 	}
 	r.entered = time.Now()
 	r.run.Phase, r.run.PhaseStarted, r.run.WaitingFor, r.run.Reason = phase, r.entered.UTC(), "", ""
+	r.run.WaitingSince = time.Time{}
 	r.fields.phase.set(phase)
 }
 

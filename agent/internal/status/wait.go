@@ -23,6 +23,9 @@ func (r *Reporter) Waiting(reason fault.Reason, what string) {
 		// A notice that is pending belongs to the phase, or to the wait that has just ended.
 		r.cancelNotice()
 	}
+	if r.run.WaitingFor == "" || r.run.Reason != string(reason) {
+		r.run.WaitingSince = time.Now().UTC()
+	}
 	r.run.WaitingFor, r.run.Reason = what, string(reason)
 	if what == "" {
 		r.publish()
