@@ -27,9 +27,10 @@ func checkProxy(ctx context.Context, s *Subject) Result {
 	if proxyenv.For(s.Env, s.Server) != nil {
 		observed = "nodegate and the agent reach the server through " + proxy.Host
 	}
-	var problems []string
+	var problems, remedies []string
 	if s.RKE1 && s.Docker != nil && engineProxy == "" {
 		problems = append(problems, "Docker has no proxy, and pulls directly")
+		remedies = append(remedies, "Give Docker the same proxy, unless it can reach the registries without one.")
 	}
 	var proxied []string
 	for _, entry := range []string{s.InternalAddress, s.Address, "10.42.0.0/16", "10.43.0.0/16", ".svc"} {
@@ -40,9 +41,10 @@ func checkProxy(ctx context.Context, s *Subject) Result {
 	}
 	if len(proxied) > 0 {
 		problems = append(problems, "NO_PROXY lacks "+strings.Join(proxied, ", "))
+		remedies = append(remedies, "Add the ranges of the nodes, the pods and the services to NO_PROXY.")
 	}
 	if len(problems) > 0 {
-		return warned(observed+"; "+strings.Join(problems, "; "), "Give Docker the same proxy, and list the node, pod and service ranges in NO_PROXY.")
+		return warned(observed+"; "+strings.Join(problems, "; "), strings.Join(remedies, " "))
 	}
 	return passed("%s", observed)
 }

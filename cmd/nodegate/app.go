@@ -79,7 +79,7 @@ func (a *app) rootCommand() *cobra.Command {
 		PersistentPreRunE:          func(*cobra.Command, []string) error { return a.prepare() },
 	}
 	a.addSharedFlags(root.PersistentFlags())
-	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
+	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.netcheckCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
 		a.leaveCommand(), a.doctorCommand(), a.repairCommand(),
 		a.statusCommand(), a.waitCommand(), a.leaseCommand(), a.versionCommand())
 	root.AddCommand(buildCommands()...)

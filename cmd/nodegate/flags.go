@@ -44,6 +44,7 @@ var flagsRead = map[string][]string{
 	"join":          {everyFlag},
 	"config":        {everyFlag},
 	"check":         slices.Concat(nodeFlags, []string{"roles", "internal-address", "kubernetes-version", "ignore-check"}),
+	"netcheck":      slices.Concat(clusterFlags, []string{"roles", "kubernetes-version", "force"}),
 	"clean":         nodeFlags,
 	"leave":         nodeFlags,
 	"pull":          slices.Concat(clusterFlags, []string{"roles", "kubernetes-version"}),
@@ -61,6 +62,9 @@ var flagsRead = map[string][]string{
 var ownUsage = map[string]string{
 	"config --force":                 "show the settings as with cleanup: force",
 	"check --force":                  "judge the host as a join with --force would",
+	"netcheck --force":               "listen on the cluster's ports although this host is or was a node",
+	"netcheck --roles":               "`LIST` of this host's roles, against a running cluster that it has not joined (default worker)",
+	"netcheck --timeout":             "wait up to `DURATION` for netcheck to be started on the peers (default 2m)",
 	"leave --force":                  "take a risk that a refusal has named, such as going from two etcd members to one",
 	"leave --node-name":              "the `NAME` that this host joined with, if the config does not give it",
 	"seal --config":                  "also take the tokens out of the config `FILE`",

@@ -18,6 +18,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/netcheck"
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -63,6 +64,7 @@ var resultTypes = map[string]reflect.Type{
 	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
 	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
+	"netcheck":   reflect.TypeFor[netcheck.Report](),
 	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
 }
 

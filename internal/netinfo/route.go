@@ -15,8 +15,8 @@ type Route struct {
 	Interface string
 	// Source is this host's address on the route. Gateway is not valid if the destination is on the same link.
 	Source, Gateway netip.Addr
-	// MTU is the route's own MTU if it has one, and otherwise the interface's.
-	MTU int
+	// MTU is the route's own MTU if it has one, and otherwise the interface's, which is LinkMTU.
+	MTU, LinkMTU int
 	// Local means that the destination is this host itself.
 	Local bool
 }
@@ -39,7 +39,7 @@ func RouteTo(to netip.Addr) (Route, error) {
 	gateway, _ := netip.AddrFromSlice(found.Gw)
 	return Route{
 		Interface: link.Attrs().Name, Source: source.Unmap(), Gateway: gateway.Unmap(),
-		MTU: cmp.Or(found.MTU, link.Attrs().MTU), Local: found.Type == unix.RTN_LOCAL,
+		MTU: cmp.Or(found.MTU, link.Attrs().MTU), LinkMTU: link.Attrs().MTU, Local: found.Type == unix.RTN_LOCAL,
 	}, nil
 }
 

@@ -22,6 +22,8 @@ type Node struct {
 	// Removed is when it was deleted.
 	Removed    string
 	Conditions []condition
+	// IPAddress is the Node's internal address. It is empty until the node has joined.
+	IPAddress string
 	// CustomConfig is what an RKE1 node registered with.
 	CustomConfig struct{ Address, InternalAddress string }
 	// Machine is set for RKE2 and K3s.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 )
@@ -101,4 +102,17 @@ func (c Client) KubernetesVersion(ctx context.Context, cluster *Cluster) (string
 func (c Client) DataDirectory(ctx context.Context, cluster *Cluster) (string, error) {
 	config, err := c.distributionConfig(ctx, cluster)
 	return config.DataDirectories.K8sDistro, err
+}
+
+// CNIs returns the network plugins that an RKE2 cluster names in its settings, which may be several, as with Multus.
+// It returns none for a cluster that keeps the default, and for K3s and RKE1.
+func (c Client) CNIs(ctx context.Context, cluster *Cluster) ([]string, error) {
+	config, err := c.distributionConfig(ctx, cluster)
+	var list []string
+	var text string
+	if json.Unmarshal(config.MachineGlobalConfig["cni"], &text) == nil {
+		return strings.Split(text, ","), err
+	}
+	_ = json.Unmarshal(config.MachineGlobalConfig["cni"], &list)
+	return list, err
 }
