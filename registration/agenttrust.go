@@ -4,15 +4,19 @@ import (
 	"cmp"
 	"context"
 	"regexp"
+	"slices"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
-// The agent's unit reads its variables from these files too (rancher/system-agent v0.3.12, install.sh).
-var agentVariableFiles = []string{"/etc/default/rancher-system-agent", "/etc/sysconfig/rancher-system-agent"}
+// agentVariableFiles matches the files in which an operator can give the system agent variables: the two that its unit names
+// (rancher/system-agent v0.3.12, install.sh), and the unit's drop-ins.
+var agentVariableFiles = []string{
+	"/etc/default/rancher-system-agent", "/etc/sysconfig/rancher-system-agent", "/etc/systemd/system/rancher-system-agent.service.d/*.conf",
+}
 
-var namesOwnCAs = regexp.MustCompile(`(?m)^\s*SSL_CERT_(FILE|DIR)=\S`)
+var namesOwnCAs = regexp.MustCompile(`(?m)^[^#;\n]*\bSSL_CERT_(FILE|DIR)=\S`)
 
 // CheckAgentTrust fails if only CAFile makes the server trusted, as behind a proxy that inspects TLS. Rancher's system agent
 // is never given that file: it trusts the CA in Rancher's cacerts setting, and the system's store. server must come from
@@ -21,8 +25,8 @@ func (t Trust) CheckAgentTrust(ctx context.Context, root hostfs.Root, server *Se
 	if !t.Installer || t.CAFile == "" {
 		return nil
 	}
-	for _, file := range agentVariableFiles {
-		if namesOwnCAs.MatchString(root.Text(file)) {
+	for _, pattern := range agentVariableFiles {
+		if slices.ContainsFunc(root.Match(pattern), func(file string) bool { return namesOwnCAs.MatchString(root.Text(file)) }) {
 			return nil
 		}
 	}

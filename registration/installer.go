@@ -13,8 +13,9 @@ import (
 
 const installerPath = "/system-agent-install.sh"
 
-// connectAsInstaller accepts what the installer would. Outside strict mode, a server that the system store
-// trusts makes the checksum moot. In strict mode only the pinned CA counts.
+// connectAsInstaller verifies the server as Rancher's installer would, and downloads the script. In strict mode only the CA
+// that the checksum names counts. Otherwise the checksum is ignored if the system store trusts the server
+// (rancher/system-agent v0.3.12, install.sh).
 func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*Server, error) {
 	server, err := t.ping(ctx, roots)
 	pinned := fault.KindOf(err) == fault.Check && t.CAChecksum != ""
@@ -28,7 +29,7 @@ func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*S
 	if err != nil {
 		return nil, err
 	}
-	// A missing file gets the UI's page, with status 200.
+	// Check the content too, because Rancher answers for a missing file with its UI's page and status 200.
 	if reply.Status != http.StatusOK || !strings.HasPrefix(reply.Body, "#!") {
 		return nil, t.notRancher(installerPath, Reply{Status: reply.Status})
 	}

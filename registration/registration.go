@@ -20,7 +20,8 @@ type Node struct {
 	Taints          []string          `json:"taints,omitempty"`
 }
 
-// RolesHint says which roles a new cluster needs from other hosts before it does anything, or is empty.
+// RolesHint returns a remark that names the roles which this node lacks, since a new cluster does nothing until it has all three.
+// It is empty for a node with every role.
 func (n Node) RolesHint() string {
 	lacking := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return slices.Contains(n.Roles, role) })
 	if len(lacking) == 0 {
@@ -58,7 +59,7 @@ type Outcome struct {
 	NodeReady  Answer `json:"nodeReady"`
 }
 
-// Attempt is one go at registering.
+// Attempt holds what one call of Register needs.
 type Attempt struct {
 	Server *Server
 	Node   Node
@@ -79,8 +80,8 @@ type Attempt struct {
 // ErrNameTaken is in the error of a registration that created nothing because another node has the name.
 var ErrNameTaken = errors.New("the cluster already has a node of that name")
 
-// NameTaken is that error.
+// NameTaken returns the refusal of a name that an RKE1 node has already.
 func NameTaken(name string) error {
-	return fault.New(fault.Refused, "cannot join as %s: %w, and registering would overwrite its roles", name, ErrNameTaken).
+	return fault.Refused.New("name-taken", "cannot join as %s: %w, and registering would overwrite its roles", name, ErrNameTaken).
 		Fix("Choose another name with --node-name, or delete the old node in Rancher and wait until it is gone.")
 }

@@ -21,14 +21,14 @@ import (
 
 const caPath = "/v3/settings/cacerts"
 
-// Trust says how to reach a server and whom to believe.
+// Trust says how to reach a server, and which CAs may vouch for it.
 type Trust struct {
 	URL        string
 	CAChecksum string
 	CAFile     string
 	// Env holds the proxy variables.
 	Env map[string]string
-	// Installer asks for trust as the system agent's installer decides it, and for that script.
+	// Installer makes Connect verify the server by the rules of the system agent's installer, and download that script.
 	Installer bool
 }
 
@@ -55,7 +55,8 @@ func (t Trust) Connect(ctx context.Context) (*Server, error) {
 	if t.Installer {
 		return t.connectAsInstaller(ctx, roots)
 	}
-	// The RKE1 agent stops on a mismatch even if the system store trusts the server, so we do too.
+	// Check the checksum even if the system store trusts the server, because RKE1's agent stops on a mismatch
+	// (rancher/rancher v2.4.5, package/run.sh).
 	if t.CAChecksum != "" {
 		return t.connectPinned(ctx, roots)
 	}
@@ -88,7 +89,8 @@ func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) 
 	return s, nil
 }
 
-// getUnverified is for requests that carry no secret, and whose answer is checked another way or only shown.
+// getUnverified sends a request without verifying the server. The request must carry no secret, and its answer must be
+// checked in another way or only shown.
 func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
 	s := Server{URL: t.URL, Transport: connect.NewTransport(t.Env, &tls.Config{InsecureSkipVerify: true})}
 	defer s.Transport.CloseIdleConnections()

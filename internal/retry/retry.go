@@ -60,7 +60,8 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// Patience believes a refusal only once it has lasted. Caches lag, above all just after a server restart.
+// Patience tells when the same answer has been given for long enough to be believed. One refusal proves little, because
+// Rancher answers from caches that lag, above all just after a restart.
 type Patience struct {
 	Limit time.Duration
 	since time.Time
@@ -83,5 +84,5 @@ func (p *Patience) After(final error) error {
 	return fault.Passing(final)
 }
 
-// Reset notes a different answer.
+// Reset starts the count again. Call it whenever the answer differs.
 func (p *Patience) Reset() { p.since = time.Time{} }

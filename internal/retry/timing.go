@@ -35,6 +35,10 @@ type Timing struct {
 	AskWhy time.Duration
 	// ServerPort is how long the installation is put off while the server that the plan names cannot be reached.
 	ServerPort time.Duration
+	// TunnelClosed is how long after its last connection has closed an RKE1 tunnel counts as unused.
+	TunnelClosed time.Duration
+	// TunnelSilent is how long an RKE1 tunnel with an open connection must carry no data to count as unused.
+	TunnelSilent time.Duration
 }
 
 // TimingFor derives the durations from a settle time.
@@ -55,6 +59,8 @@ func TimingFor(settle time.Duration) Timing {
 		GoneWhileJoining:     4 * settle,
 		AskWhy:               2 * settle,
 		ServerPort:           2 * settle,
+		TunnelClosed:         settle / 5,
+		TunnelSilent:         4 * settle,
 	}
 }
 

@@ -5,11 +5,19 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/nodegate/nodegate/internal/fault"
 )
 
+const reasonNotCustom fault.Reason = "cluster-not-custom"
+
 // CheckJoinable fails for an imported or hosted cluster. Rancher shows a join command for those, but never answers it.
+// The check passes if Rancher refuses to show what kind of cluster it is.
 func (c Client) CheckJoinable(ctx context.Context, cluster *Cluster) error {
 	_, err := c.distributionConfig(ctx, cluster)
+	if fault.Final(err) && fault.ReasonOf(err) != reasonNotCustom {
+		return nil
+	}
 	return err
 }
 

@@ -19,7 +19,7 @@ type Node struct {
 	State, Transitioning, TransitioningMessage string
 	Etcd, ControlPlane, Worker                 bool
 	Created                                    time.Time
-	// Removed is when it was deleted.
+	// Removed is when the node was deleted. It is empty for a live node.
 	Removed    string
 	Conditions []condition
 	// IPAddress is the Node's internal address. It is empty until the node has joined.
@@ -139,7 +139,7 @@ func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes
 	return nodes, err
 }
 
-// Where returns the nodes that fit.
+// Where returns the nodes for which fits is true.
 func (nodes Nodes) Where(fits func(Node) bool) Nodes {
 	return slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !fits(n) })
 }

@@ -82,7 +82,7 @@ func (c Client) distributionConfig(ctx context.Context, cluster *Cluster) (distr
 	case p.Status.ClusterName == "":
 		return distributionConfig{}, nil
 	}
-	return distributionConfig{}, fault.Rejected.New("cluster-not-custom", "the cluster %s is imported or hosted, so Rancher adds no hosts to it", cluster.Name).
+	return distributionConfig{}, fault.Rejected.New(reasonNotCustom, "the cluster %s is imported or hosted, so Rancher adds no hosts to it", cluster.Name).
 		Fix("Give a custom cluster. To add a host to this one, use the tool that set it up.")
 }
 

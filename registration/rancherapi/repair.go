@@ -14,6 +14,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
+// local is the way to the Kubernetes API of the cluster that Rancher itself runs in.
 const local = "/k8s/clusters/local/apis/"
 
 // object holds the fields that diagnosis and repair read, of any of Rancher's own objects.
@@ -52,6 +53,7 @@ func (o *object) UnmarshalJSON(raw []byte) error {
 	return json.Unmarshal(raw, (*fields)(o))
 }
 
+// objects reads every page of a list in Rancher's own cluster.
 func (c Client) objects(ctx context.Context, path string) (all []object, err error) {
 	separator := "?"
 	if strings.Contains(path, "?") {

@@ -1,9 +1,7 @@
 package rancherapi
 
 import (
-	"context"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"testing"
@@ -11,38 +9,18 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/testkit/memserver"
 	"github.com/nodegate/nodegate/registration"
 )
 
-// pipeListener hands out connections that stay in memory, so that a synctest bubble can run a server.
-type pipeListener chan net.Conn
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, open := <-l; open {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l pipeListener) Close() error { close(l); return nil }
-func (pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
-
 // clientOf returns a client with 5 s of patience, whose server answers each request with what answer returns.
-func clientOf(t *testing.T, answer func() (int, string)) Client {
-	listener := make(pipeListener)
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		status, body := answer()
+func clientOf(t *testing.T, answer func(*http.Request) (int, string)) Client {
+	transport := memserver.Start(t, func(w http.ResponseWriter, r *http.Request) {
+		status, body := answer(r)
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, body)
-	})}
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(func() { _ = server.Close() })
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		listener <- theirs
-		return ours, nil
-	}}
-	return Client{Server: &registration.Server{URL: "http://rancher.invalid", Transport: transport}, Token: "token-a:b", Patience: 5 * time.Second}
+	})
+	return Client{Server: &registration.Server{URL: memserver.URL, Transport: transport}, Token: "token-a:b", Patience: 5 * time.Second}
 }
 
 const (
@@ -54,7 +32,7 @@ func TestAnswerThatIsNotRanchersIsNeverFinalNorSuccess(t *testing.T) {
 	for _, status := range []int{200, 302, 401, 403, 404, 409, 422, 429, 502} {
 		for _, body := range []string{"<html>blocked</html>", "default backend - 404", `{"status": "maintenance"}`, `{"message": "Forbidden"}`, `[]`} {
 			synctest.Test(t, func(t *testing.T) {
-				c, rke2 := clientOf(t, func() (int, string) { return status, body }), &Cluster{ID: "c-m-1", Name: "prod"}
+				c, rke2 := clientOf(t, func(*http.Request) (int, string) { return status, body }), &Cluster{ID: "c-m-1", Name: "prod"}
 				_, found := c.Find(t.Context(), "prod")
 				_, command := c.JoinCommand(t.Context(), rke2)
 				_, nodes := c.Nodes(t.Context(), rke2)
@@ -82,7 +60,7 @@ func TestRanchersRefusalIsFinalOnlyOnceItHasLasted(t *testing.T) {
 		for _, lasts := range []time.Duration{3 * time.Second, time.Hour} {
 			synctest.Test(t, func(t *testing.T) {
 				started := time.Now()
-				c := clientOf(t, func() (int, string) {
+				c := clientOf(t, func(*http.Request) (int, string) {
 					if time.Since(started) < lasts {
 						return refusal.status, refusal.body
 					}

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// A fixed name makes a second create fail, where it would otherwise make a second agent.
+	// agentName is the container's name. With a fixed name, a create request that is sent twice cannot make two agents.
 	agentName   = "nodegate-rancher-agent"
 	agentCAFile = "/etc/ssl/nodegate-ca.pem"
 )
@@ -28,7 +28,7 @@ var agentStart = retry.Wait{
 	Reason: "agent-container-starting", What: "Docker to start Rancher's agent", Remedy: "Check that Docker runs, then run join again.",
 }
 
-// dockerPace goes on for long enough for Docker to restart.
+// dockerPace retries a request to Docker for long enough to outlast a restart of the engine.
 var dockerPace = retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Second, Within: time.Minute}
 
 // agentSpec returns the container of the join command, with two changes. It gets --no-register, so that it cannot create a
@@ -71,12 +71,13 @@ func (j *Join) agentSpec() (*dockerrun.Spec, error) {
 		spec.Config.Env = append(spec.Config.Env, name+"="+env[name])
 	}
 
+	// Label the container with a digest of its settings, so that a later run can tell whether they have changed.
 	whole, err := json.Marshal(spec)
 	spec.Config.Labels[inventory.OwnLabel] = secret.Value(whole).Digest()[:16]
 	return spec, err
 }
 
-// ownAgent returns the container that we made, or nil.
+// ownAgent returns the agent container that nodegate made, or nil if there is none.
 func (j *Join) ownAgent(ctx context.Context) (*engine.Container, error) {
 	found, err := engine.Labelled(ctx, j.Docker, inventory.OwnLabel)
 	if err != nil || len(found) == 0 {
@@ -102,6 +103,7 @@ func (j *Join) startAgent(ctx context.Context) error {
 	return agentStart.GaveUp(err)
 }
 
+// ensureAgent makes and starts the agent container, unless a suitable agent is running already.
 func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
 	all, err := engine.Containers(ctx, j.Docker)
 	if err != nil {

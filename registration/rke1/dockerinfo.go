@@ -17,7 +17,7 @@ var infoPending = retry.Wait{Reason: "docker-info-pending", What: "the server to
 func (j *Join) storeDockerInfo(ctx context.Context) error {
 	params := paramsOf(j.node)
 	refused := refusals{retry.Patience{Limit: j.Settle}}
-	missing := retry.Patience{Limit: 4 * j.Settle}
+	missing := retry.Patience{Limit: retry.TimingFor(j.Settle).GoneWhileJoining}
 	j.Waiting.Say(ctx, infoPending.Reason, infoPending.What)
 	return infoPending.GaveUp(registerPace.Do(ctx, func() (err error) {
 		if params.DockerInfo == nil {

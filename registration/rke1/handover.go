@@ -28,8 +28,8 @@ type link struct {
 	detail string
 }
 
-// The agent has no status to ask for, so its log has to tell. These lines are the same from 2.4 to 2.11,
-// and it prints the first kind only from inside an open tunnel.
+// These patterns tell the state of the stock agent's tunnel from its log, since the agent has no status to ask for. It prints
+// the loggedUp lines only from inside an open tunnel (rancher/rancher v2.4.5, pkg/agent, and v2.11.3, cmd/agent).
 var (
 	loggedUp   = regexp.MustCompile(`Connected to proxy|Waiting for node to register|Starting plan monitor|Error while getting agent config`)
 	loggedDown = regexp.MustCompile(`Connecting to wss://|Failed to connect to proxy|Remotedialer proxy error`)
@@ -42,7 +42,7 @@ func (j *Join) agentLink(ctx context.Context) link {
 		return link{linkDown, err.Error()}
 	}
 	if agent == nil {
-		// cattle-node-agent removes ours 15 s after it has connected.
+		// Our container may be gone for a good reason: cattle-node-agent removes it 15 s after taking over.
 		if j.agentRunning(ctx).Holds() {
 			return link{state: linkUp}
 		}
@@ -78,7 +78,7 @@ func readLink(log string) link {
 	return l
 }
 
-// handOverPace allows for many tries of the stock agent, which makes one every 10 s.
+// handOverPace leaves the stock agent time for many tries. It tries to connect every 10 s.
 var handOverPace = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Minute}
 
 // HandOver waits until the stock agent has a tunnel of its own.

@@ -12,7 +12,8 @@ import (
 	"github.com/nodegate/nodegate/registration"
 )
 
-// Conflicts clear in milliseconds on an idle server, and took up to 11 s in a burst.
+// registerPace starts with short pauses and goes on for long, because a conflict clears in milliseconds on an idle server,
+// and took up to 11 s in a burst on Rancher 2.4.5.
 var registerPace = retry.Policy{First: 25 * time.Millisecond, Max: 3 * time.Second, Within: 5 * time.Minute}
 
 const checkTheServer = "Check that Rancher and the ingress in front of it are up, then run join again; it resumes here."
@@ -29,7 +30,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 			return err
 		}
 		j.Waiting.Say(ctx, recordPending.Reason, recordPending.What)
-		// Asking first keeps /register, which overwrites roles, away from any record that exists.
+		// Look the name up first, and use /register only if it is free, because /register overwrites an existing node's roles.
 		answer, err := Lookup(ctx, j.server, j.Token, j.node.Name)
 		switch {
 		case err != nil:

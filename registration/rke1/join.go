@@ -50,7 +50,7 @@ func New(o Options) *Join { return &Join{Options: o} }
 // Register creates the record, holds a tunnel open for it and stores Docker's info. It can be repeated.
 func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	j.server, j.node = a.Server, a.Node
-	// The agent goes first, so that the record has a tunnel even if we die the moment it exists.
+	// Start the agent first, so that the record gets a tunnel even if nodegate dies just after creating it.
 	if err := j.startAgent(ctx); err != nil {
 		return err
 	}

@@ -101,7 +101,8 @@ var (
 	missingCluster = regexp.MustCompile(`\bclusters?\.management\.cattle\.io "[^"]*" not found|namespace \S+ because it is being terminated`)
 )
 
-// classify goes by the body, because Rancher 2.4 sends every refusal with status 200.
+// classify tells why the server refused a request. It reads the body, because Rancher 2.4 sends every refusal with status 200.
+// The texts are those of rancher/rancher v2.4.5, pkg/tunnelserver, and v2.11.3, pkg/tunnelserver/mcmauthorizer.
 func classify(body string) refusal {
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(body, part) })
@@ -127,7 +128,7 @@ func classify(body string) refusal {
 	return unavailable
 }
 
-// hasPlan reports whether the server got as far as the node's plan, which takes a record.
+// hasPlan reports whether the server sent the node's plan or failed to build it. Either shows that the node's record exists.
 func hasPlan(r registration.Reply) bool {
 	return r.Status == http.StatusOK && strings.HasPrefix(strings.TrimSpace(r.Body), "{") ||
 		strings.HasPrefix(r.Body, "Failed to construct node config")
@@ -147,7 +148,8 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 		return reply, false, err
 	}
 	if reply.Status == http.StatusServiceUnavailable && reply.Body == "" {
-		// A balancer with no backend can say the same, but it would not answer the ping.
+		// Rancher gives an empty 503 for a node that exists and is not ready. So can a balancer with no backend, but that
+		// would not answer the ping.
 		ping, err := server.Get(ctx, "/ping", nil)
 		return reply, err == nil && ping.Status == http.StatusOK, err
 	}
@@ -180,8 +182,9 @@ func Lookup(ctx context.Context, server *registration.Server, token secret.Value
 	}
 }
 
-// ConfirmTaken is for a name that Lookup has found. That answer can be an empty 503, which a balancer that lacks
-// some of its backends gives too. So the name is taken only if the server keeps saying so, and otherwise the error may pass.
+// ConfirmTaken asks again about a name that Lookup has found, and refuses the name if the server keeps saying that it exists.
+// Otherwise it returns an error that may pass. One answer is not enough, because it can be an empty 503, which a balancer
+// also gives while some of its backends are down.
 func ConfirmTaken(ctx context.Context, server *registration.Server, token secret.Value, name string, settle time.Duration) error {
 	const rounds = 10
 	for range rounds {

@@ -26,7 +26,8 @@ func (j *Join) EtcdRunning(ctx context.Context) bool {
 	return err == nil && c.State.Status == engine.Running
 }
 
-// Provisioned reports whether the cluster's first provisioning has ended. Only then do plans have processes.
+// Provisioned reports whether the cluster's first provisioning has ended. It asks for this node's plan, which lists
+// processes only from then on.
 func (j *Join) Provisioned(ctx context.Context) (bool, error) {
 	h, err := headers(j.Token, nodeParams{RequestedHostname: j.node.Name})
 	if err != nil {

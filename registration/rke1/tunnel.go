@@ -16,7 +16,7 @@ import (
 // dockerSocket is the path that the server asks for, wherever the engine really listens.
 const dockerSocket = "/var/run/docker.sock"
 
-// tunnel lets the server reach this host, and knows when it last did.
+// tunnel is nodegate's own websocket, through which the server dials this host's Docker and ports.
 type tunnel struct {
 	stop  context.CancelFunc
 	done  chan struct{}
@@ -49,6 +49,7 @@ func (j *Join) serve(ctx context.Context, ws *websocket.Conn) *tunnel {
 	return t
 }
 
+// session serves one websocket until it closes. It allows the dials that the stock agent allows, and no others.
 func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error {
 	allowed := func(network, address string) bool {
 		return network == "tcp" || network == "unix" && address == dockerSocket
@@ -57,7 +58,7 @@ func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error
 		j.Log.Debugf("the server dials %s %s", network, address)
 		return t.usage.track(network, address, func() (net.Conn, error) { return j.dialLocal(ctx, network, address) })
 	})
-	// The library's own handler also sets the write deadline, which races with its writes.
+	// Replace remotedialer's pong handler. That one also sets the write deadline, which races with the library's own writes.
 	ws.SetPongHandler(func(string) error { return ws.SetReadDeadline(time.Now().Add(remotedialer.PingWaitDuration)) })
 	defer session.Close()
 	defer ws.Close()
@@ -76,7 +77,8 @@ func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn
 // Drain waits until closing our tunnel cuts no provisioning, or until ctx ends. The server dials through a node's
 // oldest tunnel, which is ours, and provisioning goes on after the kubelet is healthy.
 func (j *Join) Drain(ctx context.Context) {
-	for j.tunnel != nil && (!j.tunnel.usage.idle(j.Settle/5, 4*j.Settle) || j.agentLink(ctx).state == linkDown) {
+	timing := retry.TimingFor(j.Settle)
+	for j.tunnel != nil && (!j.tunnel.usage.idle(timing.TunnelClosed, timing.TunnelSilent) || j.agentLink(ctx).state == linkDown) {
 		j.Waiting.Say(ctx, "tunnel-in-use", "the server to finish with our tunnel")
 		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
 			j.Log.Info("closing our tunnel while it is in use; the server will dial again through the agent's")

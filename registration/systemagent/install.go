@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,10 +24,11 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// Left alone, the installer would retry each step for six hours. It may itself wait 5 minutes for a lock.
+// installTimeout bounds the installer, which would otherwise retry each step for six hours. It leaves room for the 5 minutes
+// that the installer may wait for its interlock (rancher/system-agent v0.3.12, install.sh).
 const installTimeout = 10 * time.Minute
 
-// CheckInstaller refuses a script that would reach out of --root, as Rancher's does.
+// CheckInstaller refuses to run a script under --root if the script would change the running system, as Rancher's real one does.
 func CheckInstaller(root hostfs.Root, script string) error {
 	if !root.Live() && (strings.Contains(script, "systemctl") || strings.Contains(script, "/etc/systemd")) {
 		return fault.Usage.New("installer-under-root", "Rancher's installer changes the running system, so it cannot run under --root").
@@ -48,11 +50,12 @@ func (j *Join) HandOver(ctx context.Context) error {
 	if !j.agentStarted(ctx) {
 		err = j.startAgent(ctx, p)
 	}
-	// An installer that was cut off leaves this, which would hold plans back for 5 minutes.
+	// Remove the interlock file that an installer leaves if it is cut off. The agent would hold plans back for 5 minutes.
 	return errors.Join(err, j.Root.Remove(j.interlock()))
 }
 
-// startAgent prepares the host before it asks for admission, so that a host which is not fit keeps no other from the etcd slot.
+// startAgent prepares the host, waits for its turn and runs the installer. Preparing comes first, so that a host which turns
+// out to be unfit never holds the etcd slot.
 func (j *Join) startAgent(ctx context.Context, p *nodeplan.Secret) error {
 	plan := p.Plan.OnHost(j.Root)
 	if err := j.prepare(ctx, plan); err != nil {
@@ -126,7 +129,8 @@ func (j *Join) environment() (pairs []string) {
 	if !j.Root.Live() {
 		env["CATTLE_AGENT_CONFIG_DIR"], env["CATTLE_AGENT_VAR_DIR"] = j.Root.Literal(j.configDir()), j.Root.Literal(j.varDir())
 	}
-	// curl, the script and Go each read NO_PROXY in their own way, above all a CIDR. All of them match a literal host.
+	// If nodegate reaches the server without the proxy, add the server's own name to NO_PROXY. curl, the script and Go differ
+	// on patterns such as a CIDR, but all of them match a literal host.
 	if server, err := url.Parse(j.Trust.URL); err == nil && proxyenv.Get(env, "HTTPS_PROXY") != "" && proxyenv.For(env, j.Trust.URL) == nil {
 		direct := strings.Trim(server.Hostname()+","+proxyenv.Get(env, "NO_PROXY"), ",")
 		env["NO_PROXY"], env["no_proxy"] = direct, direct
@@ -161,6 +165,9 @@ func (j *Join) install(ctx context.Context) error {
 	// The installer gets a process group of its own, so that its curl and sleep end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// Pdeathsig follows the thread that started the installer, not the process, so that thread must not end before it does.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	err = cmd.Start()
 	_ = input.Close()
 	if err != nil {
@@ -192,7 +199,7 @@ func (j *Join) relay(output io.Reader) (last string) {
 			j.Log.Info("installer: " + line)
 		}
 	}
-	// After a line too long to keep, the installer must still be able to write.
+	// Keep reading after a line that was too long for the scanner, or the installer would block on a full pipe.
 	_, _ = io.Copy(io.Discard, output)
 	return last
 }

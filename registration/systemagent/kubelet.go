@@ -68,7 +68,8 @@ func (v *kubeletView) look(ctx context.Context) nodewatch.Sighting {
 	return s
 }
 
-// log returns RKE2's record of its kubelet since the wait began. K3s has none apart: when its kubelet exits, so does its unit.
+// log returns what RKE2 has logged of its kubelet since the wait began. K3s keeps no such log, because its kubelet runs
+// inside its own process.
 func (v *kubeletView) log(ctx context.Context, files kubelet.Distribution) string {
 	log := program.Tail(v.Root, files.LogFile(), v.logStart)
 	if v.plan.Distribution == "rke2" {

@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// Rancher holds a registration until the Machine is ready. If no controller makes the Machine, it says so after 120 s.
-	// If the cluster is paused, it never answers.
+	// registerTimeout bounds one request. Rancher holds it until the Machine is ready, and gives up after 120 s if no controller
+	// makes the Machine (rancher/rancher v2.11.3, pkg/capr/configserver). If the cluster is paused, it never answers.
 	registerTimeout = 130 * time.Second
-	// A token that is refused for this long is wrong. A shorter refusal may come from a cache that lags.
+	// tokenPatience is how long a token must be refused to count as wrong. A shorter refusal may come from a cache that lags.
 	tokenPatience = 15 * time.Second
-	// Even in a burst, Rancher 2.11.3 held no registration for longer than this.
+	// longestUsualHold is the longest that Rancher 2.11.3 was seen to hold a registration, which was in a burst.
 	longestUsualHold = 30 * time.Second
 
 	awaitedMachine = "the server to make this host's Machine"
