@@ -72,6 +72,12 @@ bench:
 parts:
 	test/install-parts.sh '$(TOOLS)'
 
+# The unit tests, and one join by each method against the simulator. It needs no root and installs nothing.
+QUICK := TestBurstHasNoRace|TestRKE2WalkOnTheSimulator|TestHostOfADeletedClusterIsCleanedAndJoins|TestMemberIsLeftAlone|TestLeaveOrder|TestCheck
+quick:
+	go test -short $$(go list ./... | grep -v '/test\($$\|/\)')
+	go test -short -parallel 6 -run '^($(QUICK))$$' ./test
+
 # Most tests wait on timers, so more of them run at once than there are cores. In test/, only nodegate
 # gets the race detector, because the simulator runs remotedialer's server, which races with itself.
 test: parts

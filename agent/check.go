@@ -136,6 +136,10 @@ func checkServer(ctx context.Context, t target.Target) (target.Target, []preflig
 	if err == nil {
 		t, err = t.TryDetails(ctx)
 	}
+	if t.Link.Verified() != nil {
+		// This comes after the token, because a command that is looked up tells which agent will run.
+		server = resultOf("server", t.CheckAgentTrust(ctx), server.Observed)
+	}
 	token := resultOf("token", err, "the server accepts the token")
 	if err == nil && t.Token == target.TokenDoubted {
 		token.Status, token.Observed = preflight.Unproven, "the server did not confirm the token, and only registering can tell for sure"
@@ -170,8 +174,12 @@ func hostStateResult(t target.Target, j judgement) preflight.Result {
 
 func nodeNameResult(ctx context.Context, t target.Target, node registration.Node, j judgement) preflight.Result {
 	holdsName := j.state == preflight.Member || j.state == preflight.Joining
-	if t.Token == target.TokenUnasked || !t.Traits().NameIsIdentity || node.Name == "" || holdsName {
+	if t.Token == target.TokenUnasked || node.Name == "" || holdsName {
 		return notAsked("node-name", "the server was not asked")
 	}
-	return resultOf("node-name", t.Method.NameFree(ctx, t.Settings, t.Link.Verified(), node.Name), "the cluster has no node named "+node.Name)
+	known, err := t.NameFree(ctx, node.Name)
+	if err == nil && !known {
+		return notAsked("node-name", "it takes an API token that may list the cluster's Machines")
+	}
+	return resultOf("node-name", err, "the cluster has no node named "+node.Name)
 }

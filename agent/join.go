@@ -13,6 +13,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/jitter"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
@@ -57,6 +58,8 @@ func Phases() []string {
 // joinFlow carries what each phase has found to the phases after it.
 type joinFlow struct {
 	*session
+	// pacer sees how the server answers in every phase, and sizes the run's one random pause by that.
+	pacer *jitter.Pacer
 
 	// The validate phase sets target, and classify completes it. Later phases only read it.
 	target target.Target
@@ -110,7 +113,9 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer s.close()
-	f := &joinFlow{session: s, target: s.target, result: Result{DryRun: o.DryRun}}
+	pacer := &jitter.Pacer{Limit: o.Settings.Jitter, Fixed: o.Settings.JitterChosen()}
+	bounded = pacer.Watch(bounded)
+	f := &joinFlow{session: s, pacer: pacer, target: s.target, result: Result{DryRun: o.DryRun}}
 	defer f.closeJoiner(ctx)
 	f.ownStatus()
 	if err := f.runPhases(bounded); err != nil {

@@ -79,7 +79,10 @@ func (f *joinFlow) completeTarget(ctx context.Context) (err error) {
 	if f.target, err = f.target.AwaitToken(ctx); err != nil {
 		return err
 	}
-	if f.target, err = f.target.AwaitDetails(ctx); err != nil || f.options.DryRun {
+	if f.target, err = f.target.AwaitDetails(ctx); err != nil {
+		return err
+	}
+	if err := f.target.CheckAgentTrust(ctx); err != nil || f.options.DryRun {
 		return err
 	}
 	return f.target.Method.CheckServer(f.target.Settings, f.target.Link.Verified())
@@ -120,8 +123,10 @@ func (f *joinFlow) prepareJoiner(ctx context.Context) {
 
 // checkNameFree refuses a name that another node has.
 func (f *joinFlow) checkNameFree(ctx context.Context) error {
-	t := f.target
-	err := t.Link.Retry(ctx, func() error { return t.Method.NameFree(ctx, t.Settings, t.Link.Verified(), f.node.Name) })
+	err := f.target.Link.Retry(ctx, func() error {
+		_, err := f.target.NameFree(ctx, f.node.Name)
+		return err
+	})
 	if errors.Is(err, registration.ErrNameTaken) && f.judgement.Action == hoststate.Resume && !f.options.DryRun {
 		// An earlier run was cut off after starting the agent, which must not stay and speak for the other node.
 		return errors.Join(err, f.withdraw(ctx))

@@ -3,11 +3,8 @@ package agent
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"time"
 
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/registration/rancherapi"
@@ -17,21 +14,13 @@ import (
 
 func (f *joinFlow) isEtcd() bool { return slices.Contains(f.node.Roles, role.Etcd) }
 
-// jitter waits for a random time. etcd hosts skip it: spread out, they would make Rancher start with one and add the rest together.
+// jitter takes the run's random pause, unless an earlier phase has. etcd hosts skip it, because if they were spread out,
+// Rancher would start with one and add the rest together.
 func (f *joinFlow) jitter(ctx context.Context) error {
 	if f.isEtcd() || f.resumed {
 		return nil
 	}
-	return f.pause(ctx)
-}
-
-func (f *joinFlow) pause(ctx context.Context) error {
-	if f.target.Settings.Jitter == 0 {
-		return nil
-	}
-	pause := rand.N(f.target.Settings.Jitter)
-	progress.Say(ctx, "jitter", pause.Round(10*time.Millisecond).String()+" of jitter")
-	return retry.Sleep(ctx, pause)
+	return f.pacer.Pause(ctx)
 }
 
 // queue waits for this host's turn. The etcd turn comes before the registration slot, so that etcd hosts which wait for

@@ -95,7 +95,7 @@ func (f *joinFlow) stageImages(ctx context.Context) error {
 	}
 	// Spread the pulls out, or a fleet that boots together would hit the registry's limits together. etcd hosts must stay in step.
 	if len(f.result.Pulled) > 0 && !f.isEtcd() {
-		if err := f.pause(ctx); err != nil {
+		if err := f.pacer.Pause(ctx); err != nil {
 			return err
 		}
 	}

@@ -41,7 +41,7 @@ type Status struct {
 	// WaitingSince is when the present wait began.
 	WaitingSince time.Time `json:"waitingSince,omitzero"`
 
-	thisBoot bool
+	thisBoot, supervised bool
 }
 
 const earlyFailure = "/run/nodegate/failure.json"
@@ -91,7 +91,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	}
 	s.Version, s.Attempts, s.Since = run.Version, run.Attempts, run.PhaseStarted
 	s.Phase, s.LastError, s.Remedy, s.ExitCode = run.Phase, run.LastError, run.Remedy, run.ExitCode
-	s.Outcome, s.thisBoot = run.Outcome, run.BootID == status.BootID()
+	s.Outcome, s.thisBoot, s.supervised = run.Outcome, run.BootID == status.BootID(), run.Supervised
 	if running || run.LastError != "" {
 		s.Reason = run.Reason
 	}

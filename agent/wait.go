@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/internal/status"
@@ -9,16 +10,19 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/units"
 )
 
 const (
 	// A unit started with --no-block needs a moment before its run replaces the last one's result.
 	startGrace = time.Second
 	pollEvery  = 100 * time.Millisecond
+	// Between the unit's runs each look starts systemctl, so the looks are further apart.
+	askSystemdEvery = time.Second
 )
 
-// Wait blocks until the host has joined or a run has failed, and returns that run's error.
-// It also waits for a run that has not started yet, or that was cut off and will resume.
+// Wait blocks until the host has joined or the join has failed for good, and returns the last run's error. It also waits for
+// a run that has not started yet, for one that was cut off and will resume, and for as long as the unit will try again.
 func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status, error) {
 	started, sawRun := time.Now(), false
 	for {
@@ -30,25 +34,58 @@ func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status
 		// A run that has just started still shows the previous run's "joined". Believe it only if nothing is running,
 		// or the run is waiting for its tunnel to go idle.
 		joined := s.Phase == status.Joined && (!s.Running || s.WaitingFor != "")
-		if failed := s.ExitCode != 0 && !s.Running && s.thisBoot; joined || failed {
-			if !sawRun && time.Since(started) < startGrace && retry.Sleep(ctx, pollEvery) == nil {
-				continue
-			}
-			if failed {
-				return s, fault.Kind(s.ExitCode).New(fault.Reason(s.Reason), "%s", s.LastError).Fix(s.Remedy)
-			}
-			return s, nil
+		pause, ended := pollEvery, joined
+		if s.failure() != nil {
+			ended = !unitWillRetry(ctx, root, s)
 		}
-		waiting(s.awaited())
-		if retry.Sleep(ctx, pollEvery) != nil {
-			return s, fault.Timeout.New("timed-out", "timed out waiting for %s", s.awaited()).Fix("See \"nodegate status\" and \"journalctl -u nodegate\".")
+		switch {
+		case ended && (sawRun || time.Since(started) >= startGrace):
+			return s, s.failure()
+		case !ended:
+			waiting(s.awaited())
+			if s.failure() != nil {
+				pause = askSystemdEvery
+			}
 		}
+		if retry.Sleep(ctx, pause) == nil {
+			continue
+		}
+		if ended || s.failure() != nil {
+			return s, s.failure()
+		}
+		return s, fault.Timeout.New("timed-out", "timed out waiting for %s", s.awaited()).Fix("See \"nodegate status\" and \"journalctl -u nodegate\".")
 	}
+}
+
+// failure returns the error that ended the latest run. It is nil while a run is under way, and for a run before the last boot.
+func (s *Status) failure() error {
+	if s.ExitCode == 0 || s.Running || !s.thisBoot {
+		return nil
+	}
+	return fault.Kind(s.ExitCode).New(fault.Reason(s.Reason), "%s", s.LastError).Fix(s.Remedy)
+}
+
+// finalKinds are the failures after which the unit is not restarted. They are its RestartPreventExitStatus.
+var finalKinds = []fault.Kind{fault.Usage, fault.Refused, fault.Rejected}
+
+// unitWillRetry reports whether systemd will start another join after the one that has failed.
+func unitWillRetry(ctx context.Context, root hostfs.Root, s *Status) bool {
+	if !s.supervised || slices.Contains(finalKinds, fault.Kind(s.ExitCode)) {
+		return false
+	}
+	if !units.Available(root) {
+		return true
+	}
+	// An operator may have stopped the unit, or turned its restarts off. If systemd does not answer, keep waiting.
+	unit, _ := units.State(ctx, "nodegate.service")
+	return unit != "inactive" && unit != "failed"
 }
 
 // awaited completes "waiting for", from the point of view of Wait.
 func (s *Status) awaited() string {
 	switch {
+	case s.failure() != nil:
+		return "the unit to try again, since its last join failed: " + s.LastError
 	case !s.Running:
 		return "a join to start"
 	case s.WaitingFor == "":

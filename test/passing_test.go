@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,4 +91,71 @@ func TestWatchOfTheKubernetesAPIDoesNotHoldTheTunnel(t *testing.T) {
 		return err != nil
 	})
 	h.expect(0, p.Wait(), cluster)
+}
+
+func TestWaitOutlastsAFailureThatTheUnitRetries(t *testing.T) {
+	t.Parallel()
+	h, server, cluster := newRKE2(t, sim.V211)
+	h.Env = append(h.Env, "NOTIFY_SOCKET="+h.path("nobody-listens"))
+	server.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) bool {
+		w.Header().Set("Date", time.Now().Add(3*time.Hour).UTC().Format(http.TimeFormat))
+		return false
+	})
+	waiter := h.Start("wait")
+	h.join(3, cluster)
+	awaitLog(t, "the unit to try again", waiter)
+	// A wait that runs out of time gives the failure, which says more than a timeout would.
+	kit.Contains(t, h.run(3, "wait", "--timeout", "1500ms").Stderr, "clock")
+
+	server.Intercept(nil)
+	h.join(0, cluster)
+	h.expect(0, waiter.Wait())
+}
+
+func TestWaitEndsOnAFailureThatNothingRetries(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V211)
+	// The unit would retry exit 3, but this join is run from a shell.
+	h.join(3, cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+strings.Repeat("ab", 32))
+	h.run(3, "wait")
+
+	h.Env = append(h.Env, "NOTIFY_SOCKET="+h.path("nobody-listens"))
+	cluster.Delete()
+	h.join(5, cluster)
+	h.run(5, "wait")
+}
+
+func TestAPIThatIsAwayForSecondsDoesNotEndAJoin(t *testing.T) {
+	t.Parallel()
+	for name, blip := range map[string]struct {
+		status int
+		body   string
+	}{
+		"a maintenance page in JSON": {http.StatusOK, `{"status": "maintenance"}`},
+		"a captive portal":           {http.StatusOK, "<html>"},
+		"a default backend":          {http.StatusNotFound, "default backend - 404"},
+		"a rate limit":               {http.StatusTooManyRequests, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h, server, cluster := newRKE2(t, sim.V211)
+			// The trouble lasts for five times the settle time, from the first request.
+			end := sync.OnceValue(func() time.Time { return time.Now().Add(2 * time.Second) })
+			var refused atomic.Int32
+			server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+				if r.URL.Path != "/v3/clusters" || time.Now().After(end()) {
+					return false
+				}
+				refused.Add(1)
+				if blip.status == http.StatusTooManyRequests {
+					w.Header().Set("Retry-After", "2")
+				}
+				return answer(w, blip.status, blip.body)
+			})
+			h.withAPI(cluster).join(0, cluster)
+			if got := refused.Load(); got == 0 || blip.status == http.StatusTooManyRequests && got > 2 {
+				t.Errorf("%d requests met the trouble", got)
+			}
+		})
+	}
 }

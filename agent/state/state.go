@@ -123,6 +123,8 @@ type Run struct {
 	Version string `json:"version,omitempty"`
 	// Attempts counts the runs that this join has taken so far, this one included.
 	Attempts int `json:"attempts,omitempty"`
+	// Supervised means that the run was a unit's, so that systemd starts another after a failure that may pass.
+	Supervised bool `json:"supervised,omitempty"`
 	// WaitingSince is when the run began to wait for the present Reason.
 	WaitingSince time.Time `json:"waitingSince,omitzero"`
 }

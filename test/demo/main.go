@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -22,9 +23,11 @@ import (
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
+const defaultSeed = 1
+
 func main() {
 	hosts := flag.Int("hosts", 20, "hosts in each cluster, at least 6")
-	seed := flag.Uint64("seed", 1, "seed of the simulated node controller")
+	seed := flag.Uint64("seed", defaultSeed, "seed of the simulated node controller")
 	flag.Parse()
 	// The tunnel library logs every connection.
 	logrus.SetOutput(io.Discard)
@@ -38,7 +41,7 @@ const explanation = `
 The server is a simulator. It is set to refuse each stock agent's first handshake with a chance of 45%, which is the rate
 that a real Rancher 2.4.5 showed with ten hosts at once. So the stock row illustrates that rate, and does not measure it.
 A refused agent tries again after 10 s. If its host has the etcd or control-plane role, provisioning drops the host and
-backs off for 30 s. Which hosts are refused varies from run to run, and with it the dropped hosts and the last column.
+backs off for 30 s. The stock agents start in a fixed order, milliseconds apart, so -seed decides which are refused.
 
 On RKE1, registered means that the host has a tunnel and its Docker info is stored. RKE2 has no such race; there, each
 host must make one Machine and wait for its turn. The kubelets are stand-ins.
@@ -50,15 +53,24 @@ type way struct {
 	join func(ctx context.Context, h *fleet.Host, command, roles string) error
 	// version is empty for RKE1.
 	version string
+	// inOrder starts each host once the last has its record, so that the simulator's seed alone decides which hosts are refused.
+	inOrder bool
 
 	records             int
 	stats               sim.Stats
 	registered, healthy time.Duration
 }
 
+// stockWay pastes the join command on each host, with these variables for the agent.
+func stockWay(env ...string) *way {
+	return &way{name: "RKE1, stock agent", inOrder: true, join: func(ctx context.Context, h *fleet.Host, command, roles string) error {
+		return h.JoinByHand(ctx, command, roles, env...)
+	}}
+}
+
 func withNodegate(ctx context.Context, h *fleet.Host, command, roles string) error {
 	h.Env = []string{"NODEGATE_JOIN_COMMAND=" + command}
-	p := h.Start("join", "--roles", roles, "--jitter", "0", "--timeout", "3m")
+	p := h.Start("join", "--roles", roles, "--timeout", "3m")
 	defer context.AfterFunc(ctx, func() { p.Signal(syscall.SIGTERM) })()
 	if result := p.Wait(); result.Code != 0 {
 		return fmt.Errorf("%s: %s", h.Name, result)
@@ -81,15 +93,13 @@ func run(hosts int, seed uint64) error {
 	}
 
 	ways := []*way{
-		{name: "RKE1, stock agent", join: func(ctx context.Context, h *fleet.Host, command, roles string) error {
-			return h.JoinByHand(ctx, command, roles)
-		}},
+		stockWay(),
 		{name: "RKE1, nodegate", join: withNodegate},
 		{name: "RKE2, nodegate", join: withNodegate, version: "v1.30.4+rke2r1"},
 	}
 	for _, w := range ways {
 		fmt.Printf("Joining %d hosts at once (%s)...\n", hosts, w.name)
-		if err := w.measure(ctx, binary, dir, hosts, seed); err != nil {
+		if err := w.measure(ctx, binary, dir, hosts, sim.Options{Seed: seed}); err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
 	}
@@ -103,14 +113,14 @@ func run(hosts int, seed uint64) error {
 		return err
 	}
 	if len(ways[0].stats.Dropped) == 0 {
-		fmt.Println("\nThe stock agents were lucky this time: no etcd or control-plane host was refused, so none was dropped.")
+		fmt.Println("\nThe stock agents were lucky with this seed: no etcd or control-plane host was refused, so none was dropped.")
 	}
 	_, err = io.WriteString(os.Stdout, explanation)
 	return err
 }
 
-func (w *way) measure(ctx context.Context, binary, dir string, count int, seed uint64) error {
-	server, err := sim.Start(sim.Options{Seed: seed})
+func (w *way) measure(ctx context.Context, binary, dir string, count int, o sim.Options) error {
+	server, err := sim.Start(o)
 	if err != nil {
 		return err
 	}
@@ -133,6 +143,11 @@ func (w *way) measure(ctx context.Context, binary, dir string, count int, seed u
 	started := time.Now()
 	for i, h := range hosts {
 		group.Go(func() error { return w.join(ctx, h, cluster.Command(""), fleet.Roles(i)) })
+		for w.inOrder && len(cluster.Records()) <= i {
+			if err := retry.Sleep(ctx, time.Millisecond); err != nil {
+				return errors.Join(group.Wait(), err)
+			}
+		}
 	}
 	// until notes when a condition has come true for every host.
 	until := func(took *time.Duration, holds func(*fleet.Host) bool) error {

@@ -28,7 +28,8 @@ type Method interface {
 	// CheckServer refuses a server that this method cannot join the host to under these settings.
 	CheckServer(s *config.Settings, server *registration.Server) error
 	// NameFree returns an error that holds registration.ErrNameTaken if the cluster has a node of that name.
-	NameFree(ctx context.Context, s *config.Settings, server *registration.Server, name string) error
+	// Without an error, known is false if the server cannot tell.
+	NameFree(ctx context.Context, q NameQuery) (known bool, err error)
 	// Identify returns the join with the identity that the host registers under, if the method has one besides the name.
 	Identify(s *config.Settings, join state.Join) state.Join
 	// IsSelf reports whether a node in Rancher's list is this host. The name alone is not enough, since another host may have reused it.
@@ -47,8 +48,6 @@ type Traits struct {
 	NeedsDocker bool
 	// UsesPlan means that the host is a Machine in Rancher, and is set up from a plan Secret by Rancher's installer and system agent.
 	UsesPlan bool
-	// NameIsIdentity means that Rancher tells nodes apart by name, so that a name must be free before it is registered.
-	NameIsIdentity bool
 	// SendsDefaultAddress means that an address is registered even if the settings choose none.
 	SendsDefaultAddress bool
 }
@@ -59,6 +58,15 @@ type Proof struct {
 	Doubted bool
 	// ClusterID is empty if the server does not say which cluster a token is for, as from Rancher 2.12.
 	ClusterID string
+}
+
+// NameQuery asks whether a node name is free.
+type NameQuery struct {
+	Settings *config.Settings
+	Server   *registration.Server
+	// Cluster is nil without an API token.
+	Cluster *rancherapi.Cluster
+	Name    string
 }
 
 // Self is what tells this host from the others in Rancher's list.

@@ -23,7 +23,7 @@ import (
 type rke1Method struct{}
 
 func (rke1Method) Traits() Traits {
-	return Traits{Name: config.RKE1, NeedsDocker: true, NameIsIdentity: true, SendsDefaultAddress: true}
+	return Traits{Name: config.RKE1, NeedsDocker: true, SendsDefaultAddress: true}
 }
 
 func (rke1Method) ProveToken(ctx context.Context, server *registration.Server, token secret.Value) (Proof, error) {
@@ -36,12 +36,12 @@ func (rke1Method) ProveToken(ctx context.Context, server *registration.Server, t
 
 func (rke1Method) CheckServer(*config.Settings, *registration.Server) error { return nil }
 
-func (rke1Method) NameFree(ctx context.Context, s *config.Settings, server *registration.Server, name string) error {
-	answer, err := rke1.Lookup(ctx, server, s.Token, name)
+func (rke1Method) NameFree(ctx context.Context, q NameQuery) (known bool, err error) {
+	answer, err := rke1.Lookup(ctx, q.Server, q.Settings.Token, q.Name)
 	if answer.Exists {
-		return rke1.ConfirmTaken(ctx, server, s.Token, name, s.SettleTime)
+		err = rke1.ConfirmTaken(ctx, q.Server, q.Settings.Token, q.Name, q.Settings.SettleTime)
 	}
-	return err
+	return true, err
 }
 
 func (rke1Method) Identify(_ *config.Settings, join state.Join) state.Join { return join }

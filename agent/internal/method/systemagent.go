@@ -9,6 +9,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
@@ -36,9 +37,34 @@ func (systemAgentMethod) CheckServer(s *config.Settings, server *registration.Se
 	return systemagent.CheckInstaller(s.Root, server.Installer)
 }
 
-// NameFree always succeeds. A Machine is known by its cattle-id, and the cluster itself rejects a second holder of a name.
-func (systemAgentMethod) NameFree(context.Context, *config.Settings, *registration.Server, string) error {
-	return nil
+// NameFree can tell only with an API token that may list the cluster's nodes. Rancher itself accepts a second Machine of the
+// same name, and the cluster then stays updating until one of the two is deleted.
+func (m systemAgentMethod) NameFree(ctx context.Context, q NameQuery) (known bool, err error) {
+	if q.Cluster == nil {
+		return false, nil
+	}
+	holders, err := rancherapi.Client{Server: q.Server, Token: q.Settings.APIToken}.Namesakes(ctx, q.Cluster, q.Name)
+	if fault.Final(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	// A command that gives a cattle-id gets that id's Machine back, and makes no second one.
+	self := Self{MachineID: q.Settings.Env["CATTLE_ID"]}
+	holders = holders.Where(func(n rancherapi.Node) bool { return !m.IsSelf(n, self) })
+	if staying := holders.Where(func(n rancherapi.Node) bool { return !n.Removing() }); len(staying) > 0 {
+		return true, fault.Refused.New("name-taken", "cannot join as %s: %w (%s, which is %s), and a second would keep the cluster updating",
+			q.Name, registration.ErrNameTaken, cmp.Or(staying[0].Machine, staying[0].ID), staying[0].State).
+			Fix("Choose another name with --node-name, or delete the old Machine in Rancher and wait until it is gone.")
+	}
+	if len(holders) > 0 {
+		return true, retry.Wait{
+			Reason: "namesake-leaving", What: "Rancher to finish removing the earlier node named " + q.Name,
+			Remedy: "Choose another name with --node-name, or find out why the removal is stuck with: nodegate doctor",
+		}
+	}
+	return true, nil
 }
 
 func (systemAgentMethod) Identify(s *config.Settings, join state.Join) state.Join {
@@ -61,7 +87,7 @@ func (systemAgentMethod) NewJoiner(d Deps) Joiner {
 	j, s := &systemAgentJoiner{deps: d}, d.Settings
 	o := systemagent.Options{
 		Root: s.Root, Trust: d.Link.Trust(), Token: s.Token, Settle: s.SettleTime, Log: d.Log, KubeletHealthURL: s.KubeletHealthURL,
-		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd, Explain: d.explain(),
+		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd, Explain: d.explain(), Unnamed: !s.NameChosen(),
 	}
 	if d.Cluster != nil {
 		o.Cluster = d.Cluster.Name

@@ -72,7 +72,7 @@ func (r *Reporter) Own(l *ledger.Ledger, version string) {
 	defer r.mu.Unlock()
 	last := l.LastRun()
 	r.ledger, r.deferWrites = l, last.Phase == Joined
-	r.run.Version, r.run.Attempts = version, 1
+	r.run.Version, r.run.Attempts, r.run.Supervised = version, 1, systemd.Supervised()
 	if last.Phase != Joined && !l.Cloned() {
 		r.run.Attempts += last.Attempts
 	}

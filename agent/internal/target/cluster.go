@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancherapi"
@@ -56,7 +57,7 @@ func (t Target) findCluster(ctx context.Context, api rancherapi.Client) (Target,
 }
 
 // TryDetails asks once for what an API token can tell: the cluster, its Kubernetes version, and where its images come from.
-// Without an API token it does nothing.
+// It fails for a cluster that takes no hosts. Without an API token it does nothing.
 func (t Target) TryDetails(ctx context.Context) (Target, error) {
 	if t.Settings.APIToken == "" {
 		return t, nil
@@ -71,6 +72,9 @@ func (t Target) TryDetails(ctx context.Context) (Target, error) {
 		return t, nil
 	}
 	if t, err = t.findCluster(ctx, api); err != nil {
+		return t, err
+	}
+	if err := api.CheckJoinable(ctx, t.Cluster); err != nil {
 		return t, err
 	}
 	s := t.Settings.Clone()
@@ -144,6 +148,11 @@ func (t Target) ResolveCluster(ctx context.Context, saved *state.Join) (Target, 
 		}
 	}
 	return t.AwaitCluster(ctx)
+}
+
+// NameFree asks once whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
+func (t Target) NameFree(ctx context.Context, name string) (known bool, err error) {
+	return t.Method.NameFree(ctx, method.NameQuery{Settings: t.Settings, Server: t.Link.Verified(), Cluster: t.Cluster, Name: name})
 }
 
 // Nodes lists the cluster's nodes, and returns the one that matches apart from the others. It is nil if none matches.

@@ -40,6 +40,9 @@ func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
 		return t, err
 	}
 	t.Cluster = cluster
+	if err := api.CheckJoinable(ctx, cluster); err != nil {
+		return t, err
+	}
 	command, err := api.JoinCommand(ctx, cluster)
 	if err != nil {
 		return t, err
@@ -78,6 +81,15 @@ func (t Target) TryToken(ctx context.Context) (Target, error) {
 		t.Token = TokenDoubted
 	}
 	return t, nil
+}
+
+// CheckAgentTrust fails if Rancher's own agent would not trust the server that nodegate has verified.
+func (t Target) CheckAgentTrust(ctx context.Context) error {
+	server, err := t.Link.Server(ctx)
+	if err != nil {
+		return err
+	}
+	return t.Link.Trust().CheckAgentTrust(ctx, t.Settings.Root, server)
 }
 
 const reasonTokenUnknown fault.Reason = "token-unknown"
