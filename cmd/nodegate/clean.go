@@ -93,7 +93,8 @@ func confirm(ctx context.Context, steps []cleanup.Step) error {
 
 func ask(ctx context.Context) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return fault.New(fault.Usage, "there is no terminal to ask on, and nothing was changed").Fix("To carry out this plan, add --yes.")
+		return fault.Usage.New("no-terminal", "there is no terminal to ask on, and nothing was changed").
+			Fix("To carry out this plan, add --yes.")
 	}
 	fmt.Fprint(os.Stderr, "Carry out this plan? [y/N] ")
 	answer := make(chan string, 1)
@@ -108,5 +109,5 @@ func ask(ctx context.Context) error {
 		}
 	case <-ctx.Done():
 	}
-	return fault.New(fault.Refused, "not confirmed, and nothing was changed")
+	return fault.Refused.New("not-confirmed", "not confirmed, and nothing was changed")
 }

@@ -90,27 +90,35 @@ func (h *Host) readBystander(ctx context.Context, docker *engine.Client, summary
 	return nil
 }
 
-// readDockerRecords reads Docker's containers from its data directory. Under --root there is no engine to ask.
-func (h *Host) readDockerRecords() {
-	for _, dir := range h.Root.Match("/var/lib/docker/containers/*") {
+// readDockerRecords reads Docker's containers from its data directory. It is for when there is no engine to ask.
+// It reports whether any of them is, or may be, a cluster's.
+func (h *Host) readDockerRecords(dataDir string) (hasClusters bool) {
+	for _, dir := range h.Root.Match(dataDir + "/containers/*") {
 		var record struct {
-			Name        string
-			Config      engine.Config
-			MountPoints map[string]struct{ Source string }
+			Name                 string
+			Config               engine.Config
+			HasBeenStartedBefore bool
+			MountPoints          map[string]struct{ Source string }
 		}
 		err := h.readJSON(dir+"/config.v2.json", &record)
 		summary := engine.Container{ID: path.Base(dir), Names: []string{record.Name}, Image: record.Config.Image, Labels: record.Config.Labels}
-		if errors.Is(err, fs.ErrNotExist) || kindOf(summary) != bystander {
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		hasClusters = hasClusters || err != nil || kindOf(summary) != bystander
+		if kindOf(summary) != bystander {
 			continue
 		}
 		c := foreignContainer{
 			name: "the container " + nameOf(summary), repository: repository(summary.Image), labels: summary.Labels, unreadable: err,
+			hasRun: record.HasBeenStartedBefore,
 		}
 		for _, m := range record.MountPoints {
 			addOnce(&c.sources, m.Source)
 		}
 		h.foreign = append(h.foreign, c)
 	}
+	return hasClusters
 }
 
 // readPodmanRecords reads the Podman containers that have been started at least once. Each has an OCI config in

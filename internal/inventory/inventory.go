@@ -10,6 +10,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nodegate/nodegate/internal/deadmount"
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -47,6 +48,12 @@ type Host struct {
 	// RancherPod and RancherContainer name a Rancher server that is on this host.
 	RancherPod, RancherContainer string
 
+	// DockerOff means that Docker is installed and switched off, and has no container of a cluster.
+	DockerOff bool
+
+	// guessedPrefixes are the usualPrefixes that are not on a dead mount. They are only guesses, and the network share
+	// that many hosts have on /mnt must not hold up a scan.
+	guessedPrefixes []string
 	// enabled maps the name of each enabled unit to the links that enable it.
 	enabled map[string][]string
 	// programs holds the names of the processes that run outside any container.
@@ -98,19 +105,32 @@ type Agent struct {
 	Created int64
 }
 
-// Take scans the host. docker is nil on a host that has none. Only a failure to read Docker's containers is an error.
+// Take scans the host. docker is nil on a host that has none. It fails only if Docker's containers cannot be read,
+// or if a dead mount blocks it until ctx ends.
 func Take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hints) (*Host, error) {
+	return deadmount.Bound(ctx, func() (*Host, error) { return take(ctx, root, docker, hints) })
+}
+
+func take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hints) (*Host, error) {
 	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
 	// The scan adds to these lists, and the caller's copies must not change.
 	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs} {
 		*list = slices.Clone(*list)
 	}
+	h.guessedPrefixes = slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
+		return len(deadmount.Above(root.Literal(prefix))) > 0
+	})
 	if docker != nil {
 		if err := h.readContainers(ctx, docker); err != nil {
-			return nil, err
+			// An engine that DOCKER_HOST names may keep its files anywhere.
+			isHostsOwn := root.Live() && docker.DaemonHost() == "unix:///var/run/docker.sock"
+			if !isHostsOwn || !engine.IsOutage(err) || ctx.Err() != nil || !h.readSwitchedOffDocker() {
+				return nil, err
+			}
+			h.DockerOff = true
 		}
 	} else if !root.Live() {
-		h.readDockerRecords()
+		h.readDockerRecords(defaultDockerData)
 	}
 	h.readPodmanRecords()
 	h.readUnits()

@@ -122,7 +122,7 @@ func (h *Host) addPodNamespaces() {
 
 // prefixes lists RKE1's possible prefix paths. The empty one stands for none.
 func (h *Host) prefixes() []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(noBase, usualPrefixes, h.Prefixes))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(noBase, h.guessedPrefixes, h.Prefixes))))
 }
 
 func (h *Host) kubeletDirs() []string {

@@ -49,8 +49,8 @@ func (a *approval) check(changes []change) error {
 		if listed && note == c.Note || c.implied != nil && c.implied(a) {
 			continue
 		}
-		return fault.New(fault.Refused, "the host has changed since the cleanup was planned: %q is not in the plan, and was not done",
-			c.Action+" "+c.Target).
+		return fault.Refused.New("cleanup-plan-stale",
+			"the host has changed since the cleanup was planned: %q is not in the plan, and was not done", c.Action+" "+c.Target).
 			Fix("Find out what made the change. Then run nodegate again, which makes a new plan.")
 	}
 	return nil

@@ -31,7 +31,7 @@ func planContainers(_ context.Context, host *inventory.Host) (work, error) {
 	// Each round removes one kind, and moves on even if that kind has come back. cattle-node-agent restarts the
 	// kubelet and so must go first, but it is a pod, which the kubelet restarts until the kubelet is gone too.
 	w.apply = func(ctx context.Context, j *Job, round int) error {
-		j.Waiting("the earlier cluster's containers to stop")
+		j.Waiting.Say(ctx, "cleanup-stopping", "the earlier cluster's containers to stop")
 		kind := inventory.Kind(round) % (inventory.Service + 1)
 		var group errgroup.Group
 		group.SetLimit(parallelRemovals)
@@ -64,8 +64,9 @@ func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err e
 
 // dockerFailed gives an error from Docker its exit code and remedy. A cancelled run keeps its own error.
 func dockerFailed(doing string, err error) error {
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || fault.KindOf(err) == fault.Timeout {
 		return err
 	}
-	return fault.New(fault.Check, "%s: %w", doing, err).Fix("See that Docker runs, then run nodegate again; it resumes here.")
+	return fault.Check.New("cleanup-docker-failed", "%s: %w", doing, err).
+		Fix("See that Docker runs, then run nodegate again; it resumes here.")
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 
@@ -42,7 +44,7 @@ func sortPaths(host *inventory.Host) (*sortedPaths, error) {
 		case errors.Is(err, fs.ErrNotExist):
 			continue
 		case err != nil && path.Identity:
-			return nil, fault.New(fault.Refused, "%s belongs to an earlier cluster and cannot be moved safely: %w", full, err).
+			return nil, fault.Refused.New("cleanup-data-unmovable", "%s belongs to an earlier cluster and cannot be moved safely: %w", full, err).
 				Fix("Move it aside yourself, then run nodegate again.")
 		case err != nil:
 			s.kept = append(s.kept, Step{Action: keep, Target: full, Note: err.Error()})
@@ -90,17 +92,21 @@ func planMounts(_ context.Context, host *inventory.Host) (work, error) {
 		w.add(Step{Action: unmount, Target: point}, (*approval).stopsKubelet)
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting(fmt.Sprintf("%d mounts to be unmounted", len(points)))
+		j.Waiting.Say(ctx, "cleanup-unmounting", fmt.Sprintf("%d mounts to be unmounted", len(points)))
 		err := mounts.Clear(ctx, paths.scope)
 		if err != nil {
 			// RKE binds the kubelet's directory onto itself. That can hide mounts, which come within reach once it is undone.
+			parents := map[string]bool{}
 			for _, path := range paths.toDelete {
-				mounts.Unbind(ctx, filepath.Dir(path))
+				parents[filepath.Dir(path)] = true
+			}
+			for parent := range parents {
+				mounts.Unbind(ctx, parent)
 			}
 			err = mounts.Clear(ctx, paths.scope)
 		}
 		if err != nil {
-			return stopped(ctx, "no file was deleted", err,
+			return stopped(ctx, "cleanup-mount-busy", "no file was deleted", err,
 				"Stop whatever uses the mount (fuser -vm PATH), or reboot, then run nodegate again.")
 		}
 		return nil
@@ -128,20 +134,37 @@ func planFiles(_ context.Context, host *inventory.Host) (work, error) {
 		w.keep(host.Root.Literal(held.Name), held.Reason)
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting("the earlier cluster's files to be removed")
+		j.Waiting.Say(ctx, "cleanup-removing-files", "the earlier cluster's files to be removed")
 		for _, path := range paths.toDelete {
 			j.Log.Debugf("deleting %s", path)
 			if err := removePath(ctx, path); err != nil {
-				return stopped(ctx, "deleting", err, "Deal with that path, then run nodegate again.")
+				return stopped(ctx, "cleanup-file-stuck", "deleting", err, fileRemedy(err, path))
 			}
 		}
 		if err := j.moveToQuarantine(ctx, paths.toQuarantine); err != nil {
-			return stopped(ctx, "moving into the quarantine", err,
-				"Nothing is lost. Check the space under "+j.Quarantine+", then run nodegate again.")
+			return stopped(ctx, "cleanup-file-stuck", "moving into the quarantine", err, "Nothing is lost. "+fileRemedy(err, j.Quarantine))
 		}
 		return nil
 	}
 	return w, nil
+}
+
+// fileRemedy says what to do about a file that could not be deleted or moved. written is where a full disk would matter.
+func fileRemedy(err error, written string) string {
+	remedy := "Move that path aside yourself"
+	switch {
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+		remedy = "Free some space on the disk that holds " + written
+	case errors.Is(err, syscall.EPERM):
+		remedy = "If lsattr shows that the path or its directory is immutable or append-only, clear that with chattr -i -a"
+	case errors.Is(err, syscall.EROFS):
+		remedy = "Make that file system writable"
+	case errors.Is(err, tree.ErrMount):
+		remedy = "Unmount it"
+	case errors.Is(err, syscall.EIO):
+		remedy = "Look for disk errors in dmesg, and repair the file system"
+	}
+	return remedy + ", then run nodegate again."
 }
 
 // moveToQuarantine writes a quarantine of format 1: a manifest, and a folder "files" that mirrors the host's paths.
@@ -163,7 +186,11 @@ func (j *Job) moveToQuarantine(ctx context.Context, names []string) error {
 			return err
 		}
 	}
-	j.Log.Infof("the earlier cluster's certificates, settings and any etcd data are in %s", j.Quarantine)
+	what := "certificates and settings"
+	if slices.ContainsFunc(names, inventory.IsDatastore) {
+		what = "datastore, certificates and settings"
+	}
+	j.Log.Infof("the earlier cluster's %s are in %s", what, j.Quarantine)
 	return nil
 }
 

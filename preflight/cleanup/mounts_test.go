@@ -2,7 +2,6 @@ package cleanup
 
 import (
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"testing"
@@ -15,16 +14,10 @@ import (
 	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
 )
 
-// A FUSE mount that nobody serves blocks every access, as a dead NFS server does.
 func TestDeadNetworkMountCannotHangIt(t *testing.T) {
 	s := newSite(t)
-	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-	if err != nil {
-		kit.Missing(t, "/dev/fuse")
-	}
-	defer device.Close()
 	s.write(podFile)
-	s.mount("dead", "/var/lib/kubelet/pods/1/volumes/nfs", "fuse.dead", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device.Fd()))
+	s.deadMount(t, "/var/lib/kubelet/pods/1/volumes/nfs")
 	kit.Must(t, s.clean())
 	s.lacks("/var/lib/kubelet/pods")
 }

@@ -29,14 +29,15 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 		})
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting("the earlier cluster's links and firewall rules to be removed")
+		j.Waiting.Say(ctx, "cleanup-removing-network", "the earlier cluster's links and firewall rules to be removed")
 		for _, item := range items {
 			if item.Remove == nil {
 				continue
 			}
 			j.Log.Debugf("removing %s", item.Name)
 			if err := item.Remove(ctx); err != nil {
-				return stopped(ctx, "removing links, routes and firewall chains", err, "A reboot clears them too. Then run nodegate again.")
+				return stopped(ctx, "cleanup-network-stuck", "removing links, routes and firewall chains", err,
+					"A reboot clears them too. Then run nodegate again.")
 			}
 		}
 		return nil

@@ -120,20 +120,21 @@ func planAll(ctx context.Context, host *inventory.Host, stages []stage) (work, e
 // checkHost refuses a host that no plan can clean safely.
 func checkHost(host *inventory.Host) error {
 	if len(host.Others) > 0 {
-		return fault.New(fault.Refused, "another Kubernetes is set up here: %s", strings.Join(host.Others, ", ")).
+		return fault.Refused.New("cleanup-other-kubernetes", "another Kubernetes is set up here: %s", strings.Join(host.Others, ", ")).
 			Fix("Uninstall that first; nodegate does not remove it, even with --force.")
 	}
 	if !host.Root.Live() {
 		return nil
 	}
 	if host.InsideCluster {
-		return fault.New(fault.Refused, "nodegate was started from the cluster that it would stop").
+		return fault.Refused.New("cleanup-inside-cluster", "nodegate was started from the cluster that it would stop").
 			Fix("Run it from a login shell or a unit of the host.")
 	}
 	// Unit hardening and "unshare" give nodegate a mount namespace of its own, where an unmount changes only its own view.
 	own, _ := os.Readlink("/proc/self/ns/mnt")
 	if first, err := os.Readlink("/proc/1/ns/mnt"); err == nil && first != own {
-		return fault.New(fault.Refused, "nodegate runs in a private mount namespace, where unmounting would not reach the host").
+		return fault.Refused.New("cleanup-private-mounts",
+			"nodegate runs in a private mount namespace, where unmounting would not reach the host").
 			Fix("Remove options such as PrivateTmp and ProtectSystem from its unit, or start it with: nsenter -t 1 -m")
 	}
 	return nil

@@ -93,7 +93,7 @@ func (j *Job) runStage(ctx context.Context, s stage, later []stage) error {
 			return err
 		}
 		if round == maxRounds {
-			return fault.New(fault.Refused, "%s does not go away, or keeps coming back", w.changes[0].Target).
+			return fault.Refused.New("cleanup-comes-back", "%s does not go away, or keeps coming back", w.changes[0].Target).
 				Fix("Stop whatever starts it, or reboot. Then run nodegate again.")
 		}
 		if err := j.applyApproved(ctx, w, round); err != nil {
@@ -145,7 +145,7 @@ func (j *Job) verify(ctx context.Context) error {
 		return err
 	}
 	if len(left.changes) > 0 {
-		return fault.New(fault.Refused, "%s came back after cleanup", left.changes[0].Target).
+		return fault.Refused.New("cleanup-comes-back", "%s came back after cleanup", left.changes[0].Target).
 			Fix("Stop whatever makes it, then run nodegate again.")
 	}
 	for _, step := range left.kept {
@@ -157,7 +157,7 @@ func (j *Job) verify(ctx context.Context) error {
 // syncDisks writes out what pods have written, while the storage pods that serve their volumes still run.
 func (j *Job) syncDisks(ctx context.Context) {
 	j.synced = true
-	j.Waiting("the disks to be synced")
+	j.Waiting.Say(ctx, "cleanup-syncing", "the disks to be synced")
 	done := make(chan struct{})
 	go func() {
 		unix.Sync()
@@ -181,9 +181,9 @@ func (j *Job) rescan(ctx context.Context) error {
 }
 
 // stopped turns a failed step into a refusal with a remedy. A cancelled run keeps its own error.
-func stopped(ctx context.Context, doing string, err error, remedy string) error {
+func stopped(ctx context.Context, reason fault.Reason, doing string, err error, remedy string) error {
 	if ctx.Err() != nil {
 		return err
 	}
-	return fault.New(fault.Refused, "cleanup stopped (%s): %w", doing, err).Fix(remedy)
+	return fault.Refused.New(reason, "cleanup stopped (%s): %w", doing, err).Fix(remedy)
 }

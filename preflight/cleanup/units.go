@@ -59,18 +59,18 @@ func (a *approval) stopsLiveUnit(name string) bool {
 
 // stopUnit disables the unit before it stops it, so that a reboot in between does not bring the unit back.
 func (j *Job) stopUnit(ctx context.Context, unit inventory.Unit) error {
-	j.Waiting("the unit " + unit.Name + " to stop")
+	j.Waiting.Say(ctx, "cleanup-stopping", "the unit "+unit.Name+" to stop")
 	for _, link := range unit.Links {
 		j.Log.Infof("disabling %s", unit.Name)
 		if err := removePath(ctx, j.Host.Root.Literal(link)); err != nil {
-			return stopped(ctx, "disabling "+unit.Name, err, "Disable it yourself, then run nodegate again.")
+			return stopped(ctx, "cleanup-unit-stuck", "disabling "+unit.Name, err, "Disable it yourself, then run nodegate again.")
 		}
 	}
 	if !units.Available(j.Host.Root) {
 		return nil
 	}
 	if err := units.Stop(ctx, unit.Name); err != nil {
-		return stopped(ctx, "stopping "+unit.Name, err, "Stop it yourself, then run nodegate again.")
+		return stopped(ctx, "cleanup-unit-stuck", "stopping "+unit.Name, err, "Stop it yourself, then run nodegate again.")
 	}
 	return nil
 }

@@ -133,20 +133,24 @@ func field(m *mountinfo.Info, name string) string {
 	return ""
 }
 
-// twinOutside returns a mount out of scope that the kernel would unmount along with m.
-// That happens when m sits on a shared bind of a directory elsewhere, such as a pod's view of a host path.
-func (t *Table) twinOutside(m *mountinfo.Info, s Scope) string {
-	parent := t.byID[m.Parent]
-	if parent == nil || !s.Covers(parent.Mountpoint) || field(parent, "shared") == "" {
-		return ""
-	}
-	group := field(parent, "shared")
-	for _, other := range t.all {
-		peer := t.byID[other.Parent]
-		if peer != nil && peer != parent && (field(peer, "shared") == group || field(peer, "master") == group) &&
-			t.place(other) == t.place(m) && !s.Covers(peer.Mountpoint) && !s.Covers(other.Mountpoint) {
-			return other.Mountpoint
+// slot is a place in the file system that the mounts of one peer group share.
+type slot struct{ group, place string }
+
+// twinsOutside maps each mount in scope to a mount out of scope that the kernel would unmount along with it.
+// That happens when the first sits on a shared bind of a directory elsewhere, such as a pod's view of a host path.
+func (t *Table) twinsOutside(s Scope) map[*mountinfo.Info]string {
+	outside := map[slot]string{}
+	for _, m := range t.all {
+		if parent := t.byID[m.Parent]; parent != nil && !s.Covers(parent.Mountpoint) && !s.Covers(m.Mountpoint) {
+			outside[slot{field(parent, "shared"), t.place(m)}] = m.Mountpoint
+			outside[slot{field(parent, "master"), t.place(m)}] = m.Mountpoint
 		}
 	}
-	return ""
+	twins := map[*mountinfo.Info]string{}
+	for _, m := range t.all {
+		if parent := t.byID[m.Parent]; parent != nil && s.Covers(parent.Mountpoint) && field(parent, "shared") != "" {
+			twins[m] = outside[slot{field(parent, "shared"), t.place(m)}]
+		}
+	}
+	return twins
 }

@@ -19,6 +19,7 @@ func FuzzMountinfo(f *testing.F) {
 		if err != nil {
 			return
 		}
+		table.twinsOutside(scope)
 		listed := map[int]bool{}
 		for _, m := range table.below(scope) {
 			if !strings.HasPrefix(m.Mountpoint, "/var/lib/kubelet/pods/") || strings.Contains(m.Mountpoint, "/../") || listed[m.ID] || listed[m.Parent] {
@@ -26,7 +27,6 @@ func FuzzMountinfo(f *testing.F) {
 			}
 			listed[m.ID] = true
 			table.IsSelfBind(m.Mountpoint)
-			table.twinOutside(m, scope)
 		}
 	})
 }

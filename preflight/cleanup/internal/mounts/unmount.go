@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/nodegate/nodegate/internal/deadmount"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
 )
@@ -22,8 +22,6 @@ const (
 	busyTries = 5
 	busyPause = 200 * time.Millisecond
 )
-
-var networkFS = regexp.MustCompile(`^(nfs4?|cifs|smb3|ceph|9p|lustre|glusterfs|fuse(\..*)?)$`)
 
 // Clear unmounts everything in scope. It goes on for as long as the number of mounts falls, and then names one that is left.
 func Clear(ctx context.Context, s Scope) error {
@@ -39,7 +37,8 @@ func Clear(ctx context.Context, s Scope) error {
 			return nil
 		}
 		if fewest >= 0 && len(left) >= fewest {
-			if stalls++; stalls > busyTries || errors.Is(last, errStuck) {
+			stalls++
+			if stalls > busyTries || errors.Is(last, errStuck) {
 				return errors.Join(fmt.Errorf("%s is still mounted", left[0].Mountpoint), last)
 			}
 			if err := retry.Sleep(ctx, busyPause); err != nil {
@@ -61,7 +60,7 @@ func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (firs
 	// under every peer, and one of the peers may be the operator's original.
 	for _, m := range slices.Backward(left) {
 		if len(t.children[m.ID]) > 0 && field(m, "shared") != "" {
-			// If this fails, the mount is still shared in the table that is read next, and twinOutside catches it.
+			// If this fails, the mount is still shared in the table that is read next, and twinsOutside catches it.
 			_ = at(ctx, m.Mountpoint, makePrivate)
 		}
 	}
@@ -80,12 +79,13 @@ func (t *Table) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (firs
 			first = err
 		}
 	}
-	for _, m := range t.below(s) {
-		if twin := t.twinOutside(m, s); twin != "" {
+	left, twins := t.below(s), t.twinsOutside(s)
+	for _, m := range left {
+		if twin := twins[m]; twin != "" {
 			hold(m.Mountpoint, fmt.Errorf("unmounting %s would also unmount %s", m.Mountpoint, twin))
 		}
 	}
-	for _, m := range t.below(s) {
+	for _, m := range left {
 		if held[m.Mountpoint] || ctx.Err() != nil {
 			continue
 		}
@@ -111,8 +111,7 @@ func makePrivate(path string) error {
 // only detached, which asks nothing of a server that may be dead, and lets pending writes finish.
 func unmount(ctx context.Context, m *mountinfo.Info) error {
 	flags := unix.UMOUNT_NOFOLLOW
-	remote := networkFS.MatchString(m.FSType)
-	if remote || m.FSType == "nsfs" {
+	if deadmount.IsRemote(m.FSType) || m.FSType == "nsfs" {
 		flags |= unix.MNT_DETACH
 	}
 	return at(ctx, m.Mountpoint, func(path string) error { return unix.Unmount(path, flags) })

@@ -4,6 +4,7 @@ package tree
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -118,13 +119,35 @@ func (d *Dir) Remove(ctx context.Context, name string) error {
 	return d.remove(ctx, name, mount)
 }
 
+// maxDepth is how many directories a removal holds open. It moves a deeper one up, and deletes it from there.
+// So any depth takes the same memory and number of open files.
+const maxDepth = 128
+
+// removal is the deletion of one entry.
+type removal struct {
+	mount string
+	// top is the entry itself, if it is a directory. lifted names the directories that were moved up into it.
+	top    *Dir
+	lifted []string
+}
+
 func (d *Dir) remove(ctx context.Context, name, mount string) error {
+	return (&removal{mount: mount}).remove(ctx, d, name, 0)
+}
+
+func (r *removal) remove(ctx context.Context, d *Dir, name string, depth int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	err := unix.Unlinkat(d.fd, name, 0)
-	if errors.Is(err, unix.EISDIR) {
-		if err := d.empty(ctx, name, mount); err != nil {
+	switch {
+	case errors.Is(err, unix.EISDIR) && depth == maxDepth:
+		// rename(2) refuses a mount point with EBUSY, so this crosses no mount either.
+		lifted := ".deep-" + rand.Text()
+		r.lifted = append(r.lifted, lifted)
+		err = unix.Renameat(d.fd, name, r.top.fd, lifted)
+	case errors.Is(err, unix.EISDIR):
+		if err := r.empty(ctx, d, name, depth); err != nil {
 			return err
 		}
 		err = unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR)
@@ -138,14 +161,24 @@ func (d *Dir) remove(ctx context.Context, name, mount string) error {
 	return d.fail(name, err)
 }
 
-func (d *Dir) empty(ctx context.Context, name, mount string) error {
-	child, entries, err := d.enter(name, mount)
+func (r *removal) empty(ctx context.Context, d *Dir, name string, depth int) error {
+	child, entries, err := d.enter(name, r.mount)
 	if err != nil {
 		return err
 	}
 	defer child.Close()
+	if depth == 0 {
+		r.top = child
+	}
 	for _, entry := range entries {
-		if err := child.remove(ctx, entry.Name(), mount); err != nil {
+		if err := r.remove(ctx, child, entry.Name(), depth+1); err != nil {
+			return err
+		}
+	}
+	for depth == 0 && len(r.lifted) > 0 {
+		next := r.lifted[0]
+		r.lifted = r.lifted[1:]
+		if err := r.remove(ctx, child, next, 1); err != nil {
 			return err
 		}
 	}
