@@ -2,7 +2,6 @@
 package netinfo
 
 import (
-	"errors"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -27,17 +26,9 @@ var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|ciliu
 func (a Address) Virtual() bool { return virtual.MatchString(a.Interface) }
 
 // List returns the addresses that a node can keep. They are global, and on IPv6 they are neither temporary nor deprecated.
-func List() (all []Address, err error) {
-	// The kernel marks a list as interrupted if a link or a route changed meanwhile, as they do all the time on a busy node.
-	for range 10 {
-		if all, err = listOnce(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return all, err
-}
+func List() ([]Address, error) { return Whole(list) }
 
-func listOnce() ([]Address, error) {
+func list() ([]Address, error) {
 	links, err := netlink.LinkList()
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/netinfo"
 )
 
 // kubeProxySets are the ipsets of kube-proxy's IPVS mode, without their prefix. The prefix is "KUBE-" for IPv4 and
@@ -58,7 +59,7 @@ func clusterSet(name string) (inventory.Plugin, bool) {
 
 // readIPSets lists the kernel's ipsets with their entries.
 func readIPSets() (sets []netlink.IPSetResult, err error) {
-	parts, err := netlink.IpsetListAll()
+	parts, err := netinfo.Whole(netlink.IpsetListAll)
 	if isUnsupported(err) {
 		return nil, nil
 	}

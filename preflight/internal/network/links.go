@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/netinfo"
 )
 
 const ipvsLink = "kube-ipvs0"
@@ -59,16 +60,7 @@ type linkTable struct {
 }
 
 // readLinks asks again if links, routes or addresses change while the kernel lists them, as they do under a live kubelet.
-func readLinks(ctx context.Context) (table *linkTable, err error) {
-	_ = whileBusy.Do(ctx, func() error {
-		table, err = readLinksOnce()
-		if errors.Is(err, netlink.ErrDumpInterrupted) {
-			return err
-		}
-		return nil
-	})
-	return table, err
-}
+func readLinks() (*linkTable, error) { return netinfo.Whole(readLinksOnce) }
 
 func readLinksOnce() (*linkTable, error) {
 	links, err := netlink.LinkList()

@@ -25,7 +25,7 @@ var whileBusy = retry.Policy{First: 20 * time.Millisecond, Max: 500 * time.Milli
 
 // Find lists the cluster's items in the order to remove them. Call it only where a cluster is known to have been.
 func Find(ctx context.Context, users inventory.NetworkUsers) ([]Item, error) {
-	links, err := readLinks(ctx)
+	links, err := readLinks()
 	if err != nil {
 		return nil, fmt.Errorf("listing links and routes: %w", err)
 	}
@@ -44,7 +44,7 @@ func Find(ctx context.Context, users inventory.NetworkUsers) ([]Item, error) {
 
 // Links lists the routes and links that have the names of a cluster's, without asking who uses them.
 func Links() ([]Item, error) {
-	links, err := readLinks(context.Background())
+	links, err := readLinks()
 	if err != nil {
 		return nil, err
 	}

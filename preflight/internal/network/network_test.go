@@ -235,7 +235,7 @@ func addPort(t *testing.T, set string, port uint16) {
 
 func TestWhichIPVSServicesAreKubeProxys(t *testing.T) {
 	arrangeIPVSMode(t)
-	links, err := readLinks(t.Context())
+	links, err := readLinks()
 	kit.Must(t, err)
 	sets, err := readIPSets()
 	kit.Must(t, err)
