@@ -33,3 +33,8 @@ joinCommand: |
 # From "nodegate lease init".
 #lease:
 #  tokenFile: /etc/nodegate/lease.token
+
+# With a lease store, this host also keeps a report there for "nodegate fleet". These are further places to report to.
+#report:
+#  textfileDir: /var/lib/prometheus/node-exporter
+#  webhook: https://hooks.example.com/nodegate

@@ -89,6 +89,7 @@ type Settings struct {
 	DrainTimeout     time.Duration
 	KubeletHealthURL string
 	Lease            Lease
+	Report           Report
 
 	// Warnings are about input that was not used, or that is unlikely to mean what was intended.
 	Warnings []string
@@ -182,7 +183,7 @@ func (s *Settings) AgentEnv() map[string]string {
 
 // Secrets lists what must never be printed.
 func (s *Settings) Secrets() []secret.Value {
-	secrets := []secret.Value{s.Token, s.Lease.Token, s.APIToken}
+	secrets := []secret.Value{s.Token, s.Lease.Token, s.APIToken, s.Report.WebhookToken}
 	for _, login := range s.Registries {
 		secrets = append(secrets, login.Password)
 	}

@@ -17,6 +17,7 @@ func (s *Settings) loadTokenFiles(Sources) (err error) {
 		{"tokenFile", s.tokenFile, &s.Token},
 		{"apiTokenFile", s.apiTokenFile, &s.APIToken},
 		{"lease.tokenFile", s.Lease.tokenFile, &s.Lease.Token},
+		{"report.webhookTokenFile", s.Report.webhookTokenFile, &s.Report.WebhookToken},
 	} {
 		if f.path == "" {
 			continue

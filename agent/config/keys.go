@@ -54,8 +54,16 @@ func (s *Settings) keys() map[string]func(value) error {
 		"lease.namespace":    text(&s.Lease.Namespace),
 		"lease.duration":     duration(&s.Lease.Duration, time.Second),
 		"lease.storeTimeout": duration(&s.Lease.StoreTimeout, 100*time.Millisecond),
+
+		"report.store":            oneOf(&s.Report.store, storeOn, storeOff),
+		"report.textfileDir":      filePath(&s.Report.TextfileDir),
+		"report.webhook":          text((*string)(&s.Report.Webhook)),
+		"report.webhookTokenFile": filePath(&s.Report.webhookTokenFile),
 	}
 }
+
+// sections are the keys that only group others: "lease: {token: x}" sets lease.token.
+var sections = []string{"lease", "report"}
 
 // alternatives are pairs of keys that set the same thing in two ways. One source may give only one key of a pair.
 var alternatives = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}

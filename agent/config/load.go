@@ -92,7 +92,7 @@ func (s *Settings) newSource() source {
 func (src source) set(key string, v value) error {
 	set, ok := src.keys[key]
 	if !ok {
-		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), "lease"))
+		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), sections...))
 	}
 	src.seen[key], src.settings.given[key] = true, true
 	v.named = src.settings.namedFiles
@@ -169,8 +169,8 @@ func (s *Settings) loadYAML(path, text string, file value) error {
 			return nil
 		}
 		err := file.child(doc.Content[0]).entries(func(key string, v value) error {
-			if key == "lease" {
-				return v.entries(func(key string, v value) error { return set("lease."+key, v) })
+			if slices.Contains(sections, key) {
+				return v.entries(func(inner string, v value) error { return set(key+"."+inner, v) })
 			}
 			return set(key, v)
 		})

@@ -3,6 +3,7 @@ package config
 import (
 	"github.com/nodegate/nodegate/agent/internal/template/tokens"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"slices"
 )
 
 // TokenFile is a file that holds a token.
@@ -26,5 +27,5 @@ func FindTokens(root hostfs.Root) (found []TokenFile, err error) {
 // IsKey reports whether name is a key of the config, such as "roles", "lease" or "lease.namespace".
 func IsKey(name string) bool {
 	_, ok := new(Settings).keys()[name]
-	return ok || name == "lease"
+	return ok || slices.Contains(sections, name)
 }

@@ -14,7 +14,7 @@ import (
 // None of it is an error, because a config that an earlier release loaded must still load.
 
 // mapKeys are the keys whose values stand on indented lines.
-var mapKeys = []string{"lease", "labels", "env", "registries"}
+var mapKeys = []string{"lease", "report", "labels", "env", "registries"}
 
 // commonLabels are config keys that people also use as the names of labels.
 var commonLabels = []string{"cluster", "env", "roles", "server", "address", "images"}

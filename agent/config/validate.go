@@ -28,7 +28,7 @@ import (
 // because Rancher stores the names, labels and taints that it is sent without checking them.
 func (s *Settings) validate() error {
 	checks := []func() error{
-		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkCAFiles, s.checkEnv,
+		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkReport, s.checkCAFiles, s.checkEnv,
 		s.checkRoles, s.checkNode, s.checkReservedLabels, s.checkTaints, s.checkHeaderSize, s.checkImages, s.checkHealthURL,
 	}
 	for _, check := range checks {

@@ -39,6 +39,7 @@ type View struct {
 	DrainTimeout        string                  `json:"drainTimeout"`
 	KubeletHealthURL    string                  `json:"kubeletHealthURL"`
 	Lease               *leaseView              `json:"lease,omitempty"`
+	Report              *reportView             `json:"report,omitempty"`
 }
 
 type registryView struct {
@@ -73,8 +74,8 @@ func (s *Settings) View() (View, error) {
 		Cleanup: s.Cleanup, Wait: s.Wait, IgnoreChecks: notNil(s.IgnoreChecks),
 		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
 		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
-		KubeletHealthURL: s.KubeletHealthURL,
-		ImageArchives:    s.ImageArchives, DefaultRegistry: s.DefaultRegistry, Cluster: s.Cluster, APITokenFingerprint: fingerprint(s.APIToken),
+		KubeletHealthURL: s.KubeletHealthURL, Report: s.viewReport(),
+		ImageArchives: s.ImageArchives, DefaultRegistry: s.DefaultRegistry, Cluster: s.Cluster, APITokenFingerprint: fingerprint(s.APIToken),
 		KubernetesVersion: s.KubernetesVersion, DockerVersions: s.DockerVersions,
 	}
 	for _, option := range s.DockerOptions {

@@ -53,6 +53,7 @@ var flagsRead = map[string][]string{
 	"repair":        clusterFlags,
 	"status":        {"root"},
 	"wait":          {"root", "timeout"},
+	"fleet":         slices.Concat(serverFlags, []string{"api-token-file"}),
 	"lease init":    serverFlags,
 	"lease status":  serverFlags,
 	"lease release": slices.Concat(serverFlags, []string{"api-token-file"}),

@@ -18,6 +18,7 @@ var fileKeys = map[string]role{
 	"joinCommandFile": asCommand, "tokenFile": asToken, "apiTokenFile": asToken, "kubeconfig": asKubeconfig,
 	"lease.tokenFile": asToken, "lease.kubeconfig": asKubeconfig,
 	"caFile": asNeeded, "imageLists": asNeeded, "passwordFile": asExempt, "imageArchives": asExempt,
+	"webhookTokenFile": asExempt, "report.webhookTokenFile": asExempt,
 }
 
 // addNamed queues a file that another one names. A relative name starts from the folder of the file that gives it.

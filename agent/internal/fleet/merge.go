@@ -1,0 +1,221 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+var roles = []string{"etcd", "controlplane", "worker"}
+
+// failureLifetime is how long a last word of "failed" or "stopped" is believed. Such hosts are often destroyed and never report again.
+const failureLifetime = 24 * time.Hour
+
+// listing is one cluster's nodes, as Rancher has them.
+type listing struct {
+	id, name string
+	nodes    rancherapi.Nodes
+}
+
+// evidence is everything that one reading of the sources found.
+type evidence struct {
+	reports  []report.Stored
+	clusters []listing
+	now      time.Time
+	// staleAfter, if not zero, replaces the usual limits on a report's age.
+	staleAfter time.Duration
+}
+
+// row is a host, with the report that it came from if any.
+type row struct {
+	Host
+	report *report.Stored
+}
+
+// listed is a node in Rancher, and whether a report has been matched to it.
+type listed struct {
+	rancherapi.Node
+	cluster *listing
+	matched bool
+}
+
+// merge returns one row for each host. It does no I/O and reads no clock.
+func merge(e evidence) []row {
+	index := newIndex(e)
+	// The newest reports come first, so that of two hosts with one name it is the later that gets the node.
+	reports := slices.SortedStableFunc(slices.Values(e.reports), func(a, b report.Stored) int { return b.Written.Compare(a.Written) })
+	rows := make([]row, 0, len(reports))
+	for i := range reports {
+		r := &reports[i]
+		h, node := fromReport(*r), index.claimNode(*r)
+		h.Cluster = cmp.Or(r.ClusterName, index.clusterNames[r.ClusterID], r.ClusterID)
+		if why, text := index.whyStale(*r, node); why != "" {
+			h.Stale, h.State, h.Reason, h.FailedChecks, h.Remedy, h.Retrying = true, Stale, why, nil, "", false
+			h.Message = text
+		}
+		if node != nil {
+			h = withNode(h, node)
+		}
+		rows = append(rows, row{h, r})
+	}
+	for _, node := range index.nodes {
+		if !node.matched {
+			rows = append(rows, row{Host: withNode(Host{}, node)})
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b row) int {
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State),
+			strings.Compare(a.Cluster, b.Cluster), strings.Compare(a.NodeName, b.NodeName), strings.Compare(a.Address, b.Address))
+	})
+	return rows
+}
+
+func fromReport(r report.Stored) Host {
+	h := Host{
+		NodeName: cmp.Or(r.NodeName, r.Host), ClusterID: r.ClusterID, Roles: r.Roles, Address: r.Address,
+		State: State(r.State), Phase: r.Phase, Reason: r.Reason, Message: secret.Redact(r.Message), Remedy: secret.Redact(r.Remedy),
+		Retrying: r.Retrying, Attempts: r.Attempts, Version: r.Version, Reported: r.Written.UTC(),
+	}
+	switch {
+	case h.State == Failed:
+		h.FailedChecks = r.FailedChecks
+	case h.State == Joined && r.Health != nil && !r.Health.Healthy:
+		h.State = Unhealthy
+	}
+	return h
+}
+
+// withNode adds what Rancher says. Rancher's word decides for a host that has no report worth believing, and for one whose
+// report says only that it once joined. While a host is joining, or has failed, it knows more than Rancher does.
+func withNode(h Host, n *listed) Host {
+	h.NodeName, h.Cluster, h.ClusterID = n.Name(), n.cluster.name, n.cluster.id
+	h.RancherState, h.RancherMessage = n.State, secret.Excerpt(n.TransitioningMessage, 400)
+	h.Roles = slices.DeleteFunc(slices.Clone(roles), func(role string) bool { return !n.Has(role) })
+	h.Address = cmp.Or(h.Address, n.CustomConfig.Address)
+	if !n.Removing() && !slices.Contains([]State{"", Stale, Joined}, h.State) {
+		return h
+	}
+	h.Message, h.Remedy, h.FailedChecks, h.Retrying = h.RancherMessage, "", nil, false
+	switch {
+	case n.Removing():
+		h.State, h.Reason = Leaving, ""
+	case n.Healthy():
+		h.State, h.Reason = Joined, ""
+	case n.Pending():
+		h.State, h.Reason = Waiting, "rancher-node-pending"
+	default:
+		h.State, h.Reason = Unhealthy, "rancher-node-unavailable"
+	}
+	return h
+}
+
+// index finds nodes and reports by name, so that merging takes time in proportion to the number of hosts.
+type index struct {
+	evidence
+	nodes     []*listed
+	byMachine map[string]*listed
+	// byName and namesakes are keyed by the node name in lower case, as Kubernetes has it.
+	byName    map[string][]*listed
+	namesakes map[string][]*report.Stored
+	// clusterNames maps ids to names. Many hosts know only their cluster's id.
+	clusterNames map[string]string
+}
+
+func newIndex(e evidence) *index {
+	x := &index{
+		evidence: e, byMachine: map[string]*listed{}, byName: map[string][]*listed{},
+		namesakes: map[string][]*report.Stored{}, clusterNames: map[string]string{},
+	}
+	for i, r := range e.reports {
+		name := strings.ToLower(r.NodeName)
+		x.namesakes[name] = append(x.namesakes[name], &e.reports[i])
+		if r.ClusterID != "" && r.ClusterName != "" {
+			x.clusterNames[r.ClusterID] = r.ClusterName
+		}
+	}
+	for i, cluster := range e.clusters {
+		x.clusterNames[cluster.id] = cluster.name
+		for _, n := range cluster.nodes {
+			node, name := &listed{Node: n, cluster: &e.clusters[i]}, strings.ToLower(n.Name())
+			x.nodes, x.byName[name], x.byMachine[n.Machine] = append(x.nodes, node), append(x.byName[name], node), node
+		}
+	}
+	return x
+}
+
+func (l *listing) holds(r report.Stored) bool {
+	return r.ClusterID == l.id || r.ClusterID == "" && r.ClusterName == l.name
+}
+
+// claimNode returns the node of a report's host, or nil. A host that has not registered has none, even if a node has its
+// name: that is another host's, and may be the very reason why this one failed.
+func (x *index) claimNode(r report.Stored) *listed {
+	if !r.Registered || r.State == report.Left {
+		return nil
+	}
+	candidates := x.byName[strings.ToLower(r.NodeName)]
+	if r.Machine != "" {
+		candidates = []*listed{x.byMachine[r.Machine]}
+	}
+	unknownCluster := r.ClusterID == "" && r.ClusterName == ""
+	for _, node := range candidates {
+		if node != nil && !node.matched && (node.cluster.holds(r) || unknownCluster && len(candidates) == 1) {
+			node.matched = true
+			return node
+		}
+	}
+	return nil
+}
+
+// whyStale returns why a report is no longer believed, or nothing if it is.
+func (x *index) whyStale(r report.Stored, node *listed) (fault.Reason, string) {
+	lastWord := "its last word was " + strings.TrimSuffix(string(r.State)+": "+string(r.Reason), ": ")
+	switch age := x.now.Sub(r.Written); {
+	case r.Unreadable:
+		return "report-unreadable", "the report is damaged, or is from a later release of nodegate"
+	case r.State == report.Left:
+	case node == nil && x.isGone(r):
+		return "report-node-gone", "Rancher no longer lists this node"
+	case node == nil && x.isReplaced(r):
+		return "report-replaced", "a later host has this name, and " + lastWord
+	case x.lifetime(r) > 0 && age > x.lifetime(r):
+		return "report-silent", fmt.Sprintf("the host has been silent for over %s, and %s", x.lifetime(r), lastWord)
+	}
+	return "", ""
+}
+
+// lifetime returns how long a report is believed. Zero means for ever: a host that has joined has nothing more to say.
+func (x *index) lifetime(r report.Stored) time.Duration {
+	switch {
+	case x.staleAfter > 0:
+		return x.staleAfter
+	case r.Continues():
+		return report.Silence
+	case r.State == report.Joined:
+		return 0
+	}
+	return failureLifetime
+}
+
+// isGone reports whether Rancher lists the cluster that the host joined. The caller knows that the host is not in that list.
+// An empty list proves nothing, since Rancher sends one while its cache is cold.
+func (x *index) isGone(r report.Stored) bool {
+	return r.State == report.Joined && slices.ContainsFunc(x.clusters, func(l listing) bool { return l.holds(r) && len(l.nodes) > 0 })
+}
+
+// isReplaced reports whether a host of the same name first reported after this one's last word, as a rebuilt VM does.
+// A host that has joined is replaced only by another that has.
+func (x *index) isReplaced(r report.Stored) bool {
+	return !r.Continues() && slices.ContainsFunc(x.namesakes[strings.ToLower(r.NodeName)], func(other *report.Stored) bool {
+		sameCluster := r.ClusterID == "" || other.ClusterID == r.ClusterID
+		return other.Created.After(r.Written) && other.Host != r.Host && sameCluster &&
+			(r.State != report.Joined || other.State == report.Joined)
+	})
+}

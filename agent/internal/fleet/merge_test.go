@@ -1,0 +1,130 @@
+package fleet
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// said returns the report of a host of the cluster c-1 that has reported only once, that long ago.
+func said(name string, state report.State, age time.Duration, changes ...func(*report.Stored)) report.Stored {
+	r := report.Stored{
+		Report:  report.Report{Host: fmt.Sprint(name, age), NodeName: name, ClusterID: "c-1", State: state, Registered: state == report.Joined},
+		Created: now.Add(-age), Written: now.Add(-age),
+	}
+	for _, change := range changes {
+		change(&r)
+	}
+	return r
+}
+
+func failingClock(r *report.Stored) { r.FailedChecks = []string{"clock"} }
+func retrying(r *report.Stored)     { r.Retrying = true }
+func registered(r *report.Stored)   { r.Registered = true }
+func sick(r *report.Stored)         { r.Health, r.Reason = &report.Health{}, "disk-full" }
+func noCluster(r *report.Stored)    { r.ClusterID = "" }
+func machine(name string) func(*report.Stored) {
+	return func(r *report.Stored) { r.Machine = name }
+}
+
+// prod lists nodes that are given as "name state" or "name state machine".
+func prod(nodes ...string) []listing {
+	l := listing{id: "c-1", name: "prod"}
+	for _, node := range nodes {
+		words := append(strings.Fields(node), "")
+		l.nodes = append(l.nodes, rancherapi.Node{NodeName: words[0], State: words[1], Machine: words[2], Worker: true})
+	}
+	return []listing{l}
+}
+
+func TestMerge(t *testing.T) {
+	type reports = []report.Stored
+	const day = 24 * time.Hour
+	for name, c := range map[string]struct {
+		reports  reports
+		clusters []listing
+		want     string
+	}{
+		"Rancher alone": {nil, prod("a active", "b registering", "c unavailable", "d removing", "e cordoned"),
+			"2 joined, 1 leaving, 1 waiting: rancher-node-pending, 1 unhealthy: rancher-node-unavailable"},
+		"reports alone": {reports{said("a", report.Joined, 90*day), said("b", report.Failed, 0, failingClock), said("c", report.Left, 9*day)}, nil,
+			"1 joined, 1 left, 1 failed: clock"},
+		"a host is one row, whatever the case of its name": {reports{said("A", report.Joined, 0)}, prod("a active"), "1 joined"},
+		"a host that knows no cluster finds its node":      {reports{said("a", report.Joined, 0, noCluster)}, prod("a active"), "1 joined"},
+		"a joining host knows more than Rancher":           {reports{said("a", report.Failed, 0, registered)}, prod("a registering"), "1 failed"},
+		"Rancher knows more than an old success": {reports{said("a", report.Joined, day)}, prod("a unavailable"),
+			"1 unhealthy: rancher-node-unavailable"},
+		"health knows more than Rancher":          {reports{said("a", report.Joined, 0, sick)}, prod("a active"), "1 unhealthy: disk-full"},
+		"a host that wants a taken name is apart": {reports{said("a", report.Failed, 0)}, prod("a active"), "1 joined, 1 failed"},
+		"two Machines with one name": {reports{said("a", report.Failed, 0, registered, machine("m2"))}, prod("a active m1", "a registering m2"),
+			"1 joined, 1 failed"},
+		"a deleted node":               {reports{said("a", report.Joined, 0)}, prod("b active"), "1 joined, 1 stale: report-node-gone"},
+		"an empty list proves nothing": {reports{said("a", report.Joined, 0)}, prod(), "1 joined"},
+		"silence": {reports{
+			said("a", report.Waiting, 14*time.Minute), said("b", report.Waiting, 16*time.Minute), said("c", report.Failed, time.Hour, retrying),
+			said("d", report.Failed, time.Hour), said("e", report.Failed, 2*day), said("f", report.Joined, time.Hour, sick),
+		}, nil, "1 waiting, 4 stale: report-silent, 1 failed"},
+		"a silent host whose node came up": {reports{said("a", report.Waiting, day, registered)}, prod("a active"), "1 joined"},
+		"a rebuilt host": {reports{said("a", report.Failed, time.Hour), said("a", report.Joining, 0)}, nil,
+			"1 joining, 1 stale: report-replaced"},
+		"a failed clone does not replace a member": {reports{said("a", report.Joined, time.Hour), said("a", report.Failed, 0)}, nil, "1 joined, 1 failed"},
+		"a damaged report":                         {reports{{Unreadable: true, Written: now}}, nil, "1 stale: report-unreadable"},
+	} {
+		if got := newView(merge(evidence{reports: c.reports, clusters: c.clusters, now: now}), Filter{}).Sentence(); got != c.want {
+			t.Errorf("%s: want %q, got %q", name, c.want, got)
+		}
+	}
+}
+
+func TestFilters(t *testing.T) {
+	rows := merge(evidence{now: now, clusters: prod("web-1 active", "db-1 active"), reports: []report.Stored{
+		said("web-2", report.Failed, 0, failingClock), said("lost", report.Failed, 0, noCluster), said("web-1", report.Waiting, time.Hour, registered),
+	}})
+	for want, filter := range map[string]Filter{
+		"db-1 web-1 lost web-2": {Cluster: "prod"},
+		"lost":                  {Cluster: "other"},
+		"web-1 web-2":           {Names: []string{"web-*"}},
+		"web-2":                 {Reasons: []string{"clock"}, States: []string{"failed", "joined"}},
+		"db-1 web-1":            {Roles: []string{"worker"}},
+		"web-1":                 {States: []string{"stale"}},
+	} {
+		var got []string
+		for _, h := range newView(rows, filter).Hosts {
+			got = append(got, h.NodeName)
+		}
+		if strings.Join(got, " ") != want || filter.Validate() != nil {
+			t.Errorf("%+v: want %s, got %v", filter, want, got)
+		}
+	}
+	for _, filter := range []Filter{{States: []string{"fine"}}, {Roles: []string{"master"}}, {Names: []string{"["}}} {
+		if fault.KindOf(filter.Validate()) != fault.Usage {
+			t.Errorf("%+v was accepted", filter)
+		}
+	}
+}
+
+func TestReached(t *testing.T) {
+	joined, failed, failing := Host{State: Joined}, Host{State: Failed}, Host{State: Failed, Retrying: true}
+	for name, c := range map[string]struct {
+		view        View
+		done, final bool
+	}{
+		"enough":                       {View{Hosts: []Host{joined, joined}}, true, false},
+		"enough, and a spare failed":   {View{Hosts: []Host{joined, joined, failed}}, true, false},
+		"too few":                      {View{Hosts: []Host{joined, {State: Left}, {State: Unhealthy}}}, false, false},
+		"one will try again":           {View{Hosts: []Host{joined, failing}}, false, false},
+		"one has failed for good":      {View{Hosts: []Host{joined, failed}}, false, true},
+		"enough, with a source unread": {View{Hosts: []Host{joined, joined}, Unread: []string{"down"}}, false, false},
+	} {
+		if err := c.view.Reached(2); (err == nil) != c.done || fault.Final(err) != c.final {
+			t.Errorf("%s: want done=%t and final=%t, got %v", name, c.done, c.final, err)
+		}
+	}
+}

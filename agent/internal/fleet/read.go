@@ -1,0 +1,182 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// parallelRequests is how many clusters are listed, or reports deleted, at once.
+const parallelRequests = 8
+
+// Reader reads the fleet. Each source is opened anew for each reading, and is nil if it is not configured.
+type Reader struct {
+	Reports func(context.Context) (report.Store, error)
+	Rancher func(context.Context) (rancherapi.Client, error)
+	Filter  Filter
+	// StaleAfter, if not zero, is the age at which any report is stale.
+	StaleAfter time.Duration
+	// Patience is how long a source that does not answer is tried again within one reading.
+	Patience time.Duration
+}
+
+// Read returns the fleet as it is now. It fails only if no source could be read.
+func (r Reader) Read(ctx context.Context) (*View, error) {
+	e := evidence{staleAfter: r.StaleAfter}
+	var unread []string
+	var failures []error
+	sources := 0
+	read := func(source retry.Wait, once func() error) {
+		sources++
+		pace := retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: r.Patience}
+		if err := source.GaveUp(pace.Do(ctx, once)); err != nil {
+			unread, failures = append(unread, err.Error()), append(failures, err)
+		}
+	}
+	// Reports are read first, so that Rancher's list is the newer. Otherwise a host that has just joined could look deleted.
+	if r.Reports != nil {
+		read(retry.Wait{Reason: "lease-store-unreachable", What: "the lease store"}, func() error {
+			store, err := r.Reports(ctx)
+			if err == nil {
+				e.reports, err = store.List(ctx)
+			}
+			return err
+		})
+	}
+	if r.Rancher != nil {
+		read(retry.Wait{Reason: "fleet-incomplete", What: "Rancher's list of nodes"}, func() (err error) {
+			e.clusters, err = r.listClusters(ctx)
+			return err
+		})
+	}
+	if len(failures) == sources {
+		return nil, errors.Join(failures...)
+	}
+	e.now = time.Now()
+	view := newView(merge(e), r.Filter)
+	view.Unread = unread
+	return view, nil
+}
+
+// listClusters lists the nodes of the cluster that the filter names, or else of every cluster that the token sees.
+func (r Reader) listClusters(ctx context.Context) ([]listing, error) {
+	api, err := r.Rancher(ctx)
+	if err != nil {
+		return nil, err
+	}
+	clusters, err := r.selectClusters(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	listings := make([]listing, len(clusters))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i, cluster := range clusters {
+		group.Go(func() error {
+			nodes, err := api.Nodes(ctx, &cluster)
+			listings[i] = listing{cluster.ID, cluster.Name, nodes}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return listings, nil
+}
+
+func (r Reader) selectClusters(ctx context.Context, api rancherapi.Client) ([]rancherapi.Cluster, error) {
+	if r.Filter.Cluster != "" {
+		cluster, err := api.Find(ctx, r.Filter.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		return []rancherapi.Cluster{*cluster}, nil
+	}
+	clusters, err := api.Clusters(ctx)
+	// The cluster "local" is the one that Rancher itself runs in, which no host joins.
+	return slices.DeleteFunc(clusters, func(c rancherapi.Cluster) bool { return c.ID == "local" }), err
+}
+
+// Prune deletes the selected reports that are stale or from hosts that have left, and returns the fleet without them.
+func (r Reader) Prune(ctx context.Context, dryRun bool) (*View, error) {
+	before, err := r.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(before.Unread) > 0 {
+		return before, before.Verdict()
+	}
+	names := make([]string, len(before.prunable))
+	for i, stale := range before.prunable {
+		names[i] = cmp.Or(stale.NodeName, stale.Host)
+	}
+	if dryRun {
+		before.Pruned = names
+		return before, nil
+	}
+	store, err := r.Reports(ctx)
+	if err != nil {
+		return before, err
+	}
+	deleted := make([]bool, len(names))
+	group, deleting := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i, stale := range before.prunable {
+		group.Go(func() (err error) {
+			deleted[i], err = store.Delete(deleting, stale)
+			return err
+		})
+	}
+	failure := group.Wait()
+	after, err := r.Read(ctx)
+	after = cmp.Or(after, before)
+	for i, name := range names {
+		if deleted[i] {
+			after.Pruned = append(after.Pruned, name)
+		}
+	}
+	return after, cmp.Or(failure, err)
+}
+
+// Follow reads the fleet again and again, and passes each result to seen, until seen says that it is done or ctx ends.
+// It pauses for four times as long as a reading took, so that following a large fleet does not burden the servers.
+func (r Reader) Follow(ctx context.Context, interval time.Duration, seen func(*View, error) (done bool)) {
+	for {
+		started := time.Now()
+		view, err := r.Read(ctx)
+		if ctx.Err() != nil || seen(view, err) || retry.Sleep(ctx, max(interval, min(4*time.Since(started), time.Minute))) != nil {
+			return
+		}
+	}
+}
+
+// Reached judges a wait for n hosts. It returns nil once that many have joined, a final fault if one has failed for good,
+// and otherwise a retry.Wait.
+func (v *View) Reached(n int) error {
+	joined := v.count(func(h Host) bool { return h.State == Joined })
+	if joined >= n && len(v.Unread) == 0 {
+		return nil
+	}
+	if i := slices.IndexFunc(v.Hosts, Host.FailedForGood); i >= 0 {
+		h := v.Hosts[i]
+		return fault.Check.New("fleet-host-failed", "%s has failed and will not try again (%s): %s", h.NodeName, h.Cause(), h.Message).Fix(h.Remedy)
+	}
+	standing := v.Sentence()
+	if len(v.Unread) > 0 {
+		standing += "; " + v.Unread[0]
+	}
+	return retry.Wait{
+		Reason: "fleet-joining", What: fmt.Sprintf("%d hosts to join (%s)", n, standing),
+		Remedy: "The table says what each host is waiting for. Raise --timeout if they only need longer.",
+	}
+}

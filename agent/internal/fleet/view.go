@@ -1,0 +1,88 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+)
+
+// View is the fleet at one moment.
+type View struct {
+	Hosts   []Host  `json:"hosts"`
+	Summary []Group `json:"summary"`
+	// Unread says which sources could not be read, and why. The table then lacks what they would have added.
+	Unread []string `json:"unread,omitempty"`
+	// Pruned names the hosts whose reports were deleted, or in a dry run would be.
+	Pruned []string `json:"pruned,omitempty"`
+
+	// prunable holds the selected reports that are stale, or from hosts that have left.
+	prunable []report.Stored
+}
+
+// Group counts the hosts that are in the same state for the same cause.
+type Group struct {
+	State State  `json:"state"`
+	Cause string `json:"cause,omitempty"`
+	Count int    `json:"count"`
+}
+
+func newView(rows []row, filter Filter) *View {
+	v := &View{Hosts: []Host{}, Summary: []Group{}}
+	counts := map[Group]int{}
+	for _, r := range rows {
+		if !filter.selects(r.Host) {
+			continue
+		}
+		v.Hosts = append(v.Hosts, r.Host)
+		counts[Group{State: r.State, Cause: r.Cause()}]++
+		if r.report != nil && (r.Stale || r.State == Left) {
+			v.prunable = append(v.prunable, *r.report)
+		}
+	}
+	for group, count := range counts {
+		v.Summary = append(v.Summary, Group{group.State, group.Cause, count})
+	}
+	slices.SortFunc(v.Summary, func(a, b Group) int {
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), b.Count-a.Count, strings.Compare(a.Cause, b.Cause))
+	})
+	return v
+}
+
+// Sentence returns the summary on one line, such as "187 joined, 4 failed: clock".
+func (v *View) Sentence() string {
+	const mostGroups = 20
+	var parts []string
+	for _, g := range v.Summary[:min(len(v.Summary), mostGroups)] {
+		parts = append(parts, strings.TrimSuffix(fmt.Sprintf("%d %s: %s", g.Count, g.State, g.Cause), ": "))
+	}
+	if more := len(v.Summary) - mostGroups; more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more groups", more))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "no hosts")
+}
+
+// Verdict returns nil if every source was read and every host is well.
+func (v *View) Verdict() error {
+	if len(v.Unread) > 0 {
+		return fault.Check.New("fleet-incomplete", "the table is incomplete: %s", strings.Join(v.Unread, "; ")).
+			Fix("Mend that source, or run fleet without it.")
+	}
+	if unwell := v.count(func(h Host) bool { return !h.Well() }); unwell > 0 {
+		return fault.Check.New("fleet-not-well", "%d of %d hosts have not joined, or are not well", unwell, len(v.Hosts)).
+			Fix("The manual has a remedy for each reason, and -o json has each host's own.")
+	}
+	return nil
+}
+
+func (v *View) count(fits func(Host) bool) (n int) {
+	for _, h := range v.Hosts {
+		if fits(h) {
+			n++
+		}
+	}
+	return n
+}
