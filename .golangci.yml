@@ -48,7 +48,7 @@ linters:
             - pkg: github.com/nodegate/nodegate/registration
         # The shared packages at the top know none of the packages that use them.
         shared:
-          files: ["${base-path}/internal/**", "!$test", "!**/internal/diagnose/**"]
+          files: ["${base-path}/internal/**", "!$test"]
           deny:
             - pkg: github.com/nodegate/nodegate/agent
             - pkg: github.com/nodegate/nodegate/preflight

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/internal/method"
@@ -31,8 +32,13 @@ type Report struct {
 	Checks    []preflight.Result   `json:"checks"`
 }
 
-// Check judges the server and the host, asking each question once. Without fix it changes nothing.
-// Without a command it judges the host for every role, and for RKE1 if Docker is installed.
+// Err returns the error for a report with a failed or unfinished check, and nil for any other.
+func (r *Report) Err() error {
+	return cmp.Or(preflight.Failure(r.Checks), preflight.Unfinished(r.Checks))
+}
+
+// Check judges the server and the host, asking each question once. Without fix it changes nothing, and with fix it applies
+// the optional fixes too. Without a command it judges the host for every role, and for RKE1 if Docker is installed.
 func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 	if err := needRoot(o); fix && err != nil {
 		return nil, err
@@ -40,31 +46,58 @@ func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 	if _, err := o.Settings.LocalNode(""); err != nil {
 		return nil, err
 	}
-	if len(o.Settings.Roles) == 0 {
+	hasRoles := len(o.Settings.Roles) > 0
+	if !hasRoles {
 		o.Settings = o.Settings.Clone()
 		o.Settings.Roles = role.All()
 	}
 	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Report, error) {
-		t, results := checkServer(ctx, s.target)
-		t = t.Assuming(s.likelyMethod(t))
-		node := s.nodeToCheck(ctx, t)
-		t, host, j, err := s.judgeOnce(ctx, t, node)
-		if err != nil {
-			return nil, err
+		report, err := s.check(ctx, fix)
+		if err == nil && !hasRoles && s.target.NamesCluster() {
+			report.Checks = append(report.Checks, preflight.Result{
+				ID: "roles", Status: preflight.Fail, Observed: "neither the command nor the settings give a role, so join would refuse; the host was checked for all three",
+				Remedy: "Set roles, or give --roles.",
+			})
 		}
-		results = append(results, hostStateResult(t, j), nodeNameResult(ctx, t, node, j))
-
-		subject := s.checkSubject(t, host, node, false)
-		hostResults := subject.Check(ctx)
-		if fix {
-			hostResults = subject.Fix(ctx, hostResults)
-		}
-		results = append(results, hostResults...)
-		for i := range results {
-			results[i].Observed, results[i].Remedy = s.status.Redact(results[i].Observed), s.status.Redact(results[i].Remedy)
-		}
-		return &Report{HostState: j.state, Reason: j.reason, Evidence: j.evidence, Checks: results}, nil
+		return report, err
 	})
+}
+
+func (s *session) check(ctx context.Context, fix bool) (*Report, error) {
+	t, results := checkServer(ctx, s.target)
+	t = t.Assuming(s.likelyMethod(t))
+	node := s.nodeToCheck(ctx, t)
+	t, host, j, err := s.judgeOnce(ctx, t, node)
+	if err != nil {
+		return nil, err
+	}
+	results = append(results, s.hostStateResult(t, j), nodeNameResult(ctx, t, node, j), s.imagesResult(ctx, t, host))
+
+	subject := s.checkSubject(t, host, node, false)
+	hostResults := subject.Check(ctx)
+	if fix {
+		subject.Fixes = []string{"all"}
+		hostResults = subject.Fix(ctx, hostResults)
+	}
+	results = append(results, hostResults...)
+	for i := range results {
+		results[i].Observed, results[i].Remedy = s.status.Redact(results[i].Observed), s.status.Redact(results[i].Remedy)
+	}
+	return &Report{HostState: j.state, Reason: j.reason, Evidence: j.evidence, Checks: results}, nil
+}
+
+// imagesResult reports what the images phase would refuse before it pulls anything, such as a damaged archive.
+func (s *session) imagesResult(ctx context.Context, t target.Target, host *inventory.Host) preflight.Result {
+	stager := s.stager(t, host)
+	if t.Traits().NeedsDocker || len(stager.Requested())+len(t.Settings.ImageArchives) == 0 {
+		return notAsked("images", "no images or archives are given for RKE2 or K3s")
+	}
+	var missing []string
+	store, err := stager.Store(ctx)
+	if err == nil {
+		missing, err = store.Missing(ctx, stager.Requested())
+	}
+	return resultOf("images", err, fmt.Sprintf("the archives are whole, and %d images are left to pull", len(missing)))
 }
 
 // likelyMethod returns the method to judge a host for when no join command says.
@@ -95,6 +128,7 @@ func (s *session) checkSubject(t target.Target, host *inventory.Host, node regis
 		AddressChosen: settings.AddressChosen(), KubernetesVersion: settings.KubernetesVersion, Env: settings.AgentEnv(),
 		KubeletHealthURL: settings.KubeletHealthURL, DockerVersions: settings.DockerVersions,
 		Occupied: host.Active(), Ignore: settings.IgnoreChecks, SharedMachineID: s.ledger.SharesMachineID(),
+		AgentImage: settings.AgentImage, PinnedCA: settings.CAChecksum != "", Extra: settings.ExtraChecks, Fixes: settings.Fixes, Strict: settings.Strict,
 	}
 	if server := t.Link.Verified(); server != nil {
 		subject.Skew, subject.SkewKnown = server.Skew, server.SkewKnown
@@ -157,14 +191,14 @@ func (s *session) judgeOnce(ctx context.Context, t target.Target, node registrat
 	}
 	c := s.caseFor(hoststate.Join, t, host).WithClusterIdentified(ctx)
 	c.NodeName = node.Name
-	q := c.Inquiry(ctx)
+	q := c.Inquiry()
 	// The token has a result of its own, so the host is judged as if it were good.
 	q.Command.TokenWorks = hoststate.Yes("")
 	return c.Target, host, s.announce(q.Decide(ctx)), nil
 }
 
-func hostStateResult(t target.Target, j judgement) preflight.Result {
-	result := resultOf("host-state", j.Refusal, string(j.state)+": "+j.reason)
+func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result {
+	result := resultOf("host-state", s.refusal(j), string(j.state)+": "+j.reason)
 	if j.state == preflight.Foreign && t.Settings.Server == "" {
 		// With no server named, there is no cluster to be foreign to. The host may well be a healthy member.
 		result.Status = preflight.Warn

@@ -7,6 +7,7 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/wipe"
 	"github.com/nodegate/nodegate/internal/hoststate"
+	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
@@ -30,15 +31,19 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		if err != nil {
 			return nil, err
 		}
-		q := c.Inquiry(ctx)
+		q := c.Inquiry()
 		j := s.announce(q.Decide(ctx))
 		if err := s.refusal(j); err != nil {
 			return nil, err
 		}
-		if c.Intent.Force != hoststate.NoForce {
+		if c.Intent.Force != hoststate.NoForce && !q.Host.Cluster {
 			// With force, a link such as cni0 is taken for a cluster's with no other sign of one.
-			q.Host = new(*q.Host)
-			q.Host.Cluster = true
+			// The host is scanned again, since the network plugins' files are looked for only where there was a cluster.
+			hints := q.Host.Hints
+			hints.Cluster = true
+			if q.Host, err = inventory.Take(ctx, q.Host.Root, s.survey.Docker(), hints); err != nil {
+				return nil, err
+			}
 		}
 		steps, err := cleanup.Plan(ctx, q.Host)
 		if err != nil {

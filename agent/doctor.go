@@ -3,85 +3,148 @@ package agent
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"regexp"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/internal/doctor"
+	"github.com/nodegate/nodegate/agent/internal/health"
+	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/internal/diagnose"
-	"github.com/nodegate/nodegate/internal/netinfo"
-	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // Diagnosis is the result of Doctor. All of it is redacted.
 type Diagnosis struct {
 	Findings []diagnose.Finding `json:"findings"`
+	// Warnings are worth mending, and do not explain a stuck node.
+	Warnings []diagnose.Finding `json:"warnings"`
 	// NotChecked says what could not be looked at, and why.
 	NotChecked []string `json:"notChecked"`
 	// Logs are by container or unit.
 	Logs map[string]string `json:"-"`
+
+	// The rest is for the bundle.
+	health *health.Report
+	checks []preflight.Result
+	redact func(string) string
 }
 
-// RKE2's and K3s's own tokens, and whatever is given after a word that names a secret.
-var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|(?i:((?:token|password|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
+// AddFailure adds a finding for an error that came before Doctor could run, such as a config that does not load.
+func (d *Diagnosis) AddFailure(cause string, err error) {
+	d.add(diagnose.Finding{ID: string(fault.ReasonOf(err)), Cause: cause, Evidence: err.Error(), NextStep: fault.RemedyOf(err)})
+}
+
+// add adds findings, but none whose id and evidence are there already.
+func (d *Diagnosis) add(findings ...diagnose.Finding) {
+	for _, f := range findings {
+		f.Cause, f.Evidence = d.redact(f.Cause), d.redact(f.Evidence)
+		if !slices.ContainsFunc(d.Findings, func(other diagnose.Finding) bool { return other.ID == f.ID && other.Evidence == f.Evidence }) {
+			d.Findings = append(d.Findings, f)
+		}
+	}
+}
 
 // Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
 func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Diagnosis, error) { return s.diagnose(ctx) })
+	return withSession(ctx, o, forgiving, func(ctx context.Context, s *session) (*Diagnosis, error) { return s.diagnose(ctx), nil })
 }
 
-func (s *session) diagnose(ctx context.Context) (*Diagnosis, error) {
-	d := &Diagnosis{Findings: []diagnose.Finding{}, NotChecked: []string{}}
+func (s *session) diagnose(ctx context.Context) *Diagnosis {
+	d := &Diagnosis{Findings: []diagnose.Finding{}, Warnings: []diagnose.Finding{}, NotChecked: []string{}}
 	host, err := s.survey.Try(ctx, 10*time.Second)
 	if err != nil {
-		d.NotChecked = append(d.NotChecked, "containers: "+err.Error())
-		if host, err = s.survey.WithoutContainers(ctx); err != nil {
-			return nil, err
-		}
+		d.NotChecked = append(d.NotChecked, "the containers and the host's files: "+err.Error())
+		host, _ = inventory.Glance(ctx, s.options.Settings.Root, nil)
 	}
-	secrets := s.options.Settings.Secrets()
-	for _, agent := range host.Agents {
-		secrets = append(secrets, agent.Token)
+	d.redact = doctor.Redactor(host, s.options.Settings.Secrets())
+	if s.stateErr != nil {
+		d.AddFailure("nodegate's saved state cannot be read", s.stateErr)
 	}
-	redact := func(text string) string {
-		return loggedSecret.ReplaceAllString(secret.Redact(text, secrets...), "${1}"+secret.Mask)
+	s.diagnoseNode(ctx, host, d)
+	if run := s.ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(preflight.Left) {
+		d.add(diagnose.Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
-	var unread []string
-	d.Logs, unread = diagnose.Logs(ctx, host, s.survey.Docker())
-	d.NotChecked = append(d.NotChecked, unread...)
-	for name, text := range d.Logs {
-		d.Logs[name] = redact(text)
-	}
-	d.Findings = append(d.Findings, slices.Concat(diagnose.Node(ctx, host, d.Logs), s.ownFindings())...)
-
 	found, err := s.diagnoseCluster(ctx)
-	d.Findings = append(d.Findings, found...)
+	d.add(found...)
 	if err != nil {
-		d.NotChecked = append(d.NotChecked, redact("the cluster: "+err.Error()))
+		d.NotChecked = append(d.NotChecked, "the cluster: "+err.Error())
 	}
-	for i := range d.Findings {
-		d.Findings[i].Evidence = redact(d.Findings[i].Evidence)
+	for i, what := range d.NotChecked {
+		d.NotChecked[i] = d.redact(what)
 	}
-	return d, nil
+	return d
 }
 
-func (s *session) ownFindings() (findings []diagnose.Finding) {
-	if run := s.ledger.LastRun(); run.ExitCode != 0 {
-		findings = append(findings, diagnose.Finding{ID: "join-failed", Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
+const reasonJoinFailed fault.Reason = "join-failed"
+
+// diagnoseNode adds what this host shows: known messages in its logs, its health, and the checks of a join.
+func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Diagnosis) {
+	logs, unread := doctor.Logs(ctx, host, s.survey.Docker())
+	d.NotChecked = append(d.NotChecked, unread...)
+	d.health = healthOf(s.options, s.ledger, s.survey.Docker()).Look(ctx)
+	// An RKE2 or K3s that is well has got past whatever it logged on its way.
+	if !d.health.Healthy || host.Connection == nil {
+		d.add(doctor.Symptoms(host, logs)...)
 	}
-	join := s.ledger.Join()
-	if join == nil || join.Left || s.ledger.Cloned() || !s.options.Settings.Root.Live() {
-		return findings
+	d.Logs = doctor.LogFiles(host)
+	maps.Copy(d.Logs, logs)
+	for name, text := range d.Logs {
+		d.Logs[name] = d.redact(text)
 	}
-	// Only an address that was the host's own can be missed.
-	if was := cmp.Or(join.Node.InternalAddress, join.LocalAddress); join.AddressWasLocal && !netinfo.Has(was) {
-		changed := diagnose.AddressChanged
-		changed.Evidence = fmt.Sprintf("it joined as %s, which is on no interface now", was)
-		findings = append(findings, changed)
+
+	isNode := d.health.Checks[0].Reason != health.NotANode
+	for _, c := range d.health.Checks {
+		inLogs := slices.ContainsFunc(d.Findings, func(f diagnose.Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
+		if isNode && !inLogs {
+			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+		}
 	}
-	return findings
+	// On an operator's own machine, the checks of a join would say nothing about any node.
+	if isNode || s.ledger.LastRun().Phase != "" || s.target.HasCommand() && s.options.Settings.APIToken == "" {
+		d.checks = s.checkAsItIs(ctx, host)
+	}
+	for _, r := range d.checks {
+		if r.Status == preflight.Fail && !(isNode && d.health.Healthy) {
+			d.addResult(r.ID, "the host check "+r.ID, r)
+		}
+	}
+}
+
+func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
+	switch r.Status {
+	case preflight.Fail:
+		d.add(diagnose.Finding{ID: id, Cause: what + " fails", Evidence: r.Observed, NextStep: r.Remedy})
+	case preflight.Warn:
+		d.Warnings = append(d.Warnings, diagnose.Finding{ID: id, Cause: what + " warns", Evidence: d.redact(r.Observed), NextStep: r.Remedy})
+	case preflight.Unproven:
+		d.NotChecked = append(d.NotChecked, what+": "+r.Observed)
+	}
+}
+
+// checkAsItIs runs the checks of a join, for the node that the host is or tried to become.
+func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []preflight.Result {
+	likely := s.likelyMethod(s.target)
+	if host.Connection != nil {
+		likely = method.SystemAgent
+	}
+	local, _ := s.options.Settings.LocalNode(s.ledger.RandomName())
+	node := registration.Node{Name: local.Name, InternalAddress: local.InternalAddress, Roles: s.options.Settings.Roles}
+	if join := s.ledger.Join(); join != nil {
+		node.Name, node.InternalAddress, node.Roles = join.Node.Name, cmp.Or(join.Node.InternalAddress, node.InternalAddress), slices.Concat(join.Node.Roles, node.Roles)
+	}
+	if len(node.Roles) == 0 {
+		node.Roles = []string{role.Worker}
+	}
+	subject := s.checkSubject(s.target.Assuming(likely), host, node, true)
+	subject.Strict = false
+	return subject.Check(ctx)
 }
 
 func (s *session) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, error) {
@@ -100,5 +163,5 @@ func (s *session) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, erro
 		return nil, err
 	}
 	blocked, err := api.BlockedInitNode(ctx, t.Cluster)
-	return diagnose.Cluster(t.Cluster, nodes, blocked), err
+	return doctor.Cluster(t.Cluster, nodes, blocked), err
 }

@@ -7,16 +7,21 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/method"
+	"github.com/nodegate/nodegate/agent/internal/reports"
 	"github.com/nodegate/nodegate/agent/internal/slots"
+	"github.com/nodegate/nodegate/agent/internal/staging"
 	"github.com/nodegate/nodegate/agent/internal/status"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/jitter"
 	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/images"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -58,6 +63,7 @@ func Phases() []string {
 // joinFlow carries what each phase has found to the phases after it.
 type joinFlow struct {
 	*session
+	reports *reports.Reporter
 	// pacer sees how the server answers in every phase, and sizes the run's one random pause by that.
 	pacer *jitter.Pacer
 
@@ -72,6 +78,8 @@ type joinFlow struct {
 	joiner  method.Joiner
 	// The lease phase sets gate.
 	gate *slots.Gate
+	// The handover phase sets prefetch, on a method that has a plan to wait for.
+	prefetch *staging.Prefetch
 	// hasJoined is set once the host is known to be a member.
 	hasJoined bool
 
@@ -86,14 +94,21 @@ type Result struct {
 	Evidence  []hoststate.Evidence `json:"evidence,omitempty"`
 	NodeName  string               `json:"nodeName"`
 	Address   string               `json:"address,omitempty"`
-	DryRun    bool                 `json:"dryRun"`
+	Server    string               `json:"server,omitempty"`
+	// Cluster is empty if neither the settings nor the server name it.
+	Cluster string   `json:"cluster,omitempty"`
+	Roles   []string `json:"roles,omitempty"`
+	DryRun  bool     `json:"dryRun"`
 	// Changed is false when there was nothing to do.
-	Changed    bool                  `json:"changed"`
-	Cleanup    []cleanup.Step        `json:"cleanup,omitempty"`
-	Quarantine string                `json:"quarantine,omitempty"`
-	Fixed      []string              `json:"fixed,omitempty"`
-	Pulled     []string              `json:"pulled,omitempty"`
-	Outcome    *registration.Outcome `json:"outcome,omitempty"`
+	Changed    bool           `json:"changed"`
+	Cleanup    []cleanup.Step `json:"cleanup,omitempty"`
+	Quarantine string         `json:"quarantine,omitempty"`
+	// Fixes lists what a dry run would fix, and Fixed what a join did.
+	Fixes    []string              `json:"fixes,omitempty"`
+	Fixed    []string              `json:"fixed,omitempty"`
+	Pulled   []string              `json:"pulled,omitempty"`
+	Archives []images.Archive      `json:"archives,omitempty"`
+	Outcome  *registration.Outcome `json:"outcome,omitempty"`
 }
 
 // Join makes this host a member of the cluster, and leaves a member as it is. After a crash it is simply called again.
@@ -112,12 +127,11 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
 	pacer := &jitter.Pacer{Limit: o.Settings.Jitter, Fixed: o.Settings.JitterChosen()}
 	bounded = pacer.Watch(bounded)
 	f := &joinFlow{session: s, pacer: pacer, target: s.target, result: Result{DryRun: o.DryRun}}
-	defer f.closeJoiner(ctx)
 	f.ownStatus()
+	defer f.end(ctx)
 	if err := f.runPhases(bounded); err != nil {
 		err = f.fail(bounded, err)
 		if f.hasJoined {
@@ -142,7 +156,9 @@ func (f *joinFlow) runPhases(ctx context.Context) error {
 			// End the unit's start only now, so that whoever starts the unit and then waits sees this run and not the last.
 			systemd.Ready()
 		}
-		if err := p.run(f, ctx); err != nil {
+		err := p.run(f, ctx)
+		f.reports.Aim(f.target, f.node.Name)
+		if err != nil {
 			return err
 		}
 		if f.judgement.Action == hoststate.Keep {
@@ -171,14 +187,20 @@ func feedWatchdog(ctx context.Context, s *config.Settings, reporter *status.Repo
 	return stop
 }
 
-// ownStatus makes this run's progress the host's status.
+// ownStatus makes this run's progress the host's status, and its report. A dry run has neither.
 func (f *joinFlow) ownStatus() {
+	pace := report.JoinPace()
+	if f.ledger.LastRun().ExitCode != 0 {
+		pace = report.RetryPace()
+	}
+	f.reports = reports.Start(f.options.Settings, f.options.Version, pace, f.log)
 	if f.options.DryRun {
 		return
 	}
 	// Remove the failure note of an earlier run. If that fails, "status" shows a stale error, which is no reason to stop the join.
 	_ = f.options.Settings.Root.Remove(earlyFailure)
 	f.status.Own(f.ledger, f.options.Version)
+	f.status.Watch(func(run state.Run) { f.reports.Progress(run, f.ledger) })
 }
 
 // fail records how the run ended, and returns the error to show.
@@ -188,8 +210,13 @@ func (f *joinFlow) fail(ctx context.Context, err error) error {
 	return err
 }
 
-func (f *joinFlow) closeJoiner(ctx context.Context) {
+// end closes all that the run has open. The last report goes out after the lock is free, so that it holds nobody up.
+func (f *joinFlow) end(ctx context.Context) {
 	if f.joiner != nil {
 		f.joiner.Close(ctx)
 	}
+	f.close()
+	last := f.ledger.LastRun()
+	isLastRun := last.ExitCode == 0 || fault.Kind(last.ExitCode).StopsUnit()
+	f.reports.Close(systemd.Supervised() && isLastRun && f.ledger.Committed() && ctx.Err() == nil)
 }

@@ -60,7 +60,7 @@ func (f *joinFlow) hostCase() classify.Case {
 // confirm the token and classifies again. A restarting server denies every token, so a live cluster can look deleted.
 func (f *joinFlow) decide(ctx context.Context) (d hoststate.Decision, err error) {
 	f.target = f.hostCase().WithClusterIdentified(ctx).Target
-	d = f.hostCase().Inquiry(ctx).Decide(ctx)
+	d = f.hostCase().Inquiry().Decide(ctx)
 	wipesUnasked := d.Action == hoststate.Wipe && f.target.Token == target.TokenUnasked
 	if !d.NeedsToken && !wipesUnasked {
 		return d, nil
@@ -69,7 +69,7 @@ func (f *joinFlow) decide(ctx context.Context) (d hoststate.Decision, err error)
 		return d, err
 	}
 	if f.target.Token == target.TokenGood || d.Action == hoststate.Wipe {
-		d = f.hostCase().Inquiry(ctx).Decide(ctx)
+		d = f.hostCase().Inquiry().Decide(ctx)
 	}
 	return d, nil
 }
@@ -99,7 +99,7 @@ func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	f.prepareJoiner(ctx)
+	f.prepareJoiner()
 	f.result.Changed = true
 	if f.resumed {
 		return nil
@@ -108,16 +108,18 @@ func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
 }
 
 // prepareJoiner hands the node to the join method, and names it in the result and the log.
-func (f *joinFlow) prepareJoiner(ctx context.Context) {
+func (f *joinFlow) prepareJoiner() {
 	t := f.target
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
+	f.result.Server, f.result.Cluster, f.result.Roles = t.Settings.Server, t.ClusterLabel(), f.node.Roles
 	f.status.Identify(f.node.Name, t.ClusterLabel())
 	f.joiner = t.Method.NewJoiner(method.Deps{
 		Settings: t.Settings, Link: t.Link, Docker: f.survey.Docker(), Ledger: f.ledger, Slots: f.slots(t), Log: f.log,
 		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
 		IsSelf:    func(n rancherapi.Node) bool { return f.isSelf(t, f.host, f.node)(n) },
 		EtcdReady: f.etcdReady,
-		Planned:   func(image string) { f.stager(t, f.host).Folders(ctx).WarnIfStale(image) },
+		CheckPlan: f.checkPlan,
+		Prefetch:  f.startPrefetch,
 	})
 }
 

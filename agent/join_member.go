@@ -14,7 +14,7 @@ func (f *joinFlow) reportMember(ctx context.Context) error {
 	if join := f.ledger.Join(); join != nil && join.Node.Name == f.node.Name {
 		f.node = join.Node
 	}
-	f.prepareJoiner(ctx)
+	f.prepareJoiner()
 	f.warnOfDrift(f.node)
 
 	registered := registration.Unknown("the server did not answer, or no longer accepts the token")

@@ -9,33 +9,57 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
 
-// This file holds the phases that prepare the host: check, clean and images.
+// This file holds the phases that prepare the host: check and clean.
 
-// check runs the host checks. It applies their fixes only if none of them has failed.
+// check runs the host checks that need no plan.
 func (f *joinFlow) check(ctx context.Context) error {
-	subject := f.checkSubject(f.target, f.host, f.node, f.resumed)
-	results := subject.Check(ctx)
-	err := preflight.Failure(results)
-	if err == nil && f.target.Traits().NeedsDocker && f.survey.Docker() == nil {
-		err = fault.Check.New("docker-missing", "there is no Docker engine, and no waiver can stand in for one").Fix("Install Docker.")
+	if err := f.judgeHost(ctx, f.checkSubject(f.target, f.host, f.node, f.resumed)); err != nil {
+		return err
 	}
-	if err == nil && !f.options.DryRun {
+	if f.target.Traits().NeedsDocker && f.survey.Docker() == nil {
+		return fault.Check.New("docker-missing", "there is no Docker engine, and no waiver can stand in for one").Fix("Install Docker.")
+	}
+	return nil
+}
+
+// checkPlan is the second round of checks. The plan has told the version, the profile and the directories, and nothing
+// is installed yet.
+func (f *joinFlow) checkPlan(ctx context.Context, plan *nodeplan.Plan) error {
+	subject := f.checkSubject(f.target, f.host, f.node, f.resumed)
+	subject.Plan = plan
+	return f.judgeHost(ctx, subject)
+}
+
+// judgeHost runs one round of checks. It applies fixes only if they can mend every failure, so that a host which cannot
+// join is left as it was.
+func (f *joinFlow) judgeHost(ctx context.Context, subject *preflight.Subject) error {
+	results := subject.Check(ctx)
+	unfixable := preflight.Failure(slices.DeleteFunc(slices.Clone(results), subject.Fixable))
+	if unfixable == nil && !f.options.DryRun {
 		results = subject.Fix(ctx, results)
 	}
+	f.reports.Checked(results, subject.Plan == nil)
 	for _, result := range results {
 		if result.Fixed != "" {
 			f.log.Infof("check %s: %s", result.ID, result.Fixed)
 			f.result.Fixed = append(f.result.Fixed, result.Fixed)
 		}
+		if f.options.DryRun && subject.Fixable(result) {
+			f.result.Fixes = append(f.result.Fixes, result.Fix)
+		}
 		if result.Status == preflight.Warn {
 			f.status.WarnOnce(fault.Reason(result.ID), "check "+result.ID+": "+result.Observed+". "+result.Remedy)
 		}
 	}
-	return err
+	if f.options.DryRun {
+		return cmp.Or(unfixable, ctx.Err())
+	}
+	return cmp.Or(preflight.Failure(results), ctx.Err())
 }
 
 // clean removes what an earlier cluster left, if the classify phase found proof that it may.
@@ -53,7 +77,7 @@ func (f *joinFlow) clean(ctx context.Context) (err error) {
 	if f.result.Cleanup, err = cleanup.Plan(ctx, c.Host); err != nil || f.options.DryRun {
 		return err
 	}
-	order := wipe.Order{Inquiry: c.Inquiry(ctx), Decision: f.judgement.Decision, Plan: f.result.Cleanup}
+	order := wipe.Order{Inquiry: c.Inquiry(), Decision: f.judgement.Decision, Plan: f.result.Cleanup}
 	if f.result.Quarantine, err = f.wiper(f.target).Run(ctx, order); err != nil {
 		return err
 	}
@@ -77,28 +101,4 @@ func withoutNodePassword(host inventory.Host) *inventory.Host {
 	host.Keep = []string{inventory.NodePassword}
 	host.Paths = slices.DeleteFunc(slices.Clone(host.Paths), func(p inventory.Path) bool { return p.Name == inventory.NodePassword })
 	return &host
-}
-
-// stageImages fetches the images that the node will need.
-func (f *joinFlow) stageImages(ctx context.Context) error {
-	stager := f.stager(f.target, f.host)
-	wanted, err := stager.Wanted(ctx)
-	if err != nil {
-		return err
-	}
-	store, err := stager.Store(ctx)
-	if err != nil {
-		return err
-	}
-	if f.result.Pulled, err = store.Missing(ctx, wanted); err != nil || f.options.DryRun {
-		return err
-	}
-	// Spread the pulls out, or a fleet that boots together would hit the registry's limits together. etcd hosts must stay in step.
-	if len(f.result.Pulled) > 0 && !f.isEtcd() {
-		if err := f.pacer.Pause(ctx); err != nil {
-			return err
-		}
-	}
-	f.result.Pulled, err = store.Ensure(ctx, wanted)
-	return err
 }

@@ -86,7 +86,13 @@ func (f *joinFlow) withdraw(ctx context.Context) error {
 	return f.ledger.Withdraw()
 }
 
-func (f *joinFlow) handOver(ctx context.Context) error { return f.joiner.HandOver(ctx) }
+func (f *joinFlow) handOver(ctx context.Context) error {
+	err := f.joiner.HandOver(ctx)
+	if f.prefetch != nil {
+		f.result.Pulled = append(f.result.Pulled, f.prefetch.Pulled()...)
+	}
+	return err
+}
 
 func (f *joinFlow) await(ctx context.Context) error { return f.joiner.Await(ctx) }
 

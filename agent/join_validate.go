@@ -17,7 +17,7 @@ const quickInventory = 2 * time.Second
 // command, because a member must boot with the server down or the token deleted.
 func (f *joinFlow) validate(ctx context.Context) (err error) {
 	var host *inventory.Host
-	recognizes := func(t target.Target) bool { return f.caseFor(hoststate.Join, t, host).Inquiry(ctx).Recognizes() }
+	recognizes := func(t target.Target) bool { return f.caseFor(hoststate.Join, t, host).Inquiry().Recognizes() }
 	isMember := false
 	// The host is looked at again before each try at the server, because Docker may be starting too.
 	f.target, err = f.target.AwaitTokenUnless(ctx, func(t target.Target) bool {

@@ -6,6 +6,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/classify"
 	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
@@ -51,12 +52,16 @@ func (s *session) announce(d hoststate.Decision) judgement {
 	return j
 }
 
-// refusal returns the decision's refusal, if any. A refused dry run prints no result, so it logs the evidence.
+// refusal returns the decision's refusal, if any, and points to move where that fits. A refused dry run prints no result, so it logs the evidence.
 func (s *session) refusal(j judgement) error {
 	if j.Refusal != nil && s.options.DryRun {
 		for _, e := range j.evidence {
 			s.log.Infof("evidence: %s", e)
 		}
+	}
+	if j.state == preflight.Foreign && j.Verdict.Facts.Containers.Yes() && s.target.Traits().UsesPlan && j.Refusal != nil {
+		return fault.Refused.New(fault.ReasonOf(j.Refusal), "%w", j.Refusal).
+			Fix("To move a live RKE1 node to this cluster safely, run: nodegate move. Otherwise: " + fault.RemedyOf(j.Refusal))
 	}
 	return j.Refusal
 }

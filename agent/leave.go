@@ -5,11 +5,13 @@ import (
 	"slices"
 
 	"github.com/nodegate/nodegate/agent/internal/removal"
+	"github.com/nodegate/nodegate/agent/internal/reports"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/internal/wipe"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
@@ -72,6 +74,9 @@ func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*D
 	if err := s.takeOut(ctx, r, node); err != nil {
 		return nil, err
 	}
+	reporter := reports.Start(s.options.Settings, s.options.Version, report.JoinPace(), s.log)
+	defer reporter.Close(false)
+	reporter.Left(s.ledger)
 	result.Quarantine, err = s.cleanAfterLeave(ctx, m.target, agreed)
 	return result, err
 }
@@ -127,7 +132,7 @@ func (s *session) cleanAfterLeave(ctx context.Context, t target.Target, agreed [
 	if err != nil {
 		return "", err
 	}
-	q := s.savedJoinInquiry(ctx, t, host)
+	q := s.savedJoinInquiry(t, host)
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Wipe {
 		return "", j.Refusal

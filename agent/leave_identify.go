@@ -49,7 +49,7 @@ func (s *session) identifyByServer(ctx context.Context, host *inventory.Host) (m
 	if t, err = t.AwaitCluster(ctx); err != nil {
 		return member{}, err
 	}
-	q := s.caseFor(hoststate.Leave, t, host).Inquiry(ctx)
+	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
 	q.Join = nil
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Remove {
@@ -68,7 +68,7 @@ func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host,
 	if err := m.refuseOtherName(); err != nil {
 		return m, err
 	}
-	j := s.announce(s.savedJoinInquiry(ctx, m.target, host).Decide(ctx))
+	j := s.announce(s.savedJoinInquiry(m.target, host).Decide(ctx))
 	if j.Action == hoststate.Refuse {
 		return m, s.refusal(j)
 	}
@@ -80,8 +80,8 @@ func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host,
 }
 
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
-func (s *session) savedJoinInquiry(ctx context.Context, t target.Target, host *inventory.Host) hoststate.Inquiry {
-	q := s.caseFor(hoststate.Leave, t, host).Inquiry(ctx)
+func (s *session) savedJoinInquiry(t target.Target, host *inventory.Host) hoststate.Inquiry {
+	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
 	q.Join.SameCommand, q.Command.Server, q.Plan = true, "", nil
 	return q
 }
@@ -94,7 +94,7 @@ func (m member) refuseOtherName() error {
 	}
 	return fault.Refused.New("leave-names-other-node",
 		"leave removes only the host that it runs on, which is %s, and the node name is set to %s", m.node.Name, named).
-		Fix("Run leave on " + named + ", or delete that node in Rancher. To remove this host, give --node-name " + m.node.Name + ".")
+		Fix("To remove that node from here, run: nodegate remove " + named + ". To remove this host, give --node-name " + m.node.Name + ".")
 }
 
 // refuseOtherCluster refuses if the settings, or the agents that run on the host, belong to another cluster than the saved join.

@@ -4,29 +4,31 @@ import (
 	"context"
 
 	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/agent/internal/staging"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/imagestore"
+	"github.com/nodegate/nodegate/preflight/images"
 )
 
 // Staged is what Pull did, or would do.
 type Staged struct {
 	Images []string `json:"images"`
 	Pulled []string `json:"pulled"`
-	DryRun bool     `json:"dryRun"`
+	// Archives describes the archives that were given for RKE2 or K3s.
+	Archives []images.Archive `json:"archives,omitempty"`
+	DryRun   bool             `json:"dryRun"`
 }
 
 // Pull stages images for a template. It asks the server only if there is an API token.
 func Pull(ctx context.Context, o Options) (*Staged, error) {
 	return withSession(ctx, o, queued, func(ctx context.Context, s *session) (*Staged, error) {
-		t, err := targetToPull(ctx, s.target)
+		t, err := s.targetToPull(ctx)
 		if err != nil {
 			return nil, err
 		}
-		wanted, err := s.stager(t, nil).Wanted(ctx)
+		stager := s.stager(t, nil)
+		wanted := append(stager.Requested(), stager.ClusterImages(ctx)...)
 		switch {
-		case err != nil:
-			return nil, err
 		case len(wanted)+len(t.Settings.ImageArchives) == 0:
 			return nil, fault.Usage.New("nothing-to-pull", "there is nothing to pull").
 				Fix("Give an RKE1 join command, --image, --image-list or --archive. For RKE2 and K3s, give --kubernetes-version or an API token.")
@@ -38,12 +40,17 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &Staged{Images: append([]string{}, wanted...), Pulled: append([]string{}, pulled...), DryRun: o.DryRun}, s.ledger.SaveTemplate(false)
+		staged := &Staged{Images: append([]string{}, wanted...), Pulled: append([]string{}, pulled...), DryRun: o.DryRun}
+		if staged.Archives, err = stager.Archives(ctx); err != nil {
+			return nil, err
+		}
+		return staged, s.ledger.SaveTemplate(false)
 	})
 }
 
 // targetToPull asks Rancher's API for the cluster's version and registry, if it can, and settles the join method.
-func targetToPull(ctx context.Context, t target.Target) (_ target.Target, err error) {
+func (s *session) targetToPull(ctx context.Context) (t target.Target, err error) {
+	t = s.target
 	if t.Settings.APIToken != "" && t.NamesCluster() {
 		if t, err = t.AwaitToken(ctx); err != nil {
 			return t, err
@@ -52,10 +59,14 @@ func targetToPull(ctx context.Context, t target.Target) (_ target.Target, err er
 			return t, err
 		}
 	}
-	if staging.Distribution(t.Settings) != "" {
-		return t.Assuming(method.SystemAgent), nil
+	if t.HasCommand() {
+		return t, nil
 	}
-	return t.Assuming(method.RKE1), nil
+	kind, err := s.stager(t, nil).Kind(ctx)
+	if kind == imagestore.RKE1 || kind == "" && s.survey.Docker() != nil {
+		return t.Assuming(method.RKE1), err
+	}
+	return t.Assuming(method.SystemAgent), err
 }
 
 // pull fetches the missing images and returns them. A dry run only returns them.

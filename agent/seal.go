@@ -69,7 +69,7 @@ func (s *session) findResidue(ctx context.Context, search *template.Search) (*in
 func (s *session) seal(ctx context.Context, host *inventory.Host, search *template.Search) error {
 	c := s.caseFor(hoststate.Seal, s.target, host)
 	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(host.Root)
-	q := c.Inquiry(ctx)
+	q := c.Inquiry()
 	decision := q.Decide(ctx)
 	if decision.Refusal != nil {
 		return decision.Refusal

@@ -31,6 +31,8 @@ type access int
 const (
 	// shared takes no lock and writes no state. It works without root, and then sees no state.
 	shared access = iota
+	// forgiving is like shared, but goes on without a saved state that cannot be read.
+	forgiving
 	// exclusive takes the lock, and refuses if another run has it. It is for commands that destroy something,
 	// since what an operator meant to destroy may be a live node by the time that the other run ends.
 	exclusive
@@ -44,7 +46,9 @@ type session struct {
 	log     logrus.FieldLogger
 	status  *status.Reporter
 	ledger  *ledger.Ledger
-	survey  *survey.Surveyor
+	// stateErr says why the saved state could not be read, in a forgiving session.
+	stateErr error
+	survey   *survey.Surveyor
 	// target is what the settings alone say. A command refines a copy of it.
 	target   target.Target
 	resolver *target.Resolver
@@ -68,12 +72,13 @@ func withSession[T any](ctx context.Context, o Options, a access, command func(c
 
 // openSession refuses bad input before it makes so much as the state directory. A dry run takes no lock.
 func openSession(ctx context.Context, o Options, a access, reporter *status.Reporter) (s *session, err error) {
-	if a != shared {
+	if a >= exclusive {
 		if err := needRoot(o); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(preflight.ValidateIgnored(o.Settings.IgnoreChecks), slots.Validate(o.Settings.Lease)); err != nil {
+	names := preflight.Subject{Ignore: o.Settings.IgnoreChecks, Extra: o.Settings.ExtraChecks, Fixes: o.Settings.Fixes}
+	if err := errors.Join(names.Validate(), slots.Validate(o.Settings.Lease)); err != nil {
 		return nil, err
 	}
 	s = &session{options: o, log: reporter.Log(), status: reporter, resolver: &target.Resolver{Status: reporter}}
@@ -83,7 +88,10 @@ func openSession(ctx context.Context, o Options, a access, reporter *status.Repo
 	if s.survey, err = survey.New(o.Settings, func() inventory.Hints { return s.ledger.Hints() }); err != nil {
 		return nil, err
 	}
-	if s.ledger, err = openLedger(ctx, o, a); err != nil {
+	s.ledger, err = openLedger(ctx, o, a)
+	if err != nil && a == forgiving {
+		s.ledger, s.stateErr = ledger.InMemory("", nil), err
+	} else if err != nil {
 		s.survey.Close()
 		return nil, err
 	}
@@ -108,7 +116,7 @@ func needRoot(o Options) error {
 }
 
 func openLedger(ctx context.Context, o Options, a access) (*ledger.Ledger, error) {
-	if a == shared || o.DryRun {
+	if a < exclusive || o.DryRun {
 		return ledger.Open(o.Settings, nil)
 	}
 	lock, err := state.Acquire(ctx, o.Settings.Root)

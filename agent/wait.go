@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/internal/status"
@@ -65,12 +64,9 @@ func (s *Status) failure() error {
 	return fault.Kind(s.ExitCode).New(fault.Reason(s.Reason), "%s", s.LastError).Fix(s.Remedy)
 }
 
-// finalKinds are the failures after which the unit is not restarted. They are its RestartPreventExitStatus.
-var finalKinds = []fault.Kind{fault.Usage, fault.Refused, fault.Rejected}
-
 // unitWillRetry reports whether systemd will start another join after the one that has failed.
 func unitWillRetry(ctx context.Context, root hostfs.Root, s *Status) bool {
-	if !s.supervised || slices.Contains(finalKinds, fault.Kind(s.ExitCode)) {
+	if !s.supervised || fault.Kind(s.ExitCode).StopsUnit() {
 		return false
 	}
 	if !units.Available(root) {

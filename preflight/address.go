@@ -12,10 +12,14 @@ import (
 	"github.com/nodegate/nodegate/preflight/internal/network"
 )
 
-// Rancher's default pod and service ranges.
-var clusterRanges = []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16"), netip.MustParsePrefix("10.43.0.0/16")}
+// firstOf returns the first of a list of addresses with commas, which is the primary one of a dual-stack node.
+func firstOf(addresses string) string {
+	first, _, _ := strings.Cut(addresses, ",")
+	return first
+}
 
 // withAddresses passes on the host's real addresses, and the one of them that nodes will use, if it is among them.
+// On RKE2 and K3s, the address setting gives only the external address, so without an internal one the default route decides.
 func (s *Subject) withAddresses(judge func(all []netinfo.Address, used *netinfo.Address) Result) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
@@ -24,35 +28,91 @@ func (s *Subject) withAddresses(judge func(all []netinfo.Address, used *netinfo.
 	if err != nil {
 		return unproven(err.Error())
 	}
+	isUsed := func(a netinfo.Address) bool { return a.Addr.String() == firstOf(cmp.Or(s.InternalAddress, s.Address)) }
+	if !s.RKE1 && s.InternalAddress == "" {
+		isUsed = func(a netinfo.Address) bool { return a.Default }
+	}
 	var used *netinfo.Address
-	if i := slices.IndexFunc(all, func(a netinfo.Address) bool { return a.Addr.String() == cmp.Or(s.InternalAddress, s.Address) }); i >= 0 {
+	if i := slices.IndexFunc(all, isUsed); i >= 0 {
 		used = new(all[i])
 	}
 	return judge(slices.DeleteFunc(all, netinfo.Address.Virtual), used)
 }
 
+func checkDefaultRoute(_ context.Context, s *Subject) Result {
+	if !s.Root.Live() {
+		return unproven(notLive)
+	}
+	const remedy = "Add a default route. On an isolated network it may point at a dummy interface."
+	switch has, err := netinfo.HasDefaultRoute(); {
+	case err != nil:
+		return unproven(err.Error())
+	case has:
+		return passed("there is a default route")
+	case s.InternalAddress == "" && len(s.config().NodeIPs) == 0:
+		return failed("there is no default route, from which RKE2 and K3s take the node's address", remedy+" Or set internalAddress.")
+	}
+	return warned("there is no default route, so the host cannot reach the addresses of services", remedy)
+}
+
 func checkAddress(_ context.Context, s *Subject) Result {
-	return s.withAddresses(func(all []netinfo.Address, used *netinfo.Address) Result {
-		const remedy = "Set address to the interface or CIDR that other nodes can reach."
-		name := cmp.Or(s.InternalAddress, s.Address)
-		_, notIP := netip.ParseAddr(name)
-		switch {
-		case name == "" && !s.AddressChosen:
-			return failed("there is no default route to take an address from", remedy)
-		case notIP != nil:
-			return unproven("the address is not known before the join")
-		case used == nil && s.InternalAddress != "":
-			return failed("the internal address "+name+" is not on this host", "Set internalAddress to one that is.")
-		case used == nil:
-			return warned("the address "+name+" is not on this host", "Behind NAT, also set internalAddress.")
-		case name == "10.0.2.15":
-			return warned("the address is 10.0.2.15, which every VirtualBox and QEMU guest behind NAT has", remedy)
+	for address := range strings.SplitSeq(s.Address+","+s.InternalAddress, ",") {
+		if _, err := netip.ParseAddr(address); err != nil && address != "" && !s.RKE1 {
+			return failed("the address "+address+" is a name, and RKE2 and K3s take only IP addresses", "Give an IP address, an interface or a CIDR.")
 		}
-		if i := slices.IndexFunc(all, func(a netinfo.Address) bool { return a.Interface != used.Interface }); i >= 0 && !s.AddressChosen {
-			return warned(fmt.Sprintf("the default route gives %s on %s, and the host also has %s on %s", name, used.Interface, all[i].Addr, all[i].Interface), remedy)
-		}
-		return passed("the address is %s, on %s", name, used.Interface)
-	})
+	}
+	if s.RKE1 {
+		return s.withAddresses(s.judgeRKE1Address)
+	}
+	return s.withAddresses(s.judgeNodeIP)
+}
+
+// otherCard returns an address on another interface than the used one, or nil.
+func otherCard(all []netinfo.Address, used *netinfo.Address) *netinfo.Address {
+	if i := slices.IndexFunc(all, func(a netinfo.Address) bool { return a.Interface != used.Interface }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+const natAddress = "10.0.2.15"
+
+func (s *Subject) judgeNodeIP(all []netinfo.Address, used *netinfo.Address) Result {
+	const remedy = "Set internalAddress (--internal-address) to the interface or CIDR that other nodes can reach."
+	switch {
+	case used == nil && s.InternalAddress != "":
+		return failed("the internal address "+s.InternalAddress+" is not on this host", "Set internalAddress to one that is.")
+	case used == nil:
+		return unproven("the address is not known before the join")
+	case used.Addr.String() == natAddress:
+		return warned("nodes will use "+natAddress+", which every VirtualBox and QEMU guest behind NAT has", remedy)
+	}
+	if other := otherCard(all, used); other != nil && s.InternalAddress == "" && len(s.config().NodeIPs) == 0 {
+		return warned(fmt.Sprintf("nodes will use the default route's %s on %s, and the host also has %s on %s", used.Addr, used.Interface, other.Addr, other.Interface), remedy)
+	}
+	return passed("the address is %s, on %s", used.Addr, used.Interface)
+}
+
+func (s *Subject) judgeRKE1Address(all []netinfo.Address, used *netinfo.Address) Result {
+	const remedy = "Set address to the interface or CIDR that other nodes can reach."
+	name := cmp.Or(s.InternalAddress, s.Address)
+	_, notIP := netip.ParseAddr(name)
+	switch {
+	case name == "" && !s.AddressChosen:
+		return failed("there is no default route to take an address from", remedy)
+	case notIP != nil:
+		return unproven("the address is not known before the join")
+	case used == nil && s.InternalAddress != "":
+		return failed("the internal address "+name+" is not on this host", "Set internalAddress to one that is.")
+	case used == nil:
+		return warned("the address "+name+" is not on this host", "Behind NAT, also set internalAddress.")
+	case name == natAddress:
+		return warned("the address is "+natAddress+", which every VirtualBox and QEMU guest behind NAT has", remedy)
+	}
+	if other := otherCard(all, used); other != nil && !s.AddressChosen {
+		return warned(fmt.Sprintf("the default route gives %s on %s, and the host also has %s on %s", name, used.Interface, other.Addr, other.Interface), remedy)
+	}
+	return passed("the address is %s, on %s", name, used.Interface)
 }
 
 func checkDHCP(_ context.Context, s *Subject) Result {
@@ -64,19 +124,6 @@ func checkDHCP(_ context.Context, s *Subject) Result {
 			return warned(used.Addr.String()+" is leased, and an etcd member breaks if its address changes", "Reserve it on the DHCP server, or make it static.")
 		}
 		return passed("%s is static", used.Addr)
-	})
-}
-
-func checkClash(_ context.Context, s *Subject) Result {
-	return s.withAddresses(func(all []netinfo.Address, _ *netinfo.Address) Result {
-		for _, a := range all {
-			for _, prefix := range clusterRanges {
-				if prefix.Contains(a.Addr) {
-					return warned(fmt.Sprintf("%s on %s is in %s, a default range for pods and services", a.Addr, a.Interface, prefix), "Make sure that the cluster uses other ranges.")
-				}
-			}
-		}
-		return passed("no address is in the default pod and service ranges")
 	})
 }
 

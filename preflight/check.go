@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 )
 
 const checkTimeout = 10 * time.Second
@@ -33,11 +35,19 @@ type Result struct {
 	Status   Status `json:"status"`
 	Observed string `json:"observed"`
 	Remedy   string `json:"remedy"`
-	// Fixed says what was done about it.
+	// Fix says what "check --fix" would do about it, and Fixed what was done.
+	Fix   string `json:"fix,omitempty"`
 	Fixed string `json:"fixed,omitempty"`
 
-	// fix is a remedy that is safe to apply unasked. It returns what it did.
-	fix func(context.Context) (string, error)
+	// apply carries out Fix, and returns what it did.
+	apply    func(context.Context) (string, error)
+	timedOut bool
+}
+
+// withFix returns the result with a fix that nodegate can apply.
+func (r Result) withFix(description string, apply func(context.Context) (string, error)) Result {
+	r.Fix, r.apply = description, apply
+	return r
 }
 
 // Subject is the host and the join that the checks judge.
@@ -69,6 +79,16 @@ type Subject struct {
 	// Occupied means that a cluster's services are here by right, or are about to be cleaned away.
 	Occupied bool
 	Ignore   []string
+
+	// AgentImage is the image in an RKE1 join command. PinnedCA means that the command has a CA checksum.
+	AgentImage string
+	PinnedCA   bool
+	// Plan is nil until Rancher has made this host's plan.
+	Plan *nodeplan.Plan
+	// Extra names the optional sets of checks to run, and Fixes the checks whose optional fixes may be applied.
+	Extra, Fixes []string
+	// Strict makes every warning a failure.
+	Strict bool
 }
 
 type check struct {
@@ -78,6 +98,10 @@ type check struct {
 	// applies is nil for a check of every host.
 	applies func(*Subject) bool
 	run     func(context.Context, *Subject) Result
+	// byPlan means that the verdict depends on something that the plan tells, so the check runs again when that arrives.
+	byPlan bool
+	// optionalFix means that the fix changes something that a site may have set on purpose, so it is applied only if asked for.
+	optionalFix bool
 }
 
 func passed(format string, args ...any) Result {
@@ -97,32 +121,58 @@ func failed(observed, remedy string) Result {
 }
 
 // ValidateIgnored refuses a waiver that names no check, which would otherwise waive nothing without a word.
-func ValidateIgnored(ids []string) error {
-	known := []string{"all"}
+func ValidateIgnored(ids []string) error { return (&Subject{Ignore: ids}).Validate() }
+
+// Validate refuses a name in Ignore, Extra or Fixes that means nothing.
+func (s *Subject) Validate() error {
+	all, fixable := []string{"all"}, []string{"all"}
 	for _, c := range checks {
-		known = append(known, c.id)
+		all = append(all, c.id)
+		if c.optionalFix {
+			fixable = append(fixable, c.id)
+		}
 	}
+	builtIn := slices.DeleteFunc(slices.Clone(s.Ignore), func(id string) bool { return strings.HasPrefix(id, sitePrefix) })
+	return cmp.Or(
+		needKnown(builtIn, all, "check %q to ignore"), needKnown(s.Extra, extraSets, "set of extra checks named %q"),
+		needKnown(s.Fixes, fixable, "optional fix for %q"))
+}
+
+func needKnown(ids, known []string, what string) error {
 	for _, id := range ids {
 		if !slices.Contains(known, id) {
-			return fault.New(fault.Usage, "there is no check %q to ignore", id).Fix("The ids are: " + strings.Join(known, ", ") + ".")
+			return fault.Usage.New("unknown-check", "there is no "+what, id).Fix("The ids are: " + strings.Join(known, ", ") + ".")
 		}
 	}
 	return nil
 }
 
+// due returns the checks of this round. Once there is a plan, those are only the ones that it bears on.
+func (s *Subject) due() []check {
+	if s.Plan != nil {
+		return slices.DeleteFunc(slices.Clone(checks), func(c check) bool { return !c.byPlan })
+	}
+	return slices.Concat(checks, s.siteChecks())
+}
+
 // Check runs every check at once, each with a time limit. A waived check still runs, and its failure becomes a warning.
 func (s *Subject) Check(ctx context.Context) []Result {
-	results := make([]Result, len(checks))
-	done, index := make([]chan struct{}, len(checks)), map[string]int{}
-	for i, c := range checks {
+	due := s.due()
+	results := make([]Result, len(due))
+	done, index := make([]chan struct{}, len(due)), map[string]int{}
+	for i, c := range due {
 		done[i], index[c.id] = make(chan struct{}), i
 	}
-	for i, c := range checks {
+	for i, c := range due {
 		go func() {
 			defer close(done[i])
 			for _, need := range c.needs {
-				<-done[index[need]]
-				if cause := results[index[need]]; cause.Status == Fail || cause.Status == Skipped && cause.Observed == hidden {
+				at, isDue := index[need]
+				if !isDue {
+					continue
+				}
+				<-done[at]
+				if cause := results[at]; cause.Status == Fail && cause.apply == nil || cause.Status == Skipped && cause.Observed == hidden {
 					results[i] = Result{ID: c.id, Status: Skipped, Observed: hidden}
 					return
 				}
@@ -130,7 +180,7 @@ func (s *Subject) Check(ctx context.Context) []Result {
 			results[i] = s.runOne(ctx, c)
 		}()
 	}
-	for i := range checks {
+	for i := range due {
 		<-done[i]
 	}
 	return results
@@ -138,9 +188,13 @@ func (s *Subject) Check(ctx context.Context) []Result {
 
 const hidden = "a check that it depends on failed"
 
+func listed(ids []string, id string) bool {
+	return slices.Contains(ids, id) || slices.Contains(ids, "all")
+}
+
 func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
 	if c.applies != nil && !c.applies(s) {
-		return Result{ID: c.id, Status: Skipped, Observed: "not for this join method or role"}
+		return Result{ID: c.id, Status: Skipped, Observed: "not for this join method, role or cluster"}
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
@@ -149,45 +203,87 @@ func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
 	select {
 	case r = <-answer:
 	case <-ctx.Done():
-		r = unproven(fmt.Sprintf("no answer within %s", checkTimeout))
+	}
+	if ctx.Err() != nil {
+		// What a check makes of being cut off says nothing about the host.
+		r = Result{Status: Unproven, Observed: "time ran out before it had an answer", timedOut: true}
 	}
 	r.ID = c.id
-	if r.Status == Fail && (slices.Contains(s.Ignore, c.id) || slices.Contains(s.Ignore, "all")) {
+	return s.weigh(r)
+}
+
+// weigh applies Strict and the waivers to a result.
+func (s *Subject) weigh(r Result) Result {
+	switch waived := listed(s.Ignore, r.ID); {
+	case waived && r.Status == Fail:
 		r.Status, r.Observed = Warn, r.Observed+" (failure ignored)"
+		fallthrough
+	case waived:
+		r.Fix, r.apply, r.timedOut = "", nil, false
+	case s.Strict && r.Status == Warn:
+		r.Status = Fail
 	}
 	return r
 }
 
-// Fix applies the safe fixes in order, and returns the results as they then are.
+// Fixable reports whether Fix would act on a result.
+func (s *Subject) Fixable(r Result) bool {
+	i := slices.IndexFunc(checks, func(c check) bool { return c.id == r.ID })
+	return r.apply != nil && i >= 0 && (!checks[i].optionalFix || listed(s.Fixes, r.ID))
+}
+
+// Fix applies the fixes that are safe or were asked for, in order. It judges again what each has changed, and returns the
+// results as they then are.
 func (s *Subject) Fix(ctx context.Context, results []Result) []Result {
-	for i, c := range checks {
-		// One fix can bring up the next: a module brings its sysctls.
-		if slices.ContainsFunc(results[:i], func(r Result) bool { return r.Fixed != "" && slices.Contains(c.needs, r.ID) }) {
-			results[i] = s.runOne(ctx, c)
-		}
-		if results[i].fix == nil || slices.Contains(s.Ignore, c.id) {
+	for _, c := range checks {
+		i := slices.IndexFunc(results, func(r Result) bool { return r.ID == c.id })
+		if i < 0 {
 			continue
 		}
-		done, err := results[i].fix(ctx)
+		// One fix can bring up the next, as a module brings its sysctls.
+		if slices.ContainsFunc(results, func(r Result) bool { return r.Fixed != "" && slices.Contains(c.needs, r.ID) }) {
+			results[i] = s.runOne(ctx, c)
+		}
+		if !s.Fixable(results[i]) {
+			continue
+		}
+		done, err := results[i].apply(ctx)
 		results[i] = s.runOne(ctx, c)
-		if results[i].Fixed = done; err != nil {
+		results[i].Fixed = done
+		if err != nil {
 			results[i].Observed += fmt.Sprintf(" (the fix failed: %v)", err)
 		}
 	}
 	return results
 }
 
-// Failure is the error for the checks that failed, or nil.
+// Failure returns the error for the checks that failed, or nil. Its reason is the id of the first of them.
 func Failure(results []Result) error {
+	var first string
 	var seen, remedies []string
 	for _, r := range results {
 		if r.Status == Fail {
-			seen, remedies = append(seen, r.ID+": "+r.Observed), append(remedies, r.Remedy)
+			first, seen, remedies = cmp.Or(first, r.ID), append(seen, r.ID+": "+r.Observed), append(remedies, r.Remedy)
 		}
 	}
 	if len(seen) == 0 {
 		return nil
 	}
-	return fault.New(fault.Check, "a check failed: %s", strings.Join(seen, "; ")).
+	return fault.Check.New(fault.Reason(first), "a check failed: %s", strings.Join(seen, "; ")).
 		Fix(strings.Join(remedies, " ") + " To go on regardless, use --ignore-check ID.")
+}
+
+// Unfinished returns an error if time ran out for a check that is not waived, and otherwise nil.
+func Unfinished(results []Result) error {
+	var ids []string
+	for _, r := range results {
+		if r.timedOut {
+			ids = append(ids, r.ID)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	return fault.Timeout.New("checks-unfinished", "time ran out for these checks: %s", strings.Join(ids, ", ")).
+		Fix("Raise --timeout if it is short. Otherwise something that the check reads or runs hangs, such as a dead mount.")
 }

@@ -17,24 +17,77 @@ import (
 	"github.com/nodegate/nodegate/internal/proxyenv"
 )
 
-// podResolvers gives the name servers and search domains that pods end up with. They cannot reach the host's loopback.
-func (s *Subject) podResolvers() (servers []netip.Addr, search []string) {
-	for _, file := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
-		for line := range strings.Lines(s.Root.Text(file)) {
-			fields := strings.Fields(line)
-			if len(fields) > 1 && fields[0] == "search" {
-				search = fields[1:]
-			} else if len(fields) > 1 && fields[0] == "nameserver" {
-				if addr, err := netip.ParseAddr(fields[1]); err == nil && !addr.IsLoopback() {
-					servers = append(servers, addr)
-				}
+// resolvFiles lists the files from which pods may get their name servers.
+var resolvFiles = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}
+
+// resolvConf is what a resolv.conf says.
+type resolvConf struct {
+	file    string
+	servers []netip.Addr
+	search  []string
+}
+
+func (s *Subject) readResolvConf(file string) resolvConf {
+	conf := resolvConf{file: file}
+	for line := range strings.Lines(s.Root.Text(file)) {
+		fields := strings.Fields(line)
+		if len(fields) > 1 && fields[0] == "search" {
+			conf.search = slices.DeleteFunc(fields[1:], func(domain string) bool { return domain == "." })
+		} else if len(fields) > 1 && fields[0] == "nameserver" {
+			if addr, err := netip.ParseAddr(fields[1]); err == nil {
+				conf.servers = append(conf.servers, addr)
 			}
 		}
-		if len(servers) > 0 {
-			break
+	}
+	return conf
+}
+
+// instanceDNS is the name server of several clouds. It is the one link-local address that RKE2 and K3s accept.
+var instanceDNS = netip.MustParseAddr("169.254.169.254")
+
+// podResolvConf returns the file that pods end up with. It has no servers if there is no usable one.
+//
+// RKE2 and K3s take the first file in which every name server is one that pods can reach, and otherwise write one that
+// names 8.8.8.8 (k3s-io/k3s, pkg/agent/config/config.go). On RKE1, Docker leaves out the servers on loopback.
+func (s *Subject) podResolvConf() resolvConf {
+	if chosen := s.config().ResolvConf; chosen != "" {
+		return s.readResolvConf(chosen)
+	}
+	unusable := func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() && addr != instanceDNS }
+	for _, file := range resolvFiles {
+		conf := s.readResolvConf(file)
+		if s.RKE1 {
+			conf.servers = slices.DeleteFunc(conf.servers, netip.Addr.IsLoopback)
+		}
+		if len(conf.servers) > 0 && (s.RKE1 || !slices.ContainsFunc(conf.servers, unusable)) {
+			return conf
 		}
 	}
-	return servers, search
+	return resolvConf{}
+}
+
+// The kubelet gives pods at most this many name servers, and drops the rest.
+const maxNameServers = 3
+
+func checkResolvConf(_ context.Context, s *Subject) Result {
+	if !s.Root.Live() {
+		return unproven(notLive)
+	}
+	const remedy = "Put name servers that pods can reach in /etc/resolv.conf, and none on loopback."
+	conf, chosen := s.podResolvConf(), s.config().ResolvConf
+	switch {
+	case s.RKE1 && !s.Root.Exists(resolvFiles[0]):
+		return failed("there is no /etc/resolv.conf, without which no pod starts", remedy)
+	case chosen != "" && !s.Root.Exists(chosen) && (s.Plan == nil || s.Plan.Files[chosen] == ""):
+		return failedIf(s.Plan != nil, "the setting resolv-conf names "+chosen+", which is missing, so no pod starts", "Create that file.")
+	case len(conf.servers) == 0 && !s.RKE1 && chosen == "":
+		return warned("/etc/resolv.conf is missing or has a name server that pods cannot reach, so pods will use 8.8.8.8", remedy)
+	case len(conf.servers) > maxNameServers:
+		return warned(fmt.Sprintf("%s has %d name servers, and pods get only the first three", conf.file, len(conf.servers)), "Put the ones that matter first.")
+	case len(conf.servers) == 0:
+		return unproven("no file gives pods a name server")
+	}
+	return passed("pods get their name servers from %s", conf.file)
 }
 
 func checkDNS(ctx context.Context, s *Subject) Result {
@@ -55,18 +108,27 @@ func checkDNS(ctx context.Context, s *Subject) Result {
 		return unproven(notLive)
 	}
 	const remedy = "Put the name in DNS. Pods see neither /etc/hosts nor a resolver on loopback."
-	servers, search := s.podResolvers()
-	if len(servers) == 0 {
+	conf := s.podResolvConf()
+	if len(conf.servers) == 0 {
 		return warned("the host has no name server that pods can reach", remedy)
 	}
-	var found []string
-	for _, domain := range append([]string{""}, search...) {
-		if found, err = query(ctx, servers, strings.TrimSuffix(name+"."+domain, ".")+"."); err != nil {
-			return unproven(fmt.Sprintf("the name servers do not answer: %v", err))
+	servers := conf.servers[:min(len(conf.servers), maxNameServers)]
+	found, err := query(ctx, servers, name+".")
+	if err != nil {
+		return unproven(fmt.Sprintf("the name servers do not answer: %v", err))
+	}
+	// Pods have ndots:5, so for nearly every name they try the search domains first.
+	for _, domain := range conf.search {
+		searched, _ := query(ctx, servers, name+"."+strings.TrimSuffix(domain, ".")+".")
+		if len(searched) == 0 {
+			continue
 		}
-		if len(found) > 0 {
-			break
+		if len(found) > 0 && !slices.Contains(found, searched[0]) && strings.Count(name, ".") < 5 {
+			return warned(fmt.Sprintf("pods will resolve %s to %s and not %s, because the search domain %s answers for it", name, searched[0], found[0], domain),
+				"Remove the wildcard record, or take that domain out of the search line of "+conf.file+".")
 		}
+		found = searched
+		break
 	}
 	if len(found) == 0 {
 		return warned(fmt.Sprintf("the name server %s does not know %s, so Rancher's agents in pods will not find it", servers[0], name), remedy)

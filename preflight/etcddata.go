@@ -22,7 +22,7 @@ func checkEtcdData(_ context.Context, s *Subject) Result {
 		switch {
 		case s.RKE1:
 			return failed(observed+"RKE would take it over", "Remove what uses that data, move it aside yourself, or join without the etcd role.")
-		case s.KubernetesVersion == "" && s.Host.RancherContainer != "" && strings.HasPrefix(held.Name, k3sDataDir):
+		case s.version() == "" && s.Host.RancherContainer != "" && strings.HasPrefix(held.Name, k3sDataDir):
 			// RKE2 can join beside a Rancher container, and the join command does not say which distribution will come.
 			return warned(observed+"a K3s cluster would take it over", "Join only an RKE2 cluster, or give the K3s cluster another data directory.")
 		}
@@ -43,9 +43,9 @@ func (s *Subject) wouldTakeOver(datastore string) bool {
 	case s.RKE1 || inRKEsPlace:
 		return s.RKE1 && inRKEsPlace
 	case strings.HasPrefix(datastore, k3sDataDir):
-		return !strings.Contains(s.KubernetesVersion, "rke2")
+		return !strings.Contains(s.version(), "rke2")
 	case strings.HasPrefix(datastore, rke2DataDir):
-		return !strings.Contains(s.KubernetesVersion, "k3s")
+		return !strings.Contains(s.version(), "k3s")
 	}
 	return true
 }

@@ -112,7 +112,7 @@ func checkPrograms(_ context.Context, s *Subject) Result {
 	observed := fmt.Sprintf("Rancher's installer needs %s", strings.Join(missing, ", "))
 	switch {
 	case slices.Equal(missing, []string{"openssl"}):
-		return warned(observed+" to check a private CA", "Install it.")
+		return failedIf(s.PinnedCA, observed+" to check a private CA", "Install it.")
 	case len(missing) > 0:
 		return failed(observed, "Install them.")
 	}

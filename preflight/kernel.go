@@ -3,13 +3,13 @@ package preflight
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 func checkArchitecture(context.Context, *Subject) Result {
@@ -28,16 +28,22 @@ func checkKernel(_ context.Context, s *Subject) Result {
 		return unreadable(releaseFile)
 	case compareVersions(release, 3, 10) < 0:
 		return failed("the kernel is "+release, "Containers need Linux 3.10 or later.")
+	case markBug.MatchString(release):
+		return warned("the kernel "+release+" refuses the ip6tables MARK rules that kube-proxy writes", "Upgrade the kernel, or boot the one before it.")
 	case compareVersions(release, 4, 18) < 0:
 		return warned("the kernel is "+release, "Recent Kubernetes releases and network plugins expect 4.18 or later.")
 	}
 	return passed("the kernel is %s", release)
 }
 
-// What shows that a module is loaded or built in, besides its folder in /sys/module.
+// markBug matches kernels whose ip6tables cannot load the MARK target, so that kube-proxy cannot write its IPv6 rules.
+// The first pattern has the upstream releases, and the second Ubuntu's.
+var markBug = regexp.MustCompile(`^(5\.15\.16[89]|6\.1\.11[34]|6\.6\.5[78]|6\.11\.[45])(\D|$)|^(5\.15\.0-127|6\.8\.0-5[678])-generic`)
+
+// modules lists the modules that a node needs. sign is a path that shows one to be there although /sys/module does not list it.
 var modules = []struct{ name, sign string }{{"br_netfilter", "/proc/sys/net/bridge"}, {"overlay", ""}, {"nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"}}
 
-func checkModules(_ context.Context, s *Subject) Result {
+func checkModules(ctx context.Context, s *Subject) Result {
 	if !s.Root.Exists("/sys/module") {
 		return unreadable("/sys/module")
 	}
@@ -52,85 +58,36 @@ func checkModules(_ context.Context, s *Subject) Result {
 	if len(missing) == 0 {
 		return passed("br_netfilter, overlay and nf_conntrack are loaded")
 	}
-	r := warned("not loaded: "+strings.Join(missing, ", "), "join and check --fix load them. If that fails, install the kernel's extra modules.")
-	r.fix = func(ctx context.Context) (string, error) {
+	for _, name := range missing {
+		// Without modprobe nothing is known, since the kernel may still load the module when it is first used.
+		if err := s.runLive(ctx, "modprobe", "--dry-run", name); errors.As(err, new(*exec.ExitError)) {
+			return failed(name+" is not loaded, and cannot be: "+err.Error(),
+				"Install the modules of the running kernel, such as linux-modules-extra or kernel-modules-extra. After a kernel upgrade, reboot.")
+		}
+	}
+	names := strings.Join(missing, ", ")
+	return warned("not loaded: "+names, "join and check --fix load them.").withFix("load "+names, func(ctx context.Context) (string, error) {
 		var loaded []string
 		var failures error
 		for _, name := range missing {
-			if s.Root.Live() {
-				if out, err := exec.CommandContext(ctx, "modprobe", name).CombinedOutput(); err != nil {
-					failures = errors.Join(failures, fmt.Errorf("modprobe %s: %w %s", name, err, strings.TrimSpace(string(out))))
-					continue
-				}
+			if err := s.runLive(ctx, "modprobe", name); err != nil {
+				failures = errors.Join(failures, err)
+				continue
 			}
 			loaded = append(loaded, name)
 		}
 		done, err := s.persist("/etc/modules-load.d/nodegate.conf", loaded)
 		return done, errors.Join(failures, err)
-	}
-	return r
-}
-
-// persist adds lines to a file of ours, so that a fix survives a reboot.
-func (s *Subject) persist(file string, lines []string) (string, error) {
-	if len(lines) == 0 {
-		return "", nil
-	}
-	all := slices.DeleteFunc(strings.Split(s.Root.Text(file), "\n"), func(line string) bool { return line == "" || slices.Contains(lines, line) })
-	if err := s.Root.WriteFile(file, []byte(strings.Join(append(all, lines...), "\n")+"\n"), 0o644); err != nil {
-		return "", err
-	}
-	if !s.Root.Live() {
-		return "added " + strings.Join(lines, ", ") + " to " + file, nil
-	}
-	return "applied " + strings.Join(lines, ", ") + " and saved that in " + file, nil
-}
-
-// IPv6 forwarding is left out: turning it on drops routes that came from router advertisements.
-var sysctls = []string{"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables"}
-
-func sysctlFile(name string) string { return "/proc/sys/" + strings.ReplaceAll(name, ".", "/") }
-
-func checkSysctls(_ context.Context, s *Subject) Result {
-	if !s.Root.Exists(sysctlFile(sysctls[0])) {
-		return unreadable(sysctlFile(sysctls[0]))
-	}
-	off := slices.DeleteFunc(slices.Clone(sysctls), func(name string) bool { return s.Root.Text(sysctlFile(name)) != "0" })
-	if len(off) == 0 {
-		return passed("no forwarding or bridge filtering sysctl is off")
-	}
-	r := warned("off: "+strings.Join(off, ", "), "join and check --fix turn them on.")
-	r.fix = func(context.Context) (string, error) {
-		var lines []string
-		for _, name := range off {
-			if s.Root.Live() {
-				if err := os.WriteFile(sysctlFile(name), []byte("1"), 0); err != nil {
-					return "", err
-				}
-			}
-			lines = append(lines, name+" = 1")
-		}
-		return s.persist("/etc/sysctl.d/90-nodegate.conf", lines)
-	}
-	return r
-}
-
-func checkInotify(_ context.Context, s *Subject) Result {
-	const name = "fs.inotify.max_user_instances"
-	limit, err := strconv.Atoi(s.Root.Text(sysctlFile(name)))
-	switch {
-	case err != nil:
-		return unreadable(sysctlFile(name))
-	case limit <= 128:
-		return warned(fmt.Sprintf("%s is %d", name, limit), "Raise it to 8192, or pods on a busy node fail with \"too many open files\".")
-	}
-	return passed("%s is %d", name, limit)
+	})
 }
 
 const cgroupV2 = "/sys/fs/cgroup/cgroup.controllers"
 
+// oldAgent matches the agents of the Rancher releases that end at Kubernetes 1.18.
+var oldAgent = regexp.MustCompile(`rancher-agent:v2\.[0-4]\.`)
+
 func checkCgroups(_ context.Context, s *Subject) Result {
-	v2, version := s.Root.Exists(cgroupV2), s.KubernetesVersion
+	v2, version := s.Root.Exists(cgroupV2), s.version()
 	switch {
 	case !v2 && !s.Root.Exists("/proc/cgroups"):
 		return unreadable("/proc/cgroups")
@@ -138,6 +95,8 @@ func checkCgroups(_ context.Context, s *Subject) Result {
 		return failed("no cgroups are mounted", "Mount them at /sys/fs/cgroup.")
 	case v2 && version != "" && compareVersions(version, 1, 19) < 0:
 		return failed("the host has cgroup v2, which Kubernetes "+version+" cannot use", "Boot with systemd.unified_cgroup_hierarchy=0, or use Kubernetes 1.19 or later.")
+	case v2 && oldAgent.MatchString(s.AgentImage):
+		return failed("the host has cgroup v2, which no Kubernetes of Rancher 2.4 or earlier can use", "Boot with systemd.unified_cgroup_hierarchy=0.")
 	case v2:
 		return passed("the host has cgroup v2")
 	case version != "" && compareVersions(version, 1, 35) >= 0:
@@ -152,7 +111,7 @@ func checkControllers(_ context.Context, s *Subject) Result {
 	enabled := strings.Fields(s.Root.Text(cgroupV2))
 	if !s.Root.Exists(cgroupV2) {
 		for line := range strings.Lines(s.Root.Text("/proc/cgroups")) {
-			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "1" {
+			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "1" && s.isMountedV1(fields[0]) {
 				enabled = append(enabled, fields[0])
 			}
 		}
@@ -162,7 +121,16 @@ func checkControllers(_ context.Context, s *Subject) Result {
 	}
 	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, func(name string) bool { return slices.Contains(enabled, name) })
 	if len(missing) > 0 {
-		return failed("the kubelet needs these controllers: "+strings.Join(missing, ", "), "Enable them on the kernel's command line, as in cgroup_enable=memory.")
+		return failed("the kubelet needs these controllers: "+strings.Join(missing, ", "), "Enable them on the kernel's command line, as in cgroup_enable=memory, and mount them below /sys/fs/cgroup.")
 	}
 	return passed("cpu, cpuset, memory and pids are enabled")
+}
+
+// isMountedV1 reports whether a controller of cgroup v1 is mounted, or may be. The kubelet cannot use one that is only enabled.
+func (s *Subject) isMountedV1(controller string) bool {
+	if !s.Root.Live() {
+		return true
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup"))
+	return err != nil || slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return slices.Contains(strings.Split(m.VFSOptions, ","), controller) })
 }

@@ -27,18 +27,24 @@ func (s *Subject) ports() []port {
 	ports := []port{
 		{"tcp", 10250, "the kubelet", true}, {"tcp", health, "the kubelet", true},
 		// Nodes without an API server run a proxy to one on its port, except on K3s.
-		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane")},
+		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane") || s.distribution() == rke2},
 		{"tcp", 10249, "kube-proxy", false}, {"tcp", 10256, "kube-proxy", false},
 		{"tcp", 9099, "Canal or Calico", false}, {"udp", 8472, "the pod network", false},
 	}
 	if s.isEtcd() {
 		ports = append(ports, port{"tcp", 2379, "etcd", true}, port{"tcp", 2380, "etcd", true})
 	}
+	if s.isEtcd() && !s.RKE1 {
+		ports = append(ports, port{"tcp", 2381, "etcd's metrics", true}, port{"tcp", 2382, "etcd's HTTP client port", false})
+	}
+	if !s.RKE1 {
+		ports = append(ports, port{"tcp", 10010, "containerd's streams", !s.config().OwnSnapshotter}, port{"tcp", 6444, "the proxy to the servers", !s.isServer()})
+	}
 	if s.has("controlplane") {
 		ports = append(ports, port{"tcp", 10257, "the controller manager", true}, port{"tcp", 10259, "the scheduler", true})
 	}
-	if s.isServer() && !s.RKE1 {
-		ports = append(ports, port{"tcp", 9345, "RKE2's supervisor", false})
+	if s.isServer() && s.mayBe(rke2) {
+		ports = append(ports, port{"tcp", 9345, "RKE2's supervisor", s.distribution() == rke2})
 	}
 	if s.has("worker") {
 		ports = append(ports, port{"tcp", 80, "the ingress", false}, port{"tcp", 443, "the ingress", false})

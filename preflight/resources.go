@@ -4,14 +4,13 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
-
-	"github.com/nodegate/nodegate/internal/engine"
 )
 
 func checkCPU(_ context.Context, s *Subject) Result {
@@ -23,6 +22,27 @@ func checkCPU(_ context.Context, s *Subject) Result {
 		return warned(observed, "Give etcd and control-plane nodes at least 2.")
 	}
 	return passed("%s", observed)
+}
+
+// levelTwo lists the flags that make a CPU x86-64-v2.
+var levelTwo = []string{"cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2"}
+
+func checkCPULevel(_ context.Context, s *Subject) Result {
+	if runtime.GOARCH != "amd64" {
+		return skipped("the CPU is not an x86")
+	}
+	for line := range strings.Lines(s.Root.Text("/proc/cpuinfo")) {
+		flags := strings.Fields(line)
+		if len(flags) == 0 || flags[0] != "flags" {
+			continue
+		}
+		if lacking := slices.DeleteFunc(slices.Clone(levelTwo), func(flag string) bool { return slices.Contains(flags, flag) }); len(lacking) > 0 {
+			return warned("the CPU is below x86-64-v2, which the images of Calico and Canal need: it lacks "+strings.Join(lacking, ", "),
+				"Give the virtual machine the host's CPU model, or x86-64-v2.")
+		}
+		return passed("the CPU is x86-64-v2 or later")
+	}
+	return unreadable("/proc/cpuinfo")
 }
 
 // meminfo returns a line of /proc/meminfo in bytes.
@@ -61,47 +81,6 @@ func checkSwap(_ context.Context, s *Subject) Result {
 		return warned(units.BytesSize(total)+" of swap is on", "Rancher's kubelets allow it, but memory limits are then inexact. Turn it off with swapoff -a, and in /etc/fstab.")
 	}
 	return passed("swap is off")
-}
-
-func checkWritable(_ context.Context, s *Subject) Result {
-	for _, dir := range []string{"/etc", "/var/lib/kubelet", "/var/lib/rancher"} {
-		stat, err := s.Root.FreeSpace(dir)
-		if err != nil {
-			return unproven(err.Error())
-		}
-		if stat.Flags&unix.ST_RDONLY != 0 {
-			return failed(dir+" is on a read-only file system", "Mount it for writing. A disk error can cause this; see dmesg.")
-		}
-	}
-	return passed("/etc and /var/lib can be written")
-}
-
-func checkDisk(ctx context.Context, s *Subject) Result {
-	dirs := []string{"/var/lib/kubelet", "/var/lib/rancher"}
-	if s.RKE1 && s.Docker != nil {
-		if info, err := engine.ReadInfo(ctx, s.Docker); err == nil && info.DockerRootDir != "" {
-			dirs[1] = info.DockerRootDir
-		}
-	}
-	const remedy = "Free space or grow the disk. The kubelet evicts pods below 15%."
-	var worst Result
-	for _, dir := range dirs {
-		stat, err := s.Root.FreeSpace(dir)
-		if err != nil || stat.Blocks == 0 {
-			return unreadable("the free space of " + dir)
-		}
-		free, share := float64(stat.Bavail)*float64(stat.Bsize), float64(stat.Bavail)/float64(stat.Blocks)
-		observed := fmt.Sprintf("%s has %s free (%.0f%%)", dir, units.BytesSize(free), 100*share)
-		switch {
-		case free < 500*units.MiB:
-			return failed(observed, remedy)
-		case free < 5*units.GiB || share < 0.15:
-			worst = warned(observed, remedy)
-		case worst.Status != Warn:
-			worst = passed("%s", observed)
-		}
-	}
-	return worst
 }
 
 const syncRemedy = "Synchronize the clock, with chrony or systemd-timesyncd."

@@ -27,7 +27,7 @@ const (
 	maxQuoted = 300
 )
 
-// Server is a Rancher server whose certificate has been verified. Only Trust.Connect makes one.
+// Server is a Rancher server whose certificate is verified by Transport. Trust.Connect makes one.
 type Server struct {
 	URL string
 	// Transport verifies the server and picks the proxy.

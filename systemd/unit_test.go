@@ -13,7 +13,7 @@ import (
 func TestUnitVerifies(t *testing.T) {
 	dir := t.TempDir()
 	args := []string{"verify", "--man=no"}
-	for _, name := range []string{"nodegate.service", "nodegate-wait.service"} {
+	for _, name := range []string{"nodegate.service", "nodegate-wait.service", "nodegate-health.service"} {
 		unit, err := os.ReadFile(name)
 		kit.Must(t, err)
 		// systemd-analyze wants the program to exist.

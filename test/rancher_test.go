@@ -244,7 +244,7 @@ func TestWaitForAPlanGivesRanchersReason(t *testing.T) {
 	cluster.HoldClusterAgent(true)
 	cluster.AddMachine("a1", "etcd", "controlplane")
 	p := h.withAPI(cluster).startJoin(cluster, "--roles", "worker")
-	awaitLog(t, "Rancher says: configuring bootstrap node(s) "+cluster.Machines()[0].Name+": waiting for cluster agent to connect", p)
+	awaitLog(t, "of the cluster, configuring bootstrap node(s) "+cluster.Machines()[0].Name+": waiting for cluster agent to connect", p)
 	cluster.HoldClusterAgent(false)
 	h.expect(0, p.Wait(), cluster)
 }

@@ -176,7 +176,7 @@ func TestWaitForMissingRolesTimesOutAndSaysSo(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	kit.Contains(t, h.join(6, cluster, "--roles", "worker", "--timeout", "15s").Stderr, "is registered", "etcd, controlplane")
-	kit.Contains(t, h.run(6, "wait").Stderr, "no kubelet container")
+	kit.Contains(t, h.run(6, "wait").Stderr, "waiting for Rancher to provision this host")
 }
 
 func TestAgentThatCannotConnectIsQuotedWithoutItsToken(t *testing.T) {

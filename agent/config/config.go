@@ -80,9 +80,15 @@ type Settings struct {
 	KubernetesVersion string
 	DockerVersions    []string
 
-	Cleanup          string
-	Wait             string
-	IgnoreChecks     []string
+	Cleanup      string
+	Wait         string
+	IgnoreChecks []string
+	// ExtraChecks names the optional sets of checks to run, and Fixes the checks whose optional fixes a join may apply.
+	ExtraChecks, Fixes []string
+	// Strict makes a check's warning a failure.
+	Strict bool
+	// Prefetch lets a join pull the cluster's own images ahead of the cluster.
+	Prefetch         bool
 	Jitter           time.Duration
 	Timeout          time.Duration
 	SettleTime       time.Duration
@@ -142,6 +148,8 @@ func Defaults(root hostfs.Root) *Settings {
 		Registries:       map[string]Registry{},
 		Cleanup:          CleanupAuto,
 		Wait:             WaitJoined,
+		Prefetch:         true,
+		Report:           Report{store: true},
 		Jitter:           defaultJitter,
 		Timeout:          30 * time.Minute,
 		SettleTime:       15 * time.Second,

@@ -7,12 +7,6 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// The values of the key report.store.
-const (
-	storeOn  = "true"
-	storeOff = "false"
-)
-
 // Report says where the host reports how its join is going.
 type Report struct {
 	// TextfileDir is the directory of node-exporter's textfile collector.
@@ -21,11 +15,12 @@ type Report struct {
 	Webhook      secret.Value
 	WebhookToken secret.Value
 
-	store, webhookTokenFile string
+	store            bool
+	webhookTokenFile string
 }
 
 // ReportsToStore reports whether the host keeps a report in the lease store, as it does by default if it has one.
-func (s *Settings) ReportsToStore() bool { return s.Lease.Enabled() && s.Report.store != storeOff }
+func (s *Settings) ReportsToStore() bool { return s.Lease.Enabled() && s.Report.store }
 
 func (s *Settings) checkReport() error {
 	r := s.Report

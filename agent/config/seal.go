@@ -1,9 +1,10 @@
 package config
 
 import (
+	"slices"
+
 	"github.com/nodegate/nodegate/agent/internal/template/tokens"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"slices"
 )
 
 // TokenFile is a file that holds a token.

@@ -113,6 +113,21 @@ func oneOf(into *string, choices ...string) func(value) error {
 	}
 }
 
+// toggle reads true or false, and also the words that YAML 1.1 and Ansible use for them.
+func toggle(into *bool) func(value) error {
+	return func(v value) error {
+		var word string
+		if err := text(&word)(v); err != nil {
+			return err
+		}
+		*into = slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(word))
+		if !*into && !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(word)) {
+			return fmt.Errorf("%s is not one of true, false", secret.Quote(word))
+		}
+		return nil
+	}
+}
+
 func duration(into *time.Duration, least time.Duration) func(value) error {
 	return func(v value) error {
 		var raw string

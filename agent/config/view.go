@@ -33,6 +33,10 @@ type View struct {
 	Cleanup             string                  `json:"cleanup"`
 	Wait                string                  `json:"wait"`
 	IgnoreChecks        []string                `json:"ignoreChecks"`
+	ExtraChecks         []string                `json:"extraChecks,omitempty"`
+	Fixes               []string                `json:"fixes,omitempty"`
+	Strict              bool                    `json:"strict"`
+	Prefetch            bool                    `json:"prefetch"`
 	Jitter              string                  `json:"jitter"`
 	Timeout             string                  `json:"timeout"`
 	SettleTime          string                  `json:"settleTime"`
@@ -72,6 +76,7 @@ func (s *Settings) View() (View, error) {
 		AgentImage: s.AgentImage, Env: map[string]string{},
 		Images: notNil(s.Images), Registries: map[string]registryView{},
 		Cleanup: s.Cleanup, Wait: s.Wait, IgnoreChecks: notNil(s.IgnoreChecks),
+		ExtraChecks: s.ExtraChecks, Fixes: s.Fixes, Strict: s.Strict, Prefetch: s.Prefetch,
 		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
 		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
 		KubeletHealthURL: s.KubeletHealthURL, Report: s.viewReport(),

@@ -80,7 +80,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	a.addSharedFlags(root.PersistentFlags())
 	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.netcheckCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
-		a.leaveCommand(), a.doctorCommand(), a.repairCommand(),
+		a.leaveCommand(), a.removeCommand(), a.moveCommand(), a.healthCommand(), a.doctorCommand(), a.repairCommand(),
 		a.statusCommand(), a.waitCommand(), a.fleetCommand(), a.leaseCommand(), a.versionCommand())
 	root.AddCommand(buildCommands()...)
 	revealFlags(root)

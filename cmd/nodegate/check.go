@@ -16,7 +16,7 @@ import (
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var fix bool
+	var fix, all bool
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Check this host and the server, and change nothing",
@@ -31,56 +31,77 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var failed []string
-			for _, result := range report.Checks {
-				if result.Status == preflight.Fail {
-					failed = append(failed, result.ID)
-				}
-			}
-			if len(failed) > 0 {
-				err = fault.New(fault.Check, "failed: %s", strings.Join(failed, ", "))
-			}
+			err = report.Err()
 			if a.output == "json" {
 				return showFailure(a, report, err, nil)
 			}
-			color := term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-			return errors.Join(err, a.print(checkText(report, color)))
+			return errors.Join(summarize(report, err), a.print(checkText(report, all)))
 		},
 	}
-	cmd.Flags().BoolVar(&fix, "fix", false, "load missing modules and set sysctls, as a join would")
+	cmd.Flags().BoolVar(&fix, "fix", false, "apply every fix that nodegate has, the optional ones too")
+	cmd.Flags().BoolVar(&all, "all", false, "also list the checks that passed, were skipped or are unknown")
+	addCheckFlags(cmd.Flags())
 	return cmd
 }
 
-// In the order to print them, so that failures are what is left on the screen.
+// summarize shortens the error of failed checks to their ids, since the text above it has said the rest.
+func summarize(report *agent.Report, err error) error {
+	var ids []string
+	for _, result := range report.Checks {
+		if result.Status == preflight.Fail {
+			ids = append(ids, result.ID)
+		}
+	}
+	if len(ids) == 0 {
+		return err
+	}
+	return fault.Check.New(fault.ReasonOf(err), "failed: %s", strings.Join(ids, ", "))
+}
+
+// statusColors lists the statuses in the order in which they are printed, with what is wrong first.
 var statusColors = []struct {
 	status preflight.Status
 	color  int
-}{{preflight.Pass, 32}, {preflight.Skipped, 90}, {preflight.Unproven, 36}, {preflight.Warn, 33}, {preflight.Fail, 31}}
+}{{preflight.Fail, 31}, {preflight.Warn, 33}, {preflight.Unproven, 36}, {preflight.Pass, 32}, {preflight.Skipped, 90}}
 
-func checkText(report *agent.Report, color bool) string {
+// resultsText lists the failures, the warnings and what was fixed, or with all set every result. counts sums all of them up.
+func resultsText(results []preflight.Result, color, all bool) (list, counts string) {
 	var text strings.Builder
-	var counts []string
+	var sums []string
 	for _, group := range statusColors {
 		label := fmt.Sprintf("%-7s", group.status)
 		if color {
 			label = fmt.Sprintf("\x1b[%dm%s\x1b[0m", group.color, label)
 		}
-		results := slices.DeleteFunc(slices.Clone(report.Checks), func(r preflight.Result) bool { return r.Status != group.status })
-		for _, r := range results {
-			fmt.Fprintf(&text, "%s  %-18s  %s\n", label, r.ID, oneLine(r.Observed))
+		inGroup := slices.DeleteFunc(slices.Clone(results), func(r preflight.Result) bool { return r.Status != group.status })
+		for _, r := range inGroup {
+			if !all && r.Status != preflight.Fail && r.Status != preflight.Warn && r.Fixed == "" {
+				continue
+			}
+			fmt.Fprintf(&text, "%s  %-19s  %s\n", label, r.ID, oneLine(r.Observed))
 			if r.Fixed != "" {
-				fmt.Fprintf(&text, "%29sFixed: %s\n", "", r.Fixed)
+				fmt.Fprintf(&text, "%30sFixed: %s\n", "", oneLine(r.Fixed))
 			}
 			if r.Remedy != "" {
-				fmt.Fprintf(&text, "%29s%s\n", "", oneLine(r.Remedy))
+				fmt.Fprintf(&text, "%30s%s\n", "", oneLine(r.Remedy))
 			}
 		}
-		counts = append(counts, fmt.Sprint(len(results), " ", group.status))
+		sums = append(sums, fmt.Sprint(len(inGroup), " ", group.status))
 	}
-	text.WriteString("\n")
+	if text.Len() > 0 {
+		text.WriteString("\n")
+	}
+	return text.String(), strings.Join(sums, ", ")
+}
+
+func wantsColor() bool {
+	return term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+func checkText(report *agent.Report, all bool) string {
+	text, counts := resultsText(report.Checks, wantsColor(), all)
 	for _, e := range report.Evidence {
-		fmt.Fprintf(&text, "Evidence: %s\n", oneLine(e.String()))
+		text += "Evidence: " + oneLine(e.String()) + "\n"
 	}
-	fmt.Fprintf(&text, "Host state: %s. Checks: %s.\n", report.HostState, strings.Join(counts, ", "))
-	return text.String()
+	return text + fmt.Sprintf("Host state: %s. Checks: %s.\n", report.HostState, counts)
 }

@@ -18,11 +18,15 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Explain why this node, or with an API token its cluster, is stuck",
 		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := a.loadSettings(cmd, true)
-			if err != nil {
-				return err
+			// doctor is for broken hosts, so a config that does not load is one more finding.
+			s, unloaded := a.loadSettings(cmd, true)
+			if unloaded != nil {
+				s = config.Defaults(a.root)
 			}
 			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log})
+			if err == nil && unloaded != nil {
+				d.AddFailure("the settings cannot be loaded, so the host was looked at without them", unloaded)
+			}
 			if err == nil && bundle != "" {
 				err = writeBundle(bundle, s, d)
 			}
@@ -47,6 +51,9 @@ func (t *table) diagnosis(d *agent.Diagnosis) {
 	}
 	if len(d.Findings) == 0 {
 		t.row("No known cause was found.")
+	}
+	for _, w := range d.Warnings {
+		t.row("Warning: " + w.Evidence + ". " + w.NextStep)
 	}
 	for _, what := range d.NotChecked {
 		t.row("Not checked: " + what)

@@ -21,7 +21,7 @@ var settingFlags = []struct{ name, key, usage string }{
 	{"api-token-file", "apiTokenFile", "read a Rancher API token from `FILE`"},
 	{"ca-file", "caFile", "also trust the CAs in `FILE`"},
 	{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"},
-	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default 10s)"},
+	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default: by the server's load)"},
 	{"timeout", "timeout", "give up after `DURATION` (default 30m)"},
 }
 
@@ -43,6 +43,9 @@ const everyFlag = "*"
 var flagsRead = map[string][]string{
 	"join":          {everyFlag},
 	"config":        {everyFlag},
+	"move":          {everyFlag},
+	"health":        {"config", "root", "ca-file"},
+	"remove":        slices.Concat(clusterFlags, []string{"force"}),
 	"check":         slices.Concat(nodeFlags, []string{"roles", "internal-address", "kubernetes-version", "ignore-check"}),
 	"netcheck":      slices.Concat(clusterFlags, []string{"roles", "kubernetes-version", "force"}),
 	"clean":         nodeFlags,
@@ -68,6 +71,8 @@ var ownUsage = map[string]string{
 	"netcheck --timeout":             "wait up to `DURATION` for netcheck to be started on the peers (default 2m)",
 	"leave --force":                  "take a risk that a refusal has named, such as going from two etcd members to one",
 	"leave --node-name":              "the `NAME` that this host joined with, if the config does not give it",
+	"move --force":                   "take a risk that a refusal to leave has named, such as going from two etcd members to one",
+	"remove --force":                 "take a risk that a refusal has named, such as going from two etcd members to one",
 	"seal --config":                  "also take the tokens out of the config `FILE`",
 	"seal --force":                   "delete etcd data for good; with --root, also seal the copy of a member",
 	"lease release --api-token-file": "read a Rancher API token from `FILE`, to find an RKE1 cluster by its name",
@@ -117,6 +122,13 @@ const keyAnnotation = "key"
 func settingFlag(flags *pflag.FlagSet, name, key, usage string) {
 	flags.String(name, "", usage)
 	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
+}
+
+// addCheckFlags defines the flags of the verbs that run the checks.
+func addCheckFlags(flags *pflag.FlagSet) {
+	listFlag(flags, "extra-check", "extraChecks", "also run the `SET` of checks: cis or longhorn; repeatable")
+	flags.Bool("strict", false, "fail on a check's warning too")
+	flags.Lookup("strict").Annotations = map[string][]string{keyAnnotation: {"strict"}}
 }
 
 // listFlag is like settingFlag, for a flag that may be repeated.

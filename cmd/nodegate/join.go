@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
@@ -10,6 +12,7 @@ import (
 
 func (a *app) joinCommand() *cobra.Command {
 	o := agent.Options{Log: a.log, Version: buildVersion()}
+	var okIfLeft bool
 	cmd := &cobra.Command{
 		Use:   "join",
 		Short: "Check, clean and register this host, and wait for its kubelet",
@@ -26,6 +29,10 @@ func (a *app) joinCommand() *cobra.Command {
 			if fault.KindOf(err) == fault.Usage && systemd.Supervised() {
 				agent.NoteEarlyFailure(a.root, err, a.format.secrets)
 			}
+			if okIfLeft && fault.ReasonOf(err) == "host-has-left" {
+				a.log.Infof("%v. %s", err, fault.RemedyOf(err))
+				return nil
+			}
 			if err != nil {
 				return err
 			}
@@ -35,6 +42,8 @@ func (a *app) joinCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the plan, and change nothing")
 	settingFlag(cmd.Flags(), "wait", "wait", "return once the node is `STATE`: joined, or ready (default joined)")
 	cmd.Flags().BoolVar(&o.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
+	cmd.Flags().BoolVar(&okIfLeft, "ok-if-left", false, "exit 0, and not 4, on a host that has left its cluster")
+	addCheckFlags(cmd.Flags())
 	return cmd
 }
 
@@ -43,7 +52,10 @@ func (t *table) joinResult(r *agent.Result) {
 	if r.DryRun {
 		t.evidence(r.Evidence)
 	}
+	t.field("Server", r.Server)
+	t.field("Cluster", r.Cluster)
 	t.field("Node", r.NodeName)
+	t.field("Roles", strings.Join(r.Roles, ", "))
 	t.field("Address", r.Address)
 	t.field("Quarantine", r.Quarantine)
 	for _, fix := range r.Fixed {
@@ -55,7 +67,13 @@ func (t *table) joinResult(r *agent.Result) {
 	} else if r.DryRun {
 		t.row()
 		t.row("A join would:")
+		for _, fix := range r.Fixes {
+			t.row("  fix", fix)
+		}
 		t.steps(r.Cleanup)
+		for _, archive := range r.Archives {
+			t.row("  stage", archive.File)
+		}
 		for _, image := range r.Pulled {
 			t.row("  pull", image)
 		}

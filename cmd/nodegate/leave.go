@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -10,7 +11,7 @@ import (
 )
 
 func (a *app) leaveCommand() *cobra.Command {
-	o := agent.Options{Log: a.log}
+	o := agent.Options{Log: a.log, Version: buildVersion()}
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "leave",
@@ -25,28 +26,32 @@ func (a *app) leaveCommand() *cobra.Command {
 			o.ForceLeave = a.force
 			var ask func(*agent.Departure) error
 			if !yes && typedByPerson() {
-				ask = func(d *agent.Departure) error {
-					fmt.Fprintf(os.Stderr, "This drains %s, deletes it from the cluster %s, and then cleans this host:\n", oneLine(d.NodeName), oneLine(d.Cluster))
-					return confirm(cmd.Context(), d.Cleanup)
-				}
+				ask = func(d *agent.Departure) error { return confirmDeparture(cmd.Context(), d) }
 			}
 			result, err := agent.LeaveOnceConfirmed(cmd.Context(), o, ask)
 			if err != nil {
 				return err
 			}
-			return show(a, result, func(t *table) {
-				if result.DryRun {
-					t.evidence(result.Evidence)
-					t.row("The cluster " + result.Cluster + " can spare " + result.NodeName + ". Leaving would drain it, delete it, and then:")
-					t.steps(result.Cleanup)
-					return
-				}
-				t.row(result.NodeName + " has left the cluster " + result.Cluster + ".")
-				t.field("Quarantine", result.Quarantine)
-			})
+			return show(a, result, func(t *table) { t.departure(result) })
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the node may leave, and change nothing")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask on a terminal")
 	return cmd
+}
+
+func confirmDeparture(ctx context.Context, d *agent.Departure) error {
+	fmt.Fprintf(os.Stderr, "This drains %s, deletes it from the cluster %s, and then cleans this host:\n", oneLine(d.NodeName), oneLine(d.Cluster))
+	return confirm(ctx, d.Cleanup)
+}
+
+func (t *table) departure(d *agent.Departure) {
+	if d.DryRun {
+		t.evidence(d.Evidence)
+		t.row("The cluster " + d.Cluster + " can spare " + d.NodeName + ". Leaving would drain it, delete it, and then:")
+		t.steps(d.Cleanup)
+		return
+	}
+	t.row(d.NodeName + " has left the cluster " + d.Cluster + ".")
+	t.field("Quarantine", d.Quarantine)
 }

@@ -32,6 +32,9 @@ func (a *app) pullCommand() *cobra.Command {
 				for _, image := range result.Pulled {
 					t.row(verb, image)
 				}
+				for _, archive := range result.Archives {
+					t.row("archive", fmt.Sprintf("%s (images: %d, sha256:%s)", archive.File, len(archive.Images), archive.SHA256))
+				}
 				t.row(fmt.Sprintf("Images: %d wanted, %d %s.", len(result.Images), len(result.Pulled), verb))
 			})
 		},
@@ -39,7 +42,8 @@ func (a *app) pullCommand() *cobra.Command {
 	flags := cmd.Flags()
 	listFlag(flags, "image", "images", "stage `IMAGE`; repeatable")
 	listFlag(flags, "image-list", "imageLists", "stage the images listed in `FILE`; repeatable")
-	listFlag(flags, "archive", "imageArchives", "stage the images saved in `FILE`; repeatable")
+	listFlag(flags, "archive", "imageArchives", "stage the images saved in `FILE`, which may end in @sha256:HEX; repeatable")
+	listFlag(flags, "checksums", "imageChecksums", "verify the archives against the sha256sum output in `FILE`; repeatable")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "list what is missing, and change nothing")
 	return cmd
 }

@@ -139,7 +139,7 @@ func TestRouteAndTCP(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
 			if c.reason == "tcp-timeout" {
-				ctx = within(t, stall)
+				ctx = untilStalled(t)
 			}
 			expect(t, TCP(ctx, c.address), c.reason, c.says)
 		})
@@ -150,8 +150,8 @@ func TestRouteAndTCP(t *testing.T) {
 	}
 }
 
-func within(t *testing.T, limit time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), limit)
+func untilStalled(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), stall)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -186,7 +186,7 @@ func TestProxy(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
 			if c.hangs {
-				ctx = within(t, stall)
+				ctx = untilStalled(t)
 			}
 			err := get(ctx, NewTransport(map[string]string{"HTTPS_PROXY": c.proxy}, nil), "https://rancher.example.test")
 			expect(t, err, c.reason, "through the proxy 127.0.0.1:", c.says)
@@ -202,14 +202,14 @@ func TestHandshake(t *testing.T) {
 	// With no certificate for the name, a server answers with an alert.
 	noCertificate := listen(t, func(conn net.Conn) { _ = tls.Server(conn, &tls.Config{MinVersion: tls.VersionTLS12}).Handshake() })
 	expect(t, get(t.Context(), transport, "https://"+noCertificate), "tls-refused", "unrecognized name")
-	expect(t, get(within(t, stall), transport, "https://"+listen(t, staySilent)), "tls-stalled", "MTU")
+	expect(t, get(untilStalled(t), transport, "https://"+listen(t, staySilent)), "tls-stalled", "MTU")
 }
 
 func TestExchange(t *testing.T) {
 	t.Parallel()
 	hanging := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer hanging.Close()
-	expect(t, get(within(t, stall), NewTransport(nil, nil), hanging.URL), "http-no-answer")
+	expect(t, get(untilStalled(t), NewTransport(nil, nil), hanging.URL), "http-no-answer")
 	closing := listen(t, func(conn net.Conn) { _, _ = http.ReadRequest(bufio.NewReader(conn)) })
 	expect(t, get(t.Context(), NewTransport(nil, nil), "http://"+closing), "http-broken")
 	for status, reason := range map[int]fault.Reason{

@@ -23,6 +23,9 @@ const (
 	Timeout
 )
 
+// StopsUnit reports whether nodegate.service stays stopped after a failure of this kind. These are its RestartPreventExitStatus.
+func (k Kind) StopsUnit() bool { return k == Usage || k == Refused || k == Rejected }
+
 // Reason is the stable, kebab-case id of an error or a wait. It is the same in JSON, the journal, metrics and the manual.
 // A test requires a row in docs/reasons for every constant of this type.
 type Reason string
@@ -38,11 +41,6 @@ type Error struct {
 // New returns a fault of this kind that says what was seen. The format is fmt.Errorf's.
 func (k Kind) New(reason Reason, format string, args ...any) *Error {
 	return &Error{kind: k, reason: reason, cause: fmt.Errorf(format, args...)}
-}
-
-// New returns a fault that has no reason id.
-func New(kind Kind, format string, args ...any) *Error {
-	return &Error{kind: kind, cause: fmt.Errorf(format, args...)}
 }
 
 // Fix returns a copy of the fault that also says what to do about it.

@@ -203,6 +203,9 @@ func admitLeave(v Verdict) Decision {
 			Fix("Delete the node in Rancher yourself.")}
 	case f.Released.Yes(), own && f.Saved.Left && !f.clusterHere():
 		return Decision{Verdict: v, Action: Wipe, HasLeft: true}
+	case f.Saved.Left && v.State == Leftovers && !f.clusterHere():
+		// The cleanup has already removed all that showed which node this was, and only harmless files remain.
+		return Decision{Verdict: v, Action: Wipe, HasLeft: true}
 	case own && f.Saved.Left:
 		return Decision{Verdict: v, Refusal: fault.Refused.New("host-has-left", "the node %s has already been deleted", f.Saved.NodeName).Fix("Use: nodegate clean")}
 	case own && f.Saved.Attempted:

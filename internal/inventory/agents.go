@@ -22,11 +22,12 @@ func (h *Host) readAgent(summary engine.Container, details engine.Details) error
 		return cmp.Or(flagValue(words, flags...), variableValue(details.Config.Env, variable))
 	}
 	agent := Agent{
-		Source: nameOf(summary),
-		Server: setting("CATTLE_SERVER", "--server", "-s"),
-		Token:  secret.Value(setting("CATTLE_TOKEN", "--token", "-t")),
-		Ours:   summary.Labels[OwnLabel] != "",
-		System: !IsRegistrationAgent(summary), Created: summary.Created,
+		Source:     nameOf(summary),
+		Server:     setting("CATTLE_SERVER", "--server", "-s"),
+		Token:      secret.Value(setting("CATTLE_TOKEN", "--token", "-t")),
+		CAChecksum: setting("CATTLE_CA_CHECKSUM", "--ca-checksum", "-c"),
+		Ours:       summary.Labels[OwnLabel] != "",
+		System:     !IsRegistrationAgent(summary), Created: summary.Created,
 	}
 	for _, m := range details.Mounts {
 		if m.Destination == "/cattle-credentials" {

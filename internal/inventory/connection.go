@@ -21,6 +21,8 @@ type Connection struct {
 	Server                string
 	Token                 secret.Value
 	Namespace, SecretName string
+	// CA holds, as PEM, the certificates that the agent trusts for Server. It is empty if the agent uses the system's.
+	CA string
 }
 
 // ParseConnection reads a connection file, or Rancher's answer to a registration, which has the same form.
@@ -35,7 +37,7 @@ func ParseConnection(raw []byte) (*Connection, bool) {
 	}
 	c := &Connection{Namespace: file.Namespace, SecretName: file.SecretName}
 	for _, cluster := range config.Clusters {
-		c.Server = cluster.Server
+		c.Server, c.CA = cluster.Server, string(cluster.CertificateAuthorityData)
 	}
 	for _, user := range config.AuthInfos {
 		c.Token = secret.Value(user.Token)

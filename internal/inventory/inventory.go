@@ -98,6 +98,8 @@ type Agent struct {
 	Source string
 	Server string
 	Token  secret.Value
+	// CAChecksum is empty if the server has a public certificate.
+	CAChecksum string
 	// Ours is set on the container that nodegate made.
 	Ours bool
 	// System is set on the agents that the cluster deployed. They have its system token, not the join command's.
@@ -142,6 +144,19 @@ func take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hi
 	h.readNodePaths()
 	h.findOthers()
 	return h, nil
+}
+
+// Glance reads only the cluster's containers, its units and its config, which costs little even on a busy node.
+// The result is no basis for changing the host.
+func Glance(ctx context.Context, root hostfs.Root, docker *engine.Client) (*Host, error) {
+	h := &Host{Root: root, seenPaths: map[string]bool{}}
+	h.readUnits()
+	h.readDistributionConfig()
+	// RKE2 and K3s do not use Docker, so on their nodes it may well be off.
+	if docker == nil || h.Connection != nil {
+		return h, nil
+	}
+	return h, h.readContainers(ctx, docker)
 }
 
 // Has reports whether the cluster has a container of this kind here.

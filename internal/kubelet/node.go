@@ -47,6 +47,13 @@ type Node struct {
 	Detail string
 	// NameUnknown is set if the API server has no Node of a name that was only a guess. Asking again will not settle that.
 	NameUnknown bool
+
+	// The rest is set for a Node that exists. Troubles lists its other conditions that are not as they should be.
+	InternalIPs, Troubles []string
+	Labels                map[string]string
+	// Taints are written as key=value:Effect, or key:Effect.
+	Taints   []string
+	Cordoned bool
 }
 
 // CannotAsk reports whether no amount of waiting would bring an answer about the Node. An API server that is out of reach
@@ -129,7 +136,13 @@ func (q Query) Ask(ctx context.Context) Node {
 
 func (n *Node) readConditions(body []byte) {
 	var object struct {
+		Metadata struct{ Labels map[string]string }
+		Spec     struct {
+			Unschedulable bool
+			Taints        []struct{ Key, Value, Effect string }
+		}
 		Status struct {
+			Addresses  []struct{ Type, Address string }
 			Conditions []struct{ Type, Status, Message string }
 		}
 	}
@@ -141,6 +154,17 @@ func (n *Node) readConditions(body []byte) {
 	for _, condition := range object.Status.Conditions {
 		if condition.Type == "Ready" {
 			n.Ready, n.Detail = condition.Status == "True", condition.Message
+		} else if condition.Status == "True" && (strings.HasSuffix(condition.Type, "Pressure") || condition.Type == "NetworkUnavailable") {
+			n.Troubles = append(n.Troubles, condition.Type+": "+condition.Message)
+		}
+	}
+	n.Labels, n.Cordoned = object.Metadata.Labels, object.Spec.Unschedulable
+	for _, taint := range object.Spec.Taints {
+		n.Taints = append(n.Taints, strings.TrimSuffix(taint.Key+"="+taint.Value, "=")+":"+taint.Effect)
+	}
+	for _, address := range object.Status.Addresses {
+		if address.Type == "InternalIP" {
+			n.InternalIPs = append(n.InternalIPs, address.Address)
 		}
 	}
 }

@@ -59,6 +59,23 @@ func list() ([]Address, error) {
 	return locals, nil
 }
 
+// HasDefaultRoute reports whether the main table has a default route, for IPv4 or IPv6.
+func HasDefaultRoute() (bool, error) {
+	routes, err := Whole(func() (found []*netlink.Route, err error) {
+		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+			route, err := defaultRoute(family)
+			if err != nil {
+				return nil, err
+			}
+			if route != nil {
+				found = append(found, route)
+			}
+		}
+		return found, nil
+	})
+	return len(routes) > 0, err
+}
+
 func defaultRoute(family int) (*netlink.Route, error) {
 	routes, err := netlink.RouteList(nil, family)
 	if err != nil {

@@ -27,6 +27,14 @@ type Config struct {
 	ProtectKernelDefaults bool
 	// Registry is the setting system-default-registry.
 	Registry string
+	// HasToken means that a token for joining a cluster is set.
+	HasToken bool
+	// OwnSnapshotter means that the distribution's containerd will not use overlayfs, or that another runtime takes its place.
+	OwnSnapshotter bool
+	// ResolvConf is the file that the kubelet is told to give pods.
+	ResolvConf string
+	// Ranges are the ranges of pods and services, as far as they are set.
+	Ranges []string
 }
 
 // values is a setting, which may be written as one scalar or as a list of strings.
@@ -58,15 +66,19 @@ func (p *Plan) configFrom(files map[string]string) Config {
 		}
 	}
 	text := func(key string) string { return strings.Join(settings[key], ",") }
+	items := func(key string) []string {
+		return strings.FieldsFunc(text(key), func(r rune) bool { return r == ',' || r == ' ' })
+	}
 	dir := cmp.Or(text("data-dir"), p.Env[strings.ToUpper(p.Distribution)+"_DATA_DIR"])
 	if !path.IsAbs(dir) {
 		dir = "/var/lib/rancher/" + p.Distribution
 	}
 	return Config{
 		DataDir: path.Clean(dir), Server: text("server"), NodeName: text("node-name"),
-		NodeIPs: strings.FieldsFunc(text("node-ip"), func(r rune) bool { return r == ',' || r == ' ' }),
+		NodeIPs: items("node-ip"), Ranges: append(items("cluster-cidr"), items("service-cidr")...),
 		Profile: text("profile"), ProtectKernelDefaults: text("protect-kernel-defaults") == "true",
-		Registry: text("system-default-registry"),
+		Registry: text("system-default-registry"), HasToken: text("token")+text("token-file") != "", ResolvConf: text("resolv-conf"),
+		OwnSnapshotter: cmp.Or(text("snapshotter"), "overlayfs") != "overlayfs" || text("container-runtime-endpoint") != "" || text("docker") == "true",
 	}
 }
 

@@ -35,8 +35,3 @@ func (f Func) Say(ctx context.Context, reason fault.Reason, what string) {
 		f(what)
 	}
 }
-
-// Unnamed returns a Func that reports to the context's listener with no reason id.
-func Unnamed(ctx context.Context) Func {
-	return func(what string) { Say(ctx, "", what) }
-}

@@ -19,15 +19,21 @@ func (l later) Unwrap() error { return l.error }
 
 // AsAsked makes Do honour the Retry-After header of the answer that caused err. Without that header it returns err as it is.
 func AsAsked(err error, header http.Header) error {
-	value := header.Get("Retry-After")
-	var pause time.Duration
-	if seconds, bad := strconv.ParseInt(value, 10, 32); bad == nil {
-		pause = time.Duration(seconds) * time.Second
-	} else if at, bad := http.ParseTime(value); bad == nil {
-		pause = time.Until(at)
-	}
+	pause := AskedPause(header)
 	if err == nil || pause <= 0 {
 		return err
 	}
 	return later{err, min(pause, maxLater)}
+}
+
+// AskedPause returns how long a Retry-After header asks a client to wait. It is zero if there is none.
+func AskedPause(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseInt(value, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if at, err := http.ParseTime(value); err == nil {
+		return time.Until(at).Round(time.Second)
+	}
+	return 0
 }

@@ -25,21 +25,10 @@ func registryHost(text string) string {
 	return host
 }
 
-func (s Source) loginFor(host string) engine.Login {
-	if r := s.registry(host); r.Username != "" {
-		return engine.Login{Username: r.Username, Password: string(r.Password), ServerAddress: host}
-	}
-	saved, err := s.savedLogin(host)
-	if err != nil {
-		s.Log.Warnf("pulling from %s without a login, since Docker's saved ones cannot be read: %v", host, err)
-	}
-	return saved
-}
-
 func (s Source) savedLogin(host string) (auth engine.Login, err error) {
 	dir := os.Getenv("DOCKER_CONFIG")
 	if dir == "" {
-		// Not $HOME, which a unit does not have.
+		// Use root's home by its path, because a unit has no $HOME.
 		if dir, err = s.Root.Path("/root/.docker"); err != nil {
 			return auth, err
 		}

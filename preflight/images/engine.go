@@ -62,7 +62,7 @@ func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
 func parse(name string) (reference.Named, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "image %s: %w", secret.Quote(name), err)
+		return nil, fault.Usage.New("image-name", "image %s: %w", secret.Quote(name), err).Fix("Write it as in registry.example.test/team/name:tag.")
 	}
 	return ref, nil
 }
@@ -109,7 +109,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err := errors.Join(e.installCAs(), e.checkSpace(ctx, missing, version.Arch)); err != nil {
 		return nil, err
 	}
-	e.Waiting(describe(missing) + " to be pulled")
+	e.Waiting.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
 	for _, name := range missing {
@@ -128,7 +128,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 }
 
 func wrongArchitecture(image, built, host string) error {
-	return fault.New(fault.Check, "%s is built for %s, and this host is %s", image, built, host).
+	return fault.Check.New("image-architecture", "%s is built for %s, and this host is %s", image, built, host).
 		Fix("Use an image that is published for this architecture. A mirror may hold only one.")
 }
 
@@ -161,7 +161,7 @@ func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) e
 	needed := int64(least)
 	for _, name := range missing {
 		ref, _ := parse(name)
-		if image, err := e.open(ctx, e.places(ref)[0], arch, &pauseWatcher{}); err == nil {
+		if image, err := e.open(ctx, e.origins(ref)[0], arch, &answerWatcher{}); err == nil {
 			// Layers take at least twice their size once unpacked.
 			needed += 2 * compressedSize(image)
 		}

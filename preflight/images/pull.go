@@ -1,20 +1,20 @@
 package images
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/distribution/reference"
 	"github.com/docker/go-units"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/preflight/images/internal/archive"
 )
 
 const (
@@ -29,61 +29,70 @@ func (e Engine) pull(ctx context.Context, name string) error {
 		return err
 	}
 	_, tagged := ref.(reference.Tagged)
-	return e.fetch(ctx, ref, func(from reference.Named) error {
-		if from != ref && !tagged {
+	return e.fetch(ctx, ref, e.origins(ref), func(from origin) error {
+		if from.ref != ref && !tagged {
 			return errors.New("not found: Docker cannot give a mirror's image another digest name")
 		}
-		auth := e.loginFor(reference.Domain(from))
-		if err := e.pullOnce(ctx, reference.FamiliarString(from), auth); err != nil || from == ref {
-			return err
+		if err := e.pullOnce(ctx, reference.FamiliarString(from.ref), e.loginFor(reference.Domain(from.ref))); err != nil {
+			return e.withPause(ctx, from, err)
 		}
-		return engine.Tag(ctx, e.Docker, from.String(), ref.String())
+		if from.ref == ref {
+			return nil
+		}
+		return engine.Tag(ctx, e.Docker, from.ref.String(), ref.String())
 	})
 }
 
-// loadArchives skips an archive whose images are all there.
+func (e Engine) origins(ref reference.Named) []origin { return append(e.ownMirror(ref), e.home(ref)) }
+
+var rateLimited = regexp.MustCompile(`(?i)toomanyrequests|too many requests|rate limit`)
+
+// withPause adds to a rate limit the pause that the registry asks for. Docker does not pass that on, so the registry is
+// asked once more, directly.
+func (e Engine) withPause(ctx context.Context, from origin, err error) error {
+	if !rateLimited.MatchString(err.Error()) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	watcher := &answerWatcher{}
+	_, _ = e.open(ctx, from, "", watcher)
+	return watcher.explain(fmt.Errorf("the registry limits pulls (status 429): %w", err))
+}
+
+// loadArchives loads each archive into Docker, unless all its images are there already.
 func (e Engine) loadArchives(ctx context.Context) error {
-	for _, archive := range e.Archives {
-		if e.holdsAll(ctx, archive) {
+	defer archive.IndexOf(e.Root).Save()
+	for _, file := range e.Archives {
+		// Docker reads more formats than nodegate does, and whatever the name, so only Docker may refuse an archive.
+		contents, unread := archive.IndexOf(e.Root).Read(ctx, file)
+		if unread != nil && e.Checksums[file] != "" {
+			contents.SHA256, _ = archive.Checksum(file)
+		}
+		if err := e.verifyChecksum(file, contents.SHA256); err != nil {
+			return err
+		}
+		if unread == nil && e.holdsAll(ctx, contents.Images) {
 			continue
 		}
-		e.Waiting(archive + " to be loaded")
-		if err := e.load(ctx, archive); err != nil {
-			return fault.New(fault.Check, "loading %s: %w", archive, err).Fix("It must be whole, in the format of docker save, and fit on the disk.")
+		e.Waiting.Say(ctx, "archive-copying", file+" to be loaded")
+		if err := e.load(ctx, file); err != nil {
+			return fault.Check.New("archive-damaged", "loading %s: %w", file, err).Fix("It must be whole, in the format of docker save, and fit on the disk.")
 		}
-		e.Log.Infof("loaded %s", archive)
+		e.Log.Infof("loaded %s", file)
 	}
 	return nil
 }
 
-func (e Engine) holdsAll(ctx context.Context, archive string) bool {
-	manifest, err := tarball.LoadManifest(func() (io.ReadCloser, error) {
-		file, err := os.Open(archive)
-		if err != nil {
-			return nil, err
-		}
-		plain, err := gzip.NewReader(file)
-		if err != nil {
-			_, err = file.Seek(0, io.SeekStart)
-			return file, err
-		}
-		return struct {
-			io.Reader
-			io.Closer
-		}{plain, file}, nil
+func (e Engine) holdsAll(ctx context.Context, images []archive.Image) bool {
+	return !slices.ContainsFunc(images, func(image archive.Image) bool {
+		arch, _ := e.architecture(ctx, image.Name)
+		return arch == ""
 	})
-	for _, entry := range manifest {
-		for _, tag := range entry.RepoTags {
-			if arch, _ := e.architecture(ctx, tag); arch == "" {
-				return false
-			}
-		}
-	}
-	return err == nil
 }
 
-func (e Engine) load(ctx context.Context, archive string) error {
-	file, err := os.Open(archive)
+func (e Engine) load(ctx context.Context, path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

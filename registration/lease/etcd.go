@@ -40,6 +40,18 @@ func (s *Store) etcdLease(ctx context.Context, cluster string) (*coordination.Le
 	return l, err
 }
 
+// EtcdHolder returns the holder that has pinned a cluster's etcd slot, or "". It changes nothing.
+func (s *Store) EtcdHolder(ctx context.Context, cluster string) (string, error) {
+	l, err := s.leases.Get(ctx, etcdName(cluster))
+	switch {
+	case leasestore.HasStatus(err, http.StatusNotFound):
+		return "", nil
+	case err != nil || !pinned(l):
+		return "", err
+	}
+	return holderOf(l), nil
+}
+
 // Pin takes the term off the slot, because a half-added etcd member makes the next one dangerous.
 // From then on only its holder, or an operator, frees it. It can be repeated.
 func (s *Slot) Pin(ctx context.Context) error {

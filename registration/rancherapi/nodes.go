@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/role"
 )
 
 // Node is a node as Rancher sees it.
@@ -64,6 +65,11 @@ func (n Node) Removing() bool { return n.State == "removing" }
 // Has reports whether the node has a role.
 func (n Node) Has(role string) bool {
 	return map[string]bool{"etcd": n.Etcd, "controlplane": n.ControlPlane, "worker": n.Worker}[role]
+}
+
+// Roles lists the node's roles.
+func (n Node) Roles() []string {
+	return slices.DeleteFunc(role.All(), func(name string) bool { return !n.Has(name) })
 }
 
 // Nodes is a cluster's nodes.

@@ -43,7 +43,7 @@ func (j *Join) HandOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.Plan.InstallerImage != "" {
+	if p.Plan.InstallerImage != "" && j.Planned != nil {
 		j.Planned(p.Plan.InstallerImage)
 	}
 	// Restarting a running agent could interrupt the plan that it is applying.

@@ -45,7 +45,7 @@ type Options struct {
 	KubeletHealthURL string
 	// Settle is how long an absence must last before it is believed.
 	Settle time.Duration
-	// Planned is told the installer image that the plan names.
+	// Planned is told the installer image that the plan names. It may be nil.
 	Planned func(image string)
 	// Prepare is called with the plan before anything is installed, and stops the join by returning an error. It may be nil.
 	Prepare func(context.Context, *nodeplan.Plan) error
@@ -65,6 +65,7 @@ type Join struct {
 	Options
 	server     *registration.Server
 	node       registration.Node
+	id         string
 	connection *inventory.Connection
 }
 
@@ -137,7 +138,7 @@ func (j *Join) headers(id string) http.Header {
 
 // Register has Rancher make this host's Machine. It can be repeated, since the same cattle-id always gives the same Machine.
 func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
-	j.server, j.node = a.Server, a.Node
+	j.server, j.node, j.id = a.Server, a.Node, a.MachineID
 	// Write the id to the agent's own file. Rancher runs the installer again later, and without the file that run would
 	// make a second Machine.
 	if err := j.Root.WriteFile(j.configDir()+"/cattle-id", []byte(a.MachineID+"\n"), 0o600); err != nil {

@@ -2,6 +2,7 @@ package systemagent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -129,4 +130,20 @@ func gaveUpRegistering(err error, last registration.Reply) error {
 		return gaveUp(fault.ReasonOf(err), fault.RemedyOf(err))
 	}
 	return gaveUp("machine-pending", "Check that Rancher and the ingress in front of it are up.")
+}
+
+// KubernetesVersion asks for the version of the cluster that this host has registered with. It needs no API token
+// (rancher/rancher v2.11.3, pkg/capr/configserver/server.go).
+func (j *Join) KubernetesVersion(ctx context.Context) (string, error) {
+	header := j.headers(j.id)
+	header.Set("X-Cattle-Field", "kubernetesversion")
+	reply, err := j.server.Get(ctx, "/v3/connect/cluster-info", header)
+	if err != nil {
+		return "", err
+	}
+	var info struct{ KubernetesVersion string }
+	if reply.Status != http.StatusOK || json.Unmarshal([]byte(reply.Body), &info) != nil {
+		return "", fmt.Errorf("asking for the cluster's version: %s", reply)
+	}
+	return info.KubernetesVersion, nil
 }

@@ -112,7 +112,7 @@ sleep 1`
 func TestRKE2IsStoppedInOrder(t *testing.T) {
 	h := newHost(t, "node")
 	h.sh(runningRKE2)
-	kit.Contains(t, h.run(4, "clean", "--yes").Stderr, "rancher-system-agent.service")
+	kit.Contains(t, h.run(4, "clean", "--yes").Stderr, "RKE2 or K3s is set up here")
 	h.sh("mkdir -p /var/log/pods/cattle-system_rancher-5d9_1/rancher")
 	kit.Contains(t, h.run(4, "clean", "--yes", "--force").Stderr, "rancher-server")
 	h.sh("rm -r /var/log/pods")

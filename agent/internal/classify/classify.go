@@ -11,7 +11,6 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/serverurl"
 )
 
@@ -28,12 +27,12 @@ type Case struct {
 
 // Inquiry builds the classifier's input. The server is included only if it accepted our token, or the host already
 // shows that it joined with this command. Otherwise its "not found" answers cannot be trusted.
-func (c Case) Inquiry(ctx context.Context) hoststate.Inquiry {
+func (c Case) Inquiry() hoststate.Inquiry {
 	t, s := c.Target, c.Target.Settings
 	local, _ := s.LocalNode(c.Ledger.RandomName())
 	q := hoststate.Inquiry{
 		Host: c.Host, Join: c.savedJoin(), Cleanup: SavedCleanup(c.Ledger.Cleanup()), Intent: c.Intent,
-		Settle: s.SettleTime, Waiting: progress.Unnamed(ctx),
+		Settle: s.SettleTime,
 		Command: hoststate.Command{
 			Server: s.Server, Token: s.Token, SystemAgent: t.Traits().UsesPlan, NodeName: cmp.Or(c.NodeName, local.Name), ClusterID: t.ClusterID,
 		},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/kubelet"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -31,11 +32,13 @@ func FromSettings(registered registration.Node, s *config.Settings, random strin
 		{"internal address", registered.InternalAddress, now.InternalAddress},
 		{"roles", strings.Join(registered.Roles, ","), strings.Join(s.Roles, ",")},
 	}
-	// Both sides have roles only if nodegate registered the node and the settings are those of a join.
-	if len(registered.Roles) > 0 && len(s.Roles) > 0 {
-		fields = append(fields,
-			field{"labels", listOf(pairs(registered.Labels)), listOf(pairs(now.Labels))},
-			field{"taints", listOf(registered.Taints), listOf(s.Taints)})
+	// The saved node has roles only if nodegate registered it. The settings are whole only with the join command's token.
+	if len(registered.Roles) > 0 && s.Token != "" {
+		fields = append(fields, field{"taints", listOf(registered.Taints), listOf(s.Taints)})
+		// A label keeps its braces if it needs a value that only DNS or the cloud can give.
+		if labels := listOf(pairs(now.Labels)); !strings.Contains(labels, "{") {
+			fields = append(fields, field{"labels", listOf(pairs(registered.Labels)), labels})
+		}
 	}
 	for _, f := range fields {
 		if f.was != "" && f.is != "" && f.was != f.is {
@@ -55,4 +58,19 @@ func pairs(labels map[string]string) (items []string) {
 
 func listOf(items []string) string {
 	return cmp.Or(strings.Join(slices.Sorted(slices.Values(items)), ","), "(none)")
+}
+
+// FromNode returns one sentence for each label or taint that the host registered with, and that its Node now lacks.
+func FromNode(registered registration.Node, node kubelet.Node) (differences []string) {
+	for _, label := range slices.Sorted(slices.Values(pairs(registered.Labels))) {
+		if !slices.Contains(pairs(node.Labels), label) {
+			differences = append(differences, "the Node lacks the label "+label+", which it registered with")
+		}
+	}
+	for _, taint := range registered.Taints {
+		if !slices.Contains(node.Taints, strings.Replace(taint, "=:", ":", 1)) {
+			differences = append(differences, "the Node lacks the taint "+taint+", which it registered with")
+		}
+	}
+	return differences
 }

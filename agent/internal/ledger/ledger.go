@@ -52,6 +52,11 @@ func Open(s *config.Settings, lock *state.Lock) (*Ledger, error) {
 	return l, nil
 }
 
+// InMemory returns a ledger that is not this host's, and is never written. join may be nil.
+func InMemory(id string, join *state.Join) *Ledger {
+	return &Ledger{nextID: state.New(hostfs.Root{}).ID, saved: state.State{ID: id, Join: join}}
+}
+
 // looksLikeOriginal reports whether the settings still give the saved node name and address. If so, this may be the
 // original host on new hardware, and it keeps its ID. A new ID would change a {random} name, and the host would be
 // cleaned as a clone.

@@ -20,6 +20,13 @@ type Link struct {
 // New returns a link. It does not connect.
 func New(trust registration.Trust) *Link { return &Link{trust: trust} }
 
+// To returns a link to a server whose transport already verifies it.
+func To(server *registration.Server) *Link {
+	l := New(registration.Trust{URL: server.URL})
+	l.server.Store(server)
+	return l
+}
+
 // Trust returns the rules by which the link verifies the server.
 func (l *Link) Trust() registration.Trust { return l.trust }
 

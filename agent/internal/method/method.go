@@ -15,6 +15,7 @@ import (
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancherapi"
@@ -101,8 +102,18 @@ type Deps struct {
 	IsSelf func(rancherapi.Node) bool
 	// EtcdReady looks once at whether the cluster's etcd can take another member. It returns a retry.Wait if not.
 	EtcdReady func(context.Context) error
-	// Planned is told the installer image that the host's plan names.
-	Planned func(image string)
+	// CheckPlan judges the host by its plan, before anything is installed. An error stops the join.
+	CheckPlan func(context.Context, *nodeplan.Plan) error
+	// Prefetch starts to pull what the plan will need. askVersion fetches the cluster's Kubernetes version.
+	Prefetch func(ctx context.Context, askVersion func(context.Context) (string, error)) Prefetch
+}
+
+// Prefetch is the pulling of images while a host waits for its plan.
+type Prefetch interface {
+	// FollowPlan ends the pulls, and makes what is staged fit the plan.
+	FollowPlan(*nodeplan.Plan)
+	// Stop ends the pulls. It can be repeated.
+	Stop()
 }
 
 // explain returns a function that fetches Rancher's own account of what this host is waiting for. It is nil without an API token.

@@ -9,6 +9,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -87,7 +88,7 @@ func (systemAgentMethod) NewJoiner(d Deps) Joiner {
 	j, s := &systemAgentJoiner{deps: d}, d.Settings
 	o := systemagent.Options{
 		Root: s.Root, Trust: d.Link.Trust(), Token: s.Token, Settle: s.SettleTime, Log: d.Log, KubeletHealthURL: s.KubeletHealthURL,
-		Planned: d.Planned, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd, Explain: d.explain(), Unnamed: !s.NameChosen(),
+		Prepare: j.checkPlan, Admit: j.admitAgent, EtcdUp: d.Slots.ReleaseEtcd, Explain: d.explain(), Unnamed: !s.NameChosen(),
 	}
 	if d.Cluster != nil {
 		o.Cluster = d.Cluster.Name
@@ -99,6 +100,9 @@ func (systemAgentMethod) NewJoiner(d Deps) Joiner {
 type systemAgentJoiner struct {
 	deps Deps
 	join *systemagent.Join
+	// HandOver sets prefetch, and checkPlan sets plan.
+	prefetch Prefetch
+	plan     *nodeplan.Plan
 }
 
 // Queue returns at once. A new cluster makes no plan until every role has registered, so an etcd host that waited
@@ -114,8 +118,19 @@ func (j *systemAgentJoiner) MadeNoRecord(_ context.Context, err error) bool {
 }
 
 func (j *systemAgentJoiner) Withdraw(ctx context.Context) error { return j.join.Withdraw(ctx) }
-func (j *systemAgentJoiner) HandOver(ctx context.Context) error { return j.join.HandOver(ctx) }
 func (j *systemAgentJoiner) Await(ctx context.Context) error    { return j.join.Await(ctx) }
+
+// HandOver pulls images for as long as the host has to wait, for its plan and then for its turn.
+func (j *systemAgentJoiner) HandOver(ctx context.Context) error {
+	j.prefetch = j.deps.Prefetch(ctx, j.join.KubernetesVersion)
+	defer j.prefetch.Stop()
+	return j.join.HandOver(ctx)
+}
+
+func (j *systemAgentJoiner) checkPlan(ctx context.Context, plan *nodeplan.Plan) error {
+	j.plan = plan
+	return j.deps.CheckPlan(ctx, plan)
+}
 
 func (j *systemAgentJoiner) AwaitReady(ctx context.Context) error {
 	return j.join.AwaitReady(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
@@ -130,8 +145,16 @@ func (*systemAgentJoiner) Linger(context.Context) {}
 func (*systemAgentJoiner) Close(context.Context)  {}
 
 // admitAgent is called once the host has a plan, and returns once the system agent may apply it.
-// An etcd host takes its turn here.
 func (j *systemAgentJoiner) admitAgent(ctx context.Context, cluster string) error {
+	if err := j.takeTurn(ctx, cluster); err != nil {
+		return err
+	}
+	j.prefetch.FollowPlan(j.plan)
+	return nil
+}
+
+// takeTurn returns once an etcd host may add its member. Any other host has no turn to wait for.
+func (j *systemAgentJoiner) takeTurn(ctx context.Context, cluster string) error {
 	d := j.deps
 	// From Rancher 2.12 only the plan names the host's cluster, which a later run may have to ask Rancher's API about.
 	if err := d.Ledger.SetClusterName(cluster); err != nil {

@@ -3,6 +3,7 @@
 package removal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -37,6 +38,10 @@ type Removal struct {
 	IsNode func(rancherapi.Node) bool
 	// Identity is the node's hoststate.NodeIdentity. It is saved, so that this removal never justifies cleaning another node.
 	Identity []string
+	// AlreadyDown names the other nodes that were down before this removal began. The cluster's recovery does not wait for them.
+	AlreadyDown []string
+	// SlotHeld means that the etcd slot is pinned for this node already, under another holder.
+	SlotHeld bool
 }
 
 // Admit returns the node if it may be removed, or nil if Rancher is removing it already or an earlier run has deleted it.
@@ -60,7 +65,7 @@ func (r Removal) Admit(ctx context.Context) (*rancherapi.Node, error) {
 		}
 		return nil, r.Ledger.MarkDeleted()
 	}
-	if err := r.Rules.MayLeave(*node, others); err != nil {
+	if err := cmp.Or(rancherapi.Client{}.MayDelete(r.Target.Cluster, *node), r.Rules.MayLeave(*node, others)); err != nil {
 		return nil, r.abort(ctx, err)
 	}
 	return node, nil
@@ -69,7 +74,7 @@ func (r Removal) Admit(ctx context.Context) (*rancherapi.Node, error) {
 // Remove takes the etcd slot if the node needs it, then drains the node and deletes it.
 // The slot stays held, until the caller has seen the cluster recover.
 func (r Removal) Remove(ctx context.Context, node rancherapi.Node) error {
-	if takesSlot(node) {
+	if takesSlot(node) && !r.SlotHeld {
 		cluster := r.Target.Cluster
 		turn, err := r.Slots.TakeEtcdTurn(ctx, r.Ledger.Join().Node.Name, method.Of(cluster).EtcdSlot(cluster), r.readyToLeave)
 		if err != nil {
@@ -112,7 +117,7 @@ func (r Removal) delete(ctx context.Context, node rancherapi.Node) error {
 }
 
 func (r Removal) abortAfterDrain(ctx context.Context, cause error) error {
-	r.Log.Warn("the node stays in the cluster, and may be cordoned; run leave again, or uncordon it in Rancher")
+	r.Log.Warn("the node stays in the cluster, and may be cordoned; run the command again, or uncordon it in Rancher")
 	return r.abort(ctx, cause)
 }
 
@@ -146,7 +151,7 @@ func (r Removal) drain(ctx context.Context) (gone bool, err error) {
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
 	timing, asked := r.Target.Timing(), false
 	failed, down := retry.Patience{Limit: timing.Absence}, retry.Patience{Limit: timing.Absence}
-	wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained", Remedy: "Run leave again, with a longer --timeout if need be."}
+	wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained", Remedy: "Run the command again, with a longer --timeout if need be."}
 	err = timing.Polling().Until(ctx, nil, wait, func() error {
 		node, others, err := r.settledNodes(ctx)
 		if err != nil || node == nil || node.Removing() {

@@ -30,8 +30,8 @@ func (r Rules) MayLeave(node rancherapi.Node, others rancherapi.Nodes) error {
 		return nil
 	case node.Pending() && node.Etcd && r.HasEtcdData:
 		return fault.Refused.New("etcd-member-half-joined",
-			"this host may be an etcd member, and Rancher, which has it as %s, would not take that member out", node.State).
-			Fix("Let the join finish. Or remove the member with etcdctl, delete the node in Rancher, and run: nodegate clean --force")
+			"%s may be an etcd member, and Rancher, which has it as %s, would not take that member out", node.Name(), node.State).
+			Fix("Let the join finish. Or remove the member with etcdctl, and run \"nodegate remove NAME --force\" and, on the host, \"nodegate clean --force\".")
 	case takesSlot(node) && r.LeaseMissing && !r.Force:
 		return fault.Refused.New("lease-missing", "this host joined with a lease, and none is configured now").
 			Fix("A systemd credential is seen only by the unit, so give it as NODEGATE_LEASE_TOKEN_FILE. To leave unordered, use --force.")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -12,7 +13,10 @@ import (
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
-const reasonRecovering fault.Reason = "cluster-recovering"
+const (
+	reasonRecovering   fault.Reason = "cluster-recovering"
+	reasonBeingRemoved fault.Reason = "node-being-removed"
+)
 
 var (
 	nodeList = retry.Wait{
@@ -103,12 +107,27 @@ func (r Removal) recovered(ctx context.Context) error {
 	case r.isBlank(node, others):
 		return nodeList
 	case node != nil:
-		return retry.Wait{Reason: "node-being-removed", What: "Rancher to remove the node"}
+		return retry.Wait{Reason: reasonBeingRemoved, What: "Rancher to remove the node"}
 	case !r.Rules.KubernetesHasRun:
 		// The cluster may never have been healthy.
 		return nil
 	case cluster.State != "active" && !onlyQueued:
-		return retry.Wait{Reason: reasonRecovering, What: fmt.Sprintf("the cluster to be healthy again (it is %s)", cluster.State)}
+		return r.judgeUnwell(cluster, others)
 	}
 	return nil
+}
+
+// judgeUnwell decides whether a cluster that is not active is still recovering from this removal. It is not if the only nodes
+// that are unwell are ones that a removal cannot have harmed: those that were down before, and those that run no etcd or API server.
+func (r Removal) judgeUnwell(cluster *rancherapi.Cluster, others rancherapi.Nodes) error {
+	unwell := others.Where(func(n rancherapi.Node) bool { return !n.Healthy() })
+	mayBeOurs := unwell.Where(func(n rancherapi.Node) bool { return takesSlot(n) && !slices.Contains(r.AlreadyDown, n.Name()) })
+	what := "the cluster to be healthy again (it is " + cluster.State
+	switch {
+	case len(mayBeOurs) > 0:
+		what += fmt.Sprintf(", and %s is %s", mayBeOurs[0].Name(), strings.TrimSuffix(mayBeOurs[0].State+": "+mayBeOurs[0].TransitioningMessage, ": "))
+	case len(unwell) > 0:
+		return nil
+	}
+	return retry.Wait{Reason: reasonRecovering, What: what + ")"}
 }

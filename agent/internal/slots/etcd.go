@@ -2,6 +2,7 @@ package slots
 
 import (
 	"context"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -35,7 +36,7 @@ func (c Client) TakeEtcdTurn(ctx context.Context, node, cluster string, ready fu
 	if err != nil {
 		return EtcdTurn{}, err
 	}
-	request := c.request(ctx, node)
+	request := c.request(node)
 	request.EtcdOf = cluster
 	for {
 		slot, err := store.Acquire(ctx, request)
@@ -88,20 +89,46 @@ func (c Client) ReleaseEtcd(ctx context.Context) error {
 		return nil
 	}
 	join := c.Ledger.Join()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.Settings.Lease.StoreTimeout)
+	if err := c.FreeEtcd(ctx, join.EtcdSlot, c.holder(join.Node.Name)); err != nil {
+		return err
+	}
+	return c.Ledger.SetEtcdSlot("")
+}
+
+// FreeEtcd frees a cluster's etcd slot if that holder has it. It also works after a stop signal.
+func (c Client) FreeEtcd(ctx context.Context, cluster, holder string) error {
+	err := c.insist(context.WithoutCancel(ctx), func(ctx context.Context, store *lease.Store) error { return store.ReleaseEtcd(ctx, cluster, holder) })
+	if err != nil {
+		node, _, _ := strings.Cut(holder, "/")
+		return fault.Timeout.New("etcd-slot-not-released", "the etcd slot could not be released, and other etcd hosts are waiting for it: %w", err).
+			Fix("Run nodegate again, or: nodegate lease release " + node)
+	}
+	return nil
+}
+
+// EtcdHolder returns who has pinned a cluster's etcd slot. It is empty if nobody has, or if there is no lease store.
+func (c Client) EtcdHolder(ctx context.Context, cluster string) (holder string, err error) {
+	if !c.Enabled() {
+		return "", nil
+	}
+	err = c.insist(ctx, func(ctx context.Context, store *lease.Store) (err error) {
+		holder, err = store.EtcdHolder(ctx, cluster)
+		return err
+	})
+	return holder, err
+}
+
+// insist repeats a request to the store for as long as the store may stay out of reach.
+func (c Client) insist(ctx context.Context, request func(context.Context, *lease.Store) error) error {
+	ctx, cancel := context.WithTimeout(ctx, c.Settings.Lease.StoreTimeout)
 	defer cancel()
-	err := retry.TimingFor(c.Settings.SettleTime).Polling().Do(ctx, func() error {
+	return retry.TimingFor(c.Settings.SettleTime).Polling().Do(ctx, func() error {
 		store, err := c.open(ctx)
 		if err != nil {
 			return err
 		}
-		return store.ReleaseEtcd(ctx, join.EtcdSlot, c.holder(join.Node.Name))
+		return request(ctx, store)
 	})
-	if err != nil {
-		return fault.Timeout.New("etcd-slot-not-released", "the etcd slot could not be released, and other etcd hosts are waiting for it: %w", err).
-			Fix("Run nodegate again, or: nodegate lease release " + join.Node.Name)
-	}
-	return c.Ledger.SetEtcdSlot("")
 }
 
 // MarkProvisioning notes on a cluster's etcd slot that Rancher has begun to build the cluster, after which YieldEtcd refuses.

@@ -32,7 +32,7 @@ func (g *Gate) Admit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	g.slot, err = store.Acquire(ctx, g.client.request(ctx, g.node.Name))
+	g.slot, err = store.Acquire(ctx, g.client.request(g.node.Name))
 	if err == nil || ctx.Err() != nil || slices.Contains(g.node.Roles, role.Etcd) {
 		return err
 	}

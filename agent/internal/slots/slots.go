@@ -13,7 +13,6 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/link"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -59,9 +58,9 @@ func (c Client) open(ctx context.Context) (*lease.Store, error) {
 // holder is the name under which this host holds slots. Clones can share a node name, so it includes the host's ID.
 func (c Client) holder(node string) string { return node + "/" + c.Ledger.ID() }
 
-func (c Client) request(ctx context.Context, node string) lease.Request {
+func (c Client) request(node string) lease.Request {
 	l := c.Settings.Lease
-	return lease.Request{Holder: c.holder(node), Duration: l.Duration, StoreTimeout: l.StoreTimeout, Waiting: progress.Unnamed(ctx)}
+	return lease.Request{Holder: c.holder(node), Duration: l.Duration, StoreTimeout: l.StoreTimeout}
 }
 
 // release gives a slot back. It also works after a stop signal, so that the next host need not wait for the slot to expire.

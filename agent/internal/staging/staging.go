@@ -1,4 +1,7 @@
-// Package staging decides which images a host needs before it joins, and where they go.
+// Package staging decides which images a host needs, where they go, and which of them a join may wait for.
+//
+// The images that the operator asked for are staged before the host registers, and a failure stops the join.
+// The cluster's own images are nodegate's idea, so a failure to stage them only warns.
 package staging
 
 import (
@@ -6,15 +9,15 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight/images"
 	"github.com/nodegate/nodegate/registration/rancherapi"
@@ -37,20 +40,10 @@ type Stager struct {
 	Log    logrus.FieldLogger
 }
 
-// Distribution returns "rke2" or "k3s" if the Kubernetes version or the tags of the listed images show one, and otherwise "".
-func Distribution(s *config.Settings) string {
-	for _, text := range slices.Concat([]string{s.KubernetesVersion}, s.Images) {
-		if distribution, _ := images.DistributionImages(text); distribution != "" {
-			return distribution
-		}
-	}
-	return ""
-}
-
-func (g Stager) source(ctx context.Context) images.Source {
+func (g Stager) source() images.Source {
 	s := g.Target.Settings
 	source := images.Source{
-		Root: s.Root, Registries: map[string]images.Registry{}, Archives: s.ImageArchives, Env: s.AgentEnv(), Log: g.Log, Waiting: progress.Unnamed(ctx),
+		Root: s.Root, Registries: map[string]images.Registry{}, Archives: s.ImageArchives, Checksums: s.ArchiveChecksums, Env: s.AgentEnv(), Log: g.Log,
 	}
 	for host, registry := range s.Registries {
 		source.Registries[host] = images.Registry(registry)
@@ -58,62 +51,127 @@ func (g Stager) source(ctx context.Context) images.Source {
 	return source
 }
 
-// Folders returns the folders that RKE2 or K3s import from, as far as the settings and the host tell.
-func (g Stager) Folders(ctx context.Context) images.Folders {
-	f := images.Folders{Source: g.source(ctx), Distribution: Distribution(g.Target.Settings)}
+// Requested returns the images that the operator has named, and the one in an RKE1 join command.
+func (g Stager) Requested() (requested []string) {
+	s := g.Target.Settings
+	if s.AgentImage != "" {
+		requested = append(requested, s.AgentImage)
+	}
+	return append(requested, g.inDefaultRegistry(s.Images)...)
+}
+
+// ClusterImages returns the images that the cluster is sure to run on this host, as far as they are known.
+func (g Stager) ClusterImages(ctx context.Context) []string {
+	t, s := g.Target, g.Target.Settings
+	if t.Cluster == nil || !method.Of(t.Cluster).Traits().NeedsDocker {
+		_, own := images.DistributionImages(s.KubernetesVersion)
+		return g.inDefaultRegistry(own)
+	}
+	roles := s.Roles
+	if len(roles) == 0 {
+		roles = role.All()
+	}
+	var own []string
+	err := g.askAside(ctx, func(ctx context.Context, api rancherapi.Client) (err error) {
+		own, err = api.RKEImages(ctx, t.Cluster, roles)
+		return err
+	})
+	if err != nil {
+		g.warnUnstaged(err)
+	}
+	return g.inDefaultRegistry(own)
+}
+
+// askAside asks Rancher's API something that the run can do without, for a short time.
+func (g Stager) askAside(ctx context.Context, ask func(context.Context, rancherapi.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, g.Target.Timing().SideQuestion)
+	defer cancel()
+	return g.Target.AskAPI(ctx, func(api rancherapi.Client) error { return ask(ctx, api) })
+}
+
+const reasonUnstaged fault.Reason = "images-not-staged"
+
+func (g Stager) warnUnstaged(err error) {
+	g.Log.WithField("reason", string(reasonUnstaged)).Warnf("the cluster's own images were not staged, so it will pull them itself: %v", err)
+}
+
+func (g Stager) inDefaultRegistry(names []string) (placed []string) {
+	for _, name := range names {
+		placed = append(placed, withRegistry(g.Target.Settings.DefaultRegistry, name))
+	}
+	return placed
+}
+
+// withRegistry puts the default registry before an image name that has none, as Rancher does. RKE2's own lists write
+// docker.io before Rancher's images, and RKE2 replaces that too.
+func withRegistry(registry, image string) string {
+	if registry == "" {
+		return image
+	}
+	if strings.HasPrefix(image, "docker.io/rancher/") {
+		image = strings.TrimPrefix(image, "docker.io/")
+	}
+	first, _, hasSlash := strings.Cut(image, "/")
+	if hasSlash && (strings.ContainsAny(first, ".:") || first == "localhost") {
+		return image
+	}
+	return strings.TrimSuffix(registry, "/") + "/" + image
+}
+
+// Store returns the place where this cluster will look for images.
+func (g Stager) Store(ctx context.Context) (Store, error) {
+	if g.Target.Traits().NeedsDocker {
+		return images.Engine{Source: g.source(), Docker: g.Docker}, nil
+	}
+	kind, err := g.Kind(ctx)
+	return g.folders(ctx, kind), err
+}
+
+// folders returns the folders of a distribution, which may be unknown. Before there is a plan, only Rancher's API knows
+// of a custom data directory. If it does not tell, FollowPlan puts that right later.
+func (g Stager) folders(ctx context.Context, distribution string) images.Folders {
+	f := images.Folders{Source: g.source(), Distribution: distribution}
 	if g.Host != nil && len(g.Host.DataDirs) > 0 {
 		f.DataDir = g.Host.DataDirs[0]
+	}
+	if g.Target.Cluster != nil {
+		_ = g.askAside(ctx, func(ctx context.Context, api rancherapi.Client) error {
+			dir, err := api.DataDirectory(ctx, g.Target.Cluster)
+			f.DataDir = cmp.Or(dir, f.DataDir)
+			return err
+		})
 	}
 	return f
 }
 
-// Wanted returns the join command's image, the listed ones, and the cluster's own as far as they are known.
-func (g Stager) Wanted(ctx context.Context) (wanted []string, err error) {
-	t, s := g.Target, g.Target.Settings
-	_, own := images.DistributionImages(s.KubernetesVersion)
-	if t.Cluster != nil && method.Of(t.Cluster).Traits().NeedsDocker {
-		roles := s.Roles
-		if len(roles) == 0 {
-			roles = role.All()
-		}
-		err = t.AskAPI(ctx, func(api rancherapi.Client) (err error) {
-			own, err = api.RKEImages(ctx, t.Cluster, roles)
-			return err
-		})
+// Archives describes the operator's archives. It is empty for Docker, which reads them itself.
+func (g Stager) Archives(ctx context.Context) ([]images.Archive, error) {
+	if g.Target.Traits().NeedsDocker {
+		return nil, nil
 	}
-	if s.AgentImage != "" {
-		wanted = append(wanted, s.AgentImage)
-	}
-	for _, image := range slices.Concat(own, s.Images) {
-		wanted = append(wanted, withRegistry(s.DefaultRegistry, image))
-	}
-	return wanted, err
+	return g.source().ReadArchives(ctx)
 }
 
-// withRegistry puts the default registry before an image name that has none, as Rancher does.
-func withRegistry(registry, image string) string {
-	first, _, hasSlash := strings.Cut(image, "/")
-	if registry == "" || hasSlash && (strings.ContainsAny(first, ".:") || first == "localhost") {
-		return image
-	}
-	return registry + "/" + image
-}
+// maxHeadStart is the longest that an RKE1 host puts off registering for images that nobody asked for.
+const maxHeadStart = 5 * time.Minute
 
-// Store returns the place where this cluster will look for images. Before there is a plan, only Rancher's API
-// knows of a custom data directory.
-func (g Stager) Store(ctx context.Context) (Store, error) {
-	t := g.Target
-	if t.Traits().NeedsDocker {
-		return images.Engine{Source: g.source(ctx), Docker: g.Docker}, nil
+// TryEnsure pulls images that the join can do without, for at most a quarter of the time that is left.
+// It returns those that arrived.
+func (g Stager) TryEnsure(ctx context.Context, store Store, names []string) []string {
+	if len(names) == 0 {
+		return nil
 	}
-	folders := g.Folders(ctx)
-	if t.Cluster == nil {
-		return folders, nil
+	limit := maxHeadStart
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/4)
 	}
-	err := t.AskAPI(ctx, func(api rancherapi.Client) error {
-		dir, err := api.DataDirectory(ctx, t.Cluster)
-		folders.DataDir = cmp.Or(dir, folders.DataDir)
-		return err
-	})
-	return folders, err
+	bounded, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	pulled, err := store.Ensure(bounded, names)
+	if err == nil {
+		return pulled
+	}
+	g.warnUnstaged(err)
+	missing, _ := store.Missing(ctx, pulled)
+	return slices.DeleteFunc(pulled, func(name string) bool { return slices.Contains(missing, name) })
 }

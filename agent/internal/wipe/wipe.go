@@ -17,7 +17,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
 
@@ -59,7 +58,7 @@ func (w Wiper) Run(ctx context.Context, o Order) (quarantine string, err error) 
 	}
 	q.Cleanup = classify.SavedCleanup(&begun)
 	job := cleanup.Job{
-		Host: host, Docker: w.Docker, Quarantine: quarantine, Log: w.Log, Waiting: progress.Unnamed(ctx),
+		Host: host, Docker: w.Docker, Quarantine: quarantine, Log: w.Log,
 		// The list must not be nil, which would approve everything.
 		Approved:  append([]cleanup.Step{}, o.Plan...),
 		Reconfirm: func(ctx context.Context, host *inventory.Host) error { return recheck(ctx, q, host) },

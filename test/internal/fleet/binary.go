@@ -39,8 +39,9 @@ func build(dir, pkg, cgo string, flags ...string) (string, error) {
 }
 
 // BaseEnv keeps the caller's proxies and settings away from a test host. A data race exits 66, which no test expects.
+// Prefetching is off, since it would ask Docker Hub. A test that turns it on must set defaultRegistry.
 func BaseEnv() []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1"}
+	return []string{"PATH=" + os.Getenv("PATH"), "NODEGATE_PREFETCH=false", "GORACE=atexit_sleep_ms=0 halt_on_error=1"}
 }
 
 // Result is how a process ended. Code is -1 if Signal killed it.

@@ -105,7 +105,7 @@ func (r *Rancher) NewCluster(ctx context.Context) (cluster Resource, err error) 
 	return cluster, err
 }
 
-// ProvisioningPath, with a name added, is the object of an RKE2 cluster. Deleting that object deletes the cluster.
+// ProvisioningPath leads, with a name added, to the object of an RKE2 cluster. Deleting that object deletes the cluster.
 const ProvisioningPath = "/v1/provisioning.cattle.io.clusters/fleet-default/"
 
 // NewRKE2Cluster makes a custom cluster of the server's default RKE2 version, and returns it with its join command.

@@ -53,8 +53,8 @@ func (s *Server) routeV1(mux *http.ServeMux) {
 		}
 		return objects
 	})
-	s.routeCluster(mux, "GET "+provisioningPath+"/"+workspace+"/{name}", func(r *http.Request, c *Cluster) bool {
-		return c.Name == r.PathValue("name") && c.ID != localID
+	s.routeCluster(mux, "GET "+provisioningPath+"/{workspace}/{name}", func(r *http.Request, c *Cluster) bool {
+		return c.Name == r.PathValue("name") && (c.ID == localID) == (r.PathValue("workspace") != workspace)
 	}, (*Cluster).provisioningJSON)
 }
 

@@ -1,10 +1,12 @@
-package diagnose
+package doctor
 
 import (
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/diagnose"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
@@ -12,9 +14,9 @@ import (
 const stuckAfter = 15 * time.Minute
 
 // Cluster finds what keeps a cluster from settling. blockedMachine is an etcd Machine that a snapshot request holds up, if any.
-func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine string) (findings []Finding) {
-	add := func(id, cause, evidence, next string) {
-		findings = append(findings, Finding{ID: id, Cause: cause, Evidence: evidence, NextStep: next})
+func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine string) (findings []diagnose.Finding) {
+	add := func(id fault.Reason, cause, evidence, next string) {
+		findings = append(findings, diagnose.Finding{ID: string(id), Cause: cause, Evidence: evidence, NextStep: next})
 	}
 	var missing []string
 	for _, role := range []string{"etcd", "controlplane", "worker"} {
@@ -48,15 +50,17 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 		case n.Pending() && len(missing) == 0 && time.Since(n.Created) > stuckAfter:
 			add("node-registering", "a node registered long ago and has not come up", evidence, "Run nodegate doctor on that host.")
 		case n.Etcd && !n.Pending() && !n.Healthy():
-			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or delete the node in Rancher.")
+			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+n.Name())
+		case !n.Pending() && !n.Healthy():
+			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+n.Name())
 		}
 	}
-	for _, n := range nodes.Where(rancherapi.Node.Pending) {
-		twins := nodes.Where(func(other rancherapi.Node) bool { return other.Name() == n.Name() && other.Machine != n.Machine })
-		if len(twins) > 0 && !twins[0].Removing() {
+	for i, n := range nodes {
+		twins := nodes[:i].Where(func(other rancherapi.Node) bool { return other.Name() == n.Name() && other.Machine != n.Machine })
+		if len(twins) > 0 && !twins[0].Removing() && !n.Removing() {
 			add("duplicate-name", "two Machines have one node name, and the cluster stays updating until one is deleted",
 				fmt.Sprintf("%s and %s are both named %s", twins[0].Machine, n.Machine, n.Name()),
-				"Delete the Machine whose host is gone. If both hosts are alive, delete "+n.Machine+" and join its host under another name.")
+				"Delete the Machine whose host is gone. If both hosts are alive, delete the newer one and join its host under another name.")
 		}
 	}
 	if blockedMachine != "" {

@@ -1,0 +1,154 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/internal/link"
+	"github.com/nodegate/nodegate/internal/connect"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/kubelet"
+	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/internal/program"
+	"github.com/nodegate/nodegate/internal/textfile"
+	"github.com/nodegate/nodegate/registration"
+)
+
+// This file holds the checks of the node's place in its cluster, and of the ways to Rancher and to the cluster's servers.
+
+// setup holds what differs between a node of RKE2 or K3s and one of RKE1. Each question is put to a server only once.
+type setup interface {
+	// way returns the way to Rancher that its agent takes. It is nil if the host does not show one.
+	way() *link.Link
+	// record judges whether Rancher still knows the node, and plan whether its plan has been carried out.
+	record(context.Context) Check
+	plan(context.Context) Check
+	// agent judges Rancher's agent, and services the programs that make up Kubernetes.
+	agent(context.Context) Check
+	services(context.Context) Check
+	// serverPorts lists the ports of the cluster's servers that this node must reach.
+	serverPorts(context.Context) []nodeplan.Port
+	// hasKubelet reports whether a kubelet should answer here, and kubeletError returns the last reason that it gave for exiting.
+	hasKubelet() bool
+	kubeletError(context.Context) program.Status
+	ownNode(context.Context) kubelet.Node
+	// certificateFiles returns patterns for the node's own certificates.
+	certificateFiles() []string
+	close()
+}
+
+// agentsWay returns a link that trusts what Rancher's agent trusts. Health needs no join command, which may be long gone.
+func (l *look) agentsWay(url, ca string, env map[string]string) *link.Link {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM([]byte(ca)) {
+		if system, err := x509.SystemCertPool(); err == nil {
+			roots = system
+		}
+	}
+	if l.Settings.CAFile != "" {
+		// Loading the settings has already refused a file that cannot be read.
+		extra, _ := textfile.Read(l.Settings.CAFile)
+		roots.AppendCertsFromPEM([]byte(extra))
+	}
+	return link.To(&registration.Server{URL: url, Transport: connect.NewTransport(env, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12})})
+}
+
+func (l *look) rancher(ctx context.Context) Check {
+	if l.setup.way() == nil {
+		return unknown("nothing on the host names its Rancher server")
+	}
+	server := l.setup.way().Verified()
+	const remedy = "See that Rancher is up. Pods keep running without it, but the node cannot be managed."
+	reply, err := server.Get(ctx, "/ping", nil)
+	switch {
+	case err != nil:
+		return failed(fault.ReasonOf(err), err.Error(), cmp.Or(fault.RemedyOf(err), remedy))
+	case reply.Status >= http.StatusInternalServerError:
+		return failed("server-unavailable", server.URL+" answers "+reply.String(), remedy)
+	}
+	return passed("%s answers", server.URL)
+}
+
+func (l *look) servers(ctx context.Context) Check {
+	ports := l.setup.serverPorts(ctx)
+	switch {
+	case !l.Settings.Root.Live():
+		return unknown(notLive)
+	case len(ports) == 0:
+		return skipped("this node names no other server")
+	}
+	down := nodeplan.Unreachable(ctx, ports)
+	if len(down) == 0 {
+		return passed("the %d ports of the cluster's servers answer", len(ports))
+	}
+	// The server that a node first joined through may be gone for good. That does no harm while another one answers.
+	if presence := l.setup.ownNode(ctx).Presence; presence == kubelet.Exists {
+		return warned("server-port-blocked", down[0].String(), down[0].Remedy())
+	}
+	return failed("server-port-blocked", down[0].String(), down[0].Remedy())
+}
+
+// judgeProgram turns the status of a unit or container into a check. A known error gives its own reason.
+func judgeProgram(s program.Status) Check {
+	switch {
+	case s.Well:
+		return passed("%s", s)
+	case s.State == "":
+		return unknown(s.String())
+	}
+	if symptom, known := program.Recognize(s.LastError); known {
+		return failed(symptom.Reason, symptom.Cause+": "+s.String(), symptom.Remedy)
+	}
+	return failed("program-down", s.String(), s.Remedy())
+}
+
+// judgePrograms reports the first program that is not well, or else all of them.
+func judgePrograms(all []program.Status) Check {
+	if i := slices.IndexFunc(all, func(s program.Status) bool { return !s.Well }); i >= 0 {
+		return judgeProgram(all[i])
+	}
+	var states []string
+	for _, s := range all {
+		states = append(states, s.String())
+	}
+	return passed("%s", strings.Join(states, "; "))
+}
+
+func (l *look) kubelet(ctx context.Context) Check {
+	if !l.setup.hasKubelet() {
+		return skipped("no kubelet is expected here")
+	}
+	down := kubelet.Healthy(ctx, l.Settings.KubeletHealthURL)
+	if down == nil {
+		return passed("the kubelet answers")
+	}
+	if last := l.setup.kubeletError(ctx); last.LastError != "" {
+		return judgeProgram(last)
+	}
+	return failed("kubelet-down", down.Error(), "See the checks above, and: nodegate doctor")
+}
+
+func (l *look) node(ctx context.Context) Check {
+	node := l.setup.ownNode(ctx)
+	reason, remedy := node.Advice()
+	switch {
+	case !l.setup.hasKubelet():
+		return skipped("no Node is expected for this host")
+	case node.CannotAsk():
+		return unknown(node.Detail)
+	case node.Presence == kubelet.Exists && !node.Ready:
+		return failed(reason, "the Node "+node.Name+" is not Ready: "+node.Detail, remedy)
+	case !node.Ready:
+		return failed(reason, node.Detail, remedy)
+	case len(node.Troubles) > 0:
+		return failed("node-under-pressure", "the Node "+node.Name+" has "+strings.Join(node.Troubles, "; "), "Free what the condition names. The kubelet evicts pods meanwhile.")
+	case node.Cordoned:
+		return warned("node-cordoned", "the Node "+node.Name+" is Ready, and closed to new pods", "Uncordon it when its maintenance is over.")
+	}
+	return passed("the Node %s is Ready", node.Name)
+}

@@ -1,0 +1,201 @@
+// Package reports turns what a run knows into the host's report, and hands it to the places that the settings name.
+package reports
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/health"
+	"github.com/nodegate/nodegate/agent/internal/ledger"
+	"github.com/nodegate/nodegate/agent/internal/remote"
+	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/connect"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight"
+)
+
+// Reporter sends one run's reports in the background. It may be used from several goroutines.
+type Reporter struct {
+	servers *remote.Servers
+	// publisher is nil if the settings name no place to report to.
+	publisher *report.Publisher
+
+	mu      sync.Mutex
+	secrets []secret.Value
+	latest  report.Report
+}
+
+// Start returns a reporter that sends at the given pace until Close. A place that fails is warned of once.
+func Start(s *config.Settings, version string, pace report.Pace, log logrus.FieldLogger) *Reporter {
+	r := &Reporter{servers: remote.New(s), secrets: s.Secrets()}
+	// Until the host has found its name and cluster, it reports under what the settings and the hostname give.
+	hostname, _ := os.Hostname()
+	local, _ := s.LocalNode("")
+	r.latest = report.Report{
+		Host: hostDigest(s, hostname), Version: version, NodeName: cmp.Or(local.Name, hostname), Address: cmp.Or(local.InternalAddress, local.Address),
+		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster,
+	}
+	if sinks := r.sinks(s, pace); len(sinks) > 0 {
+		r.publisher = report.Start(sinks, func(sink string, err error) {
+			log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not report to %s: %v", sink, err)
+		})
+	}
+	return r
+}
+
+const reasonNotSent fault.Reason = "report-not-sent"
+
+// hostDigest names the host's report. Clones may share a machine id, so where there is no hardware UUID the hostname counts too.
+func hostDigest(s *config.Settings, hostname string) string {
+	machine := state.ThisMachine(s.Root)
+	return secret.Value(cmp.Or(machine.UUID, hostname) + "/" + machine.ID).Digest()[:20]
+}
+
+func (r *Reporter) sinks(s *config.Settings, pace report.Pace) (sinks []report.Sink) {
+	if dir := s.Report.TextfileDir; dir != "" {
+		sinks = append(sinks, report.Sink{Name: dir, Pace: report.FilePace(), Send: report.Textfiles(dir).Send})
+	}
+	if s.ReportsToStore() {
+		sinks = append(sinks, report.Sink{Name: "the lease store", Pace: pace, Send: func(ctx context.Context, latest report.Report) error {
+			store, err := r.servers.Reports(ctx)
+			if err != nil {
+				return err
+			}
+			return store.Write(ctx, latest)
+		}})
+	}
+	if s.Report.Webhook != "" {
+		hook := report.Webhook{URL: s.Report.Webhook, Token: s.Report.WebhookToken, Transport: connect.NewTransport(s.AgentEnv(), nil)}
+		sinks = append(sinks, report.Sink{Name: "the webhook", Pace: pace, Send: hook.Send})
+	}
+	return sinks
+}
+
+// update changes the report, and publishes it if it has a state.
+func (r *Reporter) update(change func(*report.Report)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.latest)
+	if r.publisher != nil && r.latest.State != "" {
+		r.publisher.Publish(r.latest.Redacted(r.secrets))
+	}
+}
+
+// Aim adds the cluster that the server has named, and the node's name if it is not empty.
+func (r *Reporter) Aim(t target.Target, nodeName string) {
+	r.update(func(latest *report.Report) {
+		r.secrets = t.Settings.Secrets()
+		latest.NodeName, latest.ClusterID = cmp.Or(nodeName, latest.NodeName), cmp.Or(t.ClusterID, latest.ClusterID)
+		if t.Cluster != nil {
+			latest.ClusterID, latest.ClusterName = t.Cluster.ID, t.Cluster.Name
+		}
+	})
+}
+
+// Checked adds a round of checks. The second round is only a part of the first, so its counts are reported only if it fails.
+func (r *Reporter) Checked(results []preflight.Result, firstRound bool) {
+	counts := map[string]int{}
+	var failed []string
+	for _, result := range results {
+		counts[string(result.Status)]++
+		if result.Status == preflight.Fail {
+			failed = append(failed, result.ID)
+		}
+	}
+	r.update(func(latest *report.Report) {
+		if latest.FailedChecks = failed; firstRound || len(failed) > 0 {
+			latest.Checks = counts
+		}
+	})
+}
+
+func addJoin(latest *report.Report, l *ledger.Ledger) {
+	join := l.Join()
+	if join == nil || l.Cloned() {
+		latest.Registered, latest.Machine = false, ""
+		return
+	}
+	latest.NodeName, latest.Server, latest.Machine = join.Node.Name, join.Server, strings.TrimSuffix(join.Plan, "-machine-plan")
+	latest.Registered = (join.Attempted || join.Registered) && !join.Left
+	latest.ClusterID, latest.ClusterName = cmp.Or(join.ClusterID, latest.ClusterID), cmp.Or(join.ClusterName, join.Cluster, latest.ClusterName)
+	if len(join.Node.Roles) > 0 {
+		latest.Roles = join.Node.Roles
+	}
+}
+
+// Progress reports where a join stands.
+func (r *Reporter) Progress(run state.Run, l *ledger.Ledger) {
+	r.update(func(latest *report.Report) {
+		addJoin(latest, l)
+		latest.Phase, latest.Reason, latest.Attempts, latest.PhaseSeconds = run.Phase, fault.Reason(run.Reason), run.Attempts, run.PhaseSeconds
+		latest.Message, latest.Remedy, latest.ExitCode = cmp.Or(run.LastError, run.WaitingFor), run.Remedy, run.ExitCode
+		latest.Retrying = run.Supervised && run.ExitCode != 0 && !fault.Kind(run.ExitCode).StopsUnit()
+		switch {
+		case run.HostState == string(preflight.Left) && run.ExitCode == int(fault.Refused):
+			latest.State = report.Left
+		case run.ExitCode != 0:
+			latest.State = report.Failed
+		case run.LastError != "":
+			latest.State = report.Stopped
+		case run.Phase == status.Joined:
+			latest.State, latest.Reason, latest.Message = report.Joined, "", ""
+		case run.WaitingFor != "":
+			latest.State = report.Waiting
+		default:
+			latest.State = report.Joining
+		}
+	})
+}
+
+// Left reports that the host has left its cluster.
+func (r *Reporter) Left(l *ledger.Ledger) {
+	r.update(func(latest *report.Report) {
+		addJoin(latest, l)
+		latest.State, latest.Phase = report.Left, string(report.Left)
+	})
+}
+
+// Health reports one look at a node that has joined.
+func (r *Reporter) Health(look *health.Report, l *ledger.Ledger) {
+	summary := &report.Health{Healthy: look.Healthy}
+	for _, c := range look.Checks {
+		summary.Checks = append(summary.Checks, report.HealthCheck{ID: c.ID, Status: string(c.Status), Reason: c.Reason})
+	}
+	r.update(func(latest *report.Report) {
+		addJoin(latest, l)
+		latest.State, latest.Phase, latest.Health, latest.Registered = report.Joined, status.Joined, summary, true
+		latest.NodeName, latest.Reason, latest.Message, latest.Remedy = cmp.Or(look.NodeName, latest.NodeName), "", "", ""
+		if err := look.Err(); err != nil {
+			latest.Reason, latest.Message, latest.Remedy = fault.ReasonOf(err), err.Error(), fault.RemedyOf(err)
+		}
+	})
+}
+
+// The last report gets this long. Nobody waits for a unit to exit, so there a store that is down gets more time, and more tries.
+const (
+	lastWords     = 2 * time.Second
+	lastWordsUnit = 20 * time.Second
+)
+
+// Close sends the last report. patient is for a run that nobody is waiting for, and that will not be repeated.
+func (r *Reporter) Close(patient bool) {
+	defer r.servers.Close()
+	switch {
+	case r.publisher == nil:
+	case patient:
+		r.publisher.Close(lastWordsUnit, true)
+	default:
+		r.publisher.Close(lastWords, false)
+	}
+}

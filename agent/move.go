@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/serverurl"
+	"github.com/nodegate/nodegate/preflight"
+)
+
+// Move is what MoveFromRKE1 did, or would do.
+type Move struct {
+	DryRun bool `json:"dryRun"`
+	// Left is nil if the host had no live RKE1 cluster to leave, as when a move is resumed.
+	Left *Departure `json:"left,omitempty"`
+	// Docker says what to do with Docker, which the new cluster does not use.
+	Docker string `json:"docker,omitempty"`
+	// Joined is nil in a dry run.
+	Joined *Result `json:"joined,omitempty"`
+}
+
+// MoveFromRKE1 takes this host out of its RKE1 cluster and joins it to the RKE2 or K3s cluster that the settings name.
+// It leaves only once the new join's checks have passed and confirm, which may be nil, has returned no error.
+// oldAPIToken is for the old cluster's server. If both clusters are on one server, the settings' API token is enough.
+// After a crash it is simply called again.
+func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, confirm func(*Departure) error) (*Move, error) {
+	if err := needRoot(o); err != nil {
+		return nil, err
+	}
+	// --force is for the rules of leaving. It must never let the join clean a node that is still a member.
+	o.Force, o.Settings = false, o.Settings.Clone()
+	if o.Settings.Cleanup == config.CleanupForce {
+		o.Settings.Cleanup = config.CleanupAuto
+	}
+	move := &Move{DryRun: o.DryRun}
+	old, err := withSession(ctx, o, shared, func(ctx context.Context, s *session) (*config.Settings, error) {
+		return s.prepareMove(ctx, oldAPIToken, move)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if old != nil {
+		leaving := o
+		leaving.Settings = old
+		if move.Left, err = LeaveOnceConfirmed(ctx, leaving, confirm); err != nil {
+			return nil, err
+		}
+	}
+	if o.DryRun {
+		return move, nil
+	}
+	move.Joined, err = Join(ctx, o)
+	return move, err
+}
+
+// prepareMove proves that the new join can work. It returns the settings with which to leave, or nil if the join needs no leave.
+func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, move *Move) (*config.Settings, error) {
+	t, err := s.target.AwaitToken(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !t.Traits().UsesPlan {
+		return nil, fault.Usage.New("move-needs-new-cluster", "move takes the command of an RKE2 or K3s cluster, and this one is for RKE1").
+			Fix("Put the new cluster's command in the config. The old one is not needed.")
+	}
+	host, err := s.survey.Inventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	move.Docker = adviceOnDocker(host, s.survey.Docker() != nil)
+	report, err := s.check(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	statusOf := func(id string) preflight.Status {
+		return report.Checks[slices.IndexFunc(report.Checks, func(r preflight.Result) bool { return r.ID == id })].Status
+	}
+	join := s.ledger.Join()
+	isLeaving := join != nil && join.Method == config.RKE1 && join.Leaving && (!join.Left || join.EtcdSlot != "")
+	if statusOf("host-state") != preflight.Fail && !isLeaving || len(host.Agents) == 0 && !isLeaving {
+		// There is no live RKE1 node. The join does the rest, or says why it cannot.
+		return nil, dryRunError(s.options, report)
+	}
+	subject := preflight.Subject{Fixes: s.options.Settings.Fixes}
+	inTheWay := slices.DeleteFunc(slices.Clone(report.Checks), func(r preflight.Result) bool { return r.ID == "host-state" || subject.Fixable(r) })
+	if err := cmp.Or(preflight.Failure(inTheWay), preflight.Unfinished(inTheWay)); err != nil {
+		return nil, fmt.Errorf("the new join would not work, so the host stays in its cluster: %w", err)
+	}
+	if statusOf("token") != preflight.Pass {
+		return nil, fault.Check.New("move-token-unproven", "the new server does not confirm the join command's token, so the host stays in its cluster").
+			Fix("Copy the command from Rancher again.")
+	}
+	return s.settingsToLeave(host, oldAPIToken)
+}
+
+// dryRunError returns what the checks say of a join that a dry run will not try.
+func dryRunError(o Options, report *Report) error {
+	if o.DryRun {
+		return report.Err()
+	}
+	return nil
+}
+
+// settingsToLeave reads the old cluster's server and token from its agent, so that nobody has to find the old join command.
+func (s *session) settingsToLeave(host *inventory.Host, oldAPIToken secret.Value) (*config.Settings, error) {
+	settings := s.options.Settings
+	var agent inventory.Agent
+	if join := s.ledger.Join(); join != nil {
+		agent.Server = join.Server
+	}
+	for _, other := range host.Agents {
+		if other.Token != "" && other.Created >= agent.Created {
+			agent = other
+		}
+	}
+	if serverurl.Same(agent.Server, settings.Server) {
+		oldAPIToken = cmp.Or(oldAPIToken, settings.APIToken)
+	}
+	if oldAPIToken == "" {
+		return nil, fault.Usage.New("api-token-needed", "leaving the old cluster takes an API token for its server, %s", agent.Server).
+			Fix("Give it with --from-api-token-file.")
+	}
+	return settings.ForEarlierCluster(agent.Server, agent.CAChecksum, agent.Token, oldAPIToken), nil
+}
+
+func adviceOnDocker(host *inventory.Host, installed bool) string {
+	switch {
+	case !installed || host.DockerOff:
+		return ""
+	case len(host.Bystanders) > 0:
+		return fmt.Sprintf("The new cluster does not use Docker, but other containers do, such as %s. Docker can stay; "+
+			"keep its networks out of the cluster's ranges.", host.Bystanders[0].Name)
+	}
+	return "Nothing uses Docker after the move. To free its memory and images, run \"docker system prune --all\", " +
+		"and then \"systemctl disable --now docker.socket docker.service\"."
+}

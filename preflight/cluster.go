@@ -1,0 +1,69 @@
+package preflight
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/nodeplan"
+)
+
+// This file tells the checks what is known about the cluster that the host will join.
+
+const (
+	rke2 = "rke2"
+	k3s  = "k3s"
+)
+
+// distribution returns rke2 or k3s, or "" for RKE1 and while it is not known.
+func (s *Subject) distribution() string {
+	switch {
+	case s.RKE1:
+		return ""
+	case s.Plan != nil:
+		return s.Plan.Distribution
+	case strings.Contains(s.KubernetesVersion, rke2):
+		return rke2
+	case strings.Contains(s.KubernetesVersion, k3s):
+		return k3s
+	}
+	return ""
+}
+
+// mayBe reports whether the cluster is, or may turn out to be, of this distribution.
+func (s *Subject) mayBe(distribution string) bool {
+	return !s.RKE1 && cmp.Or(s.distribution(), distribution) == distribution
+}
+
+// version returns the Kubernetes version, or "" while it is not known. The plan's word counts for more than the settings'.
+func (s *Subject) version() string {
+	if s.Plan != nil && s.Plan.Version != "" {
+		return s.Plan.Version
+	}
+	return s.KubernetesVersion
+}
+
+// config returns the distribution's settings: the plan's once there is one, and until then those in the host's own files.
+func (s *Subject) config() nodeplan.Config {
+	switch {
+	case s.RKE1:
+		return nodeplan.Config{}
+	case s.Plan != nil:
+		return s.Plan.Config
+	}
+	distribution := s.distribution()
+	if distribution == "" && s.Root.Exists("/etc/rancher/k3s") && !s.Root.Exists("/etc/rancher/rke2") {
+		distribution = k3s
+	}
+	return (&nodeplan.Plan{Distribution: cmp.Or(distribution, rke2)}).OnHost(s.Root).Config
+}
+
+// dataDir returns the folder in which RKE2 or K3s keeps its programs, images and datastore.
+func (s *Subject) dataDir() string { return cmp.Or(s.config().DataDir, "/var/lib/rancher") }
+
+// failedIf fails where the join is sure to break, and otherwise warns. What is in doubt is judged again when the plan arrives.
+func failedIf(sure bool, observed, remedy string) Result {
+	if sure {
+		return failed(observed, remedy)
+	}
+	return warned(observed, remedy)
+}

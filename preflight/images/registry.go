@@ -1,0 +1,190 @@
+package images
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/textfile"
+)
+
+// This file talks to a registry without Docker.
+
+const (
+	// maxConfig bounds an image's config, which the registry library reads whole at whatever size the manifest gives.
+	maxConfig = 4 << 20
+	// silenceLimit is how long a registry may send nothing before the download is given up and tried again.
+	silenceLimit = time.Minute
+)
+
+// open reads an image's manifest. The watcher sees every answer, also those for the layers that are read later.
+func (s Source) open(ctx context.Context, from origin, arch string, watcher *answerWatcher) (v1.Image, error) {
+	ref, err := name.ParseReference(from.ref.String())
+	if err != nil {
+		return nil, err
+	}
+	host := reference.Domain(from.ref)
+	trust, err := s.trustFor(host)
+	if err != nil {
+		return nil, fault.Check.New("registry-untrusted", "reading the certificates for %s: %w", host, err).Fix("Correct the path, or put the file there.")
+	}
+	watcher.next = route{origin: from, host: ref.Context().RegistryStr(), unverified: trust.InsecureSkipVerify, next: &http.Transport{
+		Proxy: proxyenv.Func(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: silenceLimit, IdleConnTimeout: 10 * time.Second,
+	}}
+	login := s.loginFor(host)
+	auth := authn.Anonymous
+	if login.Username != "" || login.IdentityToken != "" || login.RegistryToken != "" {
+		auth = authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken})
+	}
+	found, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(watcher), remote.WithAuth(auth),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := found.Manifest()
+	if err == nil && (manifest.Config.Size < 0 || manifest.Config.Size > maxConfig) {
+		return nil, fault.Check.New("image-name", "the config of %s is %w", ref, limit.Exceeded(maxConfig)).Fix("Check that the name is an image's.")
+	}
+	return found, err
+}
+
+// trustFor returns the TLS settings for a registry: the system's CAs, and what the settings and registries.yaml add.
+func (s Source) trustFor(host string) (*tls.Config, error) {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	onHost := s.hostRegistries().access(host).TLS
+	files := []string{s.registry(host).CAFile}
+	if onHost.CAFile != "" {
+		files = append(files, s.Root.Literal(onHost.CAFile))
+	}
+	for _, file := range files {
+		if file == "" {
+			continue
+		}
+		ca, err := textfile.Read(file)
+		if err != nil {
+			return nil, err
+		}
+		roots.AppendCertsFromPEM([]byte(ca))
+	}
+	trust := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, InsecureSkipVerify: onHost.InsecureSkipVerify}
+	if onHost.CertFile != "" {
+		own, err := tls.LoadX509KeyPair(s.Root.Literal(onHost.CertFile), s.Root.Literal(onHost.KeyFile))
+		if err != nil {
+			return nil, err
+		}
+		trust.Certificates = []tls.Certificate{own}
+	}
+	return trust, nil
+}
+
+var errUnprotectedLogin = errors.New("a login is not sent over plain HTTP, or to a registry whose certificate is not verified")
+
+// route sends requests to an origin's own path and scheme, and keeps logins off connections that are not protected.
+type route struct {
+	origin
+	host       string
+	unverified bool
+	next       http.RoundTripper
+}
+
+func (t route) RoundTrip(r *http.Request) (*http.Response, error) {
+	// A redirect already has the address that the registry wants.
+	if rest, isAPI := strings.CutPrefix(r.URL.Path, "/v2/"); isAPI && r.URL.Host == t.host && r.Response == nil {
+		r = r.Clone(r.Context())
+		r.URL.Path = cmp.Or(t.apiPath, "/v2") + "/" + rest
+		if t.plainHTTP {
+			r.URL.Scheme = "http"
+		}
+	}
+	local := r.URL.Hostname() == "localhost" || net.ParseIP(r.URL.Hostname()).IsLoopback()
+	// An identity token travels in the body of a POST.
+	carriesLogin := r.Header.Get("Authorization") != "" || r.Method == http.MethodPost
+	if carriesLogin && !local && (r.URL.Scheme != "https" || t.unverified) {
+		return nil, errUnprotectedLogin
+	}
+	return t.next.RoundTrip(r)
+}
+
+// answerWatcher notes the Retry-After header, which the registry library does not pass on, and ends a download that stalls.
+type answerWatcher struct {
+	next  http.RoundTripper
+	pause atomic.Int64
+}
+
+func (w *answerWatcher) RoundTrip(r *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(r.Context())
+	resp, err := w.next.RoundTrip(r.WithContext(ctx))
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	if resp.StatusCode >= http.StatusBadRequest {
+		w.pause.Store(int64(retry.AskedPause(resp.Header)))
+	}
+	resp.Body = watchForStall(resp.Body, cancel)
+	return resp, nil
+}
+
+// explain adds to an error the pause that the registry asked for, if it asked for one.
+func (w *answerWatcher) explain(err error) error {
+	if pause := time.Duration(w.pause.Load()); err != nil && pause > 0 {
+		return askedToWait{err, pause}
+	}
+	return err
+}
+
+// stallGuard is the body of an answer. It cancels the request if one read takes longer than silenceLimit.
+type stallGuard struct {
+	io.ReadCloser
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+}
+
+func watchForStall(body io.ReadCloser, cancel context.CancelCauseFunc) stallGuard {
+	timer := time.AfterFunc(silenceLimit, func() { cancel(fmt.Errorf("the registry sent nothing for %s", silenceLimit)) })
+	return stallGuard{body, timer, cancel}
+}
+
+func (g stallGuard) Read(p []byte) (int, error) {
+	g.timer.Reset(silenceLimit)
+	defer g.timer.Stop()
+	return g.ReadCloser.Read(p)
+}
+
+func (g stallGuard) Close() error {
+	g.timer.Stop()
+	defer g.cancel(nil)
+	return g.ReadCloser.Close()
+}
+
+func compressedSize(image v1.Image) (size int64) {
+	if manifest, err := image.Manifest(); err == nil {
+		for _, layer := range manifest.Layers {
+			size += layer.Size
+		}
+	}
+	return size
+}

@@ -1,0 +1,48 @@
+package preflight
+
+import (
+	"context"
+	"os/exec"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/nodeplan"
+)
+
+// This file holds the checks for what a template or a playbook has already installed of RKE2 or K3s.
+
+// checkRPMs looks for the package that makes RKE2's installer refuse Rancher's tarball (rancher/rke2, install.sh).
+func checkRPMs(ctx context.Context, s *Subject) Result {
+	byRPM := s.Env["INSTALL_RKE2_METHOD"] == "rpm" || s.Plan != nil && s.Plan.Env["INSTALL_RKE2_METHOD"] == "rpm"
+	switch {
+	case !s.Root.Live():
+		return unproven(notLive)
+	case byRPM || !s.hasProgram("rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
+		return passed("no rpm of RKE2 is in the way")
+	}
+	return failedIf(s.distribution() == rke2, "the rpm rke2-common is installed, so RKE2's installer will refuse to run",
+		"Remove rke2-common, rke2-server and rke2-agent. Keep rke2-selinux.")
+}
+
+// checkDistributionConfig looks for files that will clash with those of Rancher's plan.
+func checkDistributionConfig(_ context.Context, s *Subject) Result {
+	var problems, remedies []string
+	for _, distribution := range []string{rke2, k3s} {
+		dir := "/etc/rancher/" + distribution
+		if !s.mayBe(distribution) || s.Root.Exists(dir+"/config.yaml.d/50-rancher.yaml") {
+			continue
+		}
+		// Rancher's file for a cluster's first server sets no server, so this one would count, and the host would join that cluster.
+		if config := (&nodeplan.Plan{Distribution: distribution}).OnHost(s.Root).Config; config.Server != "" || config.HasToken || config.NodeName != "" {
+			problems = append(problems, dir+"/config.yaml, or a file in config.yaml.d, sets a server, a token or a node name of its own")
+			remedies = append(remedies, "Remove those keys, since Rancher's plan does not always override them.")
+		}
+		if s.Root.Text(dir+"/registries.yaml") != "" {
+			problems = append(problems, "Rancher's plan will replace "+dir+"/registries.yaml")
+			remedies = append(remedies, "Set those mirrors and logins in the cluster's registry settings in Rancher.")
+		}
+	}
+	if len(problems) > 0 {
+		return warned(strings.Join(problems, "; "), strings.Join(remedies, " "))
+	}
+	return passed("no file of RKE2 or K3s clashes with Rancher's")
+}
