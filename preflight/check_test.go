@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	kit "github.com/nodegate/nodegate/internal/testkit"
 )
 
@@ -73,6 +74,14 @@ func TestHealthyHostHasNothingToMend(t *testing.T) {
 	}
 }
 
+// planned gives a subject the plan of an RKE2 or K3s cluster.
+func planned(version string, config nodeplan.Config) func(*Subject) {
+	return func(s *Subject) {
+		s.RKE1, s.KubernetesVersion = false, version
+		s.Plan = &nodeplan.Plan{Distribution: s.distribution(), Version: version, Config: config}
+	}
+}
+
 func TestFindings(t *testing.T) {
 	const wants = "/etc/systemd/system/multi-user.target.wants/"
 	version := func(v string) func(*Subject) { return func(s *Subject) { s.KubernetesVersion = v } }
@@ -85,6 +94,9 @@ func TestFindings(t *testing.T) {
 	cgroupV1 := files{cgroupV2: absentFile, "/sys/fs/cgroup/cpu/x": "", "/proc/cgroups": "cpu 1 1 1\ncpuset 2 1 1\npids 3 1 1\nmemory 4 1 0"}
 	selinux := files{"/sys/fs/selinux/enforce": "1", "engine": `{"SecurityOptions": ["name=selinux"]}`}
 	apparmor := files{"/sys/module/apparmor/parameters/enabled": "Y"}
+	cloudSetup := files{"/etc/systemd/system/NetworkManager.service.wants/nm-cloud-setup.service": ""}
+	unhardened := files{"/proc/sys/kernel/panic": "0"}
+	longhorn := func(s *Subject) { s.Extra = []string{"longhorn"} }
 	listening := func(hex string) files {
 		return files{"/proc/net/tcp6": "0: 00000000:" + hex + " 00000000:0000 0A 0:0 00:0 0 0 0 4242 1"}
 	}
@@ -135,7 +147,40 @@ func TestFindings(t *testing.T) {
 		{"selinux", Fail, "policy", selinux, version("v1.24.1")},
 		{"selinux", Warn, "policy", selinux, nil},
 		{"selinux", Pass, "policy", files{"/sys/fs/selinux/enforce": "1", "/var/lib/selinux/targeted/active/modules/200/rke2/cil": ""}, systemAgent},
-		{"apparmor", Fail, "apparmor_parser", apparmor, systemAgent},
+		{"apparmor", Warn, "apparmor_parser", apparmor, systemAgent},
+		{"kernel", Warn, "MARK", files{releaseFile: "6.8.0-57-generic"}, nil},
+		{"kernel", Warn, "MARK", files{releaseFile: "6.6.58-0-lts"}, nil},
+		{"kernel", Pass, "", files{releaseFile: "6.8.0-55-generic"}, nil},
+		{"sysctls", Warn, "/etc/sysctl.d/99-hard.conf", files{"/etc/sysctl.d/99-hard.conf": "-net/ipv4/ip_forward=0"}, nil},
+		{"sysctls", Pass, "", files{"/usr/lib/sysctl.d/50-x.conf": "net.ipv4.ip_forward = 0", "/etc/sysctl.d/50-x.conf": "# hidden"}, nil},
+		{"sysctls", Warn, "/etc/sysctl.conf", files{"/etc/sysctl.conf": "net.ipv4.ip_forward = 0"}, nil},
+		{"cgroups", Fail, "2.4", nil, func(s *Subject) { s.AgentImage = "rancher/rancher-agent:v2.4.5" }},
+		{"cgroups", Fail, "v1.35", cgroupV1, planned("v1.35.0+rke2r1", nodeplan.Config{})},
+		{"programs", Fail, "openssl", files{"/usr/bin/openssl": absentFile}, func(s *Subject) { s.RKE1, s.PinnedCA = false, true }},
+		{"programs", Warn, "openssl", files{"/usr/bin/openssl": absentFile}, systemAgent},
+		{"ports", Fail, "tcp/2381", listening("094D"), systemAgent},
+		{"ports", Warn, "tcp/9345", listening("2481"), systemAgent},
+		{"ports", Fail, "tcp/9345", listening("2481"), planned("v1.32.5+rke2r1", nodeplan.Config{})},
+		{"address", Fail, "is a name", nil, func(s *Subject) { s.RKE1, s.Address = false, "node.example.test" }},
+		{"nm-cloud-setup", Fail, "refuses to start", cloudSetup, planned("v1.34.1+rke2r1", nodeplan.Config{})},
+		{"nm-cloud-setup", Warn, "", cloudSetup, planned("v1.35.0+rke2r1", nodeplan.Config{})},
+		{"cis", Skipped, "", unhardened, systemAgent},
+		{"cis", Fail, "the etcd user and group, and kernel.panic = 10", unhardened, planned("v1.32.5+rke2r1", nodeplan.Config{Profile: "cis"})},
+		{"cis", Fail, "needs kernel.panic = 10", unhardened, planned("v1.32.5+k3s1", nodeplan.Config{ProtectKernelDefaults: true})},
+		{"cis", Pass, "", files{"/etc/passwd": "etcd:x:9:9", "/etc/group": "etcd:x:9"}, planned("v1.32.5+rke2r1", nodeplan.Config{Profile: "cis"})},
+		{"distribution-config", Warn, "config.yaml", files{"/etc/rancher/rke2/config.yaml": "server: https://192.0.2.77:9345"}, systemAgent},
+		{"distribution-config", Pass, "", files{"/etc/rancher/rke2/config.yaml": `write-kubeconfig-mode: "0640"`}, systemAgent},
+		{"distribution-config", Warn, "registries.yaml", files{"/etc/rancher/k3s/registries.yaml": "mirrors: {}"}, systemAgent},
+		{"fapolicyd", Warn, "", files{wants + "fapolicyd.service": ""}, nil},
+		{"fapolicyd", Pass, "80.rules", files{wants + "fapolicyd.service": "", "/etc/fapolicyd/rules.d/80.rules": "allow perm=any all : dir=/var/lib/rancher/"}, nil},
+		{"nic-offload", Warn, "ens192", files{"/sys/class/net/ens192/device/uevent": "DRIVER=vmxnet3"}, nil},
+		{"longhorn-iscsi", Skipped, "", nil, nil},
+		{"longhorn-iscsi", Warn, "iscsiadm", nil, longhorn},
+		{"longhorn-iscsi", Pass, "", files{"/usr/sbin/iscsiadm": "", wants + "iscsid.socket": ""}, longhorn},
+		{"longhorn-programs", Warn, "mount.nfs4", nil, longhorn},
+		{"longhorn-multipath", Warn, "", files{wants + "multipathd.service": ""}, longhorn},
+		{"swap", Fail, "2GiB", files{"/proc/meminfo": "SwapTotal: 2097152 kB"}, func(s *Subject) { s.Strict = true }},
+		{"swap", Warn, "2GiB", files{"/proc/meminfo": "SwapTotal: 2097152 kB"}, func(s *Subject) { s.Strict, s.Ignore = true, []string{"swap"} }},
 		{"docker-snap", Fail, "snap", files{"engine": `{"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}`}, nil},
 		{"docker-podman", Fail, "Podman", files{"engine": `{"Components": [{"Name": "Podman Engine"}]}`}, nil},
 		{"docker-version", Skipped, "depends on", files{"engine": "not JSON"}, nil},

@@ -1,12 +1,14 @@
 package test
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -14,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
@@ -21,6 +24,7 @@ import (
 const (
 	installerImage = "rancher/system-agent-installer-rke2:v1.30.4-rke2r1"
 	runtimeImage   = "rancher/rke2-runtime:v1.30.4-rke2r1"
+	rke2Images     = "var/lib/rancher/rke2/agent/images/"
 )
 
 // Every image here is named under a loopback registry, so nothing can fall back to a public one.
@@ -53,7 +57,7 @@ func TestPullStagesArchives(t *testing.T) {
 	registryConfig(h, origin, mirror)
 	mirror.Push("cache/"+installerImage, runtime.GOARCH)
 	origin.Push(runtimeImage, runtime.GOARCH)
-	kit.Write(t, h.path("rke2-images-canal.tar.zst"), "a release archive")
+	imagefile.Write(t, h.path("rke2-images-canal.tar.zst"), "rancher/hardened-calico:v3")
 
 	args := []string{"pull", "-o", "json", "--kubernetes-version", rke2Version, "--archive", h.path("rke2-images-canal.tar.zst")}
 	if got := decode[report](t, h.run(0, args...)).Pulled; len(got) != 2 {
@@ -62,7 +66,7 @@ func TestPullStagesArchives(t *testing.T) {
 	// Under the name that the plan will ask for, though it came from the mirror.
 	h.stagedIn(agentDir+"images", origin.Host+"/"+installerImage)
 	h.stagedIn("var/lib/rancher/rke2/agent/images", origin.Host+"/"+runtimeImage)
-	kit.Contains(t, h.read("var/lib/rancher/rke2/agent/images/rke2-images-canal.tar.zst"), "a release archive")
+	kit.Contains(t, h.read(rke2Images+"rke2-images-canal.tar.zst"), h.read("rke2-images-canal.tar.zst"))
 
 	requests := origin.Requests() + mirror.Requests()
 	h.unchanged(func() { h.run(0, args...) })
@@ -104,15 +108,103 @@ func TestRegistryRefusalsAreToldApart(t *testing.T) {
 	kit.Contains(t, pull(0), "waiting for 1s, as the registry")
 }
 
-func TestJoinStagesTheVersionFromTheAPI(t *testing.T) {
+func TestArchivesAloneServeAnAirGap(t *testing.T) {
 	t.Parallel()
-	h, r := newHost(t, "node"), fleet.NewRegistry(t, "127.0.0.1")
-	server := newServer(t, sim.Options{Dialect: sim.V28, DefaultRegistry: r.Host})
-	server.NewDistribution("first-page", "v1.29.0+k3s1")
-	cluster := server.NewDistribution("prod", rke2Version)
-	r.Push(installerImage, runtime.GOARCH)
-	r.Push(runtimeImage, runtime.GOARCH)
-	kit.Write(t, h.path("etc/nodegate/config.yaml"), "apiToken: "+sim.APIToken+"\nregistries:\n"+r.Config(t, h.Root))
+	h, _, cluster := newRKE2(t, sim.V211)
+	// Both archives have one name. Nothing listens at the registry.
+	const registry = "127.0.0.1:1/"
+	core := imagefile.Write(t, h.path("core/images.tar.zst"), registry+runtimeImage, registry+installerImage)
+	cni := imagefile.Write(t, h.path("cni/images.tar.zst"), registry+"rancher/hardened-etcd:v3.5.21-k3s1")
+	h.Env = append(h.Env, "NODEGATE_PREFETCH=true", "NODEGATE_DEFAULT_REGISTRY="+registry, "NODEGATE_IMAGE_ARCHIVES="+core+","+cni)
+	kit.Contains(t, h.run(0, "pull").Stdout, "images: 2", "images: 1")
+	kit.Contains(t, h.run(0, "pull", "--kubernetes-version", rke2Version).Stdout, "2 wanted, 0 pulled")
+	staged, _ := filepath.Glob(h.path(rke2Images + "*"))
+	if len(staged) != 2 || !kit.Exists(h.path(agentDir+"images/images.tar.zst")) || kit.Exists(h.path("var/lib/rancher/k3s")) {
+		t.Fatalf("RKE2's folder has %v", staged)
+	}
+
+	cluster.Configure(sim.Spec{DataDirectories: sim.DataDirectories{Distribution: "/data/rke2"}})
 	h.join(0, cluster)
-	h.stagedIn(agentDir+"images", r.Host+"/"+installerImage)
+	kit.Contains(t, h.read("data/rke2/agent/images/images.tar.zst"), h.read("core/images.tar.zst"))
+}
+
+func TestBadArchivesAndListsAreRefused(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "node")
+	good := imagefile.Write(t, h.path("good.tar.gz"), runtimeImage)
+	kit.Write(t, h.path("page.tar.zst"), "Not Found\n")
+	kit.Write(t, h.path("images.tar.xz"), "xz")
+	kit.Write(t, h.path("other.tar"), string(imagefile.Tar(t, "s390x", runtimeImage)))
+	kit.Write(t, h.path("sums.txt"), fmt.Sprintf("%x  good.tar.gz\n", sha256.Sum256(nil)))
+	kit.Write(t, h.path("list.txt"), "127.0.0.1:1/rancher/hyperkube:v1\n127.0.0.1:1/"+runtimeImage)
+	h.Env = append(h.Env, "DOCKER_HOST=")
+	h.unchanged(func() {
+		kit.Contains(t, h.run(3, "pull", "--archive", h.path("page.tar.zst")).Stderr, "archive-damaged")
+		kit.Contains(t, h.run(2, "pull", "--archive", h.path("images.tar.xz")).Stderr, "archive-format", ".tar.zst")
+		kit.Contains(t, h.run(3, "pull", "--archive", h.path("other.tar")).Stderr, "built for s390x")
+		kit.Contains(t, h.run(3, "pull", "--archive", good, "--checksums", h.path("sums.txt")).Stderr, "archive-checksum")
+		kit.Contains(t, h.run(2, "pull", "--image-list", h.path("list.txt")).Stderr, "more than one kind of cluster: RKE1, rke2")
+	}, stateDir, "/var/cache")
+	h.run(0, "pull", "--archive", fmt.Sprintf("%s@sha256:%x", good, sha256.Sum256([]byte(h.read("good.tar.gz")))))
+}
+
+func TestMirrorsInRegistriesYAMLAreUsed(t *testing.T) {
+	t.Parallel()
+	h, mirror := newHost(t, "node"), fleet.NewRegistry(t, "127.0.0.1")
+	mirror.Push("cache/moved/system-agent-installer-k3s:v1.30.4-k3s1", runtime.GOARCH)
+	kit.Write(t, h.path("etc/mirror.pem"), mirror.CA)
+	kit.Write(t, h.path("etc/rancher/k3s/registries.yaml"), fmt.Sprintf(`
+mirrors: {"*": {endpoint: ["https://%[1]s/v2/cache"], rewrite: {"^rancher/(.*)": "moved/$1"}}}
+configs: {%[1]q: {auth: {username: %s, password: %s}, tls: {ca_file: /etc/mirror.pem}}}`, mirror.Host, fleet.RegistryUser, fleet.RegistryPassword))
+	h.Env = append(h.Env, "NODEGATE_DEFAULT_REGISTRY=127.0.0.1:1")
+	h.run(0, "pull", "--kubernetes-version", "v1.30.4+k3s1")
+	h.stagedIn(agentDir+"images", "127.0.0.1:1/rancher/system-agent-installer-k3s:v1.30.4-k3s1")
+}
+
+// A worker of a new cluster gets no plan until the servers have come up.
+func TestImagesArePulledWhileThePlanIsAwaited(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		reachable, planned bool
+		logged             string
+	}{
+		"the plan wants them":       {true, true, "pulled %s/" + runtimeImage},
+		"the plan names other ones": {true, false, "pulled %s/" + runtimeImage},
+		"the registry refuses":      {false, true, "were not staged, so it will pull them itself: pulling %s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h, r := newHost(t, "node"), fleet.NewRegistry(t, "127.0.0.1")
+			o := sim.Options{Dialect: sim.V211}
+			if c.planned {
+				o.DefaultRegistry = r.Host
+			}
+			cluster := newServer(t, o).NewDistribution("prod", rke2Version)
+			if c.reachable {
+				r.Push(installerImage, runtime.GOARCH)
+				r.Push(runtimeImage, runtime.GOARCH)
+			}
+			registryConfig(h, r, nil)
+			h.Env = append(h.Env, "NODEGATE_PREFETCH=true")
+			p := h.startJoin(cluster, "--roles", "worker")
+			awaitLog(t, fmt.Sprintf(c.logged, r.Host), p)
+			cluster.AddMachine("server", "etcd", "controlplane")
+			pulled := decode[report](t, h.expect(0, p.Wait(), cluster)).Pulled
+			left, _ := filepath.Glob(h.path(rke2Images + "*"))
+			if kept := c.reachable && c.planned; kept != (len(pulled) == 2) || kept != (len(left) == 1) {
+				t.Errorf("pulled %v, and staged %v", pulled, left)
+			}
+		})
+	}
+}
+
+func TestRKE1JoinsThoughItsSystemImagesCannotBeListed(t *testing.T) {
+	t.Parallel()
+	h, server := newHost(t, "node"), newServer(t, sim.Options{})
+	cluster := server.NewCluster()
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return strings.Contains(r.URL.Path, "rkek8ssystemimages") && answer(w, http.StatusForbidden, `{"type": "error", "message": "no"}`)
+	})
+	h.Env = append(h.Env, "NODEGATE_PREFETCH=true")
+	kit.Contains(t, h.withAPI(cluster).join(0, cluster).Stderr, "were not staged")
 }

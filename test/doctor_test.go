@@ -94,3 +94,42 @@ func TestBundleHoldsNoSecret(t *testing.T) {
 		}
 	}
 }
+
+func TestDoctorOnABrokenHost(t *testing.T) {
+	t.Parallel()
+	for file, content := range map[string]string{stateDir + "/state.json": "{", "/etc/nodegate/config.yaml": "rolez: x"} {
+		h := newHost(t, "node")
+		kit.Write(t, h.path(file), content)
+		bundle := filepath.Join(t.TempDir(), "bundle.tar.gz")
+		if kit.Contains(t, h.run(3, "doctor", "--bundle", bundle).Stdout, file); !kit.Exists(bundle) {
+			t.Errorf("with a damaged %s, no bundle was written", file)
+		}
+	}
+}
+
+func TestDoctorNamesAFailedPlanADeletedMachineAndANodeThatIsDown(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V215)
+	cluster.AddMachine("server", "etcd", "controlplane")
+	cluster.AddMachine("other", "worker")
+	kit.Write(t, h.path(stock.FailureFile), "tar: no space left")
+	h.Start("join", "--command", commandOf(cluster), "--roles", "worker").Wait()
+	kit.Contains(t, h.run(3, "doctor").Stdout, "plan-failed", "tar: no space left")
+	cluster.SetState("other", "unavailable")
+	cluster.DeleteMachine("node")
+	kit.Contains(t, h.doctor(3, cluster), "machine-deleted", "node-unavailable", "other is unavailable")
+}
+
+func TestHealthOnRKE1(t *testing.T) {
+	t.Parallel()
+	h, server, cluster := joinedHost(t, sim.Options{})
+	h.settle(cluster)
+	h.unchanged(func() {
+		kit.Contains(t, h.run(0, "health").Stdout, "Rancher has the node node", "the container kubelet is running")
+	})
+	h.Docker.Log("kubelet", `F1226 12:00:00.000000 1 server.go:274] failed to run Kubelet: misconfiguration`+"\n")
+	kit.Must(t, h.Docker.Client.ContainerStop(t.Context(), "kubelet", container.StopOptions{}))
+	server.Stop()
+	kit.Contains(t, h.run(3, "health").Stdout, "fail     rancher", "the container kubelet is exited", "misconfiguration")
+	kit.Contains(t, newHost(t, "fresh").run(3, "health").Stderr, "not-a-node")
+}

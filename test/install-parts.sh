@@ -26,7 +26,7 @@ install_debian() {
 
 packages=()
 for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd \
-  systemd-nspawn:systemd-container debootstrap:debootstrap packer:packer rpm:rpm; do
+  systemd-nspawn:systemd-container debootstrap:debootstrap packer:packer rpm:rpm bzip2:bzip2; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"

@@ -30,7 +30,7 @@ func (a *app) joinCommand() *cobra.Command {
 				agent.NoteEarlyFailure(a.root, err, a.format.secrets)
 			}
 			if okIfLeft && fault.ReasonOf(err) == "host-has-left" {
-				a.log.Infof("%v. %s", err, fault.RemedyOf(err))
+				a.log.WithField("reason", string(fault.ReasonOf(err))).Infof("%v. %s", err, fault.RemedyOf(err))
 				return nil
 			}
 			if err != nil {

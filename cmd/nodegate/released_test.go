@@ -19,6 +19,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/netcheck"
+	"github.com/nodegate/nodegate/internal/report"
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -64,6 +65,8 @@ var resultTypes = map[string]reflect.Type{
 	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
 	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
+	"health": reflect.TypeFor[agent.HealthReport](), "fleet": reflect.TypeFor[agent.FleetView](), "remove": reflect.TypeFor[agent.Removal](),
+	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[report.Report](),
 	"netcheck":   reflect.TypeFor[netcheck.Report](),
 	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
 }
@@ -139,7 +142,7 @@ func findingIDs(t *testing.T) (ids []string) {
 			return err
 		}
 		raw, err := os.ReadFile(path)
-		if text := string(raw); strings.Contains(text, "package diagnose") || strings.Contains(text, "diagnose.Finding{") {
+		if text := string(raw); strings.Contains(text, "var Symptoms") || strings.Contains(text, "diagnose.Finding{") {
 			source.WriteString(text)
 		}
 		return err

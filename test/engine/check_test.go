@@ -16,7 +16,7 @@ import (
 // finds runs check and looks for one line of it.
 func (h *host) finds(pattern string, args ...string) {
 	h.t.Helper()
-	if r := h.start(append([]string{"check"}, args...)...).Wait(); !regexp.MustCompile("(?m)^" + pattern).MatchString(r.Stdout) {
+	if r := h.start(append([]string{"check", "--all"}, args...)...).Wait(); !regexp.MustCompile("(?m)^" + pattern).MatchString(r.Stdout) {
 		h.t.Fatalf("no %q in %s", pattern, r)
 	}
 }
@@ -51,7 +51,7 @@ func TestFixes(t *testing.T) {
 	}
 }
 
-// serveDNS knows one name, as the address of the gateway.
+// serveDNS knows one name, as the address of the gateway, and has a wildcard record below wild.test.
 func serveDNS(t *testing.T, known string) {
 	conn, err := net.ListenPacket("udp", gateway+":53")
 	kit.Must(t, err)
@@ -64,9 +64,13 @@ func serveDNS(t *testing.T, known string) {
 				continue
 			}
 			m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
-			if q := m.Questions[0]; q.Name.String() == known+"." && q.Type == dnsmessage.TypeA {
+			if q := m.Questions[0]; (q.Name.String() == known+"." || strings.HasSuffix(q.Name.String(), ".wild.test.")) && q.Type == dnsmessage.TypeA {
+				address := [4]byte(net.ParseIP(gateway).To4())
+				if q.Name.String() != known+"." {
+					address[3] = 99
+				}
 				m.Answers = []dnsmessage.Resource{{
-					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: [4]byte(net.ParseIP(gateway).To4())},
+					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: address},
 				}}
 			}
 			answer, _ := m.Pack()
@@ -80,6 +84,9 @@ func TestDNSAsPodsSeeIt(t *testing.T) {
 	serveDNS(t, "rancher.example.test")
 	at := func(name string) string { return "--command=" + strings.Replace(commandOf(cluster), gateway, name, 1) }
 	h.finds(`pass +dns +pods resolve`, at("rancher.example.test"))
+	h.sh("echo search wild.test >>/run/resolv.conf")
+	h.finds(`warn +dns .*the search domain wild.test answers for it`, at("rancher.example.test"))
+	h.sh("sed -i /search/d /run/resolv.conf")
 	kit.Write(t, h.path("/etc/hosts"), gateway+" only-here.example.test\n"+h.address+" rancher.example.test\n")
 	h.finds(`warn +dns .*does not know only-here`, at("only-here.example.test"))
 	h.finds(`warn +dns .* in /etc/hosts, and `+gateway+` for pods`, at("rancher.example.test"))
@@ -90,6 +97,42 @@ func TestDNSAsPodsSeeIt(t *testing.T) {
 func BenchmarkCheck(b *testing.B) {
 	cluster, h := newServer(b, sim.Options{}).NewCluster(), newHost(b, "node")
 	for b.Loop() {
-		h.expect(0, fleet.Launch(h.command(nodegate, "check", "--command", commandOf(cluster))).Wait())
+		h.expect(0, fleet.Launch(h.command(nodegate, "check", "--roles", "worker", "--command", commandOf(cluster))).Wait())
 	}
+}
+
+func TestChecksOfRKE2OnARealHost(t *testing.T) {
+	h := newHost(t, "node")
+	rke2 := []string{"--kubernetes-version", "v1.32.5+rke2r1"}
+	h.finds(`(pass|warn) +etcd-disk +fdatasync`, rke2...)
+	h.sh("ip link add eth1 type veth peer name eth1p; ip link set eth1 up; ip addr add 198.51.100.10/24 dev eth1")
+	h.finds(`warn +address +nodes will use the default route's .*\n.*internalAddress`, append(rke2, "--address", "eth1")...)
+	h.finds(`pass +address +the address is 198.51.100.10`, append(rke2, "--internal-address", "eth1")...)
+
+	h.sh("iptables -A INPUT -p tcp --dport 22 -j ACCEPT; iptables -A FORWARD -j REJECT")
+	h.finds(`warn +firewall .*-A FORWARD -j REJECT`, rke2...)
+	h.sh("mkdir -p /opt/l /opt/u /opt/w /var/lib/rancher; mount -t tmpfs t /opt; mkdir /opt/l /opt/u /opt/w; " +
+		"mount -t overlay -o lowerdir=/opt/l,upperdir=/opt/u,workdir=/opt/w o /var/lib/rancher")
+	h.finds(`warn +snapshotter .*an overlay`, rke2...)
+	h.sh("ip route del default")
+	h.finds(`fail +default-route`, rke2...)
+	h.finds(`warn +default-route`, append(rke2, "--internal-address", "eth1")...)
+}
+
+func TestSiteChecks(t *testing.T) {
+	h := newHost(t, "node")
+	h.sh(`mkdir -p /etc/nodegate/checks.d; cd /etc/nodegate/checks.d
+		script() { printf '#!/bin/sh\n%s\n' "$2" >"$1"; chmod 755 "$1"; }
+		script 10_Good.sh 'echo "$CHECK_ROLES, token: [$NODEGATE_API_TOKEN]"'
+		script warns 'echo nearly; exit 10'
+		script fails 'echo no backup agent; echo Install it.; exit 1'
+		script open 'touch /run/ran'; chmod 777 open
+		script old~ 'exit 1'`)
+	h.finds(`pass +site-10-good +worker, token: \[\]`, "--roles", "worker")
+	h.finds(`warn +site-warns +nearly`)
+	h.finds(`fail +site-fails +no backup agent\n +Install it.`)
+	h.finds(`warn +site-fails .*ignored`, "--ignore-check", "site-fails")
+	h.finds(`fail +site-open .*other than root`)
+	h.sh("test ! -e /run/ran; rm /etc/nodegate/checks.d/fails /etc/nodegate/checks.d/open")
+	h.run(0, "check")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
@@ -54,6 +55,8 @@ func (m systemAgentMethod) NameFree(ctx context.Context, q NameQuery) (known boo
 	// A command that gives a cattle-id gets that id's Machine back, and makes no second one.
 	self := Self{MachineID: q.Settings.Env["CATTLE_ID"]}
 	holders = holders.Where(func(n rancherapi.Node) bool { return !m.IsSelf(n, self) })
+	// Only the Machines of hosts that registered themselves are judged. Rancher names and replaces those of a machine pool on its own.
+	holders = holders.Where(func(n rancherapi.Node) bool { return n.Machine == "" || strings.HasPrefix(n.Machine, "custom-") })
 	if staying := holders.Where(func(n rancherapi.Node) bool { return !n.Removing() }); len(staying) > 0 {
 		return true, fault.Refused.New("name-taken", "cannot join as %s: %w (%s, which is %s), and a second would keep the cluster updating",
 			q.Name, registration.ErrNameTaken, cmp.Or(staying[0].Machine, staying[0].ID), staying[0].State).

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -35,6 +36,10 @@ func Agent(ctx context.Context) error {
 	c, err := readConfig()
 	if err != nil {
 		return err
+	}
+	// RKE2 takes the node's address from the default route with this function, and exits without one.
+	if _, err := utilnet.ChooseHostInterface(); err != nil {
+		return fmt.Errorf("unable to select an IP from default routes: %w", err)
 	}
 	var grant Grant
 	err = retry.Policy{First: time.Second, Max: 5 * time.Second}.Do(ctx, func() (err error) {
@@ -110,6 +115,10 @@ func (c config) superviseKubelet(ctx context.Context) {
 		"--volume-plugin-dir=/var/lib/kubelet/volumeplugins", "--eviction-hard=imagefs.available<5%,nodefs.available<5%",
 		"--cgroup-driver=cgroupfs", "--oom-score-adj=0",
 	}, flags(c.KubeletArgs))
+	// Where the host has no resolv.conf, RKE2 writes one for the kubelet. An empty one does as well here.
+	if _, err := os.Stat("/etc/resolv.conf"); err != nil {
+		args = append(args, "--resolv-conf=/dev/null")
+	}
 	if len(c.NodeTaints) > 0 {
 		args = append(args, "--register-with-taints="+strings.Join(c.NodeTaints, ","))
 	}

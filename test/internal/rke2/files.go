@@ -42,6 +42,8 @@ const containerdConfig = `version = 2
   sandbox_image = "` + Image + `"
   restrict_oom_score_adj = true
   disable_apparmor = true
+  stream_server_address = "127.0.0.1"
+  stream_server_port = "10010"
   cni = {bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d"}
 `
 

@@ -1,0 +1,61 @@
+// Package imagefile makes image archives for tests.
+package imagefile
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"runtime"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+)
+
+// Tar returns small random images of one architecture in the format of "docker save".
+func Tar(t kit.Failer, architecture string, names ...string) []byte {
+	images := map[name.Reference]v1.Image{}
+	for _, text := range names {
+		image, err := random.Image(2048, 1)
+		kit.Must(t, err)
+		config, err := image.ConfigFile()
+		kit.Must(t, err)
+		tag, err := name.NewTag(text)
+		kit.Must(t, err)
+		images[tag], err = mutate.ConfigFile(image, &v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: config.RootFS})
+		kit.Must(t, err)
+	}
+	var archive bytes.Buffer
+	kit.Must(t, tarball.MultiRefWrite(images, &archive))
+	return archive.Bytes()
+}
+
+// Write saves images for this architecture at path, compressed as the end of the path says, and returns the path.
+func Write(t kit.Failer, path string, names ...string) string {
+	plain := Tar(t, runtime.GOARCH, names...)
+	var packed bytes.Buffer
+	var w io.WriteCloser
+	switch {
+	case strings.HasSuffix(path, "gz"):
+		w = gzip.NewWriter(&packed)
+	case strings.HasSuffix(path, "lz4"):
+		w = lz4.NewWriter(&packed)
+	case strings.HasSuffix(path, "zst"):
+		w, _ = zstd.NewWriter(&packed)
+	default:
+		kit.Write(t, path, string(plain))
+		return path
+	}
+	_, err := w.Write(plain)
+	kit.Must(t, err)
+	kit.Must(t, w.Close())
+	kit.Write(t, path, packed.String())
+	return path
+}
