@@ -21,7 +21,7 @@ LINT_VERSION := v2.15.0
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
-WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
+WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin:$(TOOLS)/deploy/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 
@@ -81,7 +81,7 @@ quick:
 # Most tests wait on timers, so more of them run at once than there are cores. In test/, only nodegate
 # gets the race detector, because the simulator runs remotedialer's server, which races with itself.
 test: parts
-	CGO_ENABLED=1 go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
+	$(WITH_PARTS) CGO_ENABLED=1 go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
 	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 18m ./test/...
 
 soak: parts

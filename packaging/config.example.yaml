@@ -27,6 +27,8 @@ joinCommand: |
 # auto cleans up after a cluster that is gone. The others are never and force.
 #cleanup: auto
 #ignoreChecks: [clock]
+#extraChecks: [cis, longhorn]
+#fixes: [inotify, network-manager]
 #jitter: 10s
 #timeout: 30m
 

@@ -3,7 +3,7 @@
 # Whatever stays missing makes its tests skip, or fail when CI=true.
 set -uo pipefail
 tools=$1
-PATH=$tools/kubernetes/bin:$PATH:/usr/sbin:/sbin
+PATH=$tools/kubernetes/bin:$tools/deploy/bin:$PATH:/usr/sbin:/sbin
 
 have() { command -v "$1" >/dev/null; }
 say() { echo "install-parts: $*" >&2; }
@@ -26,27 +26,38 @@ install_debian() {
 
 packages=()
 for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd \
-  systemd-nspawn:systemd-container debootstrap:debootstrap packer:packer rpm:rpm bzip2:bzip2; do
+  systemd-nspawn:systemd-container debootstrap:debootstrap rpm:rpm bzip2:bzip2 ansible-playbook:ansible-core \
+  qemu-aarch64:qemu-user gpg:gpg gpg-agent:gpg-agent; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"
 
-if ! have kube-apiserver || ! have kube-controller-manager || ! have kubelet || ! have kube-proxy || ! have etcd; then
+# install_conda NAME PACKAGE... makes the environment $tools/NAME from conda-forge.
+install_conda() {
+  local conda name=$1
+  shift
   for conda in micromamba mamba conda ""; do have "$conda" && break; done
   if [ -z "$conda" ]; then
-    say "not installing kube-apiserver and etcd: put them, kube-controller-manager, kubelet and kube-proxy on the PATH, or install micromamba"
-  else
-    "$conda" create -q -y -p "$tools/kubernetes" --override-channels -c conda-forge kubernetes-server=1.34.3 etcd=3.4.16 >/dev/null ||
-      say "could not install kube-apiserver and etcd"
+    say "not installing $*: put those programs on the PATH, or install micromamba"
+    return
   fi
+  "$conda" create -q -y -p "$tools/$name" --override-channels -c conda-forge "$@" >/dev/null || say "could not install $*"
+}
+
+if ! have kube-apiserver || ! have kube-controller-manager || ! have kubelet || ! have kube-proxy || ! have etcd; then
+  install_conda kubernetes kubernetes-server=1.34.3 etcd=3.4.16
+fi
+if ! have tofu || ! have packer; then
+  install_conda deploy opentofu=1.11.5 packer=1.15.1
 fi
 
-# promtool checks the metrics and the alert rules. Debian's package is not used, since it would enable a Prometheus service.
-if ! have promtool; then
-  for conda in micromamba mamba conda ""; do have "$conda" && break; done
-  [ -n "$conda" ] && "$conda" create -q -y -p "$tools/prometheus" --override-channels -c conda-forge prometheus=2.34.0 >/dev/null &&
-    mkdir -p "$tools/kubernetes/bin" && ln -sf "$tools/prometheus/bin/promtool" "$tools/kubernetes/bin/" ||
-    say "could not install promtool: put it on the PATH, or install micromamba"
+# promtool checks the metrics and the alert rules. Its package is only unpacked, since installing it would enable a Prometheus service.
+if ! have promtool && have apt-get; then
+  work=$(mktemp -d)
+  [ "$(id -u)" != 0 ] || apt-get update -qq
+  (cd "$work" && apt-get download -qq prometheus 2>/dev/null && dpkg-deb -x prometheus_*.deb . && install -D -t "$tools/deploy/bin" usr/bin/promtool) ||
+    say "could not unpack promtool: put it on the PATH"
+  rm -r "$work"
 fi
 
 # A Debian with systemd and cloud-init, which the boot tests copy for each guest.

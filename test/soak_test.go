@@ -104,10 +104,10 @@ func (t *trial) bootBystander(own owncluster.Behaviour, meddlers ...meddler) {
 	n := t.bystander
 	n.own.Set(own)
 	machine := n.cluster.Machines()[0]
-	m := meddler(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+	var m meddler = func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
 		isBystanders := slices.Contains([]string{"Bearer " + machine.Token, "Bearer " + sim.APIToken}, r.Header.Get("Authorization"))
 		return isBystanders && slices.ContainsFunc(meddlers, func(m meddler) bool { return m(w, r, next) })
-	})
+	}
 	t.setMeddler(&m, true)
 	defer t.setMeddler(&m, false)
 	for _, verb := range [][]string{{"join", "--roles", allRoles}, {"clean", "--yes"}} {
