@@ -269,8 +269,11 @@ func Failure(results []Result) error {
 	if len(seen) == 0 {
 		return nil
 	}
-	return fault.Check.New(fault.Reason(first), "a check failed: %s", strings.Join(seen, "; ")).
-		Fix(strings.Join(remedies, " ") + " To go on regardless, use --ignore-check ID.")
+	if strings.HasPrefix(first, sitePrefix) || slices.ContainsFunc(checks, func(c check) bool { return c.id == first }) {
+		// The checks of the server and the settings cannot be waived.
+		remedies = append(remedies, "To go on regardless, use --ignore-check ID.")
+	}
+	return fault.Check.New(fault.Reason(first), "a check failed: %s", strings.Join(seen, "; ")).Fix(strings.Join(remedies, " "))
 }
 
 // Unfinished returns an error if time ran out for a check that is not waived, and otherwise nil.

@@ -99,6 +99,7 @@ func TestRegistryRefusalsAreToldApart(t *testing.T) {
 	r.Refuse(2, http.StatusTooManyRequests, "7200")
 	kit.Contains(t, pull(6), "(429)", "2h0m0s")
 	r.CutBlobs(true)
+	kit.Must(t, os.MkdirAll(h.path("var/lib/rancher"), 0o755))
 	pull(6, "--timeout", "4s")
 	if left := kit.Snapshot(t, h.path("var/lib/rancher")); len(left) > 3 {
 		t.Errorf("a broken download left %v", left)
@@ -115,7 +116,7 @@ func TestArchivesAloneServeAnAirGap(t *testing.T) {
 	const registry = "127.0.0.1:1/"
 	core := imagefile.Write(t, h.path("core/images.tar.zst"), registry+runtimeImage, registry+installerImage)
 	cni := imagefile.Write(t, h.path("cni/images.tar.zst"), registry+"rancher/hardened-etcd:v3.5.21-k3s1")
-	h.Env = append(h.Env, "NODEGATE_PREFETCH=true", "NODEGATE_DEFAULT_REGISTRY="+registry, "NODEGATE_IMAGE_ARCHIVES="+core+","+cni)
+	h.Env = append(h.Env, "NODEGATE_PREFETCH=true", "NODEGATE_DEFAULT_REGISTRY="+strings.TrimSuffix(registry, "/"), "NODEGATE_IMAGE_ARCHIVES="+core+","+cni)
 	kit.Contains(t, h.run(0, "pull").Stdout, "images: 2", "images: 1")
 	kit.Contains(t, h.run(0, "pull", "--kubernetes-version", rke2Version).Stdout, "2 wanted, 0 pulled")
 	staged, _ := filepath.Glob(h.path(rke2Images + "*"))

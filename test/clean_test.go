@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,6 +28,10 @@ type checkReport struct {
 // check returns "state=...", and "id=status" for each check.
 func (h host) check(code int, args ...string) (summary string) {
 	h.t.Helper()
+	if slices.Contains(args, "--command") {
+		// A command from Rancher's API has no roles. A --roles among the arguments comes later, and wins.
+		args = append([]string{"--roles", allRoles}, args...)
+	}
 	h.unchanged(func() {
 		got := decode[checkReport](h.t, h.run(code, append([]string{"check", "-o", "json"}, args...)...))
 		summary = "state=" + got.HostState
@@ -190,7 +195,7 @@ func TestPullFindsTheClustersImages(t *testing.T) {
 	kit.Write(t, h.path("images.txt"), "\ufeff# ours\r\nexample/app:1\r\n\r\n  other.example.test/db:2 # pinned\r\n")
 	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
 	args := []string{"pull", "-o", "json", "--command", commandOf(cluster), "--roles", "worker", "--image-list", h.path("images.txt")}
-	want := fmt.Sprintf("[%[1]s%s %[1]srancher/flannel:1 %[1]srancher/ingress:1 %[1]sexample/app:1 other.example.test/db:2]", "mirror.example.test/", stock.KubeletImage)
+	want := fmt.Sprintf("[%[1]sexample/app:1 other.example.test/db:2 %[1]s%[2]s %[1]srancher/flannel:1 %[1]srancher/ingress:1]", "mirror.example.test/", stock.KubeletImage)
 	for _, want := range []string{want, "[]"} {
 		if got := decode[report](t, h.run(0, args...)).Pulled; fmt.Sprint(got) != want {
 			t.Fatalf("pulled %v, want %s", got, want)

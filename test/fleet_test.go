@@ -50,7 +50,7 @@ func TestFleet(t *testing.T) {
 	hosts["leaver"].leave(0, cluster)
 	kit.Write(t, hosts["bad-check"].path("proc/sys/kernel/osrelease"), "2.6.32")
 	hosts["bad-check"].join(3, cluster, "--roles", "worker")
-	hosts["bad-token"].join(5, cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, strings.Repeat("x", len(cluster.Token)), 1))
+	hosts["bad-token"].join(5, cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, cluster.Token[1:]+"b", 1))
 	kit.Write(t, hosts["bad-plan"].path(stock.FailureFile), "no space \x1b[2J for the tarball")
 	waiting := hosts["bad-plan"].startJoin(cluster, "--roles", "worker")
 	t.Cleanup(func() { waiting.Stop(syscall.SIGINT) })

@@ -169,7 +169,7 @@ func TestMissingIntermediateCertificateIsNamed(t *testing.T) {
 		balancer.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: served, PrivateKey: key}}, MinVersion: tls.VersionTLS12}
 		balancer.StartTLS()
 		defer balancer.Close()
-		return h.Start("check", "--command", "curl -fL "+balancer.URL+"/system-agent-install.sh | sudo sh -s - -s "+balancer.URL+" -t abc123 -w").Wait().String()
+		return h.Start("check", "--all", "--command", "curl -fL "+balancer.URL+"/system-agent-install.sh | sudo sh -s - -s "+balancer.URL+" -t abc123 -w").Wait().String()
 	}
 	kit.Contains(t, check(chain[2], chain[1]), "answers, and is trusted")
 	kit.Contains(t, check(chain[2]), "exit 3", "intermediate", "CN=middle")

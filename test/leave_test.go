@@ -180,7 +180,7 @@ func TestLeaveRefusesWhatTheClusterWouldNotSurvive(t *testing.T) {
 		hosts[1].expect(0, p.Wait(), cluster)
 		kit.Contains(t, hosts[0].stays(4, cluster), "two members")
 		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, "token-gone:expired")), "may have expired")
-		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, sim.ReadOnlyToken)), "may not POST")
+		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, sim.ReadOnlyToken)), "may not delete it")
 		cluster.SetState("node-0", sim.DrainFails)
 		hosts[0].unchanged(func() { kit.Contains(t, hosts[0].leave(3, cluster, "--force").Stderr, "default/lone", "uncordon") }, stateDir)
 		cluster.SetState("node-0", "")

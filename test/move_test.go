@@ -3,6 +3,7 @@ package test
 import (
 	"net/http"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -50,11 +51,16 @@ func TestMoveFromRKE1(t *testing.T) {
 			}
 
 			// The first run gets as far as the new cluster, which does not answer.
+			var reached atomic.Bool
 			server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-				return r.URL.Path == agentPath && answer(w, http.StatusBadGateway, "")
+				if r.URL.Path != agentPath {
+					return false
+				}
+				reached.Store(true)
+				return answer(w, http.StatusBadGateway, "")
 			})
 			first := h.Start("move", "--yes", "--from-api-token-file", h.path("old.token"))
-			awaitLog(t, "trying again", first)
+			kit.Eventually(t, "the host to register with the new cluster", reached.Load)
 			first.Stop(syscall.SIGKILL)
 			server.Intercept(nil)
 			move(0, "--yes")

@@ -138,6 +138,7 @@ func TestJoinUsesTheClustersRegistryAndDataDirectories(t *testing.T) {
 	r.Push(installerImage, runtime.GOARCH)
 	r.Push(runtimeImage, runtime.GOARCH)
 	kit.Write(t, h.path("etc/nodegate/config.yaml"), "apiToken: "+sim.APIToken+"\nregistries:\n"+r.Config(t, h.Root))
+	h.run(0, "pull", "--command", commandOf(cluster), "--cluster", "prod")
 	h.join(0, cluster)
 	h.stagedIn(agentDir+"images", r.Host+"/"+installerImage)
 	h.stagedIn("data/rke2/agent/images", r.Host+"/"+runtimeImage)

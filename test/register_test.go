@@ -137,7 +137,11 @@ func TestOutagesAreRetried(t *testing.T) {
 		}
 		panic(http.ErrAbortHandler)
 	})
-	kit.Contains(t, h.join(0, server.NewCluster()).Stderr, "502 Bad Gateway")
+	cluster := server.NewCluster()
+	h.join(0, cluster)
+	if n, nodes := requests.Load(), cluster.NodeStates(); n < 5 || len(nodes) != 1 {
+		t.Errorf("want both kinds of outage and one node, got %d requests and %v", n, nodes)
+	}
 }
 
 func TestBalancersEmpty503IsNotATakenName(t *testing.T) {

@@ -46,15 +46,19 @@ func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err
 		return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater) && fault.KindOf(err) != fault.Check)
 	}
 
-	n.Address, err = resolveAddresses(ctx, host, s.address)
-	if failed(err) {
-		return n, settingError("address", err)
-	}
 	if s.internalAddress != "" {
 		n.InternalAddress, err = resolveAddresses(ctx, host, s.internalAddress)
 		if failed(err) {
 			return n, settingError("internalAddress", err)
 		}
+	}
+	n.Address, err = resolveAddresses(ctx, host, s.address)
+	if err != nil && s.address == "" && n.InternalAddress != "" {
+		// On an isolated network there may be no default route to take an address from, and the internal address is enough.
+		n.Address, err = n.InternalAddress, nil
+	}
+	if failed(err) {
+		return n, settingError("address", err)
 	}
 	host.Address, _, _ = strings.Cut(n.Address, ",")
 	n.Name, err = host.Name(ctx, s.nameTemplate())

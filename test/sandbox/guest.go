@@ -34,7 +34,7 @@ The join command of the cluster rke2:
 This is a root shell in a throw-away Debian system. Both of the above are in its /etc/nodegate. Try:
 
   nodegate check
-  nodegate join                 # or: systemctl enable --now nodegate; nodegate wait
+  nodegate join --wait ready    # or: systemctl enable --now nodegate; nodegate wait
   nodegate status
   nodegate doctor
   nodegate leave

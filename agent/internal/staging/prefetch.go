@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/distribution/reference"
@@ -86,9 +87,14 @@ func (p *Prefetch) Stop() {
 func (p *Prefetch) FollowPlan(plan *nodeplan.Plan) {
 	p.Stop()
 	g := p.stager
+	registry := plan.Registry
+	if prefix, _, found := strings.Cut(plan.InstallerImage, "/rancher/system-agent-installer-"); found && registry == "" {
+		// A worker's plan does not name the registry, which RKE2 learns from its server. The installer image shows it.
+		registry = prefix
+	}
 	_, planned := images.DistributionImages(plan.Version)
 	for i, image := range planned {
-		planned[i] = fullName(withRegistry(plan.Registry, image))
+		planned[i] = fullName(withRegistry(registry, image))
 	}
 	planned = append(planned, fullName(plan.InstallerImage))
 	var failures error

@@ -73,8 +73,7 @@ func New(name, image string) (*Guest, error) {
 	g := &Guest{Name: name, Address: address, Root: dir + "/root", dir: dir, network: fmt.Sprint("guest", number)}
 	err = shell(cloneScript, dir, image, g.network, Bridge, address, Gateway)
 	if err == nil {
-		// The image has neither locales nor ssh for cloud-init to set up.
-		err = g.Write("/etc/cloud/cloud.cfg.d/99-minimal.cfg", "locale: false\nssh_genkeytypes: []\n")
+		err = g.prepare()
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())

@@ -36,34 +36,6 @@ func Missing() string {
 	return ""
 }
 
-// prepareUnit makes a container fit for a kubelet, early in each boot. The kubelet insists on six sysctls that belong to
-// the whole machine. So each is covered with a plain file that holds the value it wants. Of /proc/sys only net is writable,
-// and that shows the guest's own network namespace.
-const (
-	prepareUnit = `[Unit]
-DefaultDependencies=no
-Before=sysinit.target
-[Service]
-Type=oneshot
-ExecStart=/bin/sh -e /usr/local/lib/prepare-node.sh
-[Install]
-WantedBy=sysinit.target
-`
-	prepareScript = `mount --bind /proc/sys/net /proc/sys/net
-mount -o remount,bind,rw /proc/sys/net
-for hierarchy in $(findmnt -n -l -t cgroup -o TARGET); do mount -o remount,bind,rw "$hierarchy"; done
-mount --make-rprivate /proc
-mkdir /run/sysctls
-for pair in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-	kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-	name=${pair%=*}
-	echo "${pair#*=}" >"/run/sysctls/${name##*/}"
-	[ ! -e "/proc/sys/$name" ] || mount --bind "/run/sysctls/${name##*/}" "/proc/sys/$name"
-done
-mount --make-rshared /
-`
-)
-
 // NewNode clones the guest image into a host that can become a real node. standIn is the program that fleet.BuildStandIn
 // builds. The guest is switched off, has no nodegate yet, and belongs to no cluster.
 func NewNode(name, standIn string) (*guest.Guest, error) {
@@ -117,10 +89,6 @@ func prepare(g *guest.Guest) error {
 		g.Write("/etc/hostname", g.Name+"\n"),
 		g.Write("/etc/resolv.conf", "nameserver "+guest.Gateway+"\n"),
 		g.Write("/etc/cloud/cloud-init.disabled", ""),
-		g.Write("/usr/local/lib/prepare-node.sh", prepareScript),
-		g.Write("/etc/systemd/system/prepare-node.service", prepareUnit),
-		os.MkdirAll(g.Root+"/etc/systemd/system/sysinit.target.wants", 0o755),
-		os.Symlink("../prepare-node.service", g.Root+"/etc/systemd/system/sysinit.target.wants/prepare-node.service"),
 	)
 }
 

@@ -134,5 +134,6 @@ func (c *Cluster) kubelet(r *Record) stock.Container {
 func (c *Cluster) shareMnt(r *Record) stock.Container {
 	return stock.Container{Image: stock.AgentImage, Args: []string{
 		"--no-register", "--only-write-certs", "--node-name", r.RequestedHostname, "--server", c.server.URL, "--token", c.SystemToken,
+		"--ca-checksum", c.server.Checksum(),
 	}}
 }
