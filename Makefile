@@ -14,6 +14,8 @@ ARCHES ?= amd64 arm64
 SEED ?= 1
 SEEDS ?= 1000
 FUZZTIME ?= 1m
+# The id of a GnuPG key with which "make dist" signs SHA256SUMS.
+SIGN_KEY ?=
 
 # Linters, packagers and the real parts that tests run on.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodegate-tools
@@ -24,14 +26,20 @@ NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin:$(TOOLS)/deploy/bin':"$$PATH":/usr/sbin:/sbin TEST_GUEST='$(TOOLS)/guest'
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
+# The manual is installed with the examples that it links to, in the same layout. The patterns leave out Terraform's state and variables.
+MANUAL = README.md $(wildcard docs/*.md docs/*/*.md packaging/*.example.* packaging/ansible/join.yml packaging/ansible/roles/nodegate/*/*.yml \
+	packaging/cloud-init/user-data.yaml packaging/packer/*.pkr.hcl packaging/packer/*.sh packaging/prometheus/*.yaml \
+	packaging/terraform/*.tf packaging/terraform/*.tftpl packaging/terraform/nodegate/*.tf packaging/terraform/nodegate/*.sh packaging/terraform/examples/*/*.tf)
+# Every date in a release is the commit's, so that two builds of one commit are the same.
+export SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
-.PHONY: build install dist demo sandbox bench parts quick test soak fuzz lint
+.PHONY: build binary install dist demo sandbox bench parts quick test soak fuzz lint
 
 build:
 	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
 	rm -rf $(BIN)/share && mkdir -p $(BIN)/share/man
 	go build -tags man -o $(BIN)/share/generate ./cmd/nodegate
-	$(BIN)/share/generate man $(BIN)/share/man && gzip -9n $(BIN)/share/man/*
+	$(BIN)/share/generate man $(BIN)/share/man docs/configuration.md && gzip -9n $(BIN)/share/man/*
 	for shell in bash zsh fish; do $(BIN)/share/generate completion $$shell >$(BIN)/share/$$shell || exit; done
 	rm $(BIN)/share/generate
 
@@ -40,24 +48,19 @@ install: $(if $(wildcard $(BIN)/share/fish),,build)
 	install -D -m 755 '$(BINARY)' '$(ROOT)/bin/nodegate'
 	install -D -m 644 -t '$(ROOT)/lib/systemd/system' systemd/*.service
 	sed -i 's|/usr/local/bin/|$(PREFIX)/bin/|' '$(ROOT)'/lib/systemd/system/nodegate*.service
-	install -D -m 644 -t '$(ROOT)/share/man/man8' $(BIN)/share/man/*
-	install -D -m 644 -t '$(ROOT)/share/doc/nodegate' README.md packaging/*.example.*
-	install -D -m 644 -t '$(ROOT)/share/doc/nodegate/docs' docs/*.md
+	install -D -m 644 -t '$(ROOT)/share/man/man5' $(BIN)/share/man/*.5.gz
+	install -D -m 644 -t '$(ROOT)/share/man/man8' $(BIN)/share/man/*.8.gz
+	install -D -m 644 -t '$(ROOT)/share/doc/nodegate' packaging/*.example.*
+	for file in $(MANUAL); do install -D -m 644 $$file '$(ROOT)/share/doc/nodegate/'$$file || exit; done
 	install -D -m 644 $(BIN)/share/bash '$(ROOT)/share/bash-completion/completions/nodegate'
 	install -D -m 644 $(BIN)/share/zsh '$(ROOT)/share/zsh/site-functions/_nodegate'
 	install -D -m 644 $(BIN)/share/fish '$(ROOT)/share/fish/vendor_completions.d/nodegate.fish'
 
 dist: build $(NFPM)
-	set -e; mkdir -p '$(DIST)'; dist=$$(cd '$(DIST)' && pwd); rm -f "$$dist"/nodegate[_-]*; \
-	work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cp -r packaging/scripts packaging/nfpm.yaml "$$work"; \
-	for arch in $(ARCHES); do \
-		GOARCH=$$arch $(BUILD) -o "$$work/binary" ./cmd/nodegate; \
-		$(MAKE) -s install BINARY="$$work/binary" DESTDIR="$$work/tar" PREFIX=/usr/local; \
-		tar -C "$$work/tar/usr/local" --owner=0 --group=0 -czf "$$dist/nodegate_$(VERSION)_linux_$$arch.tar.gz" bin lib share; \
-		$(MAKE) -s install BINARY="$$work/binary" DESTDIR="$$work" PREFIX=/usr; \
-		for kind in deb rpm; do (cd "$$work" && ARCH=$$arch VERSION='$(VERSION)' '$(NFPM)' package -p $$kind -t "$$dist"); done; \
-	done; \
-	cd "$$dist" && sha256sum nodegate[_-]* >SHA256SUMS
+	MAKE='$(MAKE)' NFPM='$(NFPM)' VERSION='$(VERSION)' SIGN_KEY='$(SIGN_KEY)' packaging/dist.sh '$(DIST)' $(ARCHES)
+
+binary:
+	$(BUILD) -o '$(BINARY)' ./cmd/nodegate
 
 demo:
 	go run ./test/demo

@@ -23,6 +23,15 @@ const (
 // Wait blocks until the host has joined or the join has failed for good, and returns the last run's error. It also waits for
 // a run that has not started yet, for one that was cut off and will resume, and for as long as the unit will try again.
 func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status, error) {
+	return wait(ctx, root, waiting, true)
+}
+
+// WaitForAttempt is like Wait, but returns at the first failure, even if the unit will try again.
+func WaitForAttempt(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status, error) {
+	return wait(ctx, root, waiting, false)
+}
+
+func wait(ctx context.Context, root hostfs.Root, waiting progress.Func, throughRetries bool) (*Status, error) {
 	started, sawRun := time.Now(), false
 	for {
 		s, err := ReadStatus(root)
@@ -35,7 +44,7 @@ func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status
 		joined := s.Phase == status.Joined && (!s.Running || s.WaitingFor != "")
 		pause, ended := pollEvery, joined
 		if s.failure() != nil {
-			ended = !unitWillRetry(ctx, root, s)
+			ended = !throughRetries || !unitWillRetry(ctx, root, s)
 		}
 		switch {
 		case ended && (sawRun || time.Since(started) >= startGrace):

@@ -7,9 +7,13 @@ maintainer: The nodegate authors
 homepage: https://github.com/nodegate/nodegate
 section: admin
 description: Joins a host to a Rancher custom cluster, or says exactly why not
+# The rpm would otherwise record the name of the machine that built it.
+rpm:
+  buildhost: localhost
 contents:
   - {src: usr/bin/nodegate, dst: /usr/bin/nodegate}
   - {src: usr/lib/systemd/system/*, dst: /usr/lib/systemd/system/}
+  - {src: usr/share/man/man5/*, dst: /usr/share/man/man5/}
   - {src: usr/share/man/man8/*, dst: /usr/share/man/man8/}
   - {src: usr/share/doc/nodegate, dst: /usr/share/doc/nodegate, type: tree}
   - {src: usr/share/bash-completion/completions/nodegate, dst: /usr/share/bash-completion/completions/nodegate}

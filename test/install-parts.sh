@@ -27,7 +27,7 @@ install_debian() {
 packages=()
 for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd \
   systemd-nspawn:systemd-container debootstrap:debootstrap rpm:rpm bzip2:bzip2 ansible-playbook:ansible-core \
-  qemu-aarch64:qemu-user gpg:gpg gpg-agent:gpg-agent; do
+  qemu-aarch64:qemu-user gpg:gpg gpg-agent:gpg-agent ssh:openssh-client; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"
@@ -60,7 +60,7 @@ if ! have promtool && have apt-get; then
   rm -r "$work"
 fi
 
-# A Debian with systemd and cloud-init, which the boot tests copy for each guest.
+# A Debian with systemd and cloud-init, which the boot tests copy for each guest. Tests of Packer and Ansible start its SSH server.
 guest=$tools/guest
 if [ ! -d "$guest" ] && [ "$(id -u)" = 0 ] && have debootstrap; then
   mkdir -p "$tools"
@@ -70,11 +70,12 @@ if [ ! -d "$guest" ] && [ "$(id -u)" = 0 ] && have debootstrap; then
     debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,openssl,iproute2,iptables bookworm "$1"
     mount -t proc proc "$1/proc"
     cp /etc/hosts "$1/etc/hosts"
-    DEBIAN_FRONTEND=noninteractive chroot "$1" apt-get install -y -qq --no-install-recommends cloud-init
+    DEBIAN_FRONTEND=noninteractive chroot "$1" apt-get install -y -qq --no-install-recommends cloud-init openssh-server rpm
+    chroot "$1" systemctl disable ssh
     chroot "$1" apt-get clean
     echo "127.0.0.1 localhost" >"$1/etc/hosts"
     : >"$1/etc/resolv.conf"
-    printf "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n" >"$1/etc/cloud/cloud.cfg.d/99-test.cfg"
+    printf "datasource_list: [NoCloud]\nnetwork: {config: disabled}\nssh_genkeytypes: [ed25519]\n" >"$1/etc/cloud/cloud.cfg.d/99-test.cfg"
   ' guest "$work" >"$guest.log" 2>&1 && mv "$work" "$guest" ||
     say "could not build the guest in $work; see $guest.log"
 fi

@@ -29,7 +29,8 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) waitCommand() *cobra.Command {
-	return &cobra.Command{
+	var firstAttempt bool
+	cmd := &cobra.Command{
 		Use: "wait", Short: "Block until the join ends, and exit with its code", Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// Take the timeout from the flag alone, since the config may not have been written yet.
@@ -41,8 +42,12 @@ func (a *app) waitCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
+			wait := agent.Wait
+			if firstAttempt {
+				wait = agent.WaitForAttempt
+			}
 			var last string
-			status, err := agent.Wait(ctx, a.root, func(what string) {
+			status, err := wait(ctx, a.root, func(what string) {
 				if what != last {
 					a.log.Info("waiting for " + what)
 				}
@@ -54,6 +59,8 @@ func (a *app) waitCommand() *cobra.Command {
 			return showFailure(a, status, err, func(t *table) { t.status(status) })
 		},
 	}
+	cmd.Flags().BoolVar(&firstAttempt, "first-attempt", false, "end at the first failure, even if the unit will try again")
+	return cmd
 }
 
 func (t *table) status(s *agent.Status) {

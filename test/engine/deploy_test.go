@@ -1,19 +1,12 @@
 package engine
 
 import (
-	"debug/elf"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
-	"github.com/docker/docker/api/types/container"
-
 	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
@@ -24,42 +17,6 @@ func example(t *testing.T, name string) string {
 	text, err := os.ReadFile("../../packaging/" + name)
 	kit.Must(t, err)
 	return string(text)
-}
-
-func TestPackerTemplate(t *testing.T) {
-	image, packer := baseImage(t), kit.Program(t, "packer")
-	h, r := newHost(t, "builder"), fleet.NewRegistry(t, gateway)
-	r.Push("rancher/system-agent-installer-rke2:v1.30.4-rke2r1", runtime.GOARCH)
-	r.Push("rancher/rke2-runtime:v1.30.4-rke2r1", runtime.GOARCH)
-
-	// The guest trusts the registry, and has an identity that must not survive.
-	g := newGuest(t, "base", image)
-	entry := r.Config(t, g.Root)
-	kit.Write(t, g.Root+"/etc/machine-id", strings.Repeat("a1", 16)+"\n")
-	kit.Write(t, g.Root+"/etc/rancher/agent/cattle-id", "of an earlier try")
-	shell(t, fmt.Sprintf("tar -C %s -c . | docker -H unix://%s import - base", g.Root, h.path("/run/docker.sock")))
-
-	// Only the builder differs from the example.
-	dir := h.path("/opt/build")
-	kit.Write(t, dir+"/build.pkr.hcl", strings.Replace(example(t, "packer/build.pkr.hcl"), "source.qemu.template", "source.docker.template", 1))
-	kit.Write(t, dir+"/bake.sh", example(t, "packer/bake.sh"))
-	kit.Write(t, dir+"/source.pkr.hcl", `source "docker" "template" {
-		image       = "base"
-		pull        = false
-		export_path = "/opt/image.tar"
-		run_command = ["-d", "-i", "-t", "--network=host", "--entrypoint=/bin/sh", "--", "{{.Image}}"]
-	}`)
-	kit.Write(t, h.path("/opt/settings.yaml"), "kubernetesVersion: "+rke2Version+"\ndefaultRegistry: "+r.Host+"\napiToken: token-build:only\nregistries:\n"+entry)
-	h.sh(fmt.Sprintf("cp %s /opt/nodegate.deb; CHECKPOINT_DISABLE=1 HOME=/root %s build -var package=/opt/nodegate.deb -var settings=/opt/settings.yaml /opt/build",
-		packageFile(t, oldVersion, ".deb"), packer))
-
-	h.sh("mkdir /mnt/image; tar -C /mnt/image -xf /opt/image.tar")
-	h.run(0, "seal", "--verify", "--root", "/mnt/image")
-	kit.Contains(t, h.sh("cd /mnt/image; ls var/lib/rancher/*/images var/lib/rancher/*/agent/images; cat etc/nodegate/config.d/*"), "installer-rke2", "rke2-runtime", rke2Version)
-	h.sh("cd /mnt/image; test ! -s etc/machine-id; test ! -e etc/rancher/agent/cattle-id; ! grep -r token-build etc/nodegate")
-	if left, _ := h.docker.ContainerList(t.Context(), container.ListOptions{All: true}); len(left) != 0 {
-		t.Error(left)
-	}
 }
 
 // sealedImage boots once, has the package installed, and is sealed.
@@ -168,31 +125,20 @@ func TestDebInstallsUpgradesAndPurges(t *testing.T) {
 		test -s /var/lib/nodegate/quarantine/1/files/db; test -s /etc/rancher/agent/cattle-id; systemctl is-active rke2-server`)
 }
 
-func TestRPMAndTarball(t *testing.T) {
-	baseImage(t)
-	output := func(args ...string) string {
-		cmd := exec.Command(kit.Program(t, args[0]), args[1:]...)
-		cmd.Dir = filepath.Join(filepath.Dir(nodegate), oldVersion)
-		out, err := cmd.Output()
-		kit.Must(t, err)
-		return string(out)
-	}
-	output("sha256sum", "--check", "SHA256SUMS")
-	rpm, dir := packageFile(t, oldVersion, ".rpm"), t.TempDir()
-	files := []string{"bin/nodegate", "lib/systemd/system/nodegate.service", "share/man/man8/nodegate-join.8.gz", "share/doc/nodegate/config.example.yaml", "share/bash-completion/completions/nodegate"}
-	kit.Contains(t, output("rpm", "--dbpath", dir, "-qpl", rpm), files...)
-	scripts := output("rpm", "--dbpath", dir, "-qp", "--scripts", rpm)
-	kit.Contains(t, scripts, "daemon-reload", `[ "$1" = 0 ]`)
-	for _, word := range []string{"systemctl start", "systemctl restart", "systemctl enable", "preset", "nodegate clean"} {
-		if strings.Contains(scripts, word) {
-			t.Errorf("the scripts have %q", word)
-		}
-	}
-	kit.Contains(t, output("tar", "-C", dir, "-xvzf", packageFile(t, oldVersion, ".tar.gz")), files...)
-	binary, err := elf.Open(dir + "/bin/nodegate")
-	kit.Must(t, err)
-	defer binary.Close()
-	if info, _ := os.Stat(dir + "/bin/nodegate"); info.Size() > 30e6 || binary.Section(".interp") != nil {
-		t.Errorf("want a static binary of at most 30 MB, got %d bytes", info.Size())
-	}
+// The guest is a Debian with rpm, since what is under test is the package and its scripts.
+func TestRPMInstallsUpgradesAndErases(t *testing.T) {
+	t.Parallel()
+	g := newGuest(t, "rpm-host", baseImage(t))
+	_, cluster := newRKE2(t)
+	g.copyIn(standIn, "/opt/standin")
+	g.copyIn(packageFile(t, oldVersion, ".rpm"), "/opt/old.rpm")
+	g.copyIn(packageFile(t, newVersion, ".rpm"), "/opt/new.rpm")
+	g.boot()
+	// rpm's database does not know that Debian has a shell.
+	g.sh("rpm -U --nodeps /opt/old.rpm; rpm -V --nodeps nodegate; test $(systemctl is-enabled nodegate) = disabled; test ! -e /var/lib/nodegate")
+	kit.Write(t, g.Root+"/etc/nodegate/config.yaml", "roles: all\njitter: 0s\njoinCommand: "+cluster.Command(""))
+	g.sh("systemctl enable --now nodegate; nodegate wait --timeout 2m")
+	kit.Contains(t, g.sh("rpm -U --nodeps /opt/new.rpm; nodegate version; systemctl is-enabled nodegate; nodegate status"), "nodegate "+newVersion, "joined")
+	g.sh(`rpm -e nodegate; test ! -e /usr/bin/nodegate; test ! -L /etc/systemd/system/multi-user.target.wants/nodegate.service
+		test -s /etc/nodegate/config.yaml; systemctl is-active rke2-server`)
 }

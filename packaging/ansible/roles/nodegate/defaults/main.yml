@@ -1,0 +1,33 @@
+# "present" joins the host to the cluster, and "absent" removes it.
+nodegate_state: present
+
+# A deb or rpm, as a file on the controller or as a URL. Leave it empty for hosts that have nodegate already.
+nodegate_package: ""
+# A URL needs the package's SHA-256, which is in the release's SHA256SUMS.
+nodegate_package_sha256: ""
+# How long to wait for another program, such as unattended-upgrades, to release the package manager's lock.
+nodegate_package_lock_seconds: 600
+
+# The registration command from Rancher.
+nodegate_command: ""
+# Any of etcd, controlplane and worker. Leave it empty to take the roles from the command.
+nodegate_roles: []
+# The node's name. Leave it empty to use the hostname. Removing a host that does not answer needs it.
+nodegate_node_name: ""
+# Any other keys of nodegate's config, such as env, labels, registries, lease and report.
+nodegate_config: {}
+# Files to put beside the config, as a map from name to content. The config refers to them by name.
+nodegate_files: {}
+
+# Whether to wait for the join, and for how long.
+nodegate_wait: true
+nodegate_wait_timeout: 35m
+# Whether to enable nodegate-health.service, which keeps checking the node after the join.
+nodegate_health: false
+
+# Removing a node needs an API token. It is not written to the host.
+nodegate_api_token: ""
+# Whether to clean a host after its node has been removed, so that it can join again.
+nodegate_clean: true
+# The machine that removes a host which does not answer. It needs nodegate installed.
+nodegate_remove_from: localhost

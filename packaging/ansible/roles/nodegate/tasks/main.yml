@@ -1,0 +1,17 @@
+- name: Check the state that is asked for
+  ansible.builtin.assert:
+    that: nodegate_state in ['present', 'absent']
+    fail_msg: nodegate_state must be present or absent.
+    quiet: true
+
+- name: Install nodegate
+  ansible.builtin.import_tasks: install.yml
+  when: nodegate_state == 'present' and nodegate_package | length > 0
+
+- name: Join the cluster
+  ansible.builtin.import_tasks: join.yml
+  when: nodegate_state == 'present'
+
+- name: Remove the node
+  ansible.builtin.import_tasks: remove.yml
+  when: nodegate_state == 'absent'

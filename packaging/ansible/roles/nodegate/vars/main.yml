@@ -1,0 +1,10 @@
+_nodegate_is_url: "{{ nodegate_package is match('https?://') }}"
+_nodegate_package_name: "{{ (nodegate_package | urlsplit('path') if _nodegate_is_url else nodegate_package) | basename }}"
+_nodegate_package_file: /var/cache/{{ _nodegate_package_name }}
+_nodegate_is_deb: "{{ _nodegate_package_name.endswith('.deb') }}"
+
+# The whole config: nodegate_config, and those of the short variables that are set.
+_nodegate_settings: >-
+  {{ nodegate_config | combine(
+       {'joinCommand': nodegate_command, 'roles': nodegate_roles, 'nodeName': nodegate_node_name}
+       | dict2items | selectattr('value') | items2dict) }}

@@ -1,0 +1,41 @@
+#!/bin/sh
+# Writes a release to the folder $1, for each architecture that follows. "make dist" runs it, and sets its variables.
+set -eu
+export LC_ALL=C
+umask 022
+
+mkdir -p "$1"
+dist=$(cd "$1" && pwd)
+shift
+rm -f "$dist"/nodegate[_-]* "$dist"/SHA256SUMS*
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -r packaging/scripts packaging/nfpm.yaml "$work"
+
+# stage installs the binary, the manual and the bill of materials below the folder $1, with the prefix $2.
+stage() {
+  $MAKE -s install BINARY="$work/binary" DESTDIR="$1" PREFIX="$2"
+  cp "$work/sbom.cdx.json" "$work/THIRD-PARTY-NOTICES.txt" "$1$2/share/doc/nodegate/"
+  find "$1$2" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+}
+
+for arch; do
+  name=$dist/nodegate_${VERSION}_linux_$arch
+  GOARCH=$arch $MAKE -s binary BINARY="$work/binary"
+  go run ./packaging/bom "$work/binary" "$VERSION" "$work"
+  cp "$work/sbom.cdx.json" "$name.cdx.json"
+  cp "$work/THIRD-PARTY-NOTICES.txt" "$name.notices.txt"
+
+  stage "$work/tar" /usr/local
+  tar -C "$work/tar/usr/local" --format=gnu --sort=name --owner=0 --group=0 --numeric-owner -I 'gzip -n' -cf "$name.tar.gz" bin lib share
+  stage "$work" /usr
+  for kind in deb rpm; do
+    (cd "$work" && ARCH=$arch "$NFPM" package -p $kind -t "$dist")
+  done
+done
+
+cd "$dist"
+sha256sum nodegate[_-]* >SHA256SUMS
+if [ -n "$SIGN_KEY" ]; then
+  gpg --batch --local-user "$SIGN_KEY" --armor --detach-sign SHA256SUMS
+fi

@@ -1,0 +1,23 @@
+# Each of these depends on a VM, so Terraform destroys it first, and the node is drained while its host is still up.
+# The command runs on the machine that runs Terraform, so it also works when the host is dead.
+resource "terraform_data" "node" {
+  for_each = var.removal == null ? toset([]) : var.node_names
+
+  triggers_replace = var.removal.vm_ids[each.key]
+  # A destroy provisioner can read only its own resource. This keeps the file's path in the state, and not the token.
+  input = var.removal.config_file
+
+  provisioner "local-exec" {
+    when = destroy
+    # Terraform destroys several resources at once, and flock lets only one node leave at a time.
+    # It locks an open descriptor, because given a name it would create a config that is missing.
+    command = <<-EOT
+      [ -z "$SKIP_NODE_REMOVAL" ] || exit 0
+      { flock 9 && nodegate remove --yes --config "$CONFIG" -- "$NODE"; } 9<"$CONFIG"
+    EOT
+    environment = {
+      CONFIG = self.input
+      NODE   = each.key
+    }
+  }
+}

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+// rootModule uses the module as the examples do. A terraform_data stands in for each VM, which needs a provider.
+const rootModule = `
+variable "command" { sensitive = true }
+variable "note" {}
+variable "url" {}
+variable "sha256" {}
+variable "names" { default = "web-1 web-2" }
+
+locals { names = toset(split(" ", var.names)) }
+
+module "workers" {
+  source       = "./terraform/nodegate"
+  node_names   = local.names
+  join_command = var.command
+  roles        = ["worker"]
+  config       = { jitter = "0s", labels = { zone = "a" }, env = { NOTE = var.note, NO_PROXY = "it's $(touch /pwned)" } }
+  files        = { "notes.txt" = "${var.note}\nsecond line\n" }
+  package      = { url = var.url, sha256 = var.sha256 }
+  removal      = { config_file = "our remove.yaml", vm_ids = { for name, vm in terraform_data.vm : name => vm.id } }
+}
+
+resource "terraform_data" "vm" {
+  for_each         = local.names
+  triggers_replace = sha256(module.workers.user_data[each.key])
+}
+
+output "user_data" {
+  value     = module.workers.user_data
+  sensitive = true
+}
+`
+
+// bootWith boots a guest that has no nodegate from the given user-data.
+func bootWith(t *testing.T, name, userData string) testGuest {
+	t.Helper()
+	g := newGuest(t, name, baseImage(t))
+	g.copyIn(standIn, "/opt/standin")
+	kit.Write(t, g.Root+"/var/lib/cloud/seed/nocloud/user-data", userData)
+	kit.Write(t, g.Root+"/var/lib/cloud/seed/nocloud/meta-data", "instance-id: "+name+"\nlocal-hostname: "+name+"\n")
+	g.boot()
+	return g
+}
+
+func TestTerraformModule(t *testing.T) {
+	t.Parallel()
+	w := newWorkstation(t)
+	server, cluster := newRKE2(t)
+	cluster.AddMachine("db", "etcd", "controlplane", "worker")
+	url, sum := servePackage(t, packageFile(t, oldVersion, ".deb"))
+	w.write("main.tf", rootModule)
+	w.write("terraform.tfvars.json", asJSON(t, map[string]string{"command": cluster.Command(""), "note": awkwardText, "url": url, "sha256": sum}))
+	w.run(0, "tofu", "fmt", "-check", "-diff", "-recursive", "terraform")
+	w.run(0, "tofu", "init")
+	kit.Contains(t, w.run(1, "tofu", "plan", "-no-color", "-var", "names=Web_1"), "lower-case letters")
+	if out := w.run(0, "tofu", "apply", "-auto-approve"); strings.Contains(out, cluster.Token) {
+		t.Errorf("the token is in the output:\n%s", out)
+	}
+	var userData map[string]string
+	kit.Must(t, json.Unmarshal([]byte(w.run(0, "tofu", "output", "-json", "user_data")), &userData))
+
+	tampered := bootWith(t, "vm-0", strings.Replace(userData["web-1"], sum, strings.Repeat("a", 64), 1))
+	kit.Contains(t, tampered.sh("test ! -e /usr/bin/nodegate; cat /var/log/cloud-init-output.log"), "does not have the SHA-256")
+
+	alive, dead := bootWith(t, "vm-1", userData["web-1"]), bootWith(t, "vm-2", userData["web-2"])
+	kit.Contains(t, dead.sh("nodegate wait --timeout 2m"), "joined", "web-2")
+	kit.Contains(t, alive.sh(`nodegate wait --timeout 2m; nodegate config; cat /etc/nodegate/notes.txt; test ! -e /pwned
+		python3 -c 'import json; print("note:", json.load(open("/etc/nodegate/config.yaml"))["env"]["NOTE"])'`),
+		"joined", "web-1", "zone=a", awkwardText+"\nsecond line\n", "note: "+awkwardText)
+	kit.Contains(t, w.run(0, "tofu", "plan", "-no-color"), "No changes")
+
+	// A removal that fails must keep the VM.
+	kit.Must(t, dead.CutPower())
+	cluster.SetState("web-2", "unavailable")
+	w.run(1, "tofu", "destroy", "-auto-approve")
+	kit.Contains(t, w.run(0, "tofu", "state", "list"), `terraform_data.vm["web-1"]`, `terraform_data.vm["web-2"]`)
+
+	w.write("ca.pem", server.CA)
+	w.write("api.token", sim.APIToken)
+	w.write("our remove.yaml", fmt.Sprintf("{server: %q, caFile: ca.pem, cluster: prod, apiTokenFile: api.token, settleTime: 1s}", server.URL))
+	if w.run(0, "tofu", "apply", "-auto-approve", "-var", "names=web-1"); len(cluster.Machines()) != 2 || !cluster.Healthy("web-1") {
+		t.Fatalf("after the dead VM was dropped, the Machines are %+v", cluster.Machines())
+	}
+	if w.run(0, "tofu", "destroy", "-auto-approve"); len(cluster.Machines()) != 1 {
+		t.Errorf("after the destroy, the Machines are %+v", cluster.Machines())
+	}
+}

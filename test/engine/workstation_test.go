@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+)
+
+// workstation is the machine from which an operator runs Packer, Ansible or Terraform.
+type workstation struct {
+	t *testing.T
+	// dir is its home and working folder. It holds a copy of the folder "packaging", and the SSH key "key".
+	dir string
+}
+
+func newWorkstation(t *testing.T) *workstation {
+	t.Helper()
+	baseImage(t)
+	w := &workstation{t: t, dir: t.TempDir()}
+	kit.Must(t, os.CopyFS(w.dir, os.DirFS("../../packaging")))
+	w.run(0, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+	return w
+}
+
+// admit starts the guest's SSH server, and lets the workstation in as root.
+func (w *workstation) admit(g testGuest) {
+	w.t.Helper()
+	g.copyIn(w.dir+"/key.pub", "/root/.ssh/authorized_keys")
+	g.sh("systemctl start ssh")
+}
+
+func (w *workstation) write(name, content string) {
+	w.t.Helper()
+	kit.Write(w.t, filepath.Join(w.dir, name), content)
+}
+
+// start runs a program in the workstation's folder, with nodegate on its PATH.
+func (w *workstation) start(program string, args ...string) *fleet.Process {
+	w.t.Helper()
+	cmd := exec.Command(kit.Program(w.t, program), args...)
+	cmd.Dir = w.dir
+	cmd.Env = append(fleet.BaseEnv(), "HOME="+w.dir, "PATH="+filepath.Dir(nodegate)+":"+os.Getenv("PATH"), "LC_ALL=C.UTF-8", "CHECKPOINT_DISABLE=1")
+	return fleet.Launch(cmd)
+}
+
+// finish waits for a program, requires its exit code, and returns all that it printed.
+func (w *workstation) finish(code int, p *fleet.Process) string {
+	w.t.Helper()
+	r := p.Wait()
+	if r.Code != code {
+		w.t.Fatalf("want exit %d, got %s", code, r)
+	}
+	return r.Stdout + r.Stderr
+}
+
+func (w *workstation) run(code int, program string, args ...string) string {
+	w.t.Helper()
+	return w.finish(code, w.start(program, args...))
+}
