@@ -106,6 +106,7 @@ func TestWaitOutlastsAFailureThatTheUnitRetries(t *testing.T) {
 	awaitLog(t, "the unit to try again", waiter)
 	// A wait that runs out of time gives the failure, which says more than a timeout would.
 	kit.Contains(t, h.run(3, "wait", "--timeout", "1500ms").Stderr, "clock")
+	kit.Contains(t, h.run(3, "wait", "--first-attempt").Stderr, "clock")
 
 	server.Intercept(nil)
 	h.join(0, cluster)

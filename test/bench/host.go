@@ -87,7 +87,7 @@ func (b *bench) whileWaiting(ctx context.Context, r *report) error {
 	defer s.Close()
 	r.Memory = []usage{{WaitingFor: "RKE1 provisioning"}, {WaitingFor: "an RKE2 plan"}}
 	var hosts []*joiner
-	for _, c := range []*sim.Cluster{s.NewCluster(), s.NewDistribution("bench", "v1.30.4+rke2r1")} {
+	for _, c := range []*sim.Cluster{s.NewCluster(), s.NewDistribution("bench", rke2Version)} {
 		h, err := b.newJoiner(b.dir, "node", "worker")
 		if err != nil {
 			return err

@@ -39,16 +39,18 @@ type report struct {
 	Hosts  int    `json:"hosts"`
 	Server string `json:"server,omitempty"`
 	// Nodegate has jitter off, and Defaults has it on.
-	Stock    *burst  `json:"stock,omitempty"`
-	Nodegate *burst  `json:"nodegate,omitempty"`
-	Defaults *burst  `json:"defaults,omitempty"`
-	Host     *single `json:"host,omitempty"`
-	Slots    *queue  `json:"slots,omitempty"`
-	Memory   []usage `json:"memory,omitempty"`
-	BinaryMB float64 `json:"binaryMB,omitempty"`
+	Stock    *burst      `json:"stock,omitempty"`
+	Nodegate *burst      `json:"nodegate,omitempty"`
+	Defaults *burst      `json:"defaults,omitempty"`
+	Host     *single     `json:"host,omitempty"`
+	Slots    *queue      `json:"slots,omitempty"`
+	Plan     []planTimes `json:"plan,omitempty"`
+	Fleet    *overview   `json:"fleet,omitempty"`
+	Memory   []usage     `json:"memory,omitempty"`
+	BinaryMB float64     `json:"binaryMB,omitempty"`
 }
 
-var allMeasures = []string{"burst", "host", "slots", "memory", "size"}
+var allMeasures = []string{"burst", "host", "plan", "slots", "fleet", "memory", "size"}
 
 func main() {
 	var b bench
@@ -59,7 +61,7 @@ func main() {
 	flag.IntVar(&b.slots, "slots", 10, "registration slots, for slots")
 	flag.DurationVar(&b.hold, "hold", 220*time.Millisecond, "how long a host keeps its slot, for slots")
 	flag.DurationVar(&b.wait, "wait", 10*time.Second, "how long hosts are kept waiting, for memory")
-	measures := flag.String("measure", "burst,host,memory,size", "any of "+strings.Join(allMeasures, ",")+"; slots needs kube-apiserver and etcd on the PATH")
+	measures := flag.String("measure", "burst,host,memory,size", "any of "+strings.Join(allMeasures, ",")+"; slots and fleet need kube-apiserver and etcd on the PATH")
 	flag.StringVar(&b.profile, "cpuprofile", "", "write a processor profile of the measurements to this file")
 	format := flag.String("o", "text", "text or json")
 	flag.Parse()
@@ -106,7 +108,9 @@ func (b *bench) run() (r report, err error) {
 		defer pprof.StopCPUProfile()
 	}
 	r.Hosts = b.hosts
-	steps := map[string]func(context.Context, *report) error{"burst": b.bursts, "host": b.oneHost, "slots": b.throughSlots, "memory": b.whileWaiting, "size": b.size}
+	steps := map[string]func(context.Context, *report) error{
+		"burst": b.bursts, "host": b.oneHost, "plan": b.afterThePlan, "slots": b.throughSlots, "fleet": b.readFleet, "memory": b.whileWaiting, "size": b.size,
+	}
 	for _, name := range b.measures {
 		fmt.Fprintf(os.Stderr, "Measuring %s...\n", name)
 		if err := steps[name](ctx, &r); err != nil {
@@ -127,6 +131,12 @@ func (r report) print() error {
 	if q := r.Slots; q != nil {
 		fmt.Fprintf(w, "\n%d hosts through slots\ntime\t%.1f s\nideal\t%.1f s\nrequests a host\t%.1f\nlongest wait\t%.1f s\nmost held at once\t%d\n",
 			r.Hosts, q.Seconds, q.IdealSeconds, q.RequestsPerHost, q.LongestWaitSeconds, q.MostHeld)
+	}
+	for _, p := range r.Plan {
+		fmt.Fprintf(w, "\nAn RKE2 worker whose plan can be given after %.0f s, from then to healthy\nstock\t%.1f s\nnodegate\t%.1f s\n", p.PlanDelaySeconds, p.StockSeconds, p.NodegateSeconds)
+	}
+	if f := r.Fleet; f != nil {
+		fmt.Fprintf(w, "\nThe reports of %d hosts\nrequests to the store for one join\t%d\nfleet's time\t%.2f s\nfleet's peak memory\t%.0f MB\n", r.Hosts, f.RequestsPerJoin, f.Seconds, f.PeakMB)
 	}
 	if r.Memory != nil {
 		fmt.Fprintln(w, "\nWaiting for\tpeak MB\tMB at each quarter")

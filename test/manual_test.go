@@ -1,0 +1,62 @@
+package test
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/manual"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestManualLinks(t *testing.T) {
+	t.Parallel()
+	manual.CheckLinks(t, "..")
+}
+
+// nodegateCall matches a call of nodegate in a script, and captures its arguments up to a comment or a shell operator.
+var nodegateCall = regexp.MustCompile(`(?m)(?:^|sudo |&& )nodegate ([^#&|<>\n]+)`)
+
+// callsIn returns the arguments of each call of nodegate in a page's shell blocks.
+func callsIn(page manual.Page) (calls [][]string) {
+	for _, block := range page.Blocks["sh"] {
+		for _, match := range nodegateCall.FindAllStringSubmatch(strings.ReplaceAll(block, "\\\n", " "), -1) {
+			calls = append(calls, strings.Fields(match[1]))
+		}
+	}
+	return calls
+}
+
+// With --help, a command parses its flags and does nothing else.
+func TestManualUsesRealCommandsAndFlags(t *testing.T) {
+	t.Parallel()
+	h, count := newHost(t, "reader"), 0
+	for file, page := range manual.Read(t, "..") {
+		for _, args := range callsIn(page) {
+			count++
+			if r := h.Start(append(args, "--help")...).Wait(); r.Code != 0 || !strings.Contains(r.Stdout, "nodegate "+args[0]) {
+				t.Errorf("%s: nodegate %v: %s", file, args, r)
+			}
+		}
+	}
+	if count < 30 {
+		t.Errorf("only %d commands were found in the manual", count)
+	}
+}
+
+func TestFirstJoinGuide(t *testing.T) {
+	t.Parallel()
+	h, cluster := newHost(t, "first"), newServer(t, sim.Options{Dialect: sim.V211}).NewDistribution("prod", rke2Version)
+	kit.Write(t, h.path("join.txt"), cluster.Command(""))
+	for _, args := range callsIn(manual.Read(t, "..")["../docs/first-join.md"]) {
+		if i := slices.Index(args, "join.txt"); i >= 0 {
+			args[i] = h.path("join.txt")
+		}
+		h.run(0, args...)
+	}
+	if !cluster.Healthy("first") {
+		t.Errorf("after the guide, the Machines are %+v", cluster.Machines())
+	}
+}
