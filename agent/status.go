@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/status"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -28,6 +29,8 @@ type Status struct {
 	Server       string             `json:"server,omitempty"`
 	ClusterID    string             `json:"clusterId,omitempty"`
 	NodeName     string             `json:"nodeName,omitempty"`
+	// Machine is the name of the host's Machine in Rancher, on RKE2 and K3s. Unlike a node's name, no other host can have it.
+	Machine string `json:"machine,omitempty"`
 	// Reason is the id of LastError, or else of WaitingFor.
 	Reason string `json:"reason,omitempty"`
 	// Outcome is as of the join, not of now.
@@ -81,6 +84,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	}
 	if j := saved.Join; j != nil {
 		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
+		s.Machine = ledger.MachineName(j)
 		if j.Left {
 			s.HostState = string(preflight.Left)
 		}

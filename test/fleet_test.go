@@ -66,6 +66,8 @@ func TestFleet(t *testing.T) {
 		t.Errorf("a host's text reached the terminal as it was: %q", text)
 	}
 	kit.Contains(t, laptop.run(3, "fleet", "--wait", "5").Stderr, "fleet-host-failed")
+	kit.Contains(t, laptop.run(5, "fleet", "--prune", "--name", "leaver").Stderr, "prune-denied")
+	kit.Contains(t, laptop.run(0, "fleet", "--cluster", "prod", "--name", "good").Stdout, "1 joined")
 	if holders := store.holders(); len(holders) > 0 {
 		t.Errorf("these hold slots: %v", holders)
 	}
@@ -81,7 +83,6 @@ func TestFleet(t *testing.T) {
 		t.Errorf("from Rancher alone: %s", alone)
 	}
 
-	kit.Contains(t, laptop.run(5, "fleet", "--prune", "--name", "leaver").Stderr, "prune-denied")
 	pruned := newHost(t, "admin").Start("fleet", "--prune", "--lease-kubeconfig", store.api.Kubeconfig, "--lease-namespace", store.namespace).Wait()
 	kit.Contains(t, pruned.Stdout, "Pruned the reports of: leaver")
 }

@@ -84,7 +84,7 @@ func (t *table) fleet(view *agent.FleetView, dryRun bool) {
 			// One host's long name must not push every other row's columns off the screen.
 			cells[i] = shorten(cmp.Or(cell, "-"), 63)
 		}
-		t.row(append(cells, h.Message)...)
+		t.row(append(cells, cmp.Or(h.Message, "-"))...)
 	}
 	if len(view.Hosts) > 0 {
 		t.row()

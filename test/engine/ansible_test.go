@@ -51,19 +51,22 @@ func TestAnsibleRole(t *testing.T) {
 	url, sum := servePackage(t, packageFile(t, oldVersion, ".deb"))
 	settings := fmt.Sprintf(`nodegate_package: %q, nodegate_package_sha256: %s, nodegate_roles: [worker], nodegate_health: true,
   nodegate_config: {jitter: 0s, labels: {zone: a}, env: {NOTE: %s}}, nodegate_files: {notes.json: '{"a":  true}'}`, url, sum, asJSON(t, awkwardText))
+	// The guests have no sudo, so Ansible logs in as root.
 	hosts, inventory := map[string]testGuest{}, "all:\n hosts:\n"
 	for name, variables := range map[string]string{
 		"db":   fmt.Sprintf("nodegate_package: %q, nodegate_roles: [etcd, controlplane, worker]", packageFile(t, oldVersion, ".deb")),
 		"web":  settings,
-		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead", packageFile(t, oldVersion, ".rpm")),
+		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead, nodegate_cluster: prod", packageFile(t, oldVersion, ".rpm")),
 	} {
 		g := newGuest(t, name, baseImage(t))
 		g.copyIn(standIn, "/opt/standin")
+		kit.Write(t, g.Root+"/etc/hostname", name)
+		kit.Write(t, g.Root+"/etc/cloud/cloud-init.disabled", "")
 		kit.Write(t, g.Root+"/etc/nodegate/config.d/test.yaml", "{jitter: 0s, settleTime: 1s}")
 		g.boot()
 		w.admit(g)
 		hosts[name] = g
-		inventory += fmt.Sprintf("  %s: {ansible_host: %s, %s}\n", name, g.Address, strings.ReplaceAll(variables, "\n", ""))
+		inventory += fmt.Sprintf("  %s: {ansible_host: %s, ansible_become: false, %s}\n", name, g.Address, strings.ReplaceAll(variables, "\n", ""))
 	}
 	w.write("inventory.yml", inventory)
 	w.write("ansible.cfg", `[defaults]
@@ -93,7 +96,7 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 		return noSecrets(w.run(code, "ansible-playbook", append(more, arguments...)...))
 	}
 
-	useCommand(strings.Replace(cluster.Command(""), cluster.Token, strings.Repeat("x", len(cluster.Token)), 1))
+	useCommand(strings.Replace(cluster.Command(""), cluster.Token, cluster.Token[1:]+"b", 1))
 	if out := play(0, "--check"); !ansibleChanges.MatchString(out) || kit.Exists(hosts["db"].Root+"/usr/bin/nodegate") || kit.Exists(hosts["web"].Root+"/etc/nodegate/config.yaml") {
 		t.Fatalf("--check must report changes and make none:\n%s", out)
 	}
@@ -105,7 +108,7 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 		return strings.Contains(hosts["db"].Try("journalctl -o cat | grep -c \"'dpkg', '-i'\" | grep -vx '[01]' && echo again").Stdout, "again")
 	})
 	hosts["db"].sh("systemctl stop locker")
-	kit.Contains(t, noSecrets(w.finish(2, first)), `"reason": "token-rejected"`, `"remedy": "`)
+	kit.Contains(t, noSecrets(w.finish(2, first)), `"reason": "registration-token-refused"`, `"remedy": "`)
 
 	useCommand(cluster.Command(""))
 	play(0)
@@ -113,7 +116,7 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 		t.Fatalf("the Machines are %+v", cluster.Machines())
 	}
 	kit.Contains(t, hosts["web"].sh(`python3 -c 'import json; print(json.load(open("/etc/nodegate/config.yaml"))["env"]["NOTE"])'
-		cat /etc/nodegate/notes.json; nodegate config; systemctl is-active nodegate-health; test ! -e /pwned`), awkwardText, `{"a":  true}`, "zone=a")
+		cat /etc/nodegate/notes.json; nodegate config; systemctl is-active nodegate-health; test ! -e /pwned`), awkwardText, `{"a":  true}`, "zone: a")
 	if out := play(0); ansibleChanges.MatchString(out) {
 		t.Fatalf("the second run changed something:\n%s", out[strings.LastIndex(out, "PLAY RECAP"):])
 	}

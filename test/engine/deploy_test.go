@@ -134,11 +134,10 @@ func TestRPMInstallsUpgradesAndErases(t *testing.T) {
 	g.copyIn(packageFile(t, oldVersion, ".rpm"), "/opt/old.rpm")
 	g.copyIn(packageFile(t, newVersion, ".rpm"), "/opt/new.rpm")
 	g.boot()
-	// rpm's database does not know that Debian has a shell.
-	g.sh("rpm -U --nodeps /opt/old.rpm; rpm -V --nodeps nodegate; test $(systemctl is-enabled nodegate) = disabled; test ! -e /var/lib/nodegate")
+	g.sh("rpm -U /opt/old.rpm; rpm -V nodegate; test $(systemctl is-enabled nodegate) = disabled; test ! -e /var/lib/nodegate")
 	kit.Write(t, g.Root+"/etc/nodegate/config.yaml", "roles: all\njitter: 0s\njoinCommand: "+cluster.Command(""))
 	g.sh("systemctl enable --now nodegate; nodegate wait --timeout 2m")
-	kit.Contains(t, g.sh("rpm -U --nodeps /opt/new.rpm; nodegate version; systemctl is-enabled nodegate; nodegate status"), "nodegate "+newVersion, "joined")
+	kit.Contains(t, g.sh("rpm -U /opt/new.rpm; nodegate version; systemctl is-enabled nodegate; nodegate status"), "nodegate "+newVersion, "joined")
 	g.sh(`rpm -e nodegate; test ! -e /usr/bin/nodegate; test ! -L /etc/systemd/system/multi-user.target.wants/nodegate.service
 		test -s /etc/nodegate/config.yaml; systemctl is-active rke2-server`)
 }

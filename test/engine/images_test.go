@@ -50,7 +50,7 @@ func TestPullsFromARegistry(t *testing.T) {
 	r.Refuse(2, http.StatusServiceUnavailable, "")
 	kit.Contains(t, h.run(0, "pull", "--image", flaky).Stderr, "failed, trying again")
 	r.Refuse(3, http.StatusTooManyRequests, "2")
-	kit.Contains(t, h.run(0, "pull", "--image", limited).Stderr, "waiting for 2s", "(429)")
+	kit.Contains(t, h.run(0, "pull", "--image", limited).Stderr, "waiting for 2s", "(status 429)")
 
 	kit.Contains(t, join(0, plain, limited), "pulled "+plain)
 	requests := r.Requests()

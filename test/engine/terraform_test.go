@@ -77,7 +77,7 @@ func TestTerraformModule(t *testing.T) {
 	kit.Contains(t, dead.sh("nodegate wait --timeout 2m"), "joined", "web-2")
 	kit.Contains(t, alive.sh(`nodegate wait --timeout 2m; nodegate config; cat /etc/nodegate/notes.txt; test ! -e /pwned
 		python3 -c 'import json; print("note:", json.load(open("/etc/nodegate/config.yaml"))["env"]["NOTE"])'`),
-		"joined", "web-1", "zone=a", awkwardText+"\nsecond line\n", "note: "+awkwardText)
+		"joined", "web-1", "zone: a", awkwardText+"\nsecond line\n", "note: "+awkwardText)
 	kit.Contains(t, w.run(0, "tofu", "plan", "-no-color"), "No changes")
 
 	// A removal that fails must keep the VM.

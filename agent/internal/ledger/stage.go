@@ -1,6 +1,10 @@
 package ledger
 
-import "github.com/nodegate/nodegate/agent/state"
+import (
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/state"
+)
 
 // Stage is how far the host has come with its cluster. It is derived from the flags of the saved join.
 type Stage string
@@ -43,3 +47,6 @@ func stageOf(j *state.Join) Stage {
 	}
 	return Prepared
 }
+
+// MachineName returns the name of a join's Machine in Rancher, after which its plan Secret is named. It is empty on RKE1.
+func MachineName(j *state.Join) string { return strings.TrimSuffix(j.Plan, "-machine-plan") }

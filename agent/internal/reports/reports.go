@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -126,7 +125,7 @@ func addJoin(latest *report.Report, l *ledger.Ledger) {
 		latest.Registered, latest.Machine = false, ""
 		return
 	}
-	latest.NodeName, latest.Server, latest.Machine = join.Node.Name, join.Server, strings.TrimSuffix(join.Plan, "-machine-plan")
+	latest.NodeName, latest.Server, latest.Machine = join.Node.Name, join.Server, ledger.MachineName(join)
 	latest.Registered = (join.Attempted || join.Registered) && !join.Left
 	latest.ClusterID, latest.ClusterName = cmp.Or(join.ClusterID, latest.ClusterID), cmp.Or(join.ClusterName, join.Cluster, latest.ClusterName)
 	if len(join.Node.Roles) > 0 {

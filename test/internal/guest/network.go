@@ -21,7 +21,9 @@ var Network = sync.OnceValue(func() error {
 	if os.Getpid() != 1 {
 		return errors.New("guests need private mount, network and PID namespaces, which take root")
 	}
-	return shell(`mount -t tmpfs tmpfs /run; ip link add "$1" type bridge; ip addr add "$2/24" dev "$1"; ip link set "$1" up`, Bridge, Gateway)
+	// The bridge gets a MAC address of its own. Otherwise it takes the lowest of its ports', and each time that changes,
+	// the running guests lose the gateway until their ARP entries expire.
+	return shell(`mount -t tmpfs tmpfs /run; ip link add "$1" address 02:00:00:00:00:01 type bridge; ip addr add "$2/24" dev "$1"; ip link set "$1" up`, Bridge, Gateway)
 })
 
 var addressCount atomic.Int32

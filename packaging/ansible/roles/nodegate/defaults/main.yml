@@ -27,6 +27,8 @@ nodegate_health: false
 
 # Removing a node needs an API token. It is not written to the host.
 nodegate_api_token: ""
+# The cluster's name. From Rancher 2.12, removing a host that does not answer needs it.
+nodegate_cluster: ""
 # Whether to clean a host after its node has been removed, so that it can join again.
 nodegate_clean: true
 # The machine that removes a host which does not answer. It needs nodegate installed.

@@ -15,7 +15,7 @@
 # Dead hosts go first, since the cluster may not be able to spare a live node until they are gone.
 - name: Remove the node of a host that cannot do it itself
   ansible.builtin.command:
-    argv: "{{ ['nodegate', 'remove', '--config', '/dev/stdin', '-o', 'json', '--dry-run' if ansible_check_mode else '--yes', '--', _nodegate_settings.nodeName] }}"
+    argv: "{{ _nodegate_remove + ['--config', '/dev/stdin', '--', _nodegate_settings.nodeName] }}"
     stdin: "{{ _nodegate_settings | combine({'apiToken': nodegate_api_token}) | to_json(ensure_ascii=False) }}"
   delegate_to: "{{ nodegate_remove_from }}"
   become: "{{ nodegate_remove_from != 'localhost' }}"
@@ -27,10 +27,18 @@
   changed_when: _nodegate_removed_elsewhere.rc == 0 and (_nodegate_removed_elsewhere.stdout | from_json).nodes[0].state != 'absent'
   when: _nodegate_status | length == 0
 
-# A host that answers removes its own node with its own config, so the node is looked for in the cluster that it really joined.
+# A host that nodegate did not join may still be a node. This fails for such a host, where the role would otherwise report success.
+- name: Check that a host which has no join is no node
+  ansible.builtin.command: nodegate clean --dry-run
+  check_mode: false
+  changed_when: false
+  when: _nodegate_status | length > 0 and 'nodeName' not in _nodegate_status
+
+# A host that answers removes its own node, from the cluster that it really joined and by its Machine's name where it has one.
+# So a node of the same name on another host is never taken for it.
 - name: Remove the host's node
   ansible.builtin.command:
-    argv: "{{ ['nodegate', 'remove', '--api-token-file', '/dev/stdin', '-o', 'json', '--dry-run' if ansible_check_mode else '--yes', '--', _nodegate_status.nodeName] }}"
+    argv: "{{ _nodegate_remove + ['--api-token-file', '/dev/stdin', '--', _nodegate_status.machine | default(_nodegate_status.nodeName)] }}"
     stdin: "{{ nodegate_api_token }}"
     removes: /etc/nodegate/config.yaml
   register: _nodegate_removed
@@ -39,7 +47,7 @@
   no_log: true
   failed_when: false
   changed_when: _nodegate_removed.rc == 0 and _nodegate_removed.stdout is match('{') and (_nodegate_removed.stdout | from_json).nodes[0].state != 'absent'
-  when: _nodegate_status.nodeName | default('') | length > 0
+  when: "'nodeName' in _nodegate_status"
 
 - name: Say why the node was not removed
   ansible.builtin.fail:

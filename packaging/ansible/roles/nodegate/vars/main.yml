@@ -8,3 +8,9 @@ _nodegate_settings: >-
   {{ nodegate_config | combine(
        {'joinCommand': nodegate_command, 'roles': nodegate_roles, 'nodeName': nodegate_node_name}
        | dict2items | selectattr('value') | items2dict) }}
+
+# The command that removes a node, without the source of the API token and the node's name.
+_nodegate_cluster: "{{ _nodegate_status.clusterId | default(_nodegate_status.clusterName) | default(nodegate_cluster) }}"
+_nodegate_remove: >-
+  {{ ['nodegate', 'remove', '-o', 'json', '--dry-run' if ansible_check_mode else '--yes']
+     + (['--cluster', _nodegate_cluster] if _nodegate_cluster else []) }}
