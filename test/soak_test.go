@@ -104,7 +104,7 @@ func (t *trial) bootBystander(own owncluster.Behaviour, meddlers ...meddler) {
 	n := t.bystander
 	n.own.Set(own)
 	machine := n.cluster.Machines()[0]
-	var m meddler = func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+	m := func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
 		isBystanders := slices.Contains([]string{"Bearer " + machine.Token, "Bearer " + sim.APIToken}, r.Header.Get("Authorization"))
 		return isBystanders && slices.ContainsFunc(meddlers, func(m meddler) bool { return m(w, r, next) })
 	}

@@ -64,10 +64,11 @@
   loop: [nodegate-health, nodegate]
   when: _nodegate_status | length > 0
 
-# Without --force, nodegate cleans only once it has proof that the node is gone.
+# If this run has deleted the host's own node, that is proof that it is gone, as it is for "nodegate leave". In any other
+# case nodegate must find the proof itself, because a Rancher that is being restored does not list live nodes either.
 - name: Clean the host
   ansible.builtin.command:
-    argv: [nodegate, clean, --yes, --api-token-file, /dev/stdin, -o, json]
+    argv: "{{ ['nodegate', 'clean', '--yes', '--api-token-file', '/dev/stdin'] + (['--force'] if _nodegate_removed is changed else []) }}"
     stdin: "{{ nodegate_api_token }}"
     removes: /etc/nodegate/config.yaml
   register: _nodegate_cleaned
