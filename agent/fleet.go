@@ -81,6 +81,8 @@ func validateFleet(o Options, how FleetOptions) error {
 		return usage("--prune does not go with --wait or --watch", "Prune first, in a run of its own.")
 	case how.Prune && !s.Lease.Enabled():
 		return usage("--prune deletes reports, and no lease store is configured", "Give --lease-kubeconfig or --lease-token-file.")
+	case how.WaitFor > 0 && s.APIToken != "" && how.Filter.Cluster == "":
+		return usage("--wait would count the nodes of every cluster that the API token sees", "Name the cluster with --cluster.")
 	case how.WaitFor > 0 && len(how.Filter.States)+len(how.Filter.Reasons) > 0:
 		return usage("--wait does not go with --state or --reason, which would hide the hosts that end the wait",
 			"Select hosts with --cluster, --name or --role.")

@@ -23,7 +23,7 @@ func Remove(ctx context.Context, o Options, names []string, confirm func(*Remova
 	}
 	// Nothing on this machine changes, and it need not be a node, so no lock is taken.
 	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Removal, error) {
-		t, err := s.target.ResolveCluster(ctx, s.ledger.Join())
+		t, err := s.target.ResolveNamedCluster(ctx, s.ledger.Join())
 		if err != nil {
 			return nil, err
 		}

@@ -14,7 +14,7 @@ func Repair(ctx context.Context, o Options, name, node string, confirm func(*ran
 	}
 	// A repair changes nothing on this host, which need not be a node, so it takes no lock.
 	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (repair *rancherapi.Repair, err error) {
-		t, err := s.target.ResolveCluster(ctx, s.ledger.Join())
+		t, err := s.target.ResolveNamedCluster(ctx, s.ledger.Join())
 		if err != nil {
 			return nil, err
 		}

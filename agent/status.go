@@ -77,12 +77,14 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 		return s, nil
 	}
 	run := saved.Run
-	if run.Phase == status.Joined && saved.Machine.Differs(state.ThisMachine(root)) {
+	cloned := saved.Machine.Differs(state.ThisMachine(root))
+	if run.Phase == status.Joined && cloned {
 		// The saved run is that of the machine which this one was cloned from.
 		s.HostState = string(preflight.Clone)
 		return s, nil
 	}
-	if j := saved.Join; j != nil {
+	// A clone's saved join names the original's node, which a script must never take for this host's.
+	if j := saved.Join; j != nil && !cloned {
 		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
 		s.Machine = ledger.MachineName(j)
 		if j.Left {

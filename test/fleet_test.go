@@ -78,6 +78,8 @@ func TestFleet(t *testing.T) {
 	if rows := decode[fleetTable](t, both).rows(); len(rows) != 6 || !strings.HasPrefix(rows[3], "by-hand") {
 		t.Errorf("from both sources: %q", rows)
 	}
+	kit.Write(t, laptop.path("api.token"), sim.APIToken)
+	kit.Contains(t, newHost(t, "gate").run(2, "fleet", "--command", commandOf(cluster), "--wait", "1", "--api-token-file", laptop.path("api.token")).Stderr, "--cluster")
 	alone := newHost(t, "ci").withAPI(cluster).Start("fleet", "--command", commandOf(cluster), "--name", "good", "-o", "json").Wait()
 	if rows := decode[fleetTable](t, alone).rows(); alone.Code != 0 || !slices.Equal(rows, []string{"good joined"}) {
 		t.Errorf("from Rancher alone: %s", alone)

@@ -94,3 +94,33 @@ func TestRemoveRefusesAnAmbiguousName(t *testing.T) {
 	h.remove(0, cluster, second, "--yes")
 	wantMachines(t, cluster, 2)
 }
+
+func TestRemoveGoesByTheCommandAndNotByThisHostsCluster(t *testing.T) {
+	t.Parallel()
+	h, server, own := newRKE2(t, sim.V211)
+	h.join(0, own)
+	other := server.NewDistribution("other", rke2Version)
+	other.AddMachine("server", "etcd", "controlplane", "worker")
+	for _, c := range []*sim.Cluster{own, other} {
+		c.AddMachine("namesake", "worker")
+	}
+	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
+	kit.Contains(t, h.run(0, "remove", "namesake", "--command", commandOf(other), "--dry-run").Stdout, "The cluster other can spare")
+}
+
+// Scripts give the names in the status to remove.
+func TestStatusOfACloneDoesNotNameTheOriginalsNode(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V211)
+	h.join(0, cluster)
+	machine := cluster.Machines()[0].Name
+	kit.Contains(t, h.run(0, "status", "-o", "json").Stdout, `"machine": "`+machine)
+
+	kit.Write(t, h.path("etc/machine-id"), strings.Repeat("c1", 16))
+	if r := h.startJoin(cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, cluster.Token[1:]+"b", 1)).Wait(); r.Code == 0 {
+		t.Fatalf("the clone joined with a wrong token: %s", r)
+	}
+	if status := h.run(0, "status", "-o", "json").Stdout; strings.Contains(status, machine) || strings.Contains(status, "nodeName") {
+		t.Errorf("the clone's status names a node:\n%s", status)
+	}
+}

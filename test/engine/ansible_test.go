@@ -46,7 +46,7 @@ var ansibleChanges = regexp.MustCompile(`changed=[1-9]`)
 func TestAnsibleRole(t *testing.T) {
 	t.Parallel()
 	w := newWorkstation(t)
-	_, cluster := newRKE2(t)
+	server, cluster := newRKE2(t)
 	// The first host installs a file, with only the variables that the playbook has always had. The others use a URL and an rpm.
 	url, sum := servePackage(t, packageFile(t, oldVersion, ".deb"))
 	settings := fmt.Sprintf(`nodegate_package: %q, nodegate_package_sha256: %s, nodegate_roles: [worker], nodegate_health: true,
@@ -54,9 +54,10 @@ func TestAnsibleRole(t *testing.T) {
 	// The guests have no sudo, so Ansible logs in as root.
 	hosts, inventory := map[string]testGuest{}, "all:\n hosts:\n"
 	for name, variables := range map[string]string{
-		"db":   fmt.Sprintf("nodegate_package: %q, nodegate_roles: [etcd, controlplane, worker]", packageFile(t, oldVersion, ".deb")),
-		"web":  settings,
-		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead, nodegate_cluster: prod", packageFile(t, oldVersion, ".rpm")),
+		"db":  fmt.Sprintf("nodegate_package: %q, nodegate_roles: [etcd, controlplane, worker]", packageFile(t, oldVersion, ".deb")),
+		"web": settings,
+		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead, nodegate_cluster: prod, "+
+			"nodegate_config: {caFile: ca.pem}, nodegate_files: {ca.pem: %q}", packageFile(t, oldVersion, ".rpm"), server.CA),
 	} {
 		g := newGuest(t, name, baseImage(t))
 		g.copyIn(standIn, "/opt/standin")
@@ -123,6 +124,8 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 
 	kit.Must(t, hosts["dead"].CutPower())
 	cluster.SetState("dead", "unavailable")
+	// A host that was joined from the command line has no config.
+	hosts["web"].sh("rm /etc/nodegate/config.yaml")
 	absent := []string{"-e", "nodegate_state=absent", "--limit", "web,dead"}
 	if play(0, append(absent, "--check")...); len(cluster.Machines()) != 3 {
 		t.Fatalf("--check removed a node: %+v", cluster.Machines())
@@ -130,7 +133,7 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 	if play(0, absent...); len(cluster.Machines()) != 1 || !cluster.Healthy("db") {
 		t.Fatalf("the Machines are %+v", cluster.Machines())
 	}
-	noSecrets(hosts["web"].sh(`test ! -e /etc/nodegate/config.yaml; test ! -e /etc/rancher/agent/cattle-id; test $(systemctl is-enabled nodegate) = disabled; journalctl`))
+	noSecrets(hosts["web"].sh(`test ! -e /etc/nodegate/notes.json; test -z "$(ls -d /tmp/nodegate.*)"; test ! -e /etc/rancher/agent/cattle-id; test $(systemctl is-enabled nodegate) = disabled; journalctl`))
 	if out := play(0, absent...); ansibleChanges.MatchString(out) {
 		t.Fatalf("the second removal changed something:\n%s", out[strings.LastIndex(out, "PLAY RECAP"):])
 	}

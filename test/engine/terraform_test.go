@@ -25,10 +25,9 @@ module "workers" {
   node_names   = local.names
   join_command = var.command
   roles        = ["worker"]
-  config       = { jitter = "0s", labels = { zone = "a" }, env = { NOTE = var.note, NO_PROXY = "it's $(touch /pwned)" } }
+  config       = { jitter = "0s", labels = { zone = "a" }, env = { NOTE = var.note, HTTPS_PROXY = null, NO_PROXY = "it's $(touch /pwned)" } }
   files        = { "notes.txt" = "${var.note}\nsecond line\n" }
   package      = { url = var.url, sha256 = var.sha256 }
-  removal      = { config_file = "our remove.yaml", vm_ids = { for name, vm in terraform_data.vm : name => vm.id } }
 }
 
 resource "terraform_data" "vm" {
@@ -39,6 +38,14 @@ resource "terraform_data" "vm" {
 output "user_data" {
   value     = module.workers.user_data
   sensitive = true
+}
+`
+
+const removalModule = `
+module "removal" {
+  source      = "./terraform/nodegate-removal"
+  config_file = sensitive("our remove.yaml")
+  vm_ids      = { for name, vm in terraform_data.vm : name => sensitive(vm.id) }
 }
 `
 
@@ -60,6 +67,7 @@ func TestTerraformModule(t *testing.T) {
 	cluster.AddMachine("db", "etcd", "controlplane", "worker")
 	url, sum := servePackage(t, packageFile(t, oldVersion, ".deb"))
 	w.write("main.tf", rootModule)
+	w.write("removal.tf", removalModule)
 	w.write("terraform.tfvars.json", asJSON(t, map[string]string{"command": cluster.Command(""), "note": awkwardText, "url": url, "sha256": sum}))
 	w.run(0, "tofu", "fmt", "-check", "-diff", "-recursive", "terraform")
 	w.run(0, "tofu", "init")
@@ -89,6 +97,12 @@ func TestTerraformModule(t *testing.T) {
 	w.write("ca.pem", server.CA)
 	w.write("api.token", sim.APIToken)
 	w.write("our remove.yaml", fmt.Sprintf("{server: %q, caFile: ca.pem, cluster: prod, apiTokenFile: api.token, settleTime: 1s}", server.URL))
+	w.write("removal.tf", "")
+	if w.run(0, "tofu", "apply", "-auto-approve"); len(cluster.Machines()) != 3 {
+		t.Fatalf("switching the removal off removed nodes: %+v", cluster.Machines())
+	}
+	w.write("removal.tf", removalModule)
+	w.run(0, "tofu", "apply", "-auto-approve")
 	if w.run(0, "tofu", "apply", "-auto-approve", "-var", "names=web-1"); len(cluster.Machines()) != 2 || !cluster.Healthy("web-1") {
 		t.Fatalf("after the dead VM was dropped, the Machines are %+v", cluster.Machines())
 	}

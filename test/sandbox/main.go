@@ -19,10 +19,20 @@ import (
 
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
 // The simulator answers as Rancher 2.11 does, fifty times as fast, so that its waits can be seen and are soon over.
-var options = sim.Options{Dialect: sim.V211, Pace: 0.02}
+var options = sim.Options{Dialect: sim.V211, Pace: 0.02, Installer: installer}
+
+// installer also leaves the agent's unit, as Rancher's does. Without it, a host in a folder would have only files, and
+// nodegate would take a member for leftovers.
+const installer = stock.Installer + `
+units=$root/etc/systemd/system
+mkdir -p "$units/multi-user.target.wants"
+printf '[Service]\nExecStart=/usr/local/bin/rancher-system-agent sentinel\n' >"$units/rancher-system-agent.service"
+ln -sf ../rancher-system-agent.service "$units/multi-user.target.wants/"
+`
 
 func main() {
 	withGuest := flag.Bool("guest", false, "open a shell in a throw-away real node; needs root")

@@ -150,6 +150,15 @@ func (t Target) ResolveCluster(ctx context.Context, saved *state.Join) (Target, 
 	return t.AwaitCluster(ctx)
 }
 
+// ResolveNamedCluster is ResolveCluster for commands that change a cluster. A join command that is not the saved one
+// outranks the saved join, since it may be for another cluster on the same server.
+func (t Target) ResolveNamedCluster(ctx context.Context, saved *state.Join) (Target, error) {
+	if saved != nil && !t.SameCommand(saved) {
+		saved = nil
+	}
+	return t.ResolveCluster(ctx, saved)
+}
+
 // NameFree asks once whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
 func (t Target) NameFree(ctx context.Context, name string) (known bool, err error) {
 	return t.Method.NameFree(ctx, method.NameQuery{Settings: t.Settings, Server: t.Link.Verified(), Cluster: t.Cluster, Name: name})

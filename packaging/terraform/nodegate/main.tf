@@ -4,8 +4,12 @@ terraform {
 }
 
 locals {
+  # A null stands for a setting that is not made, as it does elsewhere in Terraform.
+  env    = { for name, value in try(merge(var.config.env), {}) : name => value if value != null }
+  config = merge(var.config, { env = local.env })
+
   # The package is downloaded through the proxy that the node will use.
-  proxy = [for name, value in try(var.config.env, {}) : "${lower(name)}=${value}" if can(regex("(?i)^(https?|no)_proxy$", name))]
+  proxy = [for name, value in local.env : "${lower(name)}=${value}" if can(regex("(?i)^(https?|no)_proxy$", name))]
 
   install = var.package == null ? [] : [concat(["env"], local.proxy, ["sh", "/run/nodegate-install.sh", var.package.url, var.package.sha256])]
   script  = var.package == null ? {} : { "/run/nodegate-install.sh" = file("${path.module}/install.sh") }
@@ -15,7 +19,7 @@ locals {
     for node in var.node_names : node => merge(
       local.script,
       { for name, content in var.files : "/etc/nodegate/${name}" => content },
-      { "/etc/nodegate/config.yaml" = jsonencode(merge(var.config, { joinCommand = var.join_command, roles = var.roles, nodeName = node })) },
+      { "/etc/nodegate/config.yaml" = jsonencode(merge(local.config, { joinCommand = var.join_command, roles = var.roles, nodeName = node })) },
     )
   }
 }

@@ -48,12 +48,3 @@ variable "package" {
     error_message = "The url must name a deb, an rpm or a tar.gz, and sha256 must be its 64 hex digits."
   }
 }
-
-variable "removal" {
-  type        = object({ config_file = string, vm_ids = map(string) })
-  default     = null
-  description = <<-EOT
-    Removes each node from the cluster before its VM is destroyed or replaced. config_file is a nodegate config, on the
-    machine that runs Terraform, with server, cluster and apiTokenFile. vm_ids maps each node's name to its VM's id.
-  EOT
-}

@@ -29,10 +29,12 @@ module "workers" {
   roles        = ["worker"]
   package      = var.package
   config       = { internalAddress = "awslocal" }
-  removal = {
-    config_file = "${path.root}/remove.yaml"
-    vm_ids      = { for name, vm in aws_instance.worker : name => vm.id }
-  }
+}
+
+module "removal" {
+  source      = "../../nodegate-removal"
+  config_file = "${path.root}/remove.yaml"
+  vm_ids      = { for name, vm in aws_instance.worker : name => vm.id }
 }
 
 resource "aws_instance" "worker" {

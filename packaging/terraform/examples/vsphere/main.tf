@@ -23,10 +23,12 @@ module "workers" {
   node_names   = local.workers
   join_command = var.join_command
   roles        = ["worker"]
-  removal = {
-    config_file = "${path.root}/remove.yaml"
-    vm_ids      = { for name, vm in vsphere_virtual_machine.worker : name => vm.id }
-  }
+}
+
+module "removal" {
+  source      = "../../nodegate-removal"
+  config_file = "${path.root}/remove.yaml"
+  vm_ids      = { for name, vm in vsphere_virtual_machine.worker : name => vm.id }
 }
 
 resource "vsphere_virtual_machine" "worker" {

@@ -9,8 +9,12 @@ _nodegate_settings: >-
        {'joinCommand': nodegate_command, 'roles': nodegate_roles, 'nodeName': nodegate_node_name}
        | dict2items | selectattr('value') | items2dict) }}
 
-# The command that removes a node, without the source of the API token and the node's name.
+# What follows is for removing a node. A host that answers and has nodegate removes its own node, from the cluster that
+# it really joined, and by its Machine's name where it has one. So a namesake on another host is never taken for it.
+_nodegate_answers: "{{ _nodegate_status | length > 0 }}"
+_nodegate_remover: "{{ inventory_hostname if _nodegate_answers else nodegate_remove_from }}"
+_nodegate_node: "{{ (_nodegate_status.machine | default(_nodegate_status.nodeName) if _nodegate_answers else _nodegate_settings.nodeName) | default('') }}"
 _nodegate_cluster: "{{ _nodegate_status.clusterId | default(_nodegate_status.clusterName) | default(nodegate_cluster) }}"
-_nodegate_remove: >-
-  {{ ['nodegate', 'remove', '-o', 'json', '--dry-run' if ansible_check_mode else '--yes']
+_nodegate_api_flags: >-
+  {{ ['--config', (_nodegate_scratch.path | default('/etc/nodegate')) ~ '/config.yaml', '--api-token-file', '/dev/stdin']
      + (['--cluster', _nodegate_cluster] if _nodegate_cluster else []) }}
