@@ -48,9 +48,9 @@ func TestHealth(t *testing.T) {
 	node.awaitHealth(3, "fail     servers", cluster.Address+":9345", "fail     node")
 	node.sh("iptables -D OUTPUT -d " + cluster.Address + " -p tcp -j REJECT --reject-with tcp-reset")
 
-	node.sh(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3 -subj /CN=x -keyout /dev/null -out /var/lib/rancher/rke2/agent/soon.crt
-		mkdir -p /var/lib/nodegate/quarantine/old; echo 'labels: {zone: b}' >>/etc/nodegate/config.yaml`)
-	node.awaitHealth(0, "soon.crt expires on", "warn     quarantines", "zone=b")
+	// The rig's certificates last for one day.
+	node.sh("mkdir -p /var/lib/nodegate/quarantine/old; echo 'labels: {zone: b}' >>/etc/nodegate/config.yaml")
+	node.awaitHealth(0, "warn     certificates", ".crt expires on", "warn     quarantines", "zone=b")
 
 	node.sh("echo 0 >/run/sysctls/panic; mount -o remount,bind,ro /proc/sys/kernel/panic; kill $(pidof kubelet)")
 	node.awaitHealth(3, "fail     kubelet", "open /proc/sys/kernel/panic: read-only file system")

@@ -115,9 +115,13 @@ func (c config) superviseKubelet(ctx context.Context) {
 		"--volume-plugin-dir=/var/lib/kubelet/volumeplugins", "--eviction-hard=imagefs.available<5%,nodefs.available<5%",
 		"--cgroup-driver=cgroupfs", "--oom-score-adj=0",
 	}, flags(c.KubeletArgs))
-	// Where the host has no resolv.conf, RKE2 writes one for the kubelet. An empty one does as well here.
+	// Where the host has no resolv.conf, RKE2 writes one for the kubelet. This one names an address that is reserved
+	// for documentation, where RKE2 names a public server.
 	if _, err := os.Stat("/etc/resolv.conf"); err != nil {
-		args = append(args, "--resolv-conf=/dev/null")
+		if err := os.WriteFile(c.agentFile("resolv.conf"), []byte("nameserver 192.0.2.53\n"), 0o644); err != nil {
+			logrus.Error(err)
+		}
+		args = append(args, "--resolv-conf="+c.agentFile("resolv.conf"))
 	}
 	if len(c.NodeTaints) > 0 {
 		args = append(args, "--register-with-taints="+strings.Join(c.NodeTaints, ","))
