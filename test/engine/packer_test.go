@@ -6,29 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/random"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
-
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 )
-
-// saveImage writes a small image to a file, as "docker save" does.
-func saveImage(t *testing.T, file, tag string) {
-	t.Helper()
-	image, err := random.Image(1024, 1)
-	kit.Must(t, err)
-	config, err := image.ConfigFile()
-	kit.Must(t, err)
-	image, err = mutate.ConfigFile(image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: config.RootFS})
-	kit.Must(t, err)
-	ref, err := name.NewTag(tag)
-	kit.Must(t, err)
-	kit.Must(t, tarball.WriteToFile(file, ref, image))
-}
 
 func TestPackerTemplate(t *testing.T) {
 	t.Parallel()
@@ -51,7 +32,7 @@ func TestPackerTemplate(t *testing.T) {
 	}`, g.Address))
 	w.write("harbor-ca.pem", r.CA)
 	w.write("harbor.password", fleet.RegistryPassword+"\n")
-	saveImage(t, w.dir+"/our apps.tar", r.Host+"/apps/shop:1")
+	imagefile.Write(t, w.dir+"/our apps.tar", r.Host+"/apps/shop:1")
 	w.write("settings.yaml", fmt.Sprintf(`{kubernetesVersion: %s, defaultRegistry: %q, apiToken: "token-build:only",
   registries: {%[2]q: {caFile: harbor-ca.pem, username: %s, passwordFile: harbor.password}}}`, rke2Version, r.Host, fleet.RegistryUser))
 	out := w.run(0, "packer", "build", "-var", "package="+packageFile(t, oldVersion, ".deb"), "-var", "settings=settings.yaml",
