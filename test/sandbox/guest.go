@@ -152,12 +152,16 @@ func install(node *guest.Guest, dir, command string) error {
 // runShell gives our input and output to a shell in the guest, until that ends or ctx does. The shell's exit status is that
 // of the person's last command, so it is not an error of the sandbox.
 func runShell(ctx context.Context, node *guest.Guest) error {
-	shell := node.Command("bash")
+	program := []string{"bash"}
 	if term.IsTerminal(int(os.Stdin.Fd())) {
 		// script gives the shell a terminal that belongs to the guest, so that job control and Ctrl-C work.
-		shell = node.Command("script", "--quiet", "--command", "bash --login", "/dev/null")
+		program = []string{"script", "--quiet", "--command", "bash --login", "/dev/null"}
 	}
-	shell.Env, shell.Stdin, shell.Stdout, shell.Stderr = append(shell.Env, "TERM="+os.Getenv("TERM")), os.Stdin, os.Stdout, os.Stderr
+	// The process that enters the guest ignores the signals that end the sandbox, and the shell gets them as usual. If that
+	// process died first, nothing would collect the shell's exit status, and the kernel would never let the guest end.
+	enter := node.Command(append([]string{"env", "--default-signal"}, program...)...)
+	shell := exec.Command("env", append([]string{"--ignore-signal=INT,HUP,TERM"}, enter.Args...)...)
+	shell.Env, shell.Stdin, shell.Stdout, shell.Stderr = append(enter.Env, "TERM="+os.Getenv("TERM")), os.Stdin, os.Stdout, os.Stderr
 	if err := shell.Start(); err != nil {
 		return err
 	}

@@ -104,7 +104,10 @@ func testLoopback(t *testing.T) {
 	if out, err := shell.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	s.await(`(?s)rke2: "node-1" is registering.*rke2: "node-1" is active.*rke2: "node-1" is removed`)
+	// A member stays in its cluster when it is given another cluster's command.
+	out, _ := exec.Command("sh", "-c", s.await(`(?m)^  cd .*`)+"\n./node-2 join --command-file rke2.txt").CombinedOutput()
+	kit.Contains(t, string(out), "host-is-foreign")
+	s.await(`(?s)rke2: "node-1" is active.*rke2: "node-1" is removed`)
 	s.await(`(?s)k3s: "node-2" is active.*rke1: "node-3" is active`)
 
 	s.interrupt()
@@ -136,6 +139,7 @@ func testGuest(t *testing.T) {
 		}
 	}
 	typeIn("! grep -l ^kubelet /proc/[0-9]*/comm")
-	s.await(`(?s)"guest" is registering.*"guest" is active.*"guest" is removed`)
+	// Rancher may first learn the name of a node when it is already active, so "registering" need not be shown.
+	s.await(`(?s)"guest" is active.*"guest" is removed`)
 	s.interrupt()
 }
