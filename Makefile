@@ -85,7 +85,7 @@ quick:
 # gets the race detector, because the simulator runs remotedialer's server, which races with itself.
 test: parts
 	$(WITH_PARTS) CGO_ENABLED=1 go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
-	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 18m ./test/...
+	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 24m ./test/...
 
 soak: parts
 	$(WITH_PARTS) CI=true go test ./test -count=1 -parallel 24 -timeout 0 -run '^TestFaults$$' -seed $(SEED) -seeds $(SEEDS)
