@@ -17,15 +17,13 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 	"golang.org/x/time/rate"
 
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
@@ -90,15 +88,8 @@ func push(image string) error {
 	if err != nil {
 		return err
 	}
-	content, err := random.Image(imageBytes, 1)
+	content, err := imagefile.Random(runtime.GOARCH, imageBytes)
 	if err != nil {
-		return err
-	}
-	config, err := content.ConfigFile()
-	if err != nil {
-		return err
-	}
-	if content, err = mutate.ConfigFile(content, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: config.RootFS}); err != nil {
 		return err
 	}
 	return remote.Write(tag, content)

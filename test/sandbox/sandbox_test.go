@@ -107,7 +107,7 @@ func testLoopback(t *testing.T) {
 	// A member stays in its cluster when it is given another cluster's command.
 	out, _ := exec.Command("sh", "-c", s.await(`(?m)^  cd .*`)+"\n./node-2 join --command-file rke2.txt").CombinedOutput()
 	kit.Contains(t, string(out), "host-is-foreign")
-	s.await(`(?s)rke2: "node-1" is active.*rke2: "node-1" is removed`)
+	s.await(`(?s)rke2: "node-1" is registering.*rke2: "node-1" is active.*rke2: "node-1" is removed`)
 	s.await(`(?s)k3s: "node-2" is active.*rke1: "node-3" is active`)
 
 	s.interrupt()
@@ -139,7 +139,7 @@ func testGuest(t *testing.T) {
 		}
 	}
 	typeIn("! grep -l ^kubelet /proc/[0-9]*/comm")
-	// Rancher may first learn the name of a node when it is already active, so "registering" need not be shown.
+	// The guest sends no name, and Rancher may first learn it when the node is already active, so "registering" need not be shown.
 	s.await(`(?s)"guest" is active.*"guest" is removed`)
 	s.interrupt()
 }

@@ -19,17 +19,26 @@ import (
 	kit "github.com/nodegate/nodegate/internal/testkit"
 )
 
+// Random returns a Linux image of one architecture, whose one layer has about size random bytes.
+func Random(architecture string, size int64) (v1.Image, error) {
+	image, err := random.Image(size, 1)
+	if err != nil {
+		return nil, err
+	}
+	config, err := image.ConfigFile()
+	if err != nil {
+		return nil, err
+	}
+	return mutate.ConfigFile(image, &v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: config.RootFS})
+}
+
 // Tar returns small random images of one architecture in the format of "docker save".
 func Tar(t kit.Failer, architecture string, names ...string) []byte {
 	images := map[name.Reference]v1.Image{}
 	for _, text := range names {
-		image, err := random.Image(2048, 1)
-		kit.Must(t, err)
-		config, err := image.ConfigFile()
-		kit.Must(t, err)
 		tag, err := name.NewTag(text)
 		kit.Must(t, err)
-		images[tag], err = mutate.ConfigFile(image, &v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: config.RootFS})
+		images[tag], err = Random(architecture, 2048)
 		kit.Must(t, err)
 	}
 	var archive bytes.Buffer

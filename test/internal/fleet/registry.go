@@ -16,12 +16,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
@@ -115,11 +113,7 @@ func (r *Registry) Push(image, arch string) string { return r.PushSized(image, a
 // PushSized is Push for an image of some size.
 func (r *Registry) PushSized(image, arch string, size int64) string {
 	r.t.Helper()
-	content, err := random.Image(size, 1)
-	kit.Must(r.t, err)
-	config, err := content.ConfigFile()
-	kit.Must(r.t, err)
-	content, err = mutate.ConfigFile(content, &v1.ConfigFile{OS: "linux", Architecture: arch, RootFS: config.RootFS})
+	content, err := imagefile.Random(arch, size)
 	kit.Must(r.t, err)
 	ref, err := name.ParseReference(r.Host + "/" + image)
 	kit.Must(r.t, err)
