@@ -2,6 +2,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,12 +30,14 @@ type Cluster struct {
 	mu        sync.Mutex
 	addresses map[string]string
 	running   map[string]*exec.Cmd
-	closed    bool
+	// voters holds the voting members, as far as this Cluster has added and removed them.
+	voters map[string]bool
+	closed bool
 }
 
 // New keeps the members' data in dir.
 func New(dir string) *Cluster {
-	return &Cluster{dir: dir, addresses: map[string]string{}, running: map[string]*exec.Cmd{}}
+	return &Cluster{dir: dir, addresses: map[string]string{}, running: map[string]*exec.Cmd{}, voters: map[string]bool{}}
 }
 
 var addressCount atomic.Uint32
@@ -67,6 +70,10 @@ func (c *Cluster) start(name, state string, peers []string) error {
 	if c.closed {
 		return errors.New("the cluster is closed")
 	}
+	// A new member may have the name of an earlier one, and must not find its data.
+	if err := os.RemoveAll(filepath.Join(c.dir, name)); err != nil {
+		return err
+	}
 	err := cmd.Start()
 	if err == nil {
 		c.running[name] = cmd
@@ -79,6 +86,35 @@ func (c *Cluster) Running() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Sorted(maps.Keys(c.running))
+}
+
+func (c *Cluster) setVoter(name string, votes bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if votes {
+		c.voters[name] = true
+	} else {
+		delete(c.voters, name)
+	}
+}
+
+// liveVoters lists the voting members that run, and counts all voting members.
+func (c *Cluster) liveVoters() (live []string, all int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.voters)), func(name string) bool { return c.running[name] == nil }), len(c.voters)
+}
+
+// HasQuorum reports whether most voting members run. It sends no request.
+func (c *Cluster) HasQuorum() bool {
+	live, all := c.liveVoters()
+	return 2*len(live) > all
+}
+
+// LiveVoter names a voting member that runs and is not one of those given, or nothing.
+func (c *Cluster) LiveVoter(except ...string) string {
+	live, _ := c.liveVoters()
+	return cmp.Or(slices.DeleteFunc(live, func(name string) bool { return slices.Contains(except, name) })...)
 }
 
 // Kill ends a member's process, and tells the others nothing.
@@ -149,6 +185,7 @@ func (c *Cluster) Found(ctx context.Context, names ...string) error {
 		if err := c.start(name, "new", names); err != nil {
 			return err
 		}
+		c.setVoter(name, true)
 	}
 	return c.Write(ctx, names[0])
 }
@@ -212,6 +249,7 @@ func (c *Cluster) Add(ctx context.Context, via, name string, asLearner bool, ref
 	if err != nil {
 		return err
 	}
+	c.setVoter(name, true)
 	return c.Write(ctx, name)
 }
 
@@ -229,5 +267,8 @@ func (c *Cluster) Remove(ctx context.Context, via, name string) (result error) {
 		}
 		return nil
 	})
+	if result == nil {
+		c.setVoter(name, false)
+	}
 	return result
 }

@@ -18,6 +18,8 @@ import (
 const (
 	// APIToken is an administrator's.
 	APIToken = "token-abcde:simulatedapitoken"
+	// ExtToken is an administrator's, in the form that ext.cattle.io hands out.
+	ExtToken = "ext/token-uvwxy:simulatedexttoken"
 	// ReadOnlyToken is that of a Cluster Member of every cluster. It changes nothing, and sees no registration token.
 	ReadOnlyToken = "token-fghij:simulatedreadonlytoken"
 	// StrangerToken is that of a user with no rights in any cluster. Every list that it gets is empty, with status 200.
@@ -26,8 +28,12 @@ const (
 	ScopedToken = "token-pqrst:simulatedscopedtoken"
 )
 
+// tokenOf returns a request's API token. It gives ExtToken as APIToken, since both are the same user's.
 func tokenOf(r *http.Request) string {
-	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); token != ExtToken {
+		return token
+	}
+	return APIToken
 }
 
 // writeError answers with an error as Rancher's API words it.
@@ -122,9 +128,14 @@ func (c *Cluster) asJSON() string {
 		space = "fleet-local"
 	}
 	state, message := c.state()
+	connected := "False"
+	if c.connected() || c.imported {
+		connected = "True"
+	}
 	return fmt.Sprintf(`{"type": "cluster", "id": %q, "name": %q, "created": %q, "state": %q, "transitioningMessage": %q,
-		"fleetWorkspaceName": %q, "rancherKubernetesEngineConfig": %s, "appliedSpec": %s}`,
-		c.ID, c.Name, c.created.Format(time.RFC3339), state, message, space, rke, c.appliedSpec())
+		"fleetWorkspaceName": %q, "rancherKubernetesEngineConfig": %s, "appliedSpec": %s,
+		"conditions": [{"type": "Connected", "status": %q}]}`,
+		c.ID, c.Name, c.created.Format(time.RFC3339), state, message, space, rke, c.appliedSpec(), connected)
 }
 
 func (c *Cluster) tokenJSON() string {

@@ -40,6 +40,8 @@ type Stats struct {
 	Changes []string
 	// With real etcd, PeakJoining is the most members that were being added at once, and LearnersRefused how often etcd had no seat.
 	PeakJoining, LearnersRefused int
+	// PeakChanging is the most etcd nodes that were being deleted, or were adding a real member, at once.
+	PeakChanging int
 }
 
 // Cluster is a custom cluster. The server's lock guards it.
@@ -75,10 +77,33 @@ type Cluster struct {
 	joining int
 
 	// created is given to the API as the age of every node.
-	created    time.Time
-	states     map[string]string
+	created time.Time
+	// states holds what SetState and the node actions have set, and failingDrains the nodes that SetState gave DrainFails.
+	states        map[string]string
+	failingDrains map[string]bool
+	// removing names the RKE1 records that were deleted, and whose hosts are still in the cluster.
 	removing   []string
 	recovering bool
+	recordUIDs map[string]string
+
+	// kubeNodes holds the Nodes of an RKE2 or K3s cluster by name.
+	kubeNodes map[string]*kubeNode
+	// objects holds the downstream cluster's other objects by path, and kinds the kind of each list that it serves.
+	objects       map[string]storedObject
+	kinds         map[string]string
+	objectVersion int
+
+	brokenEtcd map[string]bool
+	heldDrains map[string]string
+	// While the cluster is disconnected, /v3/nodes gives lastSeen.
+	disconnected bool
+	lastSeen     []apiNode
+}
+
+// newUID counts, and does not draw, so that a uid does not change what a seed decides.
+func (s *Server) newUID() string {
+	s.uids++
+	return fmt.Sprintf("%08x-0000-4000-8000-%012[1]x", s.uids)
 }
 
 func (s *Server) randomText(length int) string {
@@ -103,6 +128,8 @@ func (s *Server) addCluster(id string) *Cluster {
 	c := &Cluster{
 		ID: id, Name: "named-" + id, Token: s.randomText(54), SystemToken: s.randomText(54),
 		server: s, records: map[string][]revision{}, deployed: map[string]bool{}, states: map[string]string{}, created: time.Now().Add(-time.Hour),
+		failingDrains: map[string]bool{}, recordUIDs: map[string]string{}, kubeNodes: map[string]*kubeNode{}, objects: map[string]storedObject{},
+		kinds: maps.Clone(builtInLists), brokenEtcd: map[string]bool{}, heldDrains: map[string]string{},
 	}
 	go c.reap(s.ctx)
 	s.tokens[c.Token], s.tokens[c.SystemToken], s.clusters = c, c, append(s.clusters, c)
@@ -145,16 +172,28 @@ func (c *Cluster) RotateToken() {
 }
 
 // DeleteNode deletes a record.
-func (c *Cluster) DeleteNode(name string) {
-	c.locked(func() {
-		c.write(name, nil)
-		delete(c.deployed, name)
-	})
+func (c *Cluster) DeleteNode(name string) { c.locked(func() { c.deleteRecord(name) }) }
+
+func (c *Cluster) deleteRecord(name string) {
+	c.write(name, nil)
+	delete(c.deployed, name)
+	delete(c.recordUIDs, name)
+}
+
+// recordUID returns the uid of a record's Node. A later record of the same name gets another.
+func (c *Cluster) recordUID(name string) string {
+	if c.recordUIDs[name] == "" {
+		c.recordUIDs[name] = c.server.newUID()
+	}
+	return c.recordUIDs[name]
 }
 
 // AddNode creates a record as another host would.
 func (c *Cluster) AddNode(node stock.Node) {
-	c.locked(func() { c.records[node.RequestedHostname] = []revision{{record: &Record{Node: node}}} })
+	c.locked(func() {
+		c.records[node.RequestedHostname] = []revision{{record: &Record{Node: node}}}
+		delete(c.recordUIDs, node.RequestedHostname)
+	})
 }
 
 // AddUncachedNode creates a record that lookups do not see for a minute.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -155,6 +154,12 @@ func (c *Cluster) update(next *Record) (record *Record, err error) {
 
 func (s *Server) authorizeTunnel(r *http.Request) (key string, authorized bool, err error) {
 	c, record, err := s.authorize(r)
+	if err != nil && c != nil && r.Header.Get("Upgrade") == "" {
+		// Rancher also finds an RKE2 or K3s node by its name. The request then fails to upgrade, with the node's id in the error.
+		if id := c.runningNodeID(ParamsOf(r).RequestedHostname); id != "" {
+			return id, true, nil
+		}
+	}
 	if err != nil || c == nil {
 		return "", false, err
 	}
@@ -168,12 +173,20 @@ func (s *Server) refuse(w http.ResponseWriter, _ *http.Request, status int, err 
 	_, _ = io.WriteString(w, err.Error())
 }
 
-// runsNode reports whether a Machine with that node name has applied a plan.
-func (c *Cluster) runsNode(name string) (runs bool) {
+// runningNodeID returns the id in /v3 of the RKE2 or K3s Node of that name, or nothing. A host that has applied its plan
+// counts before it has come up, since its kubelet registers first.
+func (c *Cluster) runningNodeID(name string) (id string) {
 	c.locked(func() {
-		runs = slices.ContainsFunc(c.machines(), func(m *Machine) bool { return m.NodeName == name && (m.up || m.applied()) })
+		if n := c.kubeNodes[name]; n != nil {
+			id = c.nodeID(n.uid)
+		}
+		for _, m := range c.machines() {
+			if id == "" && m.NodeName == name && m.NodeRef == "" && !m.neverReady && m.applied() {
+				id = c.nodeID(m.UID)
+			}
+		}
 	})
-	return runs
+	return id
 }
 
 // PlanSecret is in every worker's plan, and must never be seen anywhere else.
@@ -181,7 +194,7 @@ const PlanSecret = "the-private-key-of-the-node"
 
 func (s *Server) serveConfig(w http.ResponseWriter, r *http.Request) {
 	c, record, err := s.authorize(r)
-	if err != nil && c != nil && c.runsNode(ParamsOf(r).RequestedHostname) {
+	if err != nil && c != nil && c.runningNodeID(ParamsOf(r).RequestedHostname) != "" {
 		// Rancher finds the node by its name, and has no RKE1 plan for it.
 		w.WriteHeader(http.StatusNotFound)
 		return

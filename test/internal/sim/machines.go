@@ -20,6 +20,8 @@ type Machine struct {
 	Etcd, ControlPlane, Worker bool
 	// Token is that of the account which may read and update the plan Secret.
 	Token string
+	// UID is metadata.uid. NodeRef is the name of the Node once that has been Ready, and stays when the Node is deleted.
+	UID, NodeRef string
 
 	cluster *Cluster
 	// ready is when the Machine's account exists, and deleted is when the Machine was deleted.
@@ -35,6 +37,13 @@ type Machine struct {
 	starting, member, up bool
 	// hostless means that no agent runs for the Machine, and the simulator applies its plans.
 	hostless bool
+	// neverReady keeps the Machine from coming up. deleting is set from the request for its deletion until it has gone.
+	neverReady, deleting bool
+}
+
+// machineRoles has a test for each role.
+var machineRoles = []func(*Machine) bool{
+	func(m *Machine) bool { return m.Etcd }, func(m *Machine) bool { return m.ControlPlane }, func(m *Machine) bool { return m.Worker },
 }
 
 // NewDistribution creates an RKE2 or K3s cluster, by its Kubernetes version, and starts its planner.
@@ -87,19 +96,29 @@ func (c *Cluster) installCommand(variables string) string {
 }
 
 // AddMachine adds a Machine that has no host behind it. It applies each plan at once, and its probes pass.
-// The roles are "etcd", "controlplane" and "worker".
+// The roles are "etcd", "controlplane" and "worker". After UseEtcd, an etcd Machine gets a real member.
 func (c *Cluster) AddMachine(nodeName string, roles ...string) {
-	c.locked(func() {
-		c.addMachine(&Machine{
-			ID: c.server.randomText(63), RequestedName: nodeName, hostless: true, member: true, Etcd: slices.Contains(roles, "etcd"),
-			ControlPlane: slices.Contains(roles, "controlplane"), Worker: slices.Contains(roles, "worker"),
-		})
-	})
+	c.locked(func() { c.addHostless(nodeName, roles) })
+}
+
+// AddUnnamedMachine is AddMachine for a host that sent no node name, as by default none does. Its Node gets the hostname,
+// and the Machine has no label with that name.
+func (c *Cluster) AddUnnamedMachine(hostname string, roles ...string) {
+	c.locked(func() { c.addHostless(hostname, roles).RequestedName = "" })
+}
+
+func (c *Cluster) addHostless(nodeName string, roles []string) *Machine {
+	m := &Machine{
+		ID: c.server.randomText(63), RequestedName: nodeName, hostless: true, member: c.etcd == nil, Etcd: slices.Contains(roles, "etcd"),
+		ControlPlane: slices.Contains(roles, "controlplane"), Worker: slices.Contains(roles, "worker"),
+	}
+	c.addMachine(m)
+	return m
 }
 
 func (c *Cluster) addMachine(m *Machine) {
 	m.Name, m.Token, m.cluster, m.data = MachineName(m.ID), "plan-"+c.server.randomText(40), c, map[string][]byte{}
-	m.NodeName = m.RequestedName
+	m.NodeName, m.UID = m.RequestedName, c.server.newUID()
 	c.server.machines = append(c.server.machines, m)
 }
 
@@ -122,14 +141,13 @@ func (c *Cluster) machines() (machines []*Machine) {
 	return machines
 }
 
-// DeleteMachine deletes the Machine of that name, or the oldest one with that node name, with its plan and account.
-func (c *Cluster) DeleteMachine(name string) {
-	c.locked(func() {
-		machines := c.machines()
-		if i := slices.IndexFunc(machines, func(m *Machine) bool { return m.NodeName == name || m.Name == name }); i >= 0 {
-			machines[i].deleted = time.Now()
-		}
-	})
+// machineNamed returns the Machine of that name, or the oldest one with that node name, or nil.
+func (c *Cluster) machineNamed(name string) *Machine {
+	machines := c.machines()
+	if i := slices.IndexFunc(machines, func(m *Machine) bool { return m.NodeName == name || m.Name == name }); i >= 0 {
+		return machines[i]
+	}
+	return nil
 }
 
 // MachineName is the name that a cattle-id gets.

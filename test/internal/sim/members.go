@@ -1,14 +1,12 @@
 package sim
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/test/internal/etcd"
 )
 
@@ -21,7 +19,8 @@ func (c *Cluster) addMember(ctx context.Context, name string, rivals []string) e
 	var via string
 	c.locked(func() {
 		c.joining++
-		c.stats.PeakJoining, via = max(c.stats.PeakJoining, c.joining), c.founder
+		c.stats.PeakJoining, via = max(c.stats.PeakJoining, c.joining), cmp.Or(c.etcd.LiveVoter(), c.founder)
+		c.noteChanging()
 	})
 	defer c.locked(func() { c.joining-- })
 	for _, rival := range slices.DeleteFunc(slices.Clone(rivals), func(rival string) bool { return rival == name }) {
@@ -49,40 +48,20 @@ func (c *Cluster) startMembers(ctx context.Context, names []string) func(name st
 	return func(name string) error { return c.addMember(ctx, name, names) }
 }
 
-// reap removes the nodes that were deleted through the API. Like RKE, it checks no health between
-// two of them, and wipes a host whether or not its member could be removed.
-func (c *Cluster) reap(ctx context.Context) {
-	for retry.Sleep(ctx, 25*time.Millisecond) == nil {
-		var names []string
-		var members *etcd.Cluster
-		c.locked(func() {
-			if !c.paused {
-				names, members = slices.Clone(c.removing), c.etcd
-			}
-			c.recovering = len(names) > 0
-		})
-		if members != nil && len(names) > 0 {
-			via := slices.DeleteFunc(members.Running(), func(name string) bool { return slices.Contains(names, name) })[0]
-			for _, name := range names {
-				_ = members.Remove(ctx, via, name)
-				members.Kill(name)
-			}
-			c.forget(names)
-			_ = members.Write(ctx, via)
+// noteChanging counts the etcd nodes that are joining or being deleted now, and keeps the peak.
+func (c *Cluster) noteChanging() {
+	changing := c.joining
+	for _, m := range c.machines() {
+		if m.Etcd && m.deleting {
+			changing++
 		}
-		c.forget(names)
 	}
-}
-
-func (c *Cluster) forget(names []string) {
-	for _, name := range names {
-		if c.Version == "" {
-			c.DeleteNode(name)
+	for _, n := range c.listKubeNodes() {
+		// A Node that goes with its Machine has been counted.
+		byItself := n.deleting && !(n.machine.deleting && n.machine.alive())
+		if n.etcd && (byItself || slices.Contains(c.removing, n.name)) {
+			changing++
 		}
-		c.DeleteMachine(name)
 	}
-	c.locked(func() {
-		c.removing = slices.DeleteFunc(c.removing, func(name string) bool { return slices.Contains(names, name) })
-		maps.DeleteFunc(c.states, func(name, _ string) bool { return slices.Contains(names, name) })
-	})
+	c.stats.PeakChanging = max(c.stats.PeakChanging, changing)
 }

@@ -12,36 +12,55 @@ import (
 )
 
 type apiNode struct {
-	ID                   string              `json:"id"`
-	NodeName             string              `json:"nodeName,omitempty"`
-	RequestedHostname    string              `json:"requestedHostname"`
-	State                string              `json:"state"`
-	Transitioning        string              `json:"transitioning"`
-	TransitioningMessage string              `json:"transitioningMessage"`
-	Etcd                 bool                `json:"etcd"`
-	ControlPlane         bool                `json:"controlPlane"`
-	Worker               bool                `json:"worker"`
-	Created              time.Time           `json:"created"`
-	Conditions           []map[string]string `json:"conditions"`
-	Annotations          map[string]string   `json:"annotations,omitempty"`
-	CustomConfig         map[string]string   `json:"customConfig,omitempty"`
-	Links                map[string]string   `json:"links"`
+	ID                   string            `json:"id"`
+	NodeName             string            `json:"nodeName,omitempty"`
+	RequestedHostname    string            `json:"requestedHostname"`
+	State                string            `json:"state"`
+	Transitioning        string            `json:"transitioning"`
+	TransitioningMessage string            `json:"transitioningMessage"`
+	Etcd                 bool              `json:"etcd"`
+	ControlPlane         bool              `json:"controlPlane"`
+	Worker               bool              `json:"worker"`
+	Created              time.Time         `json:"created"`
+	Conditions           []condition       `json:"conditions"`
+	UUID                 string            `json:"uuid"`
+	Unschedulable        bool              `json:"unschedulable"`
+	IPAddress            string            `json:"ipAddress,omitempty"`
+	Labels               map[string]string `json:"labels,omitempty"`
+	Annotations          map[string]string `json:"annotations,omitempty"`
+	CustomConfig         map[string]string `json:"customConfig,omitempty"`
+	Links                map[string]string `json:"links"`
 }
 
-// Two more states for SetState.
+// condition is a condition of a node or a Machine in Rancher's API.
+type condition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Message string `json:"message,omitempty"`
+}
+
+// More states for SetState. What follows a comma does not show in the API.
 const (
-	// DrainFails keeps the node cordoned, with an error.
+	// DrainFails keeps the node cordoned, with an error. After an uncordon the next drain fails too, until SetState is called again.
 	DrainFails = "cordoned"
 	// DrainedAndDown shows as "drained", as it does in Rancher.
 	DrainedAndDown = "drained, down"
+	// Cordoned is a node that is up and closed to new pods, with no error.
+	Cordoned = "cordoned, up"
+
+	unavailable = "unavailable"
 )
 
-// SetState overrides what the API says of a node, or with an empty state stops doing so.
-func (c *Cluster) SetState(name, state string) { c.locked(func() { c.states[name] = state }) }
+// NodeGone is what NodeStates gives for a Machine whose Node was deleted.
+const NodeGone = "node gone"
 
-// Remove deletes nodes as the API does, all in one moment.
-func (c *Cluster) Remove(names ...string) {
-	c.locked(func() { c.removing = append(c.removing, names...) })
+func closedToPods(state string) bool {
+	return slices.Contains([]string{DrainFails, Cordoned, "draining", "drained", DrainedAndDown}, state)
+}
+
+// SetState overrides what the API says of a node, or with an empty state stops doing so.
+func (c *Cluster) SetState(name, state string) {
+	c.locked(func() { c.states[name], c.failingDrains[name] = state, state == DrainFails })
 }
 
 // NodeStates returns the state of each node by its name. A Machine that has a name and no node yet is registering.
@@ -49,7 +68,9 @@ func (c *Cluster) NodeStates() map[string]string {
 	states := map[string]string{}
 	c.locked(func() {
 		for _, m := range c.machines() {
-			if m.NodeName != "" {
+			if m.NodeRef != "" {
+				states[m.NodeRef] = NodeGone
+			} else if m.NodeName != "" {
 				states[m.NodeName] = "registering"
 			}
 		}
@@ -60,41 +81,68 @@ func (c *Cluster) NodeStates() map[string]string {
 	return states
 }
 
-// nodes lists RKE1's records, and for RKE2 and K3s only the hosts that have come up.
+// nodes is the list in /v3: RKE1's records, or the Nodes of an RKE2 or K3s cluster.
 func (c *Cluster) nodes() (nodes []apiNode) {
-	add := func(name string, up bool, n apiNode) {
-		n.ID, n.RequestedHostname, n.State, n.Created = c.tunnelKey(name), name, "registering", c.created
-		if up {
-			n.NodeName, n.State = name, "active"
-		}
-		if state := c.states[name]; state != "" {
-			n.State = strings.TrimSuffix(state, ", down")
-		}
-		if up && !slices.Contains([]string{"unavailable", DrainedAndDown}, c.states[name]) {
-			n.Conditions = []map[string]string{{"type": "Ready", "status": "True"}}
-		}
-		if n.State == DrainFails {
-			n.Transitioning, n.TransitioningMessage = "error", "cannot delete Pods not managed by a controller: default/lone"
-		}
-		// An RKE1 record goes at once, and only the applied spec still has the host.
-		if c.Version != "" || !slices.Contains(c.removing, name) {
-			nodes = append(nodes, n)
+	if c.disconnected {
+		nodes = slices.Clone(c.lastSeen)
+	} else if c.answers() {
+		nodes = c.currentNodes()
+	}
+	// An RKE1 record goes at once, and only the applied spec still has the host.
+	return slices.DeleteFunc(nodes, func(n apiNode) bool {
+		return c.Version == "" && (slices.Contains(c.removing, n.RequestedHostname) || c.stored(n.RequestedHostname) == nil)
+	})
+}
+
+func (c *Cluster) currentNodes() (nodes []apiNode) {
+	joined := map[string]*kubeNode{}
+	for _, k := range c.listKubeNodes() {
+		if joined[k.name] = k; k.machine != nil {
+			n := apiNode{ID: c.nodeID(k.uid), UUID: managementUID(k.uid), RequestedHostname: k.name, Etcd: k.etcd, ControlPlane: k.controlPlane, Worker: k.worker}
+			nodes = append(nodes, c.withState(n, k))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.records)) {
 		if r := c.stored(name); r != nil {
-			add(name, c.provisioned && (c.deployed[name] || !r.Etcd && !r.ControlPlane),
-				apiNode{Etcd: r.Etcd, ControlPlane: r.ControlPlane, Worker: r.Worker, CustomConfig: map[string]string{"address": r.CustomConfig.Address}})
-		}
-	}
-	for _, m := range c.machines() {
-		if m.hasNode() {
-			add(m.NodeName, true, apiNode{
-				Etcd: m.Etcd, ControlPlane: m.ControlPlane, Worker: m.Worker, Annotations: map[string]string{"cluster.x-k8s.io/machine": m.Name},
-			})
+			nodes = append(nodes, c.withState(apiNode{
+				ID: c.tunnelKey(name), UUID: managementUID(c.recordUID(name)), RequestedHostname: name,
+				Etcd: r.Etcd, ControlPlane: r.ControlPlane, Worker: r.Worker, CustomConfig: map[string]string{"address": r.CustomConfig.Address},
+			}, joined[name]))
 		}
 	}
 	return nodes
+}
+
+// nodeID is the id in /v3 of an RKE2 or K3s Node. Unlike an RKE1 record's, it does not follow from the name.
+func (c *Cluster) nodeID(uid string) string { return c.ID + ":machine-" + uid[:8] }
+
+// managementUID is the uid of Rancher's record of a Node. It is a different object from the Node, so its uid differs.
+func managementUID(nodeUID string) string { return nodeUID[:9] + "0003" + nodeUID[13:] }
+
+// withState adds what Rancher copies from the Node, which is nil until the host has joined.
+func (c *Cluster) withState(n apiNode, k *kubeNode) apiNode {
+	n.State, n.Created = "registering", c.created
+	if k != nil {
+		n.NodeName, n.Labels, n.Annotations, n.IPAddress, n.Unschedulable = k.name, k.labels(), k.annotations(), k.internalIP(), c.isUnschedulable(k)
+		ready := c.readyCondition(k)
+		n.Conditions = []condition{{string(ready.Type), string(ready.Status), ready.Message}}
+		switch {
+		case k.cordoned:
+			n.State = "cordoned"
+		case k.notReady:
+			n.State = unavailable
+		default:
+			n.State = "active"
+		}
+	}
+	state := c.states[n.RequestedHostname]
+	if state != "" {
+		n.State, _, _ = strings.Cut(state, ",")
+	}
+	if state == DrainFails {
+		n.Transitioning, n.TransitioningMessage = "error", "cannot delete Pods not managed by a controller: default/lone"
+	}
+	return n
 }
 
 // state returns the cluster's state and its transitioningMessage.
@@ -104,9 +152,18 @@ func (c *Cluster) state() (state, message string) {
 	case !c.deletedAt.IsZero():
 		return "removing", ""
 	case c.imported:
-	case len(nodes) == 0 || len(nodes) < len(c.machines()) || c.recovering || c.waiting != "",
+		return "active", ""
+	case c.disconnected:
+		return unavailable, "Cluster agent is not connected"
+	case len(nodes) == 0 || c.recovering || c.waiting != "",
+		slices.ContainsFunc(c.machines(), func(m *Machine) bool { return !m.hasNode() }),
 		slices.ContainsFunc(nodes, func(n apiNode) bool { return n.State == "registering" }):
 		return "updating", c.waiting
+	}
+	for _, n := range c.listKubeNodes() {
+		if (n.etcd || n.controlPlane) && !c.isReady(n) {
+			return "updating", "waiting for node " + n.name + " to be ready"
+		}
 	}
 	return "active", ""
 }
@@ -136,44 +193,7 @@ func (s *Server) routeNodes(mux *http.ServeMux) {
 		}
 		return items
 	})
-	// No downstream cluster is simulated.
-	mux.HandleFunc("/k8s/clusters/{id}/api/v1/nodes/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
-	for _, pattern := range []string{"POST /v3/nodes/{id}", "DELETE /v3/nodes/{id}", "DELETE " + machinesPath + "/{id}"} {
-		mux.HandleFunc(pattern, s.withToken(s.changeNode))
-	}
-}
-
-func (s *Server) changeNode(w http.ResponseWriter, r *http.Request) {
-	c, n := s.findNode(r.PathValue("id"))
-	switch {
-	case c == nil:
-		writeError(w, http.StatusNotFound, "not found")
-		return
-	case r.Method == http.MethodDelete:
-		c.removing = append(c.removing, n.RequestedHostname)
-	default:
-		c.drain(n.RequestedHostname)
-	}
-	c.stats.Changes = append(c.stats.Changes, strings.TrimSpace(r.Method+" "+n.RequestedHostname+" "+r.FormValue("action")))
-}
-
-func (s *Server) findNode(id string) (*Cluster, apiNode) {
-	if m := s.findMachine(id); m != nil {
-		return m.cluster, apiNode{RequestedHostname: m.removalName()}
-	}
-	for _, c := range s.clusters {
-		for _, n := range c.nodes() {
-			if n.ID == id {
-				return c, n
-			}
-		}
-	}
-	return nil, apiNode{}
-}
-
-func (c *Cluster) drain(name string) {
-	if c.states[name] != DrainFails {
-		c.states[name] = "draining"
-		time.AfterFunc(200*time.Millisecond, func() { c.SetState(name, "drained") })
-	}
+	mux.HandleFunc("POST /v3/nodes/{id}", s.withNode((*Cluster).act))
+	mux.HandleFunc("DELETE /v3/nodes/{id}", s.withNode((*Cluster).deleteNode))
+	mux.HandleFunc("DELETE "+machinesPath+"/{id}", s.withToken(s.deleteMachine))
 }

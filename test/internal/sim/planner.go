@@ -20,11 +20,14 @@ const learnerTime = 300 * time.Millisecond
 // plan is Rancher's planner.
 func (c *Cluster) plan(ctx context.Context) {
 	for retry.Sleep(ctx, 25*time.Millisecond) == nil {
-		c.locked(func() {
-			if !c.paused && !c.suspended {
-				c.waiting = c.reconcile(ctx)
-			}
-		})
+		c.locked(c.replan)
+	}
+}
+
+// replan is one pass of the planner. Controls call it too, so that the API shows their effect as soon as they return.
+func (c *Cluster) replan() {
+	if c.Version != "" && !c.paused && !c.suspended {
+		c.waiting = c.reconcile(c.server.ctx)
 	}
 }
 
@@ -42,6 +45,7 @@ func (c *Cluster) reconcile(ctx context.Context) string {
 		c.initNode = machines[slices.IndexFunc(machines, etcd)]
 	}
 	c.bringUp(ctx, machines)
+	c.registerNodes(machines)
 	if c.serving.IsZero() && has(func(m *Machine) bool { return m.ControlPlane && m.up }) {
 		c.serving = time.Now()
 	}
@@ -80,6 +84,10 @@ func (c *Cluster) waitingFor(m *Machine) string {
 		return "error applying plan -- check rancher-system-agent.service logs on node for more information"
 	case !m.applied():
 		return "waiting for plan to be applied"
+	case m.etcdFails():
+		return etcdProbeFails
+	case m.neverReady:
+		return "waiting for probes: calico"
 	case len(failing) > 0 || !m.up:
 		return "waiting for probes: " + strings.Join(failing, ", ")
 	case m.ControlPlane && !c.agentConnected():
@@ -120,25 +128,26 @@ func (m *Machine) applied() bool {
 	return m.checksum != "" && string(m.data["applied-checksum"]) == m.checksum
 }
 
-func (m *Machine) healthy() bool { return m.up }
-
-// hasNode reports whether Rancher has linked the Machine to a Node. Of two Machines with one node name, only the first is.
-func (m *Machine) hasNode() bool { return m.up && !m.isDuplicate() }
-
-func (m *Machine) isDuplicate() bool {
-	first := slices.IndexFunc(m.cluster.server.machines, func(other *Machine) bool {
-		return other.cluster == m.cluster && other.NodeName == m.NodeName && other.alive()
-	})
-	return m.NodeName != "" && first >= 0 && m.cluster.server.machines[first] != m
+// healthy reports whether the Machine passes its probes, and has not lost its Node.
+func (m *Machine) healthy() bool {
+	return m.up && !m.etcdFails() && (m.NodeRef == "" || m.ownNode() != nil)
 }
 
-// removalName is the Machine's entry in the cluster's list of nodes that are being removed.
-func (m *Machine) removalName() string {
-	if m.isDuplicate() || m.NodeName == "" {
-		return m.Name
+// hasNode reports whether a Node has the name in the Machine's nodeRef. That Node may be another Machine's.
+func (m *Machine) hasNode() bool { return m.cluster.kubeNodes[m.NodeRef] != nil }
+
+// ownNode returns the Node that the Machine's host registered, or nil.
+func (m *Machine) ownNode() *kubeNode {
+	if n := m.cluster.kubeNodes[m.NodeName]; n != nil && n.machine == m {
+		return n
 	}
-	return m.NodeName
+	return nil
 }
+
+const etcdProbeFails = "waiting for probes: etcd"
+
+// etcdFails reports whether the Machine's agent sees its etcd probe fail. A host that is down reports nothing.
+func (m *Machine) etcdFails() bool { return m.ownNode() != nil && m.cluster.memberFails(m.ownNode()) }
 
 // bringUp stands for Kubernetes coming up on the hosts that have applied their plan.
 func (c *Cluster) bringUp(ctx context.Context, machines []*Machine) {
@@ -153,7 +162,7 @@ func (c *Cluster) bringUp(ctx context.Context, machines []*Machine) {
 			continue
 		}
 		// A worker's probes need a control plane. Where Rancher's own order could never give it one, they are let off.
-		m.up = m.up || !m.Worker || m.ControlPlane || serving || !coming || m == c.initNode
+		m.up = !m.neverReady && (m.up || !m.Worker || m.ControlPlane || serving || !coming || m == c.initNode)
 		statuses := map[string]stock.ProbeStatus{}
 		for name, probe := range m.probes {
 			statuses[name] = stock.ProbeStatus{}.After(probe, m.up || name == "etcd")
@@ -167,6 +176,8 @@ func (c *Cluster) bringUp(ctx context.Context, machines []*Machine) {
 func (c *Cluster) admitMember(ctx context.Context, m *Machine) bool {
 	switch {
 	case m.member:
+	case c.etcd != nil && m.ownNode() == nil && c.kubeNodes[m.NodeName] != nil:
+		// etcd refuses a second member of one node name.
 	case c.etcd != nil && !m.starting:
 		m.starting = true
 		start := c.startMembers(ctx, []string{m.NodeName})

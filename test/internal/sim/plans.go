@@ -59,7 +59,7 @@ func (c *Cluster) configOf(m *Machine) []byte {
 	set("server", c.joinedTo(m))
 	set("data-dir", c.spec.DataDirectories.Distribution)
 	set("private-registry", "/etc/rancher/"+c.distribution()+"/registries.yaml")
-	list("node-label", append(strings.Split(m.Labels, ","), "rke.cattle.io/machine="+m.Name)...)
+	list("node-label", append(strings.Split(m.Labels, ","), machineLabel+"="+m.UID)...)
 	list("node-taint", m.keptTaints()...)
 	list("node-ip", m.InternalAddress)
 	if m.InternalAddress != "" {

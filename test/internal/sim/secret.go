@@ -7,19 +7,10 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
-
-// writeStatus answers with an error as the Kubernetes API server words it.
-func writeStatus(w http.ResponseWriter, code int, message string) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_, _ = fmt.Fprintf(w, `{"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", `+
-		`"message": %q, "reason": %q, "code": %d}`, message, strings.ReplaceAll(http.StatusText(code), " ", ""), code)
-}
 
 // servePlan reads or updates a plan Secret. The Secret of a deleted Machine goes a little before its account does.
 func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {

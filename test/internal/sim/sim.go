@@ -38,9 +38,14 @@ const (
 	V26 Dialect = "2.6"
 	// V211 is 2.11.3, whose real answers the RKE2 and K3s side copies. It is strict about its CA by default.
 	V211 Dialect = "2.11"
+	// V214 pages /v1 lists as V215 does, and refuses to filter Machines by their cluster.
+	V214 Dialect = "2.14"
 	// V215 pages /v1 lists as 2.12 and later do. It has no RKE1, and does not retry a failed plan.
 	V215 Dialect = "2.15"
 )
+
+// from212 reports whether the dialect has the SQL cache behind /v1, and no /v3/connect/config.
+func (d Dialect) from212() bool { return d == V214 || d == V215 }
 
 // Dialects lists those that differ for RKE1.
 var Dialects = []Dialect{V24, V28}
@@ -113,6 +118,7 @@ type Server struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	version   int
+	uids      int
 	busyUntil time.Time
 	tokens    map[string]*Cluster
 	clusters  []*Cluster
@@ -155,11 +161,12 @@ func (s *Server) handler() http.Handler {
 	})
 	mux.Handle("/v3/connect", s.tunnels)
 	mux.Handle("/v3/connect/register", s.tunnels)
-	if s.options.Dialect != V215 {
+	if !s.options.Dialect.from212() {
 		mux.HandleFunc("/v3/connect/config", s.serveConfig)
 	}
 	s.routeMachines(mux)
 	s.routeAPI(mux)
+	s.routeDownstream(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The limit of the ingress in front of most servers.
 		if len(r.Header.Get("X-API-Tunnel-Params")) > 8<<10 {

@@ -63,7 +63,12 @@ func (s *Server) routeObjects(mux *http.ServeMux, pattern string, objectsOf func
 		objects := objectsOf(r, s.visible(r))
 		slices.SortFunc(objects, func(a, b object) int { return cmp.Compare(a.name, b.name) })
 		query, pager := r.URL.Query(), s.pageByChunk
-		if s.options.Dialect == V215 {
+		if s.options.Dialect == V214 && r.URL.Path == machinesPath && strings.HasPrefix(query.Get("filter"), "spec.clusterName") {
+			// The SQL cache of 2.14 has that column only for a version of Cluster API that /v1 no longer serves.
+			writeError(w, http.StatusUnprocessableEntity, "column is invalid [spec.clusterName]: supplied column is invalid")
+			return
+		}
+		if s.options.Dialect.from212() {
 			pager = pageByNumber
 		}
 		page, count, token := pager(objects, query)
@@ -125,22 +130,52 @@ func pageBounds(total int, query url.Values) (start, end int) {
 	return start, min(start+size, total)
 }
 
+// plannerMessage is what the planner waits for on this Machine, or nothing.
+func (m *Machine) plannerMessage() string {
+	if m.etcdFails() {
+		return etcdProbeFails
+	}
+	return m.waiting
+}
+
+// state returns the name and the message of the Machine's metadata.state.
+func (m *Machine) state() (name, message string) {
+	switch message = m.plannerMessage(); {
+	case m.deleting && m.hasNode():
+		return "deleting", cmp.Or(m.cluster.heldDrains[m.NodeRef], message)
+	case m.deleting:
+		return "deleting", message
+	case m.NodeRef != "" && !m.hasNode():
+		return "nodenotfound", fmt.Sprintf("Node %s not found", m.NodeRef)
+	case message != "":
+		return "reconciling", message
+	case m.NodeRef == "":
+		return "waitingfornoderef", ""
+	}
+	return "running", ""
+}
+
 func (m *Machine) asJSON(links map[string]string) string {
-	deleted, node, state := "", "", "waitingfornoderef"
-	if m.hasNode() {
-		node, state = m.NodeName, "running"
+	deleted := ""
+	if m.deleting {
+		deleted = time.Now().Format(time.RFC3339)
 	}
-	if m.waiting != "" {
-		state = "reconciling"
+	reconciled := condition{Type: "Reconciled", Status: "True", Message: m.plannerMessage()}
+	if m.checksum == "" {
+		reconciled.Message = m.cluster.waiting
 	}
-	if slices.Contains(m.cluster.removing, m.removalName()) {
-		deleted, state = time.Now().Format(time.RFC3339), "deleting"
+	if m.checksum == "" || reconciled.Message != "" {
+		reconciled.Status = "Unknown"
 	}
+	state, message := m.state()
 	labels, _ := json.Marshal(m.labels())
 	linksJSON, _ := json.Marshal(links)
-	return fmt.Sprintf(`{"links": %s, "metadata": {"name": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
-		"state": {"name": %q, "message": %q, "transitioning": %t}}, "spec": {"clusterName": %q}, "status": {"nodeRef": {"name": %q}}}`,
-		linksJSON, m.Name, deleted, m.cluster.created.Format(time.RFC3339), labels, state, m.waiting, state != "running", m.cluster.Name, node)
+	conditions, _ := json.Marshal([]condition{reconciled})
+	return fmt.Sprintf(`{"links": %s, "metadata": {"name": %q, "uid": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
+		"state": {"name": %q, "message": %q, "transitioning": %t}}, "spec": {"clusterName": %q},
+		"status": {"nodeRef": {"name": %q}, "conditions": %s}}`,
+		linksJSON, m.Name, m.UID, deleted, m.cluster.created.Format(time.RFC3339), labels, state, message, state != "running",
+		m.cluster.Name, m.NodeRef, conditions)
 }
 
 type registryConfig struct {
