@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,7 +15,6 @@ import (
 
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/guest"
-	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/realnode"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
@@ -121,10 +118,6 @@ func runGuest(ctx context.Context, dir string) (err error) {
 	go watch(ctx, []*sim.Cluster{cluster.Cluster}, func(c change) {
 		if c.node != node.Name {
 			return
-		}
-		if c.state == removed {
-			// Rancher deletes the Node with its Machine.
-			cluster.API.Send(ctx, kube.AdminToken, http.MethodDelete, "/api/v1/nodes/"+url.PathEscape(c.node), "")
 		}
 		// The terminal may be in raw mode, where a new line does not return the cursor.
 		fmt.Printf("\r[Rancher] %s\r\n", c)

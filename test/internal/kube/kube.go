@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -191,6 +193,14 @@ func (c *Cluster) Send(ctx context.Context, token, method, path, body string) (i
 	defer resp.Body.Close()
 	answer, _ := io.ReadAll(resp.Body)
 	return resp.StatusCode, string(answer)
+}
+
+// Proxy passes requests on to the API server as its administrator.
+func (c *Cluster) Proxy() http.Handler {
+	return &httputil.ReverseProxy{Transport: c.Transport, ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host = "https", strings.TrimPrefix(c.URL, "https://"), ""
+		r.Out.Header.Set("Authorization", "Bearer "+AdminToken)
+	}}
 }
 
 // LeaseRequests is how many requests for Leases the API server has finished, by its own count.

@@ -89,6 +89,7 @@ func NewCluster(ctx context.Context, rancher *sim.Server, name string) (_ *Clust
 	go func() { _ = c.supervisor.Serve(listener) }()
 	c.Cluster = rancher.NewDistribution(name, Version)
 	c.Configure(c.Spec())
+	c.UseAPIServer(c.API.Proxy())
 	c.AddMachine("server", "etcd", "controlplane")
 	return c, nil
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/md5" // Rancher names records this way
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -92,6 +93,8 @@ type Cluster struct {
 	objects       map[string]storedObject
 	kinds         map[string]string
 	objectVersion int
+	// apiServer, if it is set, serves the downstream API in place of the simulator.
+	apiServer http.Handler
 
 	brokenEtcd map[string]bool
 	heldDrains map[string]string

@@ -24,12 +24,12 @@ func (c *Cluster) Remove(names ...string) {
 }
 
 // DeleteMachine deletes the Machine of that name, or the oldest one with that node name, with its plan and account, at once.
-// The Node that has the name in its nodeRef is deleted too.
+// The Node that has the name in its nodeRef is deleted too, unless it is in a real API server, where the caller deletes it.
 func (c *Cluster) DeleteMachine(name string) {
 	c.locked(func() {
 		if m := c.machineNamed(name); m != nil {
 			m.deleted = time.Now()
-			if n := c.kubeNodes[m.NodeRef]; n != nil {
+			if n := c.kubeNodes[m.NodeRef]; n != nil && c.apiServer == nil {
 				c.deleteKubeNode(n)
 			}
 		}
@@ -69,11 +69,15 @@ type departures struct {
 	forced bool
 }
 
-// reap carries out the deletions that were asked for through the API.
+// reap carries out the deletions that were asked for through the API. It also follows a real API server, so that a list of
+// Nodes that was read before a deletion is never applied after it.
 func (c *Cluster) reap(ctx context.Context) {
+	var mirrored time.Time
 	for retry.Sleep(ctx, 25*time.Millisecond) == nil {
 		var due departures
+		var mirrors bool
 		c.locked(func() {
+			mirrors = c.apiServer != nil && !c.disconnected && time.Since(mirrored) >= mirrorPeriod
 			if !c.paused {
 				due = c.dueDepartures()
 			}
@@ -81,6 +85,10 @@ func (c *Cluster) reap(ctx context.Context) {
 		})
 		if len(due.nodes)+len(due.machines) > 0 {
 			c.takeOut(ctx, due)
+		}
+		if mirrors {
+			c.mirror(ctx)
+			mirrored = time.Now()
 		}
 	}
 }
@@ -119,7 +127,11 @@ func (c *Cluster) dueDepartures() departures {
 // stops a member whether or not the member could be removed. The lock must not be held.
 func (c *Cluster) takeOut(ctx context.Context, due departures) {
 	var members *etcd.Cluster
-	c.locked(func() { members = c.etcd })
+	var hasAPIServer bool
+	c.locked(func() { members, hasAPIServer = c.etcd, c.apiServer != nil })
+	if hasAPIServer && !c.deleteRealNodes(ctx, due.nodes) {
+		return
+	}
 	via := ""
 	if members != nil {
 		via = members.LiveVoter(due.nodes...)

@@ -34,12 +34,18 @@ func (s *Server) routeDownstream(mux *http.ServeMux) {
 	}
 }
 
-// withDownstream checks the token and that the cluster can be reached, and then runs handle.
+// withDownstream checks the token and that the cluster can be reached, and then runs handle or asks the real API server.
 func (s *Server) withDownstream(handle clusterHandler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
+		c := s.admitDownstream(w, r)
+		if c != nil && c.apiServer != nil {
+			s.mu.Unlock()
+			c.passOn(w, r)
+			return
+		}
 		defer s.mu.Unlock()
-		if c := s.admitDownstream(w, r); c != nil {
+		if c != nil {
 			handle(c, w, r)
 		}
 	}

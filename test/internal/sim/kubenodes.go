@@ -29,6 +29,8 @@ type kubeNode struct {
 	notReady bool
 	// cordoned is set by Cluster API's drain, and deleting once the Node only waits for its etcd member to go.
 	cordoned, deleting bool
+	// published means that a real API server has listed the Node.
+	published bool
 }
 
 // addKubeNode registers the Node of a Machine's host.
@@ -42,10 +44,10 @@ func (c *Cluster) addKubeNode(m *Machine) *kubeNode {
 }
 
 // registerNodes gives each Machine that has come up its Node and its nodeRef. A Machine whose name is taken waits until
-// that Node is deleted. A Machine never gets a second Node.
+// that Node is deleted. A Machine never gets a second Node. With a real API server, a host registers its own Node there.
 func (c *Cluster) registerNodes(machines []*Machine) {
 	for _, m := range machines {
-		if m.up && m.NodeRef == "" && m.NodeName != "" && c.kubeNodes[m.NodeName] == nil {
+		if m.up && m.NodeRef == "" && m.NodeName != "" && c.kubeNodes[m.NodeName] == nil && (m.hostless || c.apiServer == nil) {
 			m.NodeRef = c.addKubeNode(m).name
 		}
 	}
