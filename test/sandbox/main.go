@@ -23,18 +23,7 @@ import (
 )
 
 // The simulator answers as Rancher 2.11 does, fifty times as fast, so that its waits can be seen and are soon over.
-var options = sim.Options{Dialect: sim.V211, Pace: 0.02, Installer: installer}
-
-// installer also leaves the agent's unit, as Rancher's does. Without it, a host in a folder would have only files, and
-// nodegate would take a member for leftovers. The script stops if the host has no folder, and it names no path of the running
-// system, which nodegate would refuse under --root.
-const installer = stock.Installer + `
-cd "${root:?}/etc"
-units=systemd/system
-mkdir -p "$units/multi-user.target.wants"
-printf '[Service]\nExecStart=/usr/local/bin/rancher-system-agent sentinel\n' >"$units/rancher-system-agent.service"
-ln -sf ../rancher-system-agent.service "$units/multi-user.target.wants/"
-`
+var options = sim.Options{Dialect: sim.V211, Pace: 0.02, Installer: stock.InstallerWithUnit}
 
 func main() {
 	withGuest := flag.Bool("guest", false, "open a shell in a throw-away real node; needs root")

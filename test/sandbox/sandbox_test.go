@@ -75,6 +75,8 @@ func (s running) suggested(prefix string) []string {
 	if len(commands) != 5 {
 		s.t.Fatalf("want check, join, status, doctor and leave, got %q", commands)
 	}
+	// A person is asked before the node leaves. A test has no terminal, so it agrees beforehand.
+	commands[4] += " --yes"
 	return commands
 }
 

@@ -231,6 +231,9 @@ func (c *Cluster) Stats() (s Stats) {
 	return s
 }
 
+// ResetStats forgets the counts so far, so that a test can leave its own set-up out of them.
+func (c *Cluster) ResetStats() { c.locked(func() { c.stats = Stats{} }) }
+
 // Registered reports whether the node has a tunnel, and its Docker info is stored.
 func (c *Cluster) Registered(name string) (stored bool) {
 	c.locked(func() { stored = c.stored(name) != nil && c.stored(name).DockerInfo != nil })

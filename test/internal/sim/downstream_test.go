@@ -6,14 +6,18 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
 // running returns a harness whose cluster is up, with the server a1 and these workers.
@@ -154,4 +158,25 @@ func TestPlainGetOfConnectNamesTheCluster(t *testing.T) {
 		h.want(ask(h.cluster.Token, "w1"), http.StatusBadRequest, `nodes.management.cattle.io "`+h.cluster.ID+"/m-", "not found")
 		h.want(ask("unknown", "w1"), http.StatusBadRequest, "cluster not found")
 	}
+}
+
+func TestOnlyComponentStatusesShowABrokenMemberOnRKE1(t *testing.T) {
+	t.Parallel()
+	// The path must be short, because it holds a socket.
+	dir, err := os.MkdirTemp("", "ng")
+	kit.Must(t, err)
+	defer os.RemoveAll(dir)
+	host, err := fleet.NewHost("", dir, "a1")
+	kit.Must(t, err)
+	defer host.Close()
+	h := start(t, sim.Options{Dialect: sim.V28, Backoff: time.Second})
+	h.cluster = h.NewCluster()
+	kit.Must(t, host.JoinByHand(t.Context(), h.cluster.Command(""), strings.Join(allRoles, ","), stock.RetryVariable+"=300ms"))
+	h.awaitCluster("active", "")
+	h.want(h.kubeGet("/api/v1/componentstatuses"), http.StatusOK, `"etcd-0"},"conditions":[{"type":"Healthy","status":"True"`)
+
+	h.cluster.BreakEtcd("a1")
+	h.want(h.kubeGet("/api/v1/componentstatuses"), http.StatusOK, "dial tcp "+host.Address+":2379: connect: connection refused")
+	h.want(h.kubeGet("/api/v1/nodes/a1"), http.StatusOK, "KubeletReady", `{"type":"InternalIP","address":"`+host.Address)
+	h.awaitCluster("active", "")
 }

@@ -46,3 +46,14 @@ curl -sf --cacert "$var/ca.pem" "$CATTLE_SERVER/v3/connect/agent" -o "$var/ranch
 	-H "X-Cattle-Labels: $CATTLE_LABELS" -H "X-Cattle-Taints: $CATTLE_TAINTS"
 echo "connectionInfoFile: ${var#"${config%/etc/rancher/agent}"}/rancher2_connection_info.json" >"$config/config.yaml"
 `
+
+// InstallerWithUnit is Installer, and also leaves the agent's unit, as Rancher's script does. Without that unit, a host in a
+// folder has only files, and nodegate takes a member for leftovers. The script stops if the host has no folder, and it names
+// no path of the running system, which nodegate would refuse under --root.
+const InstallerWithUnit = Installer + `
+cd "${root:?}/etc"
+units=systemd/system
+mkdir -p "$units/multi-user.target.wants"
+printf '[Service]\nExecStart=/usr/local/bin/rancher-system-agent sentinel\n' >"$units/rancher-system-agent.service"
+ln -sf ../rancher-system-agent.service "$units/multi-user.target.wants/"
+`
