@@ -26,6 +26,8 @@ type Options struct {
 	Force bool
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
 	ForceLeave bool
+	// AbandonVolumes lets a node leave its cluster with the only copy of a volume.
+	AbandonVolumes bool
 	// Version is the calling program's. A join saves it for "status", and puts it in its reports.
 	Version string
 }

@@ -213,7 +213,7 @@ func nodeNameResult(ctx context.Context, t target.Target, node registration.Node
 	}
 	known, err := t.NameFree(ctx, node.Name)
 	if err == nil && !known {
-		return notAsked("node-name", "it takes an API token that may list the cluster's Machines")
+		return notAsked("node-name", "the server does not tell without an API token that may list the cluster's Machines")
 	}
 	return resultOf("node-name", err, "the cluster has no node named "+node.Name)
 }

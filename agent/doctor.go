@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/internal/doctor"
 	"github.com/nodegate/nodegate/agent/internal/health"
 	"github.com/nodegate/nodegate/agent/internal/method"
@@ -150,18 +151,18 @@ func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []prefl
 func (s *session) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	t, err := s.target.ResolveCluster(ctx, s.ledger.Join())
+	c, err := cluster.Open(ctx, s.target.Access(), s.target.Ref(s.ledger.Join()))
 	if err != nil {
 		return nil, err
 	}
-	api, err := t.API(ctx)
+	api, err := c.API(ctx)
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := api.Nodes(ctx, t.Cluster)
+	nodes, err := api.Nodes(ctx, c.Info)
 	if err != nil {
 		return nil, err
 	}
-	blocked, err := api.BlockedInitNode(ctx, t.Cluster)
-	return doctor.Cluster(t.Cluster, nodes, blocked), err
+	blocked, err := api.BlockedInitNode(ctx, c.Info)
+	return doctor.Cluster(c.Info, nodes, blocked), err
 }

@@ -35,11 +35,11 @@ func (s *session) memberJoin(t target.Target, host *inventory.Host, node registr
 	return join
 }
 
-// isSelf returns a function that picks this host out of the list of nodes of the target's cluster.
-func (s *session) isSelf(t target.Target, host *inventory.Host, node registration.Node) func(rancherapi.Node) bool {
+// isSelf returns a function that picks this host out of the list of nodes of the target's cluster. join may be nil.
+func (s *session) isSelf(t target.Target, host *inventory.Host, node registration.Node, join *state.Join) func(rancherapi.Node) bool {
 	local, _ := t.Settings.LocalNode(s.ledger.RandomName())
 	self := method.Self{Node: node, LocalAddress: local.Address, Connection: host.Connection}
-	if join := s.ledger.Join(); join != nil {
+	if join != nil {
 		self.MachineID = join.MachineID
 	}
 	return func(n rancherapi.Node) bool { return method.Of(t.Cluster).IsSelf(n, self) }

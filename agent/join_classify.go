@@ -116,8 +116,7 @@ func (f *joinFlow) prepareJoiner() {
 	f.joiner = t.Method.NewJoiner(method.Deps{
 		Settings: t.Settings, Link: t.Link, Docker: f.survey.Docker(), Ledger: f.ledger, Slots: f.slots(t), Log: f.log,
 		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
-		IsSelf:    func(n rancherapi.Node) bool { return f.isSelf(t, f.host, f.node)(n) },
-		EtcdReady: f.etcdReady,
+		IsSelf:    func(n rancherapi.Node) bool { return f.isSelf(t, f.host, f.node, f.ledger.Join())(n) },
 		CheckPlan: f.checkPlan,
 		Prefetch:  f.startPrefetch,
 	})

@@ -2,12 +2,9 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
-	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
 // This file holds the phases that pace the server: jitter and lease. Registration is free of conflicts without either.
@@ -34,21 +31,4 @@ func (f *joinFlow) queue(ctx context.Context) error {
 	}
 	f.gate = f.slots(f.target).Gate(f.node)
 	return f.gate.Admit(ctx)
-}
-
-// etcdReady holds a new etcd member back while an existing one is down, since etcd would refuse it.
-// Without an API token it cannot know, and lets the member through.
-func (f *joinFlow) etcdReady(ctx context.Context) error {
-	if f.target.Cluster == nil {
-		return nil
-	}
-	_, others, err := f.target.Nodes(ctx, f.isSelf(f.target, f.host, f.node))
-	// While no control plane is up, no node can be healthy, so none counts.
-	if err != nil || len(others.With(role.ControlPlane).Where(rancherapi.Node.Healthy)) == 0 {
-		return err
-	}
-	if sick := others.InTheWay(); len(sick) > 0 {
-		return retry.Wait{Reason: "etcd-not-ready", What: fmt.Sprintf("the etcd node %s, which is %s, to be healthy or be removed", sick[0].Name(), sick[0].State)}
-	}
-	return nil
 }

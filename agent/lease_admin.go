@@ -9,24 +9,25 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/slots"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/limit"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
 const maxSlots = 500
 
-// OpenLeases returns the store that the settings name.
-func OpenLeases(ctx context.Context, s *config.Settings) (*lease.Store, error) {
+var errNoStore = fault.Usage.New("no-lease-store", "no lease store is configured").
+	Fix("Give --kubeconfig, or --token-file with the join command. In the config they are lease.kubeconfig and lease.tokenFile.")
+
+// openLeases returns the store that the settings name.
+func openLeases(ctx context.Context, s *config.Settings) (*lease.Store, error) {
 	if !s.Lease.Enabled() {
-		return nil, fault.Usage.New("no-lease-store", "no lease store is configured").
-			Fix("Give --kubeconfig, or --token-file with the join command. In the config they are lease.kubeconfig and lease.tokenFile.")
+		return nil, errNoStore
 	}
-	return slots.Open(ctx, s.Lease, target.LinkFor(s))
+	return cluster.Access{Settings: s, Link: target.LinkFor(s)}.Store(ctx)
 }
 
 // LeaseSetupOptions says how to set up the slots.
@@ -66,7 +67,7 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 		return setup, err
 	}
 
-	store, err := OpenLeases(ctx, s)
+	store, err := openLeases(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -93,36 +94,4 @@ func saveLeaseCredentials(path string, credentials []byte) error {
 			Fix("Run lease init again with another --credentials file.")
 	}
 	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
-}
-
-// ReleaseLeases frees slots by their own name, their holder's or their node's, and returns those that were held.
-// No names means every registration slot. If cluster is not empty, only that cluster's slots are freed.
-func ReleaseLeases(ctx context.Context, s *config.Settings, cluster string, names []string) ([]lease.Info, error) {
-	store, err := OpenLeases(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	return store.FreeIn(ctx, clusterAliases(ctx, s, cluster), names)
-}
-
-// clusterAliases returns the given name of a cluster, and its name and id in Rancher if an API token can find them.
-// A failed look-up is no error: a slot is often released because its cluster is gone.
-func clusterAliases(ctx context.Context, s *config.Settings, name string) []string {
-	if name == "" {
-		return nil
-	}
-	if s.APIToken == "" || s.Server == "" {
-		return []string{name}
-	}
-	rancher := target.LinkFor(s)
-	defer rancher.Close()
-	server, err := rancher.Server(ctx)
-	if err != nil {
-		return []string{name}
-	}
-	cluster, err := rancherapi.Client{Server: server, Token: s.APIToken}.Find(ctx, name)
-	if err != nil {
-		return []string{name}
-	}
-	return []string{name, cluster.Name, cluster.ID}
 }

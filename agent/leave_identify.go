@@ -1,11 +1,10 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -17,13 +16,16 @@ import (
 
 // member is this host as a node of a cluster that Rancher's API has described.
 type member struct {
-	target   target.Target
-	host     *inventory.Host
-	node     registration.Node
+	target  target.Target
+	cluster *cluster.Cluster
+	host    *inventory.Host
+	// join is the saved join. For a host that a person joined it is a new one, which is saved only once the leave begins.
+	join     state.Join
+	isSaved  bool
 	evidence []hoststate.Evidence
 }
 
-// identifyMember finds out which node of which cluster this host is. Afterwards the ledger has a join for that node.
+// identifyMember finds out which node of which cluster this host is.
 func (s *session) identifyMember(ctx context.Context) (member, error) {
 	host, err := s.survey.Inventory(ctx)
 	if err != nil {
@@ -31,10 +33,10 @@ func (s *session) identifyMember(ctx context.Context) (member, error) {
 	}
 	if s.ledger.Cloned() {
 		return member{}, fault.Refused.New("leave-on-clone", "this host is a clone, or has new hardware, so its saved join may be another host's").
-			Fix("Delete the node in Rancher yourself.")
+			Fix(notThatNode)
 	}
 	join := s.ledger.Join()
-	if join != nil && join.Attempted && s.target.SameServer(join) && cmp.Or(join.ClusterID, s.target.Settings.Cluster) != "" {
+	if join != nil && join.Attempted && s.target.SameServer(join) && (cluster.SavedName(join) != "" || (!join.Joined || join.Left) && s.target.NamesCluster()) {
 		return s.identifyBySavedJoin(ctx, host, join)
 	}
 	return s.identifyByServer(ctx, host)
@@ -46,25 +48,27 @@ func (s *session) identifyByServer(ctx context.Context, host *inventory.Host) (m
 	if err != nil {
 		return member{}, err
 	}
-	if t, err = t.AwaitCluster(ctx); err != nil {
+	c, err := cluster.Open(ctx, t.Access(), t.Ref(nil))
+	if err != nil {
 		return member{}, err
 	}
+	t = t.In(c)
 	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
 	q.Join = nil
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Remove {
 		return member{}, s.refusal(j)
 	}
-	m := member{target: t, host: host, node: registration.Node{Name: j.Verdict.NodeName()}, evidence: j.evidence}
-	if err := m.refuseOtherName(); err != nil {
-		return member{}, err
+	m := member{target: t, cluster: c, host: host, join: s.memberJoin(t, host, registration.Node{Name: j.Verdict.NodeName()}), evidence: j.evidence}
+	if saved := s.ledger.Join(); saved != nil {
+		m.join.Leased = m.join.Leased || saved.Leased
 	}
-	return m, s.ledger.ConfirmMember(s.memberJoin(t, host, m.node))
+	return m, m.refuseOtherName()
 }
 
 // identifyBySavedJoin goes by the saved join. That needs no join token, which may have expired.
 func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host, join *state.Join) (m member, err error) {
-	m = member{target: s.target.WithClusterID(join.ClusterID), host: host, node: join.Node}
+	m = member{target: s.target, host: host, join: *join, isSaved: true}
 	if err := m.refuseOtherName(); err != nil {
 		return m, err
 	}
@@ -73,10 +77,18 @@ func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host,
 		return m, s.refusal(j)
 	}
 	m.evidence = j.evidence
-	if m.target, err = m.target.AwaitCluster(ctx); err != nil {
+	ref := s.target.Ref(nil)
+	ref.Saved, ref.Own = join, true
+	if t := s.target; ref.Named == "" && t.Settings.Token != "" && !t.SameCommand(join) {
+		// A token that the server does not know names no cluster, and so refuses nothing.
+		answer, _ := t.Lookup().Cluster(ctx, t.Settings.Token)
+		ref.Named = answer.ClusterID
+	}
+	if m.cluster, err = cluster.Open(ctx, s.target.Access(), ref); err != nil {
 		return m, err
 	}
-	return m, m.refuseOtherCluster(ctx, join)
+	m.target = s.target.In(m.cluster)
+	return m, m.refuseOtherAgents(ctx)
 }
 
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
@@ -89,35 +101,24 @@ func (s *session) savedJoinInquiry(t target.Target, host *inventory.Host) hostst
 // refuseOtherName keeps an operator who names a dead node from removing the live one that they are logged in to.
 func (m member) refuseOtherName() error {
 	named := m.target.Settings.FixedNodeName()
-	if named == "" || strings.EqualFold(named, m.node.Name) || strings.EqualFold(named, hoststate.CertifiedName(m.host)) {
+	if named == "" || strings.EqualFold(named, m.join.Node.Name) || strings.EqualFold(named, hoststate.CertifiedName(m.host)) {
 		return nil
 	}
 	return fault.Refused.New("leave-names-other-node",
-		"leave removes only the host that it runs on, which is %s, and the node name is set to %s", m.node.Name, named).
-		Fix("To remove that node from here, run: nodegate remove " + named + ". To remove this host, give --node-name " + m.node.Name + ".")
+		"leave removes only the host that it runs on, which is %s, and the node name is set to %s", m.join.Node.Name, named).
+		Fix("To remove that node from here, run: nodegate remove " + named + ". To remove this host, give --node-name " + m.join.Node.Name + ".")
 }
 
-// refuseOtherCluster refuses if the settings, or the agents that run on the host, belong to another cluster than the saved join.
-// A token that the server does not know names no cluster, and so refuses nothing.
-func (m member) refuseOtherCluster(ctx context.Context, join *state.Join) error {
-	t, cluster := m.target, m.target.Cluster
-	named := t.Settings.Cluster
-	if named == "" && t.Settings.Token != "" && !t.SameCommand(join) {
-		answer, _ := t.Lookup().Cluster(ctx, t.Settings.Token)
-		named = answer.ClusterID
-	}
-	if !slices.Contains([]string{"", cluster.ID, cluster.Name}, named) {
-		return fault.Refused.New("leave-names-other-cluster", "this host joined the cluster %s, and the settings name %s", cluster.Name, named).
-			Fix("Give the settings of its own cluster.")
-	}
-	// A person may since have joined the host to another RKE1 cluster, whose node the cleanup would destroy.
+// refuseOtherAgents refuses if a person has since joined the host to another RKE1 cluster, whose node the cleanup would destroy.
+func (m member) refuseOtherAgents(ctx context.Context) error {
+	t := m.target
 	for _, agent := range m.host.Agents {
 		if !agent.System || agent.Token == "" || !serverurl.Same(agent.Server, t.Settings.Server) {
 			continue
 		}
-		if answer, _ := t.Lookup().Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != cluster.ID {
+		if answer, _ := t.Lookup().Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
 			return fault.Refused.New("leave-names-other-cluster",
-				"nodegate joined this host to the cluster %s, and it now runs in %s", cluster.Name, answer.ClusterID).
+				"nodegate joined this host to the cluster %s, and it now runs in %s", t.Cluster.Name, answer.ClusterID).
 				Fix("Run join with that cluster's command, which changes nothing on a member, and then leave.")
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -26,7 +28,8 @@ type Move struct {
 }
 
 // MoveFromRKE1 takes this host out of its RKE1 cluster and joins it to the RKE2 or K3s cluster that the settings name.
-// It leaves only once the new join's checks have passed and confirm, which may be nil, has returned no error.
+// It leaves only once the new join's checks have passed, the new cluster has shown that it would take the host, and confirm,
+// which may be nil, has returned no error.
 // oldAPIToken is for the old cluster's server. If both clusters are on one server, the settings' API token is enough.
 // After a crash it is simply called again.
 func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, confirm func(*Departure) error) (*Move, error) {
@@ -48,7 +51,7 @@ func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, conf
 	if old != nil {
 		leaving := o
 		leaving.Settings = old
-		if move.Left, err = LeaveOnceConfirmed(ctx, leaving, confirm); err != nil {
+		if move.Left, err = Leave(ctx, leaving, confirm); err != nil {
 			return nil, err
 		}
 	}
@@ -82,7 +85,7 @@ func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, mov
 		return report.Checks[slices.IndexFunc(report.Checks, func(r preflight.Result) bool { return r.ID == id })].Status
 	}
 	join := s.ledger.Join()
-	isLeaving := join != nil && join.Method == config.RKE1 && join.Leaving && (!join.Left || join.EtcdSlot != "")
+	isLeaving := join != nil && join.Method == config.RKE1 && join.Leaving && (!join.Left || s.slots(t).HoldsEtcd())
 	if statusOf("host-state") != preflight.Fail && !isLeaving || len(host.Agents) == 0 && !isLeaving {
 		// There is no live RKE1 node. The join does the rest, or says why it cannot.
 		return nil, dryRunError(s.options, report)
@@ -96,7 +99,33 @@ func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, mov
 		return nil, fault.Check.New("move-token-unproven", "the new server does not confirm the join command's token, so the host stays in its cluster").
 			Fix("Copy the command from Rancher again.")
 	}
-	return s.settingsToLeave(host, oldAPIToken)
+	old, err := s.settingsToLeave(host, oldAPIToken)
+	if err != nil || isLeaving && (join.Deleted || join.Left) {
+		// Once the node has been deleted, there is no old cluster left to stay in.
+		return old, err
+	}
+	return old, proveRoom(ctx, t, old)
+}
+
+// proveRoom refuses unless the new cluster shows that it would set this host up. A join token cannot show that.
+func proveRoom(ctx context.Context, t target.Target, old *config.Settings) error {
+	access := t.Access()
+	if access.Settings.APIToken == "" && serverurl.Same(old.Server, t.Settings.Server) {
+		access.Settings = t.Settings.Clone()
+		access.Settings.APIToken = old.APIToken
+	}
+	if access.Settings.APIToken == "" {
+		return fault.Usage.New("api-token-needed", "only an API token for %s can show that the new cluster would take this host", t.Settings.Server).
+			Fix("Give it with --api-token-file.")
+	}
+	next, err := cluster.Open(ctx, access, t.Ref(nil))
+	if err == nil {
+		err = next.CanTake(ctx, t.Settings.Roles)
+	}
+	if err != nil {
+		return fmt.Errorf("the host stays in its cluster: %w", err)
+	}
+	return nil
 }
 
 // dryRunError returns what the checks say of a join that a dry run will not try.

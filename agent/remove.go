@@ -3,8 +3,9 @@ package agent
 import (
 	"context"
 
-	"github.com/nodegate/nodegate/agent/internal/removal"
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/internal/reports"
+	"github.com/nodegate/nodegate/agent/internal/status"
 )
 
 // Removal is what Remove did, or would do.
@@ -12,38 +13,61 @@ type Removal struct {
 	Cluster string `json:"cluster"`
 	DryRun  bool   `json:"dryRun"`
 	// Nodes are in the order of their removal.
-	Nodes []removal.Step `json:"nodes"`
+	Nodes []cluster.Step `json:"nodes"`
 }
 
-// Remove takes nodes out of their cluster in a safe order, from any machine. It first shows confirm its plan, and stops if
-// that returns an error. After a crash it is simply called again, so a node that Rancher does not list is no error.
-func Remove(ctx context.Context, o Options, names []string, confirm func(*Removal) error) (*Removal, error) {
-	if err := target.NeedAPIToken(o.Settings); err != nil {
-		return nil, err
-	}
-	// Nothing on this machine changes, and it need not be a node, so no lock is taken.
-	return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*Removal, error) {
-		t, err := s.target.ResolveNamedCluster(ctx, s.ledger.Join())
+// RemoveOptions says which nodes Remove takes out.
+type RemoveOptions struct {
+	cluster.Selection
+	// OnlyIfDown refuses a node that is up or is still joining.
+	OnlyIfDown bool
+	// Confirm is shown the plan, and stops the run by returning an error.
+	Confirm func(*Removal) error
+}
+
+// Remove takes nodes out of their cluster in a safe order, from any machine. After a crash it is simply called again.
+func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error) {
+	return withCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, run *status.Reporter) (*Removal, error) {
+		seen, departures, err := c.Pick(ctx, how.Selection)
 		if err != nil {
 			return nil, err
 		}
-		outside := &removal.Outside{Target: t, Log: s.log, Force: o.ForceLeave}
-		result := &Removal{Cluster: t.Cluster.Name, DryRun: o.DryRun}
-		if result.Nodes, err = outside.Plan(ctx, names); err != nil {
+		hosts := reports.OpenHosts(o.Settings, c.Info, c.Log)
+		defer hosts.Close()
+		for i, d := range departures {
+			if d.Node.Etcd && d.Node.Pending() && hosts.IsQueued(ctx, d.Node) {
+				departures[i].EtcdData = cluster.No
+			}
+		}
+		terms := o.terms()
+		terms.HalfJoined, terms.OnlyIfDown = o.ForceLeave, how.OnlyIfDown
+		result := &Removal{Cluster: c.Info.Name, DryRun: o.DryRun}
+		if result.Nodes, err = c.Plan(ctx, seen, departures, terms); err != nil {
 			return nil, err
 		}
+		noteHostsLeft(result.Nodes)
 		if o.DryRun {
 			return result, nil
 		}
-		if err := confirm(result); err != nil {
+		if err := how.Confirm(result); err != nil {
 			return nil, err
 		}
 		for _, step := range result.Nodes {
-			s.status.Identify(step.NodeName, t.ClusterLabel())
-			if err := outside.Carry(ctx, step); err != nil {
+			run.Identify(step.NodeName, "")
+			if err := c.Remove(ctx, step); err != nil {
 				return nil, err
 			}
+			hosts.MarkLeft(ctx, step.Node())
 		}
 		return result, nil
 	})
+}
+
+// noteHostsLeft adds to each step that the node's host stays as it is.
+func noteHostsLeft(steps []cluster.Step) {
+	for i, step := range steps {
+		if step.State != cluster.Absent {
+			steps[i].Skipped = append(step.Skipped, "the cleanup of its host; run \"nodegate clean\" there before it is used again")
+		}
+	}
 }

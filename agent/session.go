@@ -156,7 +156,7 @@ func awaitLock(ctx context.Context, o Options) (lock *state.Lock, err error) {
 }
 
 func (s *session) slots(t target.Target) slots.Client {
-	return slots.Client{Settings: t.Settings, Link: t.Link, Ledger: s.ledger, Log: s.log}
+	return slots.Client{Access: t.Access(), Ledger: s.ledger}
 }
 
 func (s *session) wiper(t target.Target) wipe.Wiper {

@@ -77,10 +77,7 @@ func TestSplitRoleBootstrap(t *testing.T) {
 		t.Parallel()
 		// This holder stands for a lock that is kept from registration until the node is up.
 		s, cluster, hosts := initSlots(t, api, 1), newServer(t, sim.Options{}).NewCluster(), newHosts(t, 2)
-		lock := request("node-0/lock", time.Minute)
-		lock.EtcdOf = cluster.ID
-		_, err := s.store.Acquire(t.Context(), lock)
-		kit.Must(t, err)
+		s.pin(cluster.ID, "node-0/lock")
 		kit.Must(t, hosts[0].JoinByHand(t.Context(), cluster.Command(""), "etcd", fastAgent))
 		hosts[1].Env = append(hosts[1].Env, s.env()...)
 		p := hosts[1].startJoin(cluster, "--roles", "etcd,controlplane")

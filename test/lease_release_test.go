@@ -3,7 +3,6 @@ package test
 import (
 	"slices"
 	"testing"
-	"time"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/kube"
@@ -15,11 +14,7 @@ func TestReleaseOfANameThatTwoClustersHave(t *testing.T) {
 	s, rke1 := initSlots(t, kube.Start(t), 1), newServer(t, sim.Options{}).NewCluster()
 	s.admin.Env = s.env()
 	for cluster, holder := range map[string]string{"prod": "db/1", "staging": "db/2", rke1.ID: "db/3"} {
-		r := request(holder, time.Minute)
-		r.EtcdOf = cluster
-		slot, err := s.store.Acquire(t.Context(), r)
-		kit.Must(t, err)
-		kit.Must(t, slot.Pin(t.Context()))
+		s.pin(cluster, holder)
 	}
 	kit.Contains(t, s.admin.run(2, "lease", "release", "db").Stderr, "nodegate-etcd-prod", "nodegate-etcd-staging", "--cluster")
 	s.admin.run(2, "lease", "release", "db", "--cluster", "other")

@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -71,6 +72,14 @@ func (s slots) holders() (names []string) {
 		}
 	}
 	return names
+}
+
+// pin leaves a cluster's etcd slot as a run that was cut off would.
+func (s slots) pin(cluster, holder string) {
+	s.t.Helper()
+	slot := s.store.EtcdSlot(cluster)
+	_, err := slot.Read(s.t.Context())
+	kit.Must(s.t, errors.Join(err, slot.Write(s.t.Context(), lease.ParseHolder(holder), 0)))
 }
 
 func request(holder string, duration time.Duration) lease.Request {

@@ -19,7 +19,7 @@ import (
 )
 
 func (h host) startLeave(c *sim.Cluster, args ...string) *fleet.Process {
-	return h.withAPI(c).Start(append([]string{"leave", "--command", commandOf(c)}, args...)...)
+	return h.withAPI(c).Start(append([]string{"leave", "--yes", "--command", commandOf(c)}, args...)...)
 }
 
 func (h host) leave(code int, c *sim.Cluster, args ...string) fleet.Result {

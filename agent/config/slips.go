@@ -69,7 +69,7 @@ func unfilledScalars(node *yaml.Node) (found []*yaml.Node) {
 }
 
 // otherToken matches a Rancher API token and a service account's token. A join token has neither form.
-var otherToken = regexp.MustCompile(`^((token|kubeconfig)-[\w-]+:\w+|eyJ[\w-]+\.[\w-]+\.[\w-]+)$`)
+var otherToken = regexp.MustCompile(`^((ext/)?(token|kubeconfig)-[\w-]+:\w+|eyJ[\w-]+\.[\w-]+\.[\w-]+)$`)
 
 // warnOfUnusedSettings warns of settings that have no effect, or not the intended one, beside the others.
 func (s *Settings) warnOfUnusedSettings() {

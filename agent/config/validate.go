@@ -51,7 +51,9 @@ func (s *Settings) checkServer() (err error) {
 }
 
 var (
-	tokenForm    = regexp.MustCompile(`^[\w:.-]+$`)
+	tokenForm = regexp.MustCompile(`^[\w:.-]+$`)
+	// apiTokenForm also takes the tokens of Rancher's newer API, which are presented as ext/NAME:KEY.
+	apiTokenForm = regexp.MustCompile(`^(ext/)?[\w:.-]+$`)
 	checksumForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	variableForm = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 )
@@ -65,7 +67,7 @@ func (s *Settings) checkToken() error {
 	case joincmd.IsPlaceholder(token):
 		return fault.Usage.New("token-placeholder", "the token is the placeholder %s", secret.Quote(token)).
 			Fix("Copy the command from Rancher's UI or its /v3 API. kubectl shows it without the token.")
-	case !tokenForm.MatchString(token):
+	case !tokenForm.MatchString(token) && !otherToken.MatchString(token):
 		return errors.New("the token holds characters that no Rancher token has")
 	}
 	return nil
@@ -88,7 +90,7 @@ func (s *Settings) checkAPI() error {
 	switch {
 	case s.Cluster != "" && (s.APIToken == "" || s.Server == ""):
 		return errors.New("cluster: looking up a cluster takes server, and apiToken or apiTokenFile")
-	case s.APIToken != "" && !tokenForm.MatchString(string(s.APIToken)):
+	case s.APIToken != "" && !apiTokenForm.MatchString(string(s.APIToken)):
 		return errors.New("apiToken: it holds characters that no token has")
 	case s.KubernetesVersion != "" && !versionForm.MatchString(s.KubernetesVersion):
 		return fmt.Errorf("kubernetesVersion: %s is not a version such as v1.30.4+rke2r1", secret.Quote(s.KubernetesVersion))
@@ -276,7 +278,7 @@ func (s *Settings) checkLease() error {
 	switch {
 	case l.Token != "" && l.Kubeconfig != "":
 		return errors.New("lease: give a kubeconfig or a token, not both")
-	case l.Token != "" && !tokenForm.MatchString(string(l.Token)):
+	case l.Token != "" && !apiTokenForm.MatchString(string(l.Token)):
 		return errors.New("lease: the token holds characters that no token has")
 	case l.Token != "" && s.Server == "":
 		return errors.New("lease: a token needs the join command, which names the Rancher server and its CA")

@@ -89,6 +89,8 @@ type Join struct {
 	Leased bool `json:"leased,omitempty"`
 	// EtcdSlot names the cluster whose etcd slot this host may hold for good.
 	EtcdSlot string `json:"etcdSlot,omitempty"`
+	// ClusterLock is the id of the cluster whose own lock this host may hold for good.
+	ClusterLock string `json:"clusterLock,omitempty"`
 	// Leaving is set once leave may have drained or deleted the node.
 	Leaving bool `json:"leaving,omitempty"`
 	// Deleted is set once Rancher has accepted leave's request to delete the node.

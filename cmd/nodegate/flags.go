@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/nodegate/nodegate/agent"
 )
 
 // settingFlags are the shared flags that set a config key.
@@ -58,7 +60,7 @@ var flagsRead = map[string][]string{
 	"wait":          {"root", "timeout"},
 	"fleet":         slices.Concat(serverFlags, []string{"api-token-file"}),
 	"lease init":    serverFlags,
-	"lease status":  serverFlags,
+	"lease status":  slices.Concat(serverFlags, []string{"api-token-file"}),
 	"lease release": slices.Concat(serverFlags, []string{"api-token-file"}),
 }
 
@@ -75,7 +77,7 @@ var ownUsage = map[string]string{
 	"remove --force":                 "take a risk that a refusal has named, such as going from two etcd members to one",
 	"seal --config":                  "also take the tokens out of the config `FILE`",
 	"seal --force":                   "delete etcd data for good; with --root, also seal the copy of a member",
-	"lease release --api-token-file": "read a Rancher API token from `FILE`, to find an RKE1 cluster by its name",
+	"lease release --api-token-file": "read a Rancher API token from `FILE`, to reach the cluster's own lock",
 }
 
 // addSharedFlags defines the flags that every command accepts, before or after its name.
@@ -129,6 +131,12 @@ func addCheckFlags(flags *pflag.FlagSet) {
 	listFlag(flags, "extra-check", "extraChecks", "also run the `SET` of checks: cis or longhorn; repeatable")
 	flags.Bool("strict", false, "fail on a check's warning too")
 	flags.Lookup("strict").Annotations = map[string][]string{keyAnnotation: {"strict"}}
+}
+
+// addRemovalFlags defines the flags of the verbs that take a node out of its cluster.
+func addRemovalFlags(flags *pflag.FlagSet, o *agent.Options, yes *bool) {
+	flags.BoolVar(&o.AbandonVolumes, "abandon-volumes", false, "let a node go although it holds the only copy of a bound volume")
+	flags.BoolVarP(yes, "yes", "y", false, "do not ask")
 }
 
 // listFlag is like settingFlag, for a flag that may be repeated.

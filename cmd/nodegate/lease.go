@@ -84,15 +84,12 @@ type slotList struct {
 }
 
 func (a *app) leaseStatusCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "status", Short: "List the slots and their holders", Args: noArguments,
+	var cluster string
+	cmd := &cobra.Command{
+		Use: "status", Short: "List the slots and a cluster's lock, with their holders", Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
-				store, err := agent.OpenLeases(ctx, s)
-				if err != nil {
-					return err
-				}
-				slots, err := store.Status(ctx)
+				slots, err := agent.ListLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster)
 				if err != nil {
 					return err
 				}
@@ -100,6 +97,8 @@ func (a *app) leaseStatusCommand() *cobra.Command {
 			})
 		},
 	}
+	cmd.Flags().StringVar(&cluster, "cluster", "", "with an API token, also show the lock of the cluster with this `NAME` or id")
+	return cmd
 }
 
 func (t *table) slots(slots []lease.Info) {
@@ -122,13 +121,13 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 	var all bool
 	var cluster string
 	cmd := &cobra.Command{
-		Use: "release {SLOT | NODE}...", Short: "Free slots, by their own name or their holder's",
+		Use: "release {SLOT | NODE}...", Short: "Free slots or a cluster's lock, by their own name or their holder's",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if all == (len(names) > 0) {
 				return fault.Usage.New("bad-usage", "name the slots or nodes to release, or give --all")
 			}
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
-				freed, err := agent.ReleaseLeases(ctx, s, cluster, names)
+				freed, err := agent.ReleaseLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster, names)
 				if err != nil {
 					return err
 				}
@@ -145,6 +144,6 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "free every registration slot, which all clusters share")
 	// This replaces the shared flag, which needs an API token because it looks up the join command.
-	cmd.Flags().StringVar(&cluster, "cluster", "", "free a node's slots only in the cluster with this `NAME` or id")
+	cmd.Flags().StringVar(&cluster, "cluster", "", "free a node's slots only in the cluster with this `NAME` or id; with an API token, its lock too")
 	return cmd
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -25,10 +24,10 @@ func (a *app) leaveCommand() *cobra.Command {
 			// Only the flag counts, and not "cleanup: force" in the config.
 			o.ForceLeave = a.force
 			var ask func(*agent.Departure) error
-			if !yes && typedByPerson() {
+			if !yes {
 				ask = func(d *agent.Departure) error { return confirmDeparture(cmd.Context(), d) }
 			}
-			result, err := agent.LeaveOnceConfirmed(cmd.Context(), o, ask)
+			result, err := agent.Leave(cmd.Context(), o, ask)
 			if err != nil {
 				return err
 			}
@@ -36,22 +35,29 @@ func (a *app) leaveCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the node may leave, and change nothing")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask on a terminal")
+	addRemovalFlags(cmd.Flags(), &o, &yes)
 	return cmd
 }
 
 func confirmDeparture(ctx context.Context, d *agent.Departure) error {
-	fmt.Fprintf(os.Stderr, "This drains %s, deletes it from the cluster %s, and then cleans this host:\n", oneLine(d.NodeName), oneLine(d.Cluster))
+	var plan table
+	plan.losses("", d.Losses)
+	plan.row("This drains " + d.NodeName + ", deletes it from the cluster " + d.Cluster + ", and then cleans this host:")
+	if err := plan.write(os.Stderr); err != nil {
+		return err
+	}
 	return confirm(ctx, d.Cleanup)
 }
 
 func (t *table) departure(d *agent.Departure) {
 	if d.DryRun {
 		t.evidence(d.Evidence)
+		t.losses("", d.Losses)
 		t.row("The cluster " + d.Cluster + " can spare " + d.NodeName + ". Leaving would drain it, delete it, and then:")
 		t.steps(d.Cleanup)
 		return
 	}
 	t.row(d.NodeName + " has left the cluster " + d.Cluster + ".")
+	t.losses("", d.Losses)
 	t.field("Quarantine", d.Quarantine)
 }

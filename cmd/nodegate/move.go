@@ -45,7 +45,7 @@ func (a *app) moveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&tokenFile, "from-api-token-file", "", "read an API token for the old cluster's server from `FILE` (default: the config's, if the server is the same)")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "say whether the node can move, and change nothing")
-	flags.BoolVarP(&yes, "yes", "y", false, "do not ask")
+	addRemovalFlags(flags, &o, &yes)
 	return cmd
 }
 

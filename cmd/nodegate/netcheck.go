@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -120,7 +121,7 @@ func findPeers(ctx context.Context, s *config.Settings, o *netcheck.Options) (no
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.Wait)
 	defer cancel()
-	cluster, nodes, err := readCluster(ctx, s, &o.Network)
+	found, nodes, err := readCluster(ctx, s, &o.Network)
 	if err != nil && !fault.Final(err) {
 		return nil, fault.Check.New(fault.ReasonOf(err), "asking Rancher for the cluster's nodes: %w", err)
 	}
@@ -140,7 +141,7 @@ func findPeers(ctx context.Context, s *config.Settings, o *netcheck.Options) (no
 		}
 	}
 	if len(o.Hosts) == 0 {
-		return nil, fault.Check.New("netcheck-no-nodes", "Rancher lists no running node with an address in the cluster %s", cluster.Name).
+		return nil, fault.Check.New("netcheck-no-nodes", "Rancher lists no running node with an address in the cluster %s", found.Name).
 			Fix("Before a cluster has nodes, start netcheck on each host with a list of peers.")
 	}
 	slices.SortFunc(o.Hosts, func(a, b netcheck.Host) int { return strings.Compare(a.Name, b.Name) })
@@ -158,22 +159,22 @@ func readCluster(ctx context.Context, s *config.Settings, network *netcheck.Netw
 	}
 	defer server.Transport.CloseIdleConnections()
 	api := rancherapi.Client{Server: server, Token: s.APIToken}
-	cluster, err := api.Find(ctx, s.Cluster)
+	found, err := cluster.Find(ctx, api, s.Cluster)
 	if err != nil {
 		return nil, nil, err
 	}
-	version, err := api.KubernetesVersion(ctx, cluster)
+	version, err := api.KubernetesVersion(ctx, found)
 	if err != nil {
 		return nil, nil, err
 	}
-	plugins, err := api.CNIs(ctx, cluster)
+	plugins, err := api.CNIs(ctx, found)
 	if err != nil {
 		return nil, nil, err
 	}
-	network.Distribution = cmp.Or(network.Distribution, distributionOf(cluster.RKE != nil, cmp.Or(version, s.KubernetesVersion)))
+	network.Distribution = cmp.Or(network.Distribution, distributionOf(found.RKE != nil, cmp.Or(version, s.KubernetesVersion)))
 	network.CNI = cmp.Or(network.CNI, netcheck.PodNetworkAmong(plugins))
-	nodes, err := api.Nodes(ctx, cluster)
-	return cluster, nodes, err
+	nodes, err := api.Nodes(ctx, found)
+	return found, nodes, err
 }
 
 // network prints the matrix, and below it each gap with its rule.

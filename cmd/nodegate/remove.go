@@ -7,11 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
 func (a *app) removeCommand() *cobra.Command {
 	o := agent.Options{Log: a.log}
+	var how agent.RemoveOptions
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "remove NODE...",
@@ -27,7 +29,7 @@ func (a *app) removeCommand() *cobra.Command {
 				return err
 			}
 			o.ForceLeave = a.force
-			result, err := agent.Remove(cmd.Context(), o, names, func(plan *agent.Removal) error {
+			how.Names, how.Confirm = names, func(plan *agent.Removal) error {
 				if yes {
 					return nil
 				}
@@ -37,7 +39,8 @@ func (a *app) removeCommand() *cobra.Command {
 					return err
 				}
 				return ask(cmd.Context())
-			})
+			}
+			result, err := agent.Remove(cmd.Context(), o, how)
 			if err != nil {
 				return err
 			}
@@ -48,22 +51,43 @@ func (a *app) removeCommand() *cobra.Command {
 			return show(a, result, func(t *table) { t.removal(result, heading) })
 		},
 	}
-	addLeaseFlags(cmd.Flags())
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the nodes may go, and change nothing")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	flags := cmd.Flags()
+	addLeaseFlags(flags)
+	addRemovalFlags(flags, &o, &yes)
+	flags.BoolVar(&o.DryRun, "dry-run", false, "say whether the nodes may go, and change nothing")
+	flags.BoolVar(&how.OKIfGone, "ok-if-gone", false, "accept a name that the cluster does not list, unless it is close to one that it does")
+	flags.BoolVar(&how.OnlyIfDown, "only-if-down", false, "refuse a node unless its own cluster shows it as down")
+	flags.StringToStringVar(&how.Labels, "only-if-label", nil, "count a node as listed only if its host registered with the label `KEY=VALUE`")
 	return cmd
 }
 
 func (t *table) removal(r *agent.Removal, heading string) {
 	t.row(heading)
 	for _, node := range r.Nodes {
-		if len(node.Roles) == 0 {
-			t.row("  " + node.NodeName + ": Rancher lists no such node; it is gone already, or the name is misspelt")
-			continue
+		switch {
+		case node.State == cluster.Absent:
+			t.row("  " + node.NodeName + ": it is gone already")
+		case node.Machine != "" && node.Machine != node.NodeName:
+			t.row("  " + node.NodeName + " (" + strings.Join(node.Roles, ", ") + "; " + node.State + "), the Machine " + node.Machine)
+		default:
+			t.row("  " + node.NodeName + " (" + strings.Join(node.Roles, ", ") + "; " + node.State + ")")
 		}
-		t.row("  " + node.NodeName + " (" + strings.Join(node.Roles, ", ") + "; " + node.State + ")")
+		t.losses("    ", node.Losses)
+		if node.Frees != "" {
+			t.row("    Frees the lock of: " + node.Frees)
+		}
 		for _, what := range node.Skipped {
 			t.row("    Skipped: " + what)
 		}
+	}
+}
+
+// losses lists the data that goes with a node.
+func (t *table) losses(indent string, l cluster.Losses) {
+	if len(l.EmptyDirs) > 0 {
+		t.row(indent + "These pods lose their emptyDirs: " + strings.Join(l.EmptyDirs, ", "))
+	}
+	if len(l.AbandonedVolumes) > 0 {
+		t.row(indent + "These claims lose their only copy: " + strings.Join(l.AbandonedVolumes, ", "))
 	}
 }

@@ -63,9 +63,12 @@ func FromConfig(config *rest.Config, namespace string) (*Client, error) {
 	return newClient(strings.TrimRight(config.Host, "/"), roundTripper, namespace), nil
 }
 
-// ThroughRancher returns a client for Rancher's own cluster. The transport must verify the server.
-func ThroughRancher(serverURL string, verified http.RoundTripper, token secret.Value, namespace string) *Client {
-	return newClient(serverURL+"/k8s/clusters/local", transport.NewBearerAuthRoundTripper(string(token), verified), namespace)
+// Local is the id of the cluster that Rancher itself runs in.
+const Local = "local"
+
+// ThroughRancher returns a client for one of Rancher's clusters. The transport must verify the server.
+func ThroughRancher(serverURL, clusterID string, verified http.RoundTripper, token secret.Value, namespace string) *Client {
+	return newClient(serverURL+"/k8s/clusters/"+clusterID, transport.NewBearerAuthRoundTripper(string(token), verified), namespace)
 }
 
 func newClient(url string, roundTripper http.RoundTripper, namespace string) *Client {

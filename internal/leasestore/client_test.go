@@ -33,7 +33,7 @@ func serve(t *testing.T, status int, contentType, body string) (*Client, *atomic
 		_, _ = io.WriteString(w, body)
 	}))
 	t.Cleanup(server.Close)
-	return ThroughRancher(server.URL, server.Client().Transport, "token", "ns"), &requests
+	return ThroughRancher(server.URL, Local, server.Client().Transport, "token", "ns"), &requests
 }
 
 func TestRefusalsAreNamedAndNeverRepeated(t *testing.T) {

@@ -31,6 +31,8 @@ func (s sizeLimit) RoundTrip(req *http.Request) (*http.Response, error) {
 type StatusError struct {
 	Code    int
 	Message string
+	// FromAPI is false for the error page of a proxy in front of the API server.
+	FromAPI bool
 }
 
 func (e *StatusError) Error() string {
@@ -41,6 +43,12 @@ func (e *StatusError) Error() string {
 func HasStatus(err error, code int) bool {
 	e, ok := errors.AsType[*StatusError](err)
 	return ok && e.Code == code
+}
+
+// NotFound reports whether the API server itself said that the object does not exist.
+func NotFound(err error) bool {
+	e, ok := errors.AsType[*StatusError](err)
+	return ok && e.Code == http.StatusNotFound && e.FromAPI
 }
 
 // Denied reports whether the store refused the credentials, or what was asked with them.
@@ -61,7 +69,7 @@ func explain(err error) error {
 	answer := &StatusError{Code: int(refusal.ErrStatus.Code)}
 	// An answer that is not a Kubernetes Status is a proxy's error page, which has no message worth showing.
 	if !apierrors.IsUnexpectedServerError(err) {
-		answer.Message = secret.Excerpt(refusal.ErrStatus.Message, 500)
+		answer.Message, answer.FromAPI = secret.Excerpt(refusal.ErrStatus.Message, 500), true
 	}
 	if Denied(answer) {
 		return fault.Rejected.New("lease-store-denied", "%w", answer).

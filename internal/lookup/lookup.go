@@ -24,8 +24,8 @@ type Answer struct {
 	Applied bool
 }
 
-// ErrNoEndpoint comes from a server that has no RKE1, as from Rancher 2.12.
-var ErrNoEndpoint = errors.New("it has no RKE1 endpoint")
+// ErrNoEndpoint comes from a server that answers no such request, as when a proxy in front of it passes only some paths.
+var ErrNoEndpoint = errors.New("it looks up no nodes")
 
 // Func sends one such request.
 type Func func(ctx context.Context, token secret.Value, name string) (Answer, error)

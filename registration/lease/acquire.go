@@ -21,12 +21,10 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
-// Request asks for one slot.
+// Request asks for one registration slot.
 type Request struct {
 	// Holder names this host. Asking again under the same name finds the same slot.
 	Holder string
-	// EtcdOf asks for that cluster's etcd slot, in place of a registration slot.
-	EtcdOf string
 	// Duration is how long the slot outlives a holder that stops renewing.
 	Duration time.Duration
 	// StoreTimeout is how long the store may stay out of reach.
@@ -42,9 +40,9 @@ const (
 	lastWindow  = 440 * time.Millisecond
 )
 
-// denialLimit is how long a denial must last before it is believed. An API server that has just started denies everyone
+// DenialLimit is how long a denial must last before it is believed. An API server that has just started denies everyone
 // until it has read its roles.
-const denialLimit = 15 * time.Second
+const DenialLimit = 15 * time.Second
 
 // claimDelay returns a random time to wait before claiming a free slot. Most delays fall near the end of the window, and
 // very few near its start. So among up to about 1,000 waiters one usually goes well before the rest, who see its claim on
@@ -83,7 +81,7 @@ type waiter struct {
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
 func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
 	w := &waiter{Request: r, store: s, window: firstWindow, followFor: r.Duration / 2, lastAnswer: time.Now()}
-	denied := retry.Patience{Limit: denialLimit}
+	denied := retry.Patience{Limit: DenialLimit}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
 			slot, err = w.round(ctx)
@@ -100,12 +98,17 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
 		}
 		if err != nil && !fault.Final(err) && ctx.Err() == nil && time.Since(w.lastAnswer) > r.StoreTimeout {
-			return fault.Timeout.New("lease-store-unreachable", "the lease store was out of reach for %s: %w", r.StoreTimeout, err).
-				Fix("Check the store with: nodegate lease status")
+			return OutOfReach(r.StoreTimeout, err)
 		}
 		return err
 	})
 	return slot, err
+}
+
+// OutOfReach returns the error with which a host gives up on a lease store that has not answered for that long.
+func OutOfReach(limit time.Duration, cause error) error {
+	return fault.Timeout.New("lease-store-unreachable", "the lease store was out of reach for %s: %w", limit, cause).
+		Fix("Check the store with: nodegate lease status")
 }
 
 // round lists the slots, and takes or follows one. It starts with a read,
@@ -128,23 +131,14 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 		s = w.choose(false)
 	}
 	w.lastAnswer = time.Now()
-	if w.EtcdOf != "" {
-		w.Waiting.Say(ctx, "etcd-slot", "the etcd slot"+w.holders())
-	} else {
-		w.Waiting.Say(ctx, "registration-slot", "a registration slot"+w.holders())
-	}
+	w.Waiting.Say(ctx, "registration-slot", "a registration slot"+w.holders())
 	return w.follow(ctx, s, version, min(3*took, w.followFor/2))
 }
 
 // listSlots reads the slots that the request may take, and returns the version from which to watch them.
 func (w *waiter) listSlots(ctx context.Context) (version string, err error) {
 	selection := registrationSlots()
-	if w.EtcdOf != "" {
-		selection = slotNamed(etcdName(w.EtcdOf))
-		if _, err := w.store.etcdLease(ctx, w.EtcdOf); err != nil {
-			return "", err
-		}
-	} else if w.slots == nil {
+	if w.slots == nil {
 		// The first list may come from the API server's cache, since this host has written nothing that the cache could lack.
 		selection.ResourceVersion = "0"
 	}
@@ -223,9 +217,6 @@ func (w *waiter) follow(ctx context.Context, s *observedSlot, version string, ca
 
 // claim writes this host's name into that version of a slot. It returns no slot and no error if another host was first.
 func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, error) {
-	if pinned(seen) && holderOf(seen) == w.Holder {
-		return w.store.hold(ctx, seen, never), nil
-	}
 	l, now, sent := seen.DeepCopy(), meta.NowMicro(), time.Now()
 	l.Spec = coordination.LeaseSpec{
 		HolderIdentity: &w.Holder, AcquireTime: &now, RenewTime: &now,

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -17,8 +16,8 @@ import (
 
 const term = 15 * time.Second
 
-func asking(holder, etcdOf string) Request {
-	return Request{Holder: holder, EtcdOf: etcdOf, Duration: term, StoreTimeout: time.Minute}
+func asking(holder string) Request {
+	return Request{Holder: holder, Duration: term, StoreTimeout: time.Minute}
 }
 
 // take returns a slot that a new host has acquired, and that host's connection.
@@ -51,8 +50,8 @@ func wantKeptWaiting(t *testing.T, m *memory, r Request) (wait string) {
 func TestARenewedSlotIsNeverTakenOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(1)
-		first, _ := take(t, m, asking("first/1", ""))
-		kit.Contains(t, wantKeptWaiting(t, m, asking("second/2", "")), "registration-slot: a registration slot (held by first)")
+		first, _ := take(t, m, asking("first/1"))
+		kit.Contains(t, wantKeptWaiting(t, m, asking("second/2")), "registration-slot: a registration slot (held by first)")
 		if !first.Held() {
 			t.Error("the holder lost a slot that it kept renewing")
 		}
@@ -62,10 +61,10 @@ func TestARenewedSlotIsNeverTakenOver(t *testing.T) {
 func TestACutOffHolderStopsBeforeItIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(1)
-		first, connection := take(t, m, asking("first/1", ""))
+		first, connection := take(t, m, asking("first/1"))
 		connection.fail(status(http.StatusBadGateway))
 		cut := time.Now()
-		take(t, m, asking("second/2", ""))
+		take(t, m, asking("second/2"))
 		if waited := time.Since(cut); waited < term || waited > 3*term || first.Held() {
 			t.Errorf("want a takeover one to three terms after the holder stood down; it came after %s, and held=%t", waited, first.Held())
 		}
@@ -77,46 +76,12 @@ func TestACutOffHolderStopsBeforeItIsReplaced(t *testing.T) {
 	})
 }
 
-func TestAPinnedSlotOutlivesItsHolder(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := newMemory(1)
-		first, connection := take(t, m, asking("first/1", "prod"))
-		kit.Must(t, first.Pin(t.Context()))
-		connection.fail(status(http.StatusBadGateway))
-		kit.Contains(t, wantKeptWaiting(t, m, asking("second/2", "prod")), "etcd-slot: the etcd slot (held by first)")
-		take(t, m, asking("other/3", "another-cluster"))
-
-		store, _ := m.connect()
-		kit.Must(t, store.ReleaseEtcd(t.Context(), "prod", "second/2"))
-		if resumed, _ := take(t, m, asking("first/1", "prod")); !resumed.Pinned() {
-			t.Error("the holder did not find its slot pinned when it resumed")
-		}
-		kit.Must(t, store.ReleaseEtcd(t.Context(), "prod", "first/1"))
-		take(t, m, asking("second/2", "prod"))
-	})
-}
-
-func TestASlotIsNotYieldedOnceProvisioningHasStarted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := newMemory(1)
-		store, _ := m.connect()
-		take(t, m, asking("first/1", "c-1"))
-		kit.Must(t, store.YieldEtcd(t.Context(), "c-1", "first/1"))
-		take(t, m, asking("second/2", "c-1"))
-		kit.Must(t, store.MarkProvisioning(t.Context(), "c-1"))
-		if err := store.YieldEtcd(t.Context(), "c-1", "second/2"); !errors.Is(err, ErrProvisioning) {
-			t.Fatalf("want ErrProvisioning, got %v", err)
-		}
-		wantKeptWaiting(t, m, asking("third/3", "c-1"))
-	})
-}
-
 func TestAClaimWithNoAnswerTakesOneSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(10)
 		store, connection := m.connect()
 		connection.loseReply = true
-		slot, err := store.Acquire(t.Context(), asking("node/1", ""))
+		slot, err := store.Acquire(t.Context(), asking("node/1"))
 		kit.Must(t, err)
 		kit.Must(t, slot.Release(t.Context()))
 		for name, l := range m.current {
@@ -136,14 +101,14 @@ func TestAFailingStoreEndsTheWait(t *testing.T) {
 	}{
 		"down":       {status(http.StatusBadGateway), "lease-store-unreachable", time.Minute, 70},
 		"overloaded": {status(http.StatusTooManyRequests), "lease-store-unreachable", time.Minute, 25},
-		"denying":    {fault.Rejected.New("lease-store-denied", "%w", status(http.StatusForbidden)), "lease-store-denied", denialLimit, 30},
+		"denying":    {fault.Rejected.New("lease-store-denied", "%w", status(http.StatusForbidden)), "lease-store-denied", DenialLimit, 30},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				store, connection := newMemory(1).connect()
 				connection.fail(c.failure)
 				started := time.Now()
-				_, err := store.Acquire(t.Context(), asking("node/1", ""))
+				_, err := store.Acquire(t.Context(), asking("node/1"))
 				took := time.Since(started)
 				if fault.ReasonOf(err) != c.reason || took < c.after || took > c.after+term || connection.requests > c.maxRequests {
 					t.Errorf("want %s after %s and at most %d requests; got %v after %s and %d",
@@ -169,7 +134,7 @@ func TestACrowdNeverExceedsTheSlots(t *testing.T) {
 		for i := range 100 {
 			hosts.Go(func() {
 				store, _ := m.connect()
-				slot, err := store.Acquire(t.Context(), asking(fmt.Sprint("node/", i), ""))
+				slot, err := store.Acquire(t.Context(), asking(fmt.Sprint("node/", i)))
 				if err != nil {
 					t.Error(err)
 					return

@@ -37,6 +37,9 @@ func (s *Store) Status(ctx context.Context) ([]Info, error) {
 	return infos, nil
 }
 
+// Info describes the Lease as Read last saw it.
+func (m *Mutex) Info() Info { return infoOf(m.seen) }
+
 func infoOf(l *coordination.Lease) Info {
 	info := Info{Name: l.Name, Holder: holderOf(l), DurationSeconds: int(durationOf(l).Seconds())}
 	if l.Spec.AcquireTime != nil && l.Spec.RenewTime != nil {
@@ -47,13 +50,10 @@ func infoOf(l *coordination.Lease) Info {
 
 // Free releases the slots that match a name: a slot's, a holder's or a node's. No names means every registration slot.
 // It returns the slots that were held, as they were. If a name fits several hosts or clusters, it releases nothing.
-func (s *Store) Free(ctx context.Context, names []string) ([]Info, error) {
-	return s.FreeIn(ctx, nil, names)
-}
-
-// FreeIn is like Free, but leaves alone the slots of other clusters' hosts. cluster lists the names that one cluster
-// goes by, since an etcd slot is named after the cluster's id on RKE1, and after its name on RKE2 and K3s.
-func (s *Store) FreeIn(ctx context.Context, cluster, names []string) ([]Info, error) {
+//
+// If cluster is not empty, the slots of other clusters' hosts are left alone. It lists the names that one cluster goes by,
+// since an etcd slot is named after the cluster's id on RKE1, and after its name on RKE2 and K3s.
+func (s *Store) Free(ctx context.Context, cluster, names []string) ([]Info, error) {
 	list, err := s.list(ctx, allSlots())
 	if err != nil {
 		return nil, err
@@ -76,6 +76,11 @@ func (s *Store) FreeIn(ctx context.Context, cluster, names []string) ([]Info, er
 	return freed, nil
 }
 
+// Unknown returns the error for a name that fits no Lease and no holder.
+func Unknown(name string) error {
+	return fault.Usage.New("lease-slot-unknown", "no slot or holder is named %s", secret.Quote(name)).Fix("List them with: nodegate lease status")
+}
+
 // chooseSlots returns the names of the slots to release.
 func chooseSlots(slots []coordination.Lease, cluster, names []string) (map[string]bool, error) {
 	chosen := map[string]bool{}
@@ -83,9 +88,9 @@ func chooseSlots(slots []coordination.Lease, cluster, names []string) (map[strin
 		chosen[l.Name] = len(names) == 0 && !isEtcdSlot(l)
 	}
 	for _, name := range names {
-		matches := slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool { return !answersTo(&l, name) })
+		matches := slices.DeleteFunc(slices.Clone(slots), func(l coordination.Lease) bool { return !infoOf(&l).AnswersTo(name) })
 		if len(matches) == 0 {
-			return nil, fault.Usage.New("lease-slot-unknown", "no slot or holder is named %s", secret.Quote(name)).Fix("List them with: nodegate lease status")
+			return nil, Unknown(name)
 		}
 		own := inCluster(matches, cluster)
 		if len(own) == 0 {
@@ -93,7 +98,7 @@ func chooseSlots(slots []coordination.Lease, cluster, names []string) (map[strin
 				Fix("Give the slot's own name. On RKE1 without an API token, --cluster takes the cluster's id.")
 		}
 		for _, l := range own[1:] {
-			if holderOf(&l) != holderOf(&own[0]) || len(etcdSlotsIn(own)) > 1 {
+			if !sameHost(l, own[0]) || len(etcdSlotsIn(own)) > 1 {
 				return nil, fault.Usage.New("lease-slot-ambiguous", "%s fits more than one host or cluster, so nothing was released: %s", name, describe(own)).
 					Fix("Add --cluster, or give the slot's own name.")
 			}
@@ -121,10 +126,16 @@ func inCluster(slots []coordination.Lease, cluster []string) []coordination.Leas
 		case isEtcdSlot(l):
 			return !isOurs(l)
 		case ours >= 0:
-			return holderOf(&l) != holderOf(&etcdSlots[ours])
+			return !sameHost(l, etcdSlots[ours])
 		}
-		return slices.ContainsFunc(etcdSlots, func(other coordination.Lease) bool { return holderOf(&other) == holderOf(&l) })
+		return slices.ContainsFunc(etcdSlots, func(other coordination.Lease) bool { return sameHost(other, l) })
 	})
+}
+
+// sameHost reports whether one host holds both slots, whatever it holds each for.
+func sameHost(a, b coordination.Lease) bool {
+	one, other := ParseHolder(holderOf(&a)), ParseHolder(holderOf(&b))
+	return one.Node == other.Node && one.Host == other.Host
 }
 
 func isEtcdSlot(l coordination.Lease) bool { return l.Labels[slotLabel] == etcdSlot }
@@ -141,7 +152,7 @@ func describe(slots []coordination.Lease) string {
 	return strings.Join(held, ", ")
 }
 
-// answersTo reports whether name is the slot's, its holder's, or that holder's node's. A holder has the form "node/id".
-func answersTo(l *coordination.Lease, name string) bool {
-	return name == l.Name || strings.HasPrefix(holderOf(l)+"/", name+"/") && name != ""
+// AnswersTo reports whether name is the slot's, its holder's, or that of the holder's node or Machine.
+func (i Info) AnswersTo(name string) bool {
+	return name != "" && (name == i.Name || name == ParseHolder(i.Holder).Machine || strings.HasPrefix(i.Holder+"/", name+"/"))
 }

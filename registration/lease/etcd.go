@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"time"
 
@@ -11,113 +12,148 @@ import (
 
 	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // provisioningMark is an annotation that stays on a cluster's etcd slot once Rancher has dialled any host of the cluster.
 const provisioningMark = "nodegate.io/provisioning-started"
 
+// ClusterLock is the name of the Lease, in the namespace kube-system, by which a cluster orders changes to its own members.
+const ClusterLock = "nodegate-etcd"
+
 var writePace = retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}
 
-func etcdName(cluster string) string { return "nodegate-etcd-" + cluster }
+func etcdName(cluster string) string { return ClusterLock + "-" + cluster }
 
 // pinned reports whether a slot has a holder and no term, and therefore never expires.
 func pinned(l *coordination.Lease) bool {
 	return holderOf(l) != "" && l.Spec.LeaseDurationSeconds == nil
 }
 
-// etcdLease reads a cluster's slot. Clusters come and go, so the first host to need it makes it.
-func (s *Store) etcdLease(ctx context.Context, cluster string) (*coordination.Lease, error) {
-	l, err := s.leases.Get(ctx, etcdName(cluster))
-	if !leasestore.HasStatus(err, http.StatusNotFound) {
-		return l, err
+// InCluster returns the place of a cluster's own lock, reached through Rancher with an API token.
+func InCluster(server *registration.Server, token secret.Value, clusterID string) *Store {
+	client := leasestore.ThroughRancher(server.URL, clusterID, server.Transport, token, meta.NamespaceSystem)
+	return &Store{leases: client, client: client, namespace: meta.NamespaceSystem, rancher: server}
+}
+
+// Mutex is one Lease that orders the changes to a cluster's members. It only reads and writes. Who may take it, and when, is
+// for package agent/cluster to say. A Mutex is not safe for concurrent use.
+type Mutex struct {
+	store *Store
+	name  string
+	// seen is the version that was last read or written, and since is when this process first saw that version.
+	seen  *coordination.Lease
+	since time.Time
+}
+
+// EtcdSlot returns the etcd slot that a lease store keeps for a cluster.
+func (s *Store) EtcdSlot(cluster string) *Mutex { return &Mutex{store: s, name: etcdName(cluster)} }
+
+// Lock returns the lock of the cluster that InCluster was given.
+func (s *Store) Lock() *Mutex { return &Mutex{store: s, name: ClusterLock} }
+
+// Claim is what a Mutex shows.
+type Claim struct {
+	Holder Holder
+	// Pinned means that the claim has no term.
+	Pinned bool
+	// Free means that nobody holds the Lease, or that its holder's term has run out.
+	Free bool
+	// Silence is how long this process has seen the Lease unchanged. It is measured on the monotonic clock, because the wall
+	// clocks of two machines cannot be compared.
+	Silence time.Duration
+}
+
+// Read returns the present claim. It changes nothing, and takes a Lease that does not exist yet for a free one.
+func (m *Mutex) Read(ctx context.Context) (Claim, error) {
+	l, err := m.store.leases.Get(ctx, m.name)
+	if leasestore.NotFound(err) {
+		l, err = &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: m.name, Labels: map[string]string{slotLabel: etcdSlot}}}, nil
 	}
-	l, err = s.leases.Create(ctx, &coordination.Lease{
-		ObjectMeta: meta.ObjectMeta{Name: etcdName(cluster), Labels: map[string]string{slotLabel: etcdSlot}},
+	if err != nil {
+		return Claim{}, err
+	}
+	m.observe(l)
+	free := (&observedSlot{lease: l, since: m.since}).free()
+	return Claim{Holder: ParseHolder(holderOf(l)), Pinned: pinned(l), Free: free, Silence: time.Since(m.since)}, nil
+}
+
+func (m *Mutex) observe(l *coordination.Lease) {
+	if m.seen == nil || m.seen.ResourceVersion != l.ResourceVersion {
+		m.since = time.Now()
+	}
+	m.seen = l
+}
+
+// ErrChanged is returned by Write if somebody else has written the Lease since it was read.
+var ErrChanged = errors.New("the Lease was written by another run")
+
+// Write makes a claim, or renews it, in place of the one that Read last returned. A term of zero pins the claim.
+func (m *Mutex) Write(ctx context.Context, holder Holder, term time.Duration) error {
+	return m.edit(ctx, func(l *coordination.Lease) {
+		now := meta.NowMicro()
+		if holderOf(l) != holder.String() {
+			l.Spec = coordination.LeaseSpec{HolderIdentity: new(holder.String()), AcquireTime: &now}
+		}
+		l.Spec.RenewTime, l.Spec.LeaseDurationSeconds = &now, nil
+		if term > 0 {
+			l.Spec.LeaseDurationSeconds = new(int32(math.Ceil(term.Seconds())))
+		}
 	})
+}
+
+// edit writes a changed copy of the version that was last seen. Clusters come and go, so the first writer makes the Lease.
+func (m *Mutex) edit(ctx context.Context, change func(*coordination.Lease)) error {
+	next, write := m.seen.DeepCopy(), m.store.leases.Update
+	if change(next); next.ResourceVersion == "" {
+		write = m.store.leases.Create
+	}
+	written, err := write(ctx, next)
 	if leasestore.HasStatus(err, http.StatusConflict) {
-		return s.leases.Get(ctx, etcdName(cluster))
+		return ErrChanged
 	}
-	return l, err
-}
-
-// EtcdHolder returns the holder that has pinned a cluster's etcd slot, or "". It changes nothing.
-func (s *Store) EtcdHolder(ctx context.Context, cluster string) (string, error) {
-	l, err := s.leases.Get(ctx, etcdName(cluster))
-	switch {
-	case leasestore.HasStatus(err, http.StatusNotFound):
-		return "", nil
-	case err != nil || !pinned(l):
-		return "", err
-	}
-	return holderOf(l), nil
-}
-
-// Pin takes the term off the slot, because a half-added etcd member makes the next one dangerous.
-// From then on only its holder, or an operator, frees it. It can be repeated.
-func (s *Slot) Pin(ctx context.Context) error {
-	s.stop()
-	<-s.done
-	if pinned(s.lease) {
-		return nil
-	}
-	return writePace.Do(ctx, func() error {
-		l, err := s.store.change(ctx, s.lease, func(spec *coordination.LeaseSpec) { spec.LeaseDurationSeconds = nil })
-		if err == nil {
-			s.lease = l
-			s.safeUntil.Store(&never)
-		}
-		return err
-	})
-}
-
-// never is when a pinned slot stops being safe.
-var never = time.Now().Add(100 * 365 * 24 * time.Hour)
-
-// editEtcd changes a cluster's slot, reading it afresh on each try. edit returns false to leave it as it is.
-func (s *Store) editEtcd(ctx context.Context, cluster string, edit func(*coordination.Lease) bool) error {
-	return writePace.Do(ctx, func() error {
-		l, err := s.etcdLease(ctx, cluster)
-		if err == nil && edit(l) {
-			_, err = s.leases.Update(ctx, l)
-		}
-		return err
-	})
-}
-
-// MarkProvisioning notes that Rancher has begun to build the cluster.
-func (s *Store) MarkProvisioning(ctx context.Context, cluster string) error {
-	return s.editEtcd(ctx, cluster, func(l *coordination.Lease) bool {
-		marked := meta.HasAnnotation(l.ObjectMeta, provisioningMark)
-		meta.SetMetaDataAnnotation(&l.ObjectMeta, provisioningMark, "true")
-		return !marked
-	})
-}
-
-// ReleaseEtcd frees a cluster's slot if holder has it.
-func (s *Store) ReleaseEtcd(ctx context.Context, cluster, holder string) error {
-	return s.editEtcd(ctx, cluster, func(l *coordination.Lease) bool { return vacate(l, holder) })
-}
-
-// ErrProvisioning is returned by YieldEtcd when it keeps the slot.
-var ErrProvisioning = errors.New("provisioning has started")
-
-// YieldEtcd is like ReleaseEtcd, but keeps the slot if provisioning has started. The check and the release are one write,
-// so no host can mark the slot in between.
-func (s *Store) YieldEtcd(ctx context.Context, cluster, holder string) error {
-	var marked bool
-	err := s.editEtcd(ctx, cluster, func(l *coordination.Lease) bool {
-		marked = meta.HasAnnotation(l.ObjectMeta, provisioningMark)
-		return !marked && vacate(l, holder)
-	})
-	if marked {
-		return ErrProvisioning
+	if err == nil {
+		m.observe(written)
 	}
 	return err
 }
 
-// vacate clears the slot in memory, and reports whether holder had it, which is when the change may be written.
-func vacate(l *coordination.Lease, holder string) bool {
-	ours := holderOf(l) == holder
-	l.Spec = coordination.LeaseSpec{}
-	return ours
+// editIf changes the Lease if its claim fits. It reads the Lease afresh on each try, so it can be repeated.
+func (m *Mutex) editIf(ctx context.Context, fits func(Claim) bool, change func(*coordination.Lease)) error {
+	return writePace.Do(ctx, func() error {
+		claim, err := m.Read(ctx)
+		if err != nil || !fits(claim) {
+			return err
+		}
+		return m.edit(ctx, change)
+	})
+}
+
+// Free frees the Lease if it is held and its claim fits.
+func (m *Mutex) Free(ctx context.Context, fits func(Claim) bool) error {
+	held := func(claim Claim) bool { return claim.Holder != Holder{} && fits(claim) }
+	return m.editIf(ctx, held, func(l *coordination.Lease) { l.Spec = coordination.LeaseSpec{} })
+}
+
+func (m *Mutex) marked() bool { return meta.HasAnnotation(m.seen.ObjectMeta, provisioningMark) }
+
+// MarkProvisioning notes that Rancher has begun to build the cluster.
+func (m *Mutex) MarkProvisioning(ctx context.Context) error {
+	return m.editIf(ctx, func(Claim) bool { return !m.marked() }, func(l *coordination.Lease) {
+		meta.SetMetaDataAnnotation(&l.ObjectMeta, provisioningMark, "true")
+	})
+}
+
+// ErrProvisioning is returned by Yield when it keeps the slot.
+var ErrProvisioning = errors.New("provisioning has started")
+
+// Yield frees the Lease if that host holds it, unless provisioning has started. The check and the release are one write,
+// so no host can mark the Lease in between.
+func (m *Mutex) Yield(ctx context.Context, host string) error {
+	err := m.Free(ctx, func(claim Claim) bool { return claim.Holder.Host == host && !m.marked() })
+	if err == nil && m.marked() {
+		return ErrProvisioning
+	}
+	return err
 }

@@ -16,7 +16,7 @@ import (
 
 var errNotHeld = errors.New("the slot has another holder")
 
-// Slot is a slot that this host holds. It is renewed until Release.
+// Slot is a registration slot that this host holds. It is renewed until Release.
 type Slot struct {
 	store *Store
 	stop  context.CancelFunc
@@ -38,7 +38,7 @@ func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time)
 	extend(sent)
 	go func() {
 		defer close(slot.done)
-		for duration > 0 && retry.Sleep(ctx, duration/4) == nil {
+		for retry.Sleep(ctx, duration/4) == nil {
 			sent := time.Now()
 			attempt, cancel := context.WithTimeout(ctx, duration/2)
 			renewed, err := s.change(attempt, slot.lease, func(spec *coordination.LeaseSpec) { spec.RenewTime = new(meta.NowMicro()) })
@@ -60,12 +60,6 @@ func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time)
 func (s *Slot) Held() bool {
 	until := s.safeUntil.Load()
 	return until != nil && time.Now().Before(*until)
-}
-
-// Pinned reports whether the slot has no term.
-func (s *Slot) Pinned() bool {
-	until := s.safeUntil.Load()
-	return until != nil && !until.Before(never)
 }
 
 // Release frees the slot, unless another host has it by now. It can be repeated.

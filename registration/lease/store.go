@@ -63,7 +63,7 @@ func fromConfig(config *rest.Config, namespace string) (*Store, error) {
 
 // ThroughRancher uses Rancher's own cluster.
 func ThroughRancher(server *registration.Server, token secret.Value, namespace string) *Store {
-	client := leasestore.ThroughRancher(server.URL, server.Transport, token, namespace)
+	client := leasestore.ThroughRancher(server.URL, leasestore.Local, server.Transport, token, namespace)
 	return &Store{leases: client, client: client, namespace: namespace, rancher: server}
 }
 

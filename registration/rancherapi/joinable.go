@@ -21,15 +21,15 @@ func (c Client) CheckJoinable(ctx context.Context, cluster *Cluster) error {
 	return err
 }
 
-// Namesakes returns the nodes of an RKE2 or K3s cluster that have a node name, and the Machines that have asked for it.
+// Namesakes returns the nodes of an RKE2 or K3s cluster that have a node name, and the Machines that have had it or asked for it.
 // Rancher would make one more Machine of that name, and the cluster would then stay updating until one is deleted.
 func (c Client) Namesakes(ctx context.Context, cluster *Cluster, name string) (Nodes, error) {
 	nodes, err := c.listNodes(ctx, cluster, "&nodeName="+url.QueryEscape(name))
 	if err != nil {
 		return nil, err
 	}
-	// A Machine has this label only if its host sent a name. The others are found through their nodes.
-	machines, err := c.listMachines(ctx, cluster, ",rke.cattle.io/node-name="+name)
+	// All Machines are listed, because one whose Node is gone has the name only in its status, which no selector reads.
+	machines, err := c.listMachines(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -8,17 +8,39 @@ import (
 	"time"
 )
 
+// A Node names its Machine in two places. The kubelet sets the label, which holds the Machine's UID, when it registers.
+// Cluster API sets the annotation only once the Node has been Ready, and any Machine that has had the Node's name can set it.
+const (
+	machineLabel      = "rke.cattle.io/machine"
+	machineAnnotation = "cluster.x-k8s.io/machine"
+)
+
+// MachineStatus is what Rancher says of a node's Machine.
+type MachineStatus struct {
+	UID string
+	// NodeRef is the name of the Node that the Machine has had. It is empty until that Node has been Ready, and it stays when
+	// the Node is deleted. Deleting the Machine drains and deletes whichever Node has the name by then.
+	NodeRef string
+	// Reconciled means that the host has applied its plan, and that its probes passed when its agent last reported.
+	Reconciled bool
+	// Waiting is what Rancher's planner waits for on the host, such as "waiting for probes: etcd".
+	Waiting string
+}
+
 // machine is a host of an RKE2 or K3s cluster. It exists from registration, long before its node does.
 type machine struct {
 	Metadata struct {
-		Name, DeletionTimestamp string
-		CreationTimestamp       time.Time
-		Labels                  map[string]string
-		State                   struct{ Name, Message string }
+		Name, UID, DeletionTimestamp string
+		CreationTimestamp            time.Time
+		Labels                       map[string]string
+		State                        struct{ Name, Message string }
 	}
 	Spec   struct{ ClusterName string }
-	Status struct{ NodeRef struct{ Name string } }
-	Links  links
+	Status struct {
+		NodeRef    struct{ Name string }
+		Conditions []Condition
+	}
+	Links links
 }
 
 func (m machine) name() string { return m.Metadata.Name }
@@ -29,54 +51,93 @@ func machinesPath(cluster *Cluster) string {
 	return "/v1/cluster.x-k8s.io.machines/" + cluster.workspace()
 }
 
-// listMachines returns a cluster's Machines. moreLabels continues the label selector, which only some versions apply.
-func (c Client) listMachines(ctx context.Context, cluster *Cluster, moreLabels string) ([]machine, error) {
+// listMachines returns a cluster's Machines.
+func (c Client) listMachines(ctx context.Context, cluster *Cluster) ([]machine, error) {
 	// Rancher applies the label selector up to 2.11, and the filter from 2.12, so either way it sends only this cluster's.
 	machines, err := listV1[machine](ctx, c, machinesPath(cluster), url.Values{
-		"labelSelector": {"cluster.x-k8s.io/cluster-name=" + cluster.Name + moreLabels}, "filter": {"spec.clusterName=" + cluster.Name},
+		"labelSelector": {"cluster.x-k8s.io/cluster-name=" + cluster.Name}, "filter": {"spec.clusterName=" + cluster.Name},
 	})
 	return slices.DeleteFunc(machines, func(m machine) bool { return m.Spec.ClusterName != cluster.Name }), err
 }
 
+// ties lists the ways in which a node and a Machine can be matched, with the surest first. Each gives a key for either side.
+var ties = []struct {
+	ofNode    func(Node) [2]string
+	ofMachine func(machine) [2]string
+}{
+	// A host that was renamed has registered two Nodes for one Machine, so the name decides among them.
+	{
+		func(n Node) [2]string { return [2]string{n.MachineUID, n.NodeName} },
+		func(m machine) [2]string { return [2]string{m.Metadata.UID, m.Status.NodeRef.Name} },
+	},
+	{func(n Node) [2]string { return [2]string{n.MachineUID} }, func(m machine) [2]string { return [2]string{m.Metadata.UID} }},
+	{func(n Node) [2]string { return [2]string{n.Machine} }, func(m machine) [2]string { return [2]string{m.name()} }},
+	{
+		func(n Node) [2]string { return [2]string{n.NodeName, n.Machine + n.MachineUID} },
+		func(m machine) [2]string { return [2]string{m.Status.NodeRef.Name} },
+	},
+}
+
 // withMachines ties each node to its Machine, and adds the Machines that have no node.
 func withMachines(nodes Nodes, machines []machine) Nodes {
-	// A node names its Machine in an annotation. One that lacks the annotation goes to the first Machine that names the node.
-	byMachine, unclaimed := map[string]int{}, map[string]int{}
-	for i, n := range nodes {
-		if n.Machine != "" {
-			byMachine[n.Machine] = i
-		} else if n.NodeName != "" {
-			unclaimed[n.NodeName] = i
+	for _, tie := range ties {
+		untied := map[[2]string]int{}
+		for i, n := range nodes {
+			if key := tie.ofNode(n); n.MachineStatus == nil && key[0] != "" {
+				untied[key] = i
+			}
 		}
+		machines = slices.DeleteFunc(machines, func(m machine) bool {
+			i, found := untied[tie.ofMachine(m)]
+			if found {
+				delete(untied, tie.ofMachine(m))
+				m.addTo(&nodes[i])
+			}
+			return found
+		})
 	}
 	for _, m := range machines {
-		i, found := byMachine[m.name()]
-		if !found {
-			i, found = unclaimed[m.Status.NodeRef.Name]
-			delete(unclaimed, m.Status.NodeRef.Name)
-		}
-		if !found {
-			i = len(nodes)
-			nodes = append(nodes, m.asNode())
-		}
-		nodes[i].Machine, nodes[i].readOnly = m.name(), m.Links.forbidRemoval()
-		if m.Metadata.DeletionTimestamp != "" {
-			nodes[i].State = "removing"
-		}
+		nodes = append(nodes, m.asNode())
 	}
 	return nodes
 }
 
+func (m machine) label(name string) string { return m.Metadata.Labels["rke.cattle.io/"+name] }
+
+// addTo adds to a node what its Machine says.
+func (m machine) addTo(n *Node) {
+	n.Machine, n.MachineStatus, n.readOnly = m.name(), m.status(), m.Links.forbidRemoval()
+	n.Created, n.Labels = cmp.Or(m.Metadata.CreationTimestamp, n.Created), m.Metadata.Labels
+	// A Node gets some of its role labels only once it has been Ready, while the Machine has had them all from the start.
+	n.Etcd = n.Etcd || m.label("etcd-role") == "true"
+	n.ControlPlane = n.ControlPlane || m.label("control-plane-role") == "true"
+	n.Worker = n.Worker || m.label("worker-role") == "true"
+	if m.Metadata.DeletionTimestamp != "" {
+		n.State, n.TransitioningMessage = "removing", m.Metadata.State.Message
+	}
+}
+
+func (m machine) status() *MachineStatus {
+	status := &MachineStatus{UID: m.Metadata.UID, NodeRef: m.Status.NodeRef.Name}
+	if i := slices.IndexFunc(m.Status.Conditions, func(c Condition) bool { return c.Type == "Reconciled" }); i >= 0 {
+		status.Reconciled, status.Waiting = m.Status.Conditions[i].Status == "True", m.Status.Conditions[i].Message
+		return status
+	}
+	// Without the planner's own condition, Rancher's summary of all conditions stands in for it.
+	status.Reconciled, status.Waiting = m.Metadata.State.Name == "running", m.Metadata.State.Message
+	return status
+}
+
+// asNode returns the entry for a Machine that has no Node, either yet or any more.
 func (m machine) asNode() Node {
-	label := func(name string) string { return m.Metadata.Labels["rke.cattle.io/"+name] }
 	n := Node{
-		RequestedHostname: cmp.Or(label("node-name"), m.Metadata.Name), State: "registering",
-		TransitioningMessage: cmp.Or(m.Metadata.State.Message, m.Metadata.State.Name), Created: m.Metadata.CreationTimestamp,
-		Etcd: label("etcd-role") == "true", ControlPlane: label("control-plane-role") == "true", Worker: label("worker-role") == "true",
+		RequestedHostname: cmp.Or(m.Status.NodeRef.Name, m.label("node-name"), m.name()), State: "registering",
+		TransitioningMessage: cmp.Or(m.Metadata.State.Message, m.Metadata.State.Name),
 	}
 	if m.Status.NodeRef.Name != "" {
 		// The Machine once had a node, so its host may still be an etcd member.
 		n.State = "unavailable"
 	}
+	m.addTo(&n)
 	return n
 }

@@ -3,32 +3,45 @@ package rancherapi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/role"
 )
 
 // Node is a node as Rancher sees it.
 type Node struct {
-	ID, NodeName, RequestedHostname            string
+	// ID names the node's record, which a Machine has only while it has a Node. On RKE1 the ID follows from the node's name,
+	// so only UUID tells a node from a later one of that name.
+	ID, UUID                                   string
+	NodeName, RequestedHostname                string
 	State, Transitioning, TransitioningMessage string
 	Etcd, ControlPlane, Worker                 bool
-	Created                                    time.Time
+	// Created is when the Machine was made, or on RKE1 the record.
+	Created time.Time
 	// Removed is when the node was deleted. It is empty for a live node.
 	Removed    string
-	Conditions []condition
+	Conditions []Condition
 	// IPAddress is the Node's internal address. It is empty until the node has joined.
 	IPAddress string
 	// CustomConfig is what an RKE1 node registered with.
-	CustomConfig struct{ Address, InternalAddress string }
+	CustomConfig struct {
+		Address, InternalAddress string
+		Label                    map[string]string
+	}
+	// Labels are the Machine's, which has those that its host registered with. Without a Machine they are the Node's.
+	Labels map[string]string
 	// Machine is set for RKE2 and K3s.
 	Machine string `json:"-"`
+	// MachineStatus is nil unless Rancher lists the Machine.
+	MachineStatus *MachineStatus `json:"-"`
+	// MachineUID is the UID of the Machine for which the kubelet registered the Node, from the Node's label.
+	MachineUID string `json:"-"`
+	// Kube is the Node as the cluster itself has it. Only NodesWith sets it.
+	Kube *KubeNode `json:"-"`
 	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
 	Departing bool `json:"-"`
 
@@ -41,7 +54,7 @@ type Node struct {
 func (n *Node) unmask() {
 	if n.Removed != "" {
 		n.State = "removing"
-	} else if n.State != "active" && n.Healthy() && !slices.Contains(n.Conditions, ready) {
+	} else if n.State != "active" && n.Healthy() && !isReady(n.Conditions) {
 		n.State = "unavailable"
 	}
 }
@@ -58,6 +71,12 @@ func (n Node) Healthy() bool {
 func (n Node) Pending() bool {
 	return slices.Contains([]string{"registering", "provisioning", "waiting", "pending"}, n.State)
 }
+
+// Server reports whether the node has the etcd or the control-plane role.
+func (n Node) Server() bool { return n.Etcd || n.ControlPlane }
+
+// Key returns the name by which Rancher deletes the node: its Machine's, or else its record's.
+func (n Node) Key() string { return cmp.Or(n.Machine, n.ID) }
 
 // Removing reports whether the node has been deleted and is not gone yet.
 func (n Node) Removing() bool { return n.State == "removing" }
@@ -77,18 +96,25 @@ type Nodes []Node
 
 // Nodes lists a cluster's nodes, with those that have only registered and those that are not quite gone.
 func (c Client) Nodes(ctx context.Context, cluster *Cluster) (Nodes, error) {
+	return c.NodesWith(ctx, cluster, nil)
+}
+
+// NodesWith is like Nodes, and adds to each node its Node among those that the cluster itself has listed.
+func (c Client) NodesWith(ctx context.Context, cluster *Cluster, live []KubeNode) (Nodes, error) {
 	nodes, err := c.listNodes(ctx, cluster, "")
 	if err != nil {
 		return nil, err
 	}
 	if cluster.RKE != nil {
+		nodes, _ = withKube(nodes, live)
 		return c.withDeparting(ctx, cluster, nodes)
 	}
-	machines, err := c.listMachines(ctx, cluster, "")
+	machines, err := c.listMachines(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
-	return withMachines(nodes, machines), nil
+	nodes, unrecorded := withKube(nodes, live)
+	return withMachines(append(nodes, unrecorded...), machines), nil
 }
 
 // listNodes returns a cluster's nodes in /v3. moreFilters continues the query.
@@ -100,7 +126,7 @@ func (c Client) listNodes(ctx context.Context, cluster *Cluster, moreFilters str
 	}](ctx, c, "/v3/nodes?limit=100&clusterId="+url.QueryEscape(cluster.ID)+moreFilters)
 	for _, n := range listed {
 		// The node's own note of its Machine holds even if the token's list of Machines is filtered.
-		n.Machine = n.Annotations["cluster.x-k8s.io/machine"]
+		n.Machine, n.MachineUID = n.Annotations[machineAnnotation], n.Labels[machineLabel]
 		// An RKE2 or K3s node is removed through its Machine, so there the node's own links say nothing.
 		n.readOnly = cluster.RKE != nil && n.Links.forbidRemoval()
 		n.unmask()
@@ -162,52 +188,4 @@ func (nodes Nodes) Names() string {
 		names = append(names, n.Name())
 	}
 	return strings.Join(names, ", ")
-}
-
-// InTheWay returns the etcd nodes that another change to etcd should wait for. A Machine
-// that has only registered is not among them, since it is itself waiting for its turn.
-func (nodes Nodes) InTheWay() Nodes {
-	return nodes.With("etcd").Where(func(n Node) bool { return !n.Healthy() && (!n.Pending() || n.Machine == "") })
-}
-
-// Drain starts to evict a node's pods. Their emptyDir volumes are deleted, as they would be when the node goes.
-func (c Client) Drain(ctx context.Context, n Node, limit time.Duration) error {
-	_, err := send[struct{}](ctx, c, http.MethodPost, "/v3/nodes/"+url.PathEscape(n.ID)+"?action=drain", struct {
-		IgnoreDaemonSets bool `json:"ignoreDaemonSets"`
-		DeleteLocalData  bool `json:"deleteLocalData"`
-		GracePeriod      int  `json:"gracePeriod"`
-		Timeout          int  `json:"timeout"`
-	}{true, true, -1, max(1, int(limit.Seconds()))})
-	return err
-}
-
-// MayDelete fails if the list that gave the node showed that the token cannot delete it. It sends no request.
-func (Client) MayDelete(cluster *Cluster, n Node) error {
-	const remedy = "Use the token of a Cluster Owner."
-	switch {
-	case n.readOnly:
-		return fault.Rejected.New("api-read-only", "the API token may see the node %s, but may not delete it", n.Name()).Fix(remedy)
-	case cluster.RKE == nil && n.Machine == "":
-		return fault.Rejected.New("machine-hidden", "the API token sees no Machine for the node %s", n.Name()).Fix(remedy)
-	}
-	return nil
-}
-
-// Delete deletes a node, or for RKE2 and K3s its Machine. It can be repeated.
-func (c Client) Delete(ctx context.Context, cluster *Cluster, n Node) error {
-	if err := c.MayDelete(cluster, n); err != nil {
-		return err
-	}
-	path := "/v3/nodes/" + url.PathEscape(n.ID)
-	if cluster.RKE == nil {
-		path = machinesPath(cluster) + "/" + url.PathEscape(n.Machine)
-	}
-	_, err := insist(ctx, c, func(c Client) (struct{}, error) {
-		done, err := exchange[struct{}](ctx, c, http.MethodDelete, path, nil)
-		if errors.Is(err, errNotFound) {
-			return done, nil
-		}
-		return done, err
-	})
-	return err
 }

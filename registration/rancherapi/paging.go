@@ -7,13 +7,14 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
 const (
 	maxPages = 200
-	// A page of this many Machines or clusters is under 1 MB.
+	// A page of this many Machines, Nodes or pods is well under the limit on one answer.
 	pageSize = 100
 )
 
@@ -51,6 +52,31 @@ func list[T any](ctx context.Context, c Client, path string) (items []T, err err
 	return nil, errEndless
 }
 
+// listKube reads every page of a list in a Kubernetes API that Rancher passes requests on to.
+func listKube[T any](ctx context.Context, c Client, path string) (all []T, err error) {
+	separator := "?"
+	if strings.Contains(path, "?") {
+		separator = "&"
+	}
+	for next, pages := "", 0; pages < maxPages; pages++ {
+		page, err := get[struct {
+			Kind     string
+			Items    []T
+			Metadata struct{ Continue string }
+		}](ctx, c, path+separator+"limit="+strconv.Itoa(pageSize)+"&continue="+url.QueryEscape(next))
+		if err != nil {
+			return nil, err
+		}
+		if page.Items == nil && !strings.HasSuffix(page.Kind, "List") {
+			return nil, notAList(path)
+		}
+		if all, next = append(all, page.Items...), page.Metadata.Continue; next == "" {
+			return all, nil
+		}
+	}
+	return nil, errEndless
+}
+
 // named is an object whose name is unique in its list.
 type named interface{ name() string }
 
@@ -72,6 +98,12 @@ func listV1[T named](ctx context.Context, c Client, path string, selection url.V
 			Count    int
 			Continue string
 		}](ctx, c, path+"?"+query.Encode())
+		if fault.ReasonOf(err) == reasonInvalid && query.Has("filter") {
+			// From 2.12 Rancher filters only by the fields that it has indexed, and 2.14 lacks the index of a Machine's cluster.
+			// The callers filter the answer themselves.
+			query.Del("filter")
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}

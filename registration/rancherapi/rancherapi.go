@@ -30,7 +30,8 @@ type Cluster struct {
 	TransitioningMessage string `json:"transitioningMessage"`
 	Workspace            string `json:"fleetWorkspaceName"`
 	// Created is when the cluster was made.
-	Created time.Time `json:"created"`
+	Created    time.Time   `json:"created"`
+	Conditions []Condition `json:"conditions"`
 	// RKE is set only for RKE1.
 	RKE *rkeConfig `json:"rancherKubernetesEngineConfig"`
 
@@ -38,13 +39,23 @@ type Cluster struct {
 	provisioning *provisioningCluster
 }
 
-// Find returns the cluster of that name or id.
-func (c Client) Find(ctx context.Context, name string) (*Cluster, error) {
-	return insist(ctx, c, func(c Client) (*Cluster, error) { return c.find(ctx, name) })
+// Disconnected reports whether Rancher says that it cannot reach the cluster. Its nodes then keep their last states.
+func (c *Cluster) Disconnected() bool {
+	return c.State == "unavailable" || StatusOf(c.Conditions, "Connected") == "False"
 }
 
-func (c Client) find(ctx context.Context, name string) (*Cluster, error) {
-	for _, field := range []string{"name", "id"} {
+// Find returns the cluster of that name or id.
+func (c Client) Find(ctx context.Context, name string) (*Cluster, error) {
+	return insist(ctx, c, func(c Client) (*Cluster, error) { return c.find(ctx, name, "name", "id") })
+}
+
+// Reread returns the cluster as it is now.
+func (c Client) Reread(ctx context.Context, cluster *Cluster) (*Cluster, error) {
+	return insist(ctx, c, func(c Client) (*Cluster, error) { return c.find(ctx, cluster.ID, "id") })
+}
+
+func (c Client) find(ctx context.Context, name string, fields ...string) (*Cluster, error) {
+	for _, field := range fields {
 		found, err := list[Cluster](ctx, c, "/v3/clusters?limit=20&"+field+"="+url.QueryEscape(name))
 		if err != nil {
 			return nil, err

@@ -31,8 +31,8 @@ type object struct {
 	Status struct {
 		ClusterName, NodeName                             string
 		EtcdSnapshotCreatePhase, EtcdSnapshotRestorePhase string
-		Conditions                                        []condition
-		InternalNodeStatus                                struct{ Conditions []condition }
+		Conditions                                        []Condition
+		InternalNodeStatus                                struct{ Conditions []Condition }
 		AppliedSpec                                       struct {
 			RancherKubernetesEngineConfig *struct{ Nodes []appliedNode }
 		}
@@ -41,35 +41,12 @@ type object struct {
 	raw json.RawMessage
 }
 
-type condition struct{ Type, Status string }
-
-var ready = condition{"Ready", "True"}
-
 type appliedNode struct{ NodeName, HostnameOverride string }
 
 func (o *object) UnmarshalJSON(raw []byte) error {
 	type fields object
 	o.raw = slices.Clone(raw)
 	return json.Unmarshal(raw, (*fields)(o))
-}
-
-// objects reads every page of a list in Rancher's own cluster.
-func (c Client) objects(ctx context.Context, path string) (all []object, err error) {
-	separator := "?"
-	if strings.Contains(path, "?") {
-		separator = "&"
-	}
-	for next, pages := "", 0; pages < maxPages; pages++ {
-		page, err := get[struct {
-			Items    []object
-			Metadata struct{ Continue string }
-		}](ctx, c, local+path+separator+"limit=50&continue="+url.QueryEscape(next))
-		all, next = append(all, page.Items...), page.Metadata.Continue
-		if err != nil || next == "" {
-			return all, err
-		}
-	}
-	return nil, errEndless
 }
 
 // Repair is one change to one object, not yet made.
@@ -97,7 +74,7 @@ func refuse(format string, args ...any) error {
 // ReleaseNode plans to take Rancher's finalizers off an RKE1 node that was deleted after its host was destroyed.
 func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) (*Repair, error) {
 	collection := "management.cattle.io/v3/namespaces/" + cluster.ID + "/nodes"
-	nodes, err := c.objects(ctx, collection)
+	nodes, err := listKube[object](ctx, c, local+collection)
 	if err != nil {
 		return nil, err
 	}
@@ -140,11 +117,11 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 // isReady reports whether the node is Ready. It asks the node's own cluster, and uses Rancher's last copy if that does not answer.
 func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool {
 	name := cmp.Or(node.Status.NodeName, node.Spec.RequestedHostname)
-	live, err := get[object](ctx, c.impatient(), "/k8s/clusters/"+cluster.ID+"/api/v1/nodes/"+url.PathEscape(name))
+	live, err := get[object](ctx, c.impatient(), cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(name))
 	if err != nil && !errors.Is(err, errNotFound) {
-		return slices.Contains(node.Status.InternalNodeStatus.Conditions, ready)
+		return isReady(node.Status.InternalNodeStatus.Conditions)
 	}
-	return slices.Contains(live.Status.Conditions, ready)
+	return isReady(live.Status.Conditions)
 }
 
 // snapshotRequest returns the provisioning cluster if it has etcdSnapshotCreate set, and otherwise nil.
@@ -153,7 +130,7 @@ func (c Client) snapshotRequest(ctx context.Context, cluster *Cluster) (*object,
 	own, err := get[object](ctx, c.impatient(), local+"provisioning.cattle.io/v1/namespaces/"+cluster.workspace()+"/clusters/"+url.PathEscape(cluster.Name))
 	all := []object{own}
 	if err != nil || own.Status.ClusterName != cluster.ID {
-		all, err = c.objects(ctx, "provisioning.cattle.io/v1/clusters")
+		all, err = listKube[object](ctx, c, local+"provisioning.cattle.io/v1/clusters")
 	}
 	for _, o := range all {
 		if o.Status.ClusterName == cluster.ID && o.Spec.RKEConfig.EtcdSnapshotCreate != nil {
@@ -174,7 +151,7 @@ func (c Client) BlockedInitNode(ctx context.Context, cluster *Cluster) (string, 
 	if o == nil {
 		return "", err
 	}
-	machines, err := c.objects(ctx, "cluster.x-k8s.io/v1beta1/namespaces/"+o.Metadata.Namespace+"/machines?labelSelector="+
+	machines, err := listKube[object](ctx, c, local+"cluster.x-k8s.io/v1beta1/namespaces/"+o.Metadata.Namespace+"/machines?labelSelector="+
 		url.QueryEscape("rke.cattle.io/etcd-role=true,cluster.x-k8s.io/cluster-name="+o.Metadata.Name))
 	for _, m := range machines {
 		if m.Metadata.DeletionTimestamp != "" {

@@ -19,6 +19,8 @@ import (
 
 const needsRights = "Use the token of a user who owns the cluster. Repairs need an administrator's."
 
+const reasonInvalid fault.Reason = "api-request-invalid"
+
 var errNotFound = errors.New("it does not exist, or the token may not see it")
 
 // get reads one object or one page.
@@ -68,9 +70,11 @@ func insist[T any](ctx context.Context, c Client, ask func(Client) (T, error)) (
 	}
 }
 
-// isRejection reports whether err is a no from Rancher. An answer that is past one of our size limits is not asked for again.
+// isRejection reports whether err is a no from Rancher that may pass. A request that Rancher calls invalid is not sent again,
+// and neither is one whose answer is past one of our size limits.
 func isRejection(err error) bool {
-	return fault.KindOf(err) == fault.Rejected && fault.Final(err) && !errors.Is(err, limit.ErrTooLarge) && !errors.Is(err, errEndless)
+	lasting := fault.ReasonOf(err) == reasonInvalid || errors.Is(err, limit.ErrTooLarge) || errors.Is(err, errEndless)
+	return fault.KindOf(err) == fault.Rejected && fault.Final(err) && !lasting
 }
 
 // impatient returns a client that takes Rancher's first refusal as its answer. It is for requests that may well get 404.
@@ -112,7 +116,7 @@ func judge(method, path string, reply registration.Reply) error {
 	case reply.Status == http.StatusConflict && method == http.MethodPatch:
 		return fault.Refused.New("api-object-changed", "%s changed after it was read, so nothing was done", path).Fix("Run the repair again.")
 	case reply.Status == http.StatusUnprocessableEntity:
-		return fault.Rejected.New("api-request-invalid", "%s", answered).Fix("See the node and its cluster in Rancher.")
+		return fault.Rejected.New(reasonInvalid, "%s", answered).Fix("See the node and its cluster in Rancher.")
 	}
 	return errors.New(answered)
 }

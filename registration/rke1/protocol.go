@@ -176,10 +176,37 @@ func Lookup(ctx context.Context, server *registration.Server, token secret.Value
 		return lookup.Answer{Refused: true}, nil
 	default:
 		if reply.Status == http.StatusOK || reply.Status == http.StatusNotFound || reply.Status == http.StatusUnauthorized {
-			return lookup.Answer{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, lookup.ErrNoEndpoint)
+			// Rancher 2.12 dropped this endpoint along with RKE1.
+			return LookupByTunnel(ctx, server, token, name)
 		}
 		return lookup.Answer{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 	}
+}
+
+// LookupByTunnel is like Lookup, but asks at the path where agents open their tunnels, which every Rancher has. The server
+// looks the token and the name up before it sees that the request is no websocket, and its refusal tells how far it got
+// (rancher/rancher, Authorize in pkg/tunnelserver/mcmauthorizer/tunnel.go). It writes nothing, and logs one error.
+func LookupByTunnel(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
+	h, err := headers(token, nodeParams{RequestedHostname: name})
+	if err != nil {
+		return lookup.Answer{}, err
+	}
+	reply, err := server.Get(ctx, connectPath, h)
+	if err != nil {
+		return lookup.Answer{}, err
+	}
+	switch refusal := classify(reply.Body); {
+	case refusal == nodeNotFound:
+		return lookup.Answer{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
+	case refusal == upgradeStripped:
+		return lookup.Answer{Exists: true}, nil
+	case refusal == clusterDeleted, refusal == tokenRefused && reply.Status == http.StatusBadRequest:
+		// A 401 means that the server did not read the token at all.
+		return lookup.Answer{Refused: true}, nil
+	case reply.Status < http.StatusInternalServerError && reply.Status != http.StatusTooManyRequests:
+		return lookup.Answer{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, lookup.ErrNoEndpoint)
+	}
+	return lookup.Answer{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 }
 
 // ConfirmTaken asks again about a name that Lookup has found, and refuses the name if the server keeps saying that it exists.

@@ -1,3 +1,4 @@
+// Package compat checks that no reason id which was released is lost.
 package compat
 
 import (
@@ -14,6 +15,8 @@ import (
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 )
+
+const module = "github.com/nodegate/nodegate/"
 
 var (
 	kebabCase = regexp.MustCompile(`^[a-z][a-z0-9]*(-[a-z0-9]+)*$`)

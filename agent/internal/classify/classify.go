@@ -77,7 +77,7 @@ func (c Case) WithClusterIdentified(ctx context.Context) Case {
 }
 
 func (c Case) clusterExists(ctx context.Context, cluster string) hoststate.Fact {
-	api, err := c.Target.API(ctx)
+	api, err := c.Target.Access().API(ctx)
 	if err != nil {
 		return hoststate.Unsure(err.Error())
 	}

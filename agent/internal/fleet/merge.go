@@ -18,6 +18,8 @@ var roles = []string{"etcd", "controlplane", "worker"}
 // failureLifetime is how long a last word of "failed" or "stopped" is believed. Such hosts are often destroyed and never report again.
 const failureLifetime = 24 * time.Hour
 
+const reasonNodeGone fault.Reason = "report-node-gone"
+
 // listing is one cluster's nodes, as Rancher has them.
 type listing struct {
 	id, name string
@@ -56,7 +58,10 @@ func merge(e evidence) []row {
 		r := &reports[i]
 		h, node := fromReport(*r), index.claimNode(*r)
 		h.Cluster = cmp.Or(r.ClusterName, index.clusterNames[r.ClusterID], r.ClusterID)
-		if why, text := index.whyStale(*r, node); why != "" {
+		if node == nil && index.isGone(*r) {
+			// The host of a node that was removed from outside is not told, and may be dead, so its report does not say so.
+			h.State, h.Phase, h.Reason, h.Message, h.Remedy = Left, string(Left), reasonNodeGone, "Rancher no longer lists this node", ""
+		} else if why, text := index.whyStale(*r, node); why != "" {
 			h.Stale, h.State, h.Reason, h.FailedChecks, h.Remedy, h.Retrying = true, Stale, why, nil, "", false
 			h.Message = text
 		}
@@ -181,8 +186,6 @@ func (x *index) whyStale(r report.Stored, node *listed) (fault.Reason, string) {
 	case r.Unreadable:
 		return "report-unreadable", "the report is damaged, or is from a later release of nodegate"
 	case r.State == report.Left:
-	case node == nil && x.isGone(r):
-		return "report-node-gone", "Rancher no longer lists this node"
 	case node == nil && x.isReplaced(r):
 		return "report-replaced", "a later host has this name, and " + lastWord
 	case x.lifetime(r) > 0 && age > x.lifetime(r):

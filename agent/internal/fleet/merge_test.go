@@ -65,7 +65,7 @@ func TestMerge(t *testing.T) {
 		"a host that wants a taken name is apart": {reports{said("a", report.Failed, 0)}, prod("a active"), "1 joined, 1 failed"},
 		"two Machines with one name": {reports{said("a", report.Failed, 0, registered, machine("m2"))}, prod("a active m1", "a registering m2"),
 			"1 joined, 1 failed"},
-		"a deleted node":               {reports{said("a", report.Joined, 0)}, prod("b active"), "1 joined, 1 stale: report-node-gone"},
+		"a deleted node":               {reports{said("a", report.Joined, 0)}, prod("b active"), "1 joined, 1 left: report-node-gone"},
 		"an empty list proves nothing": {reports{said("a", report.Joined, 0)}, prod(), "1 joined"},
 		"silence": {reports{
 			said("a", report.Waiting, 14*time.Minute), said("b", report.Waiting, 16*time.Minute), said("c", report.Failed, time.Hour, retrying),

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -81,10 +82,10 @@ func (r Reader) listClusters(ctx context.Context) ([]listing, error) {
 	listings := make([]listing, len(clusters))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
-	for i, cluster := range clusters {
+	for i, c := range clusters {
 		group.Go(func() error {
-			nodes, err := api.Nodes(ctx, &cluster)
-			listings[i] = listing{cluster.ID, cluster.Name, nodes}
+			nodes, err := api.Nodes(ctx, &c)
+			listings[i] = listing{c.ID, c.Name, nodes}
 			return err
 		})
 	}
@@ -96,11 +97,11 @@ func (r Reader) listClusters(ctx context.Context) ([]listing, error) {
 
 func (r Reader) selectClusters(ctx context.Context, api rancherapi.Client) ([]rancherapi.Cluster, error) {
 	if r.Filter.Cluster != "" {
-		cluster, err := api.Find(ctx, r.Filter.Cluster)
+		named, err := cluster.Find(ctx, api, r.Filter.Cluster)
 		if err != nil {
 			return nil, err
 		}
-		return []rancherapi.Cluster{*cluster}, nil
+		return []rancherapi.Cluster{*named}, nil
 	}
 	clusters, err := api.Clusters(ctx)
 	// The cluster "local" is the one that Rancher itself runs in, which no host joins.

@@ -30,7 +30,7 @@ func TestEachTransitionIsOnDiskWhenItReturns(t *testing.T) {
 		{l.MarkAttempted, Attempted},
 		{func() error { return l.MarkRegistered("https://rancher.example.test", "digest") }, Registered},
 		{l.MarkJoined, Joined},
-		{func() error { return l.BeginLeaving([]string{"plan"}) }, Leaving},
+		{func() error { return l.BeginLeaving([]string{"plan"}, "c-1") }, Leaving},
 		{l.AbortLeaving, Joined},
 		{l.MarkLeft, Left},
 	} {

@@ -75,9 +75,12 @@ func (l *Ledger) SetClusterName(name string) error {
 	return l.editJoin("the cluster's name", always, func(j *state.Join) { j.ClusterName = name })
 }
 
-// SetEtcdSlot saves which cluster's etcd slot this host may hold for good. An empty name means none.
-func (l *Ledger) SetEtcdSlot(cluster string) error {
-	return l.editJoin("the etcd slot", always, func(j *state.Join) { j.EtcdSlot = cluster })
+// SetLocks saves which cluster's etcd slot, and which cluster's own lock, this host may hold for good. An empty name means none.
+func (l *Ledger) SetLocks(etcdSlot, clusterLock string) error {
+	if j := l.Join(); j != nil && j.EtcdSlot == etcdSlot && j.ClusterLock == clusterLock {
+		return nil
+	}
+	return l.editJoin("the locks", always, func(j *state.Join) { j.EtcdSlot, j.ClusterLock = etcdSlot, clusterLock })
 }
 
 // ConfirmMember saves the host as a member, once the server has said that it is one.
@@ -105,16 +108,17 @@ func merge(saved, now state.Join) state.Join {
 		merged.ClusterID, merged.ClusterName = cmp.Or(now.ClusterID, saved.ClusterID), cmp.Or(now.ClusterName, saved.ClusterName)
 		merged.Cluster = cmp.Or(now.Cluster, saved.Cluster)
 	}
-	merged.EtcdSlot = saved.EtcdSlot
+	merged.EtcdSlot, merged.ClusterLock = saved.EtcdSlot, saved.ClusterLock
 	if saved.Left {
 		merged.Leaving, merged.Deleted, merged.Departed = false, false, nil
 	}
 	return merged
 }
 
-// BeginLeaving saves that the node with this identity is about to be drained and deleted.
-func (l *Ledger) BeginLeaving(identity []string) error {
-	return l.editJoin("the start of a leave", always, func(j *state.Join) { j.Leaving, j.Departed = true, identity })
+// BeginLeaving saves that the node with this identity is about to be drained and deleted. It saves the cluster's id too,
+// so that a resumed run accepts no other cluster.
+func (l *Ledger) BeginLeaving(identity []string, clusterID string) error {
+	return l.editJoin("the start of a leave", always, func(j *state.Join) { j.Leaving, j.Departed, j.ClusterID = true, identity, clusterID })
 }
 
 // MarkDeleted saves that Rancher has accepted the deletion of the node.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/link"
@@ -35,8 +36,6 @@ type Method interface {
 	Identify(s *config.Settings, join state.Join) state.Join
 	// IsSelf reports whether a node in Rancher's list is this host. The name alone is not enough, since another host may have reused it.
 	IsSelf(n rancherapi.Node, self Self) bool
-	// EtcdSlot returns the name under which the cluster's etcd slot is kept.
-	EtcdSlot(cluster *rancherapi.Cluster) string
 	// NewJoiner prepares one host's join. It touches neither the host nor the server.
 	NewJoiner(d Deps) Joiner
 }
@@ -57,7 +56,7 @@ type Traits struct {
 type Proof struct {
 	// Doubted means that the server neither refused nor confirmed the token. Only registering can tell.
 	Doubted bool
-	// ClusterID is empty if the server does not say which cluster a token is for, as from Rancher 2.12.
+	// ClusterID is empty if the server does not say which cluster a token is for.
 	ClusterID string
 }
 
@@ -100,8 +99,6 @@ type Deps struct {
 
 	// IsSelf picks this host out of the list of the cluster's nodes.
 	IsSelf func(rancherapi.Node) bool
-	// EtcdReady looks once at whether the cluster's etcd can take another member. It returns a retry.Wait if not.
-	EtcdReady func(context.Context) error
 	// CheckPlan judges the host by its plan, before anything is installed. An error stops the join.
 	CheckPlan func(context.Context, *nodeplan.Plan) error
 	// Prefetch starts to pull what the plan will need. askVersion fetches the cluster's Kubernetes version.
@@ -114,6 +111,11 @@ type Prefetch interface {
 	FollowPlan(*nodeplan.Plan)
 	// Stop ends the pulls. It can be repeated.
 	Stop()
+}
+
+// takeEtcdTurn returns once the host may add its etcd member. slot is the name by which a lease store knows the cluster.
+func (d Deps) takeEtcdTurn(ctx context.Context, slot string) (slots.EtcdTurn, error) {
+	return d.Slots.TakeEtcdTurn(ctx, d.Node.Name, cluster.Entry{Slot: slot, Cluster: d.Cluster, IsSelf: d.IsSelf})
 }
 
 // explain returns a function that fetches Rancher's own account of what this host is waiting for. It is nil without an API token.
@@ -170,8 +172,8 @@ func ByName(name string) (Method, error) {
 }
 
 // Of returns the method by which hosts join a cluster that Rancher's API describes.
-func Of(cluster *rancherapi.Cluster) Method {
-	if cluster.RKE != nil {
+func Of(c *rancherapi.Cluster) Method {
+	if c.RKE != nil {
 		return RKE1
 	}
 	return SystemAgent

@@ -59,9 +59,6 @@ func (rke1Method) IsSelf(n rancherapi.Node, self Self) bool {
 	})
 }
 
-// EtcdSlot goes by the cluster's id, which the join token gives without an API token.
-func (rke1Method) EtcdSlot(cluster *rancherapi.Cluster) string { return cluster.ID }
-
 func (rke1Method) NewJoiner(d Deps) Joiner {
 	s := d.Settings
 	return &rke1Joiner{deps: d, timing: retry.TimingFor(s.SettleTime), stopWatch: func() {}, join: rke1.New(rke1.Options{
@@ -85,7 +82,10 @@ func (j *rke1Joiner) Queue(ctx context.Context) (err error) {
 	if !slices.Contains(d.Node.Roles, role.Etcd) || d.Resumed && d.Ledger.Join().Registered {
 		return nil
 	}
-	j.turn, err = d.Slots.TakeEtcdTurn(ctx, d.Node.Name, d.ClusterID, d.EtcdReady)
+	if !d.Slots.Enabled() && d.Cluster == nil {
+		d.Log.Warn("etcd joins to RKE1 are not ordered without an API token or a lease store: add a running cluster's etcd nodes one at a time")
+	}
+	j.turn, err = d.takeEtcdTurn(ctx, d.ClusterID)
 	if err != nil || !d.Resumed {
 		return err
 	}
@@ -151,7 +151,7 @@ func (j *rke1Joiner) Linger(ctx context.Context) { j.join.Drain(ctx) }
 
 func (j *rke1Joiner) Close(ctx context.Context) {
 	j.stopWatch()
-	j.turn.DropUnpinned(ctx)
+	j.turn.Drop(ctx)
 	j.turn = slots.EtcdTurn{}
 	j.join.Close()
 }

@@ -20,7 +20,7 @@ func (j *rke1Joiner) watchProvisioning(ctx context.Context) (stop func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		mayYield, started := j.deps.Slots.HoldsEtcd(), time.Now()
+		mayYield, started := j.deps.Slots.Held().Slot != "", time.Now()
 		// The only error is the end of ctx, which is how the watch stops on a host that is never dialled.
 		_ = j.timing.Polling().Do(ctx, func() error {
 			dialled, err := j.join.Dialled(ctx)
@@ -53,7 +53,7 @@ func (j *rke1Joiner) tryYield(ctx context.Context) (again bool) {
 	if provisioned || err != nil {
 		return !provisioned
 	}
-	if err := d.Slots.YieldEtcd(ctx, d.Node.Name, d.ClusterID); err != nil {
+	if err := d.Slots.YieldEtcd(ctx, d.ClusterID); err != nil {
 		return !errors.Is(err, lease.ErrProvisioning)
 	}
 	d.Log.Info("the cluster is still waiting for its roles, so the next etcd host may register")

@@ -16,6 +16,7 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rke1"
 	"github.com/nodegate/nodegate/registration/systemagent"
 )
 
@@ -26,7 +27,7 @@ type systemAgentMethod struct{}
 // picks its own unless one was asked for.
 func (systemAgentMethod) Traits() Traits { return Traits{Name: config.SystemAgent, UsesPlan: true} }
 
-// ProveToken tries the RKE1 endpoint first, because it names the cluster. Rancher 2.12 has none, and can only confirm a token.
+// ProveToken tries the lookup of nodes first, because it names the cluster. Where that is not served, a token can only be confirmed.
 func (systemAgentMethod) ProveToken(ctx context.Context, server *registration.Server, token secret.Value) (Proof, error) {
 	id, err := clusterOfToken(ctx, server, token)
 	if id != "" || errors.Is(err, ErrTokenRefused) {
@@ -39,15 +40,15 @@ func (systemAgentMethod) CheckServer(s *config.Settings, server *registration.Se
 	return systemagent.CheckInstaller(s.Root, server.Installer)
 }
 
-// NameFree can tell only with an API token that may list the cluster's nodes. Rancher itself accepts a second Machine of the
-// same name, and the cluster then stays updating until one of the two is deleted.
+// NameFree looks for a namesake, because Rancher itself accepts a second Machine of the same name, and the cluster then stays
+// updating until one of the two is deleted. With an API token it sees Machines too, and without one only Nodes.
 func (m systemAgentMethod) NameFree(ctx context.Context, q NameQuery) (known bool, err error) {
 	if q.Cluster == nil {
-		return false, nil
+		return nodeNameFree(ctx, q)
 	}
 	holders, err := rancherapi.Client{Server: q.Server, Token: q.Settings.APIToken}.Namesakes(ctx, q.Cluster, q.Name)
 	if fault.Final(err) {
-		return false, nil
+		return nodeNameFree(ctx, q)
 	}
 	if err != nil {
 		return false, err
@@ -59,8 +60,8 @@ func (m systemAgentMethod) NameFree(ctx context.Context, q NameQuery) (known boo
 	holders = holders.Where(func(n rancherapi.Node) bool { return n.Machine == "" || strings.HasPrefix(n.Machine, "custom-") })
 	if staying := holders.Where(func(n rancherapi.Node) bool { return !n.Removing() }); len(staying) > 0 {
 		return true, fault.Refused.New("name-taken", "cannot join as %s: %w (%s, which is %s), and a second would keep the cluster updating",
-			q.Name, registration.ErrNameTaken, cmp.Or(staying[0].Machine, staying[0].ID), staying[0].State).
-			Fix("Choose another name with --node-name, or delete the old Machine in Rancher and wait until it is gone.")
+			q.Name, registration.ErrNameTaken, staying[0].Key(), staying[0].State).
+			Fix(removeNamesake(staying[0].Key()))
 	}
 	if len(holders) > 0 {
 		return true, retry.Wait{
@@ -69,6 +70,31 @@ func (m systemAgentMethod) NameFree(ctx context.Context, q NameQuery) (known boo
 		}
 	}
 	return true, nil
+}
+
+func removeNamesake(name string) string {
+	return "Choose another name with --node-name. If the earlier host is gone for good, first run: nodegate remove " + name
+}
+
+// nodeNameFree asks with the join token whether the cluster has a Node of that name. A Node that was just deleted is listed
+// for a moment longer, so the name counts as taken only once that has lasted.
+func nodeNameFree(ctx context.Context, q NameQuery) (known bool, err error) {
+	if q.Server == nil || q.Settings.Env["CATTLE_ID"] != "" {
+		// The Node may be that of the very Machine which the command's cattle-id gets back.
+		return false, nil
+	}
+	timing := retry.TimingFor(q.Settings.SettleTime)
+	taken, err := retry.Stable(ctx, timing.Absence, timing.Poll, func() (bool, error) {
+		answer, err := rke1.LookupByTunnel(ctx, q.Server, q.Settings.Token, q.Name)
+		known = err == nil && !answer.Refused
+		return answer.Exists, err
+	})
+	if !taken {
+		// Rancher's own command does not ask, so a server that does not answer this is no reason to stop.
+		return known && err == nil, nil
+	}
+	return true, fault.Refused.New("name-taken", "cannot join as %s: %w, and a second would keep the cluster updating", q.Name, registration.ErrNameTaken).
+		Fix(removeNamesake(q.Name))
 }
 
 func (systemAgentMethod) Identify(s *config.Settings, join state.Join) state.Join {
@@ -83,9 +109,6 @@ func (systemAgentMethod) IsSelf(n rancherapi.Node, self Self) bool {
 	}
 	return self.Connection != nil && n.Machine == systemagent.MachineOf(self.Connection.SecretName)
 }
-
-// EtcdSlot goes by the cluster's name, since that is all that a plan tells a host with no API token.
-func (systemAgentMethod) EtcdSlot(cluster *rancherapi.Cluster) string { return cluster.Name }
 
 func (systemAgentMethod) NewJoiner(d Deps) Joiner {
 	j, s := &systemAgentJoiner{deps: d}, d.Settings
@@ -159,7 +182,7 @@ func (j *systemAgentJoiner) admitAgent(ctx context.Context, cluster string) erro
 // takeTurn returns once an etcd host may add its member. Any other host has no turn to wait for.
 func (j *systemAgentJoiner) takeTurn(ctx context.Context, cluster string) error {
 	d := j.deps
-	// From Rancher 2.12 only the plan names the host's cluster, which a later run may have to ask Rancher's API about.
+	// Without an API token only the plan tells the cluster's name, which status shows and a later leave goes by.
 	if err := d.Ledger.SetClusterName(cluster); err != nil {
 		return err
 	}
@@ -170,10 +193,10 @@ func (j *systemAgentJoiner) takeTurn(ctx context.Context, cluster string) error 
 		return fault.Rejected.New("plan-names-no-cluster", "the plan Secret names no cluster, so there is no etcd slot to take").
 			Fix("Please report this, with the Rancher version.")
 	}
-	turn, err := d.Slots.TakeEtcdTurn(ctx, d.Node.Name, cluster, d.EtcdReady)
+	turn, err := d.takeEtcdTurn(ctx, cluster)
 	if err != nil {
 		return err
 	}
-	defer turn.DropUnpinned(ctx)
+	defer turn.Drop(ctx)
 	return turn.Pin(ctx)
 }

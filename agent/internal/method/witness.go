@@ -20,8 +20,8 @@ import (
 // ErrTokenRefused means that the server knows no cluster for a token.
 var ErrTokenRefused = errors.New("it refuses the token")
 
-// RecordLookup returns a function that asks Rancher's RKE1 endpoint about a token and a node name.
-// Up to Rancher 2.11, that endpoint answers for the token of any kind of cluster.
+// RecordLookup returns a function that asks Rancher about a token and a node name, as an RKE1 agent would.
+// Rancher answers for the token of any kind of cluster.
 func RecordLookup(rancher *link.Link) lookup.Func {
 	return func(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
 		server, err := rancher.Server(ctx)
@@ -48,7 +48,7 @@ func IsPlanOf(c *inventory.Connection, join *state.Join) bool {
 	return c.SecretName == systemagent.PlanName(join.MachineID)
 }
 
-// clusterOfToken asks the RKE1 endpoint which cluster a token is for. The id is empty if the answer names none.
+// clusterOfToken asks Rancher which cluster a token is for. The id is empty if the answer names none.
 func clusterOfToken(ctx context.Context, server *registration.Server, token secret.Value) (string, error) {
 	ask := lookup.Func(func(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
 		return rke1.Lookup(ctx, server, token, name)

@@ -11,7 +11,6 @@ import (
 	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
@@ -44,19 +43,6 @@ func (s *Servers) API(ctx context.Context) (rancherapi.Client, error) {
 	return rancherapi.Client{Server: server, Token: s.settings.APIToken, Patience: retry.TimingFor(s.settings.SettleTime).Poll}, err
 }
 
-// Slots returns the slots in the lease store.
-func (s *Servers) Slots(ctx context.Context) (*lease.Store, error) {
-	l := s.settings.Lease
-	if l.Kubeconfig != "" {
-		return lease.FromKubeconfig(l.Kubeconfig, l.Namespace)
-	}
-	server, err := s.Rancher(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return lease.ThroughRancher(server, l.Token, l.Namespace), nil
-}
-
 // Reports returns the reports in the lease store.
 func (s *Servers) Reports(ctx context.Context) (report.Store, error) {
 	l := s.settings.Lease
@@ -65,7 +51,7 @@ func (s *Servers) Reports(ctx context.Context) (report.Store, error) {
 		if err != nil {
 			return report.Store{}, err
 		}
-		return report.Store{Client: leasestore.ThroughRancher(server.URL, server.Transport, l.Token, l.Namespace)}, nil
+		return report.Store{Client: leasestore.ThroughRancher(server.URL, leasestore.Local, server.Transport, l.Token, l.Namespace)}, nil
 	}
 	kubeconfig, err := leasestore.LoadKubeconfig(l.Kubeconfig)
 	if err != nil {

@@ -28,7 +28,7 @@ func (g *Gate) Admit(ctx context.Context) error {
 		return nil
 	}
 	g.Release(ctx)
-	store, err := g.client.open(ctx)
+	store, err := g.client.Store(ctx)
 	if err != nil {
 		return err
 	}

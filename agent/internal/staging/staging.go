@@ -86,7 +86,7 @@ func (g Stager) ClusterImages(ctx context.Context) []string {
 func (g Stager) askAside(ctx context.Context, ask func(context.Context, rancherapi.Client) error) error {
 	ctx, cancel := context.WithTimeout(ctx, g.Target.Timing().SideQuestion)
 	defer cancel()
-	return g.Target.AskAPI(ctx, func(api rancherapi.Client) error { return ask(ctx, api) })
+	return g.Target.Access().Ask(ctx, func(api rancherapi.Client) error { return ask(ctx, api) })
 }
 
 const reasonUnstaged fault.Reason = "images-not-staged"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/progress"
@@ -31,19 +32,19 @@ func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
 	if t.HasCommand() && t.Settings.Token != "" || t.Settings.Cluster == "" {
 		return t, nil
 	}
-	api, err := t.API(ctx)
+	api, err := t.Access().API(ctx)
 	if err != nil {
 		return t, err
 	}
-	cluster, err := api.Find(ctx, t.Settings.Cluster)
+	found, err := cluster.Find(ctx, api, t.Settings.Cluster)
 	if err != nil {
 		return t, err
 	}
-	t.Cluster = cluster
-	if err := api.CheckJoinable(ctx, cluster); err != nil {
+	t.Cluster = found
+	if err := api.CheckJoinable(ctx, found); err != nil {
 		return t, err
 	}
-	command, err := api.JoinCommand(ctx, cluster)
+	command, err := api.JoinCommand(ctx, found)
 	if err != nil {
 		return t, err
 	}
@@ -52,7 +53,7 @@ func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
 		return t, err
 	}
 	t.owner.Status.LearnSecrets(s.Secrets()...)
-	t.ClusterID, t.assumed = cluster.ID, false
+	t.ClusterID, t.assumed = found.ID, false
 	return t.withSettings(s)
 }
 
@@ -67,7 +68,7 @@ func (t Target) TryToken(ctx context.Context) (Target, error) {
 		return t, err
 	}
 	if t.Method == nil {
-		return t, errClusterNotNamed
+		return t, cluster.ErrNotNamed
 	}
 	proof, err := t.Method.ProveToken(ctx, server, t.Settings.Token)
 	if errors.Is(err, method.ErrTokenRefused) {

@@ -114,7 +114,7 @@ func (w Wiper) settleEtcdSlot(ctx context.Context, v hoststate.Verdict) {
 			w.Log.Warn(err)
 		}
 	}
-	if w.Slots.HoldsEtcd() {
+	if w.Slots.Held().Slot != "" {
 		join := w.Ledger.Join()
 		w.Log.Warnf("this host may still hold the etcd slot of the cluster %s, which other etcd hosts wait for. "+
 			"Once its node is deleted in Rancher, run: nodegate lease release %s", join.EtcdSlot, join.Node.Name)

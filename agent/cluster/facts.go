@@ -1,0 +1,153 @@
+package cluster
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// This file turns a snapshot into the facts that Spare decides from. It does no I/O.
+
+// facts returns all that the snapshot shows about a node's removal. along lists the nodes that are to be removed with it.
+func (s Snapshot) facts(node rancherapi.Node, along rancherapi.Nodes) Facts {
+	f := Facts{Node: s.member(node, node), Namesake: No, SoleCopy: No}
+	if s.Stale == nil || !s.provisioned() {
+		f.Fresh = Yes
+	} else {
+		f.WhyStale = s.Stale.Error()
+	}
+	for _, other := range s.without(node).Nodes {
+		f.Others = append(f.Others, s.member(other, node))
+		if harms(node, other, slices.ContainsFunc(along, func(n rancherapi.Node) bool { return same(n, other) })) {
+			f.Namesake, f.Twin = Yes, other.Key()
+		}
+	}
+	return f
+}
+
+// harms reports whether deleting a node's Machine could take another host's Node away. Cluster API drains and deletes whichever
+// Node has the name that the Machine remembers, and Rancher removes that Node's etcd member.
+func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
+	if node.MachineStatus == nil || node.MachineStatus.NodeRef == "" || !strings.EqualFold(node.MachineStatus.NodeRef, other.Name()) {
+		return false
+	}
+	otherHadNode := other.MachineStatus != nil && other.MachineStatus.NodeRef != ""
+	if node.Kube == nil {
+		// The Node of that name is the other's, or may be at any moment if the other is still joining.
+		return other.Kube != nil || !otherHadNode
+	}
+	// When two Machines have had the name, only the Node's label shows whose it is.
+	return otherHadNode && !otherGoesToo && (node.MachineUID == "" || node.MachineUID != node.MachineStatus.UID)
+}
+
+// member returns the facts about one node. leaving is the node whose removal they are for, if any.
+func (s Snapshot) member(n, leaving rancherapi.Node) Member {
+	m := Member{
+		Name: n.Name(), Etcd: n.Etcd, ControlPlane: n.ControlPlane, Worker: n.Worker, Stage: stageOf(n), Ready: s.ready(n), Open: No,
+		Note: cmp.Or(s.waitingFor(n), n.State),
+	}
+	if n.Kube != nil && !n.Kube.Spec.Unschedulable && !strings.HasPrefix(n.State, "drain") {
+		m.Open = Yes
+	}
+	if s.Cluster.RKE != nil {
+		m.EtcdWell, m.APIWell = s.rke1Etcd(n), Yes
+		if m.EtcdWell != Yes && m.Ready == Yes {
+			m.Note = strings.Join(s.etcdFaults, "; ")
+		}
+	} else {
+		m.EtcdWell, m.APIWell = s.probes(n, leaving)
+	}
+	if n.Kube != nil && rancherapi.StatusOf(n.Kube.Status.Conditions, "EtcdIsVoter") == "False" {
+		// RKE2 and K3s set this from the etcd leader's view. Older releases leave it true for a dead member, so true shows nothing.
+		m.EtcdWell, m.Note = No, cmp.Or(s.waitingFor(n), "etcd has it as no healthy voter")
+	}
+	return m
+}
+
+const probesPrefix = "waiting for probes: "
+
+func stageOf(n rancherapi.Node) Stage {
+	switch status := n.MachineStatus; {
+	case n.Removing():
+		return Leaving
+	case n.Pending() && (status == nil || n.Kube != nil || strings.Contains(status.Waiting, probesPrefix)):
+		// On RKE1 the registration itself sets the join off. A Machine's probes run only once its host has applied a plan.
+		return Joining
+	case n.Pending():
+		return Registered
+	}
+	return Joined
+}
+
+// ready reports whether a node's kubelet is up. Yes takes both the cluster's word and Rancher's.
+func (s Snapshot) ready(n rancherapi.Node) Fact {
+	switch {
+	case n.Pending() || n.Removing():
+		return No
+	case s.Stale != nil:
+		return Unknown
+	case n.Kube == nil || !n.Kube.Ready():
+		return No
+	case n.Healthy():
+		return Yes
+	}
+	return Unknown
+}
+
+// waitingFor returns what Rancher's planner waits for on a Machine. The cluster's own message counts if it names the Machine.
+func (s Snapshot) waitingFor(n rancherapi.Node) string {
+	switch status := n.MachineStatus; {
+	case status == nil:
+		return ""
+	case status.Waiting == "" && strings.HasPrefix(s.Cluster.TransitioningMessage, "configuring") && strings.Contains(s.Cluster.TransitioningMessage, n.Machine):
+		return s.Cluster.TransitioningMessage
+	default:
+		return status.Waiting
+	}
+}
+
+// probes returns what the system agent's probes show of a node's etcd member and its API server.
+func (s Snapshot) probes(n, leaving rancherapi.Node) (etcd, apiServer Fact) {
+	waiting, stalled := s.waitingFor(n), s.Cluster.TransitioningMessage
+	_, failing, probed := strings.Cut(waiting, probesPrefix)
+	switch {
+	case strings.Contains(failing, "etcd"):
+		return No, Unknown
+	case strings.Contains(failing, "kube-apiserver"):
+		// K3s has no probe for etcd, and this one stands in for it.
+		return Unknown, No
+	case probed && (failing == "" || strings.Contains(failing, "kubelet")):
+		return Unknown, Unknown
+	case !probed && (waiting != "" || n.MachineStatus == nil || !n.MachineStatus.Reconciled):
+		return Unknown, Unknown
+	case strings.HasPrefix(stalled, "configuring bootstrap") && (leaving.Machine == "" || !strings.Contains(stalled, leaving.Machine)):
+		// While the planner waits for the init node, it refreshes no other Machine. Only that node's removal ends the wait.
+		return Unknown, Unknown
+	}
+	return Yes, Yes
+}
+
+var addressInFault = regexp.MustCompile(`//\[?([^/\]]+?)\]?:2379`)
+
+// rke1Etcd returns what the API server shows of an RKE1 node's etcd member. A complaint that names no known member may be
+// about any of them, unless enough nodes are down to account for all complaints.
+func (s Snapshot) rke1Etcd(n rancherapi.Node) Fact {
+	isAbout := func(fault string, n rancherapi.Node) bool {
+		match := addressInFault.FindStringSubmatch(fault)
+		return match != nil && slices.Contains([]string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}, match[1])
+	}
+	if slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, n) }) {
+		return No
+	}
+	accounted := s.Nodes.Where(func(other rancherapi.Node) bool {
+		named := slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, other) })
+		return other.Etcd && (named || !other.Pending() && s.ready(other) == No)
+	})
+	if len(s.etcdFaults) > len(accounted) {
+		return Unknown
+	}
+	return Yes
+}

@@ -1,0 +1,228 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// Entry describes an etcd host that is about to add its member.
+type Entry struct {
+	Holder lease.Holder
+	// Slot is the name under which a lease store keeps the cluster's etcd slot.
+	Slot string
+	// Cluster is nil without an API token. The host then takes only the etcd slot, if it has a lease store.
+	Cluster *rancherapi.Cluster
+	// IsSelf picks the host out of the cluster's nodes.
+	IsSelf func(rancherapi.Node) bool
+}
+
+// Turn is an etcd host's turn at adding its member.
+type Turn struct{ lock *lock }
+
+var etcdReady = retry.Wait{
+	Reason: "etcd-not-ready", What: "the cluster's etcd to be ready for a change",
+	Remedy: "Mend or remove the etcd nodes that are not healthy, then run nodegate again.",
+}
+
+// AwaitTurn returns once the host is the only one to change the cluster's members, and etcd would accept it.
+// It holds no lock while it waits, because the node that is in the way may need the lock in order to go.
+func (a Access) AwaitTurn(ctx context.Context, e Entry) (Turn, error) {
+	l := &lock{Access: a, me: e.Holder}
+	err := a.Timing().Polling().Until(ctx, nil, etcdReady, func() error {
+		for {
+			isNew, err := e.try(ctx, l)
+			if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
+				// Rancher's own command takes no lock, so a host that cannot have this one is no worse off without it.
+				a.Log.Warnf("joining without the cluster's lock: %v", err)
+				l.giveUpClusterLock()
+			} else if err != nil || !isNew {
+				return err
+			}
+		}
+	})
+	if err != nil {
+		l.close(ctx)
+		return Turn{}, err
+	}
+	return Turn{l}, nil
+}
+
+// try looks at the cluster once, and takes the lock if the host may go in.
+func (e Entry) try(ctx context.Context, l *lock) (isNew bool, err error) {
+	c, want := claimant{me: e.Holder}, Locks{Slot: e.Slot}
+	var inTheWay error
+	if e.Cluster != nil {
+		seen, err := (&Cluster{Access: l.Access, Info: e.Cluster}).Look(ctx)
+		if err != nil {
+			return false, err
+		}
+		c.seen = &seen
+		// A new cluster has no API until its first control plane is up, and until then no node can be healthy.
+		if seen.serving() {
+			want.ClusterID, inTheWay = e.Cluster.ID, seen.etcdTakesMember(e.IsSelf)
+		}
+	}
+	if err := l.cover(ctx, want); err != nil {
+		return false, err
+	}
+	// A host that has pinned its claim is resuming, and may itself be what the other members are waiting for.
+	if inTheWay != nil && !l.isResuming(ctx) {
+		l.drop(ctx)
+		return false, inTheWay
+	}
+	return l.take(ctx, c)
+}
+
+// isResuming reports whether an earlier run on this host has pinned one of the Leases.
+func (l *lock) isResuming(ctx context.Context) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.read(ctx, claimant{me: l.me}) == nil &&
+		slices.ContainsFunc(l.parts, func(p *part) bool { return p.standing == inherited && p.claim.Pinned })
+}
+
+// giveUpClusterLock takes the cluster's own Lease out of the lock for good.
+func (l *lock) giveUpClusterLock() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.parts = slices.DeleteFunc(l.parts, func(p *part) bool { return !p.inStore })
+}
+
+// Locks names the Leases that Pin pins.
+func (t Turn) Locks() (held Locks) {
+	if t.lock == nil {
+		return held
+	}
+	held = t.lock.covered
+	if !slices.ContainsFunc(t.lock.parts, func(p *part) bool { return !p.inStore }) {
+		held.ClusterID = ""
+	}
+	return held
+}
+
+// Pin keeps the turn until Release, whatever happens to the process. Call it just before the member is added.
+func (t Turn) Pin(ctx context.Context) error {
+	if t.lock == nil {
+		return nil
+	}
+	notPinned := func(cause error) error {
+		return fault.Timeout.New("etcd-slot-not-pinned", "keeping the etcd slot: %w", cause).Fix("Run nodegate again to resume.")
+	}
+	err := retry.Policy{First: 50 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
+		err := t.lock.pin(ctx)
+		if errors.Is(err, errLockLost) {
+			return notPinned(err)
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errLockLost) {
+		return notPinned(err)
+	}
+	return err
+}
+
+// Drop gives the turn back, unless it is pinned.
+func (t Turn) Drop(ctx context.Context) {
+	if t.lock != nil {
+		t.lock.drop(ctx)
+	}
+}
+
+// Release frees those of the Leases that a host holds. It returns the ones that it could not free, or has no credential for.
+func (a Access) Release(ctx context.Context, held Locks, holder lease.Holder) (kept Locks, err error) {
+	l := &lock{Access: a, me: holder}
+	opening, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	if err := l.cover(opening, held); err != nil {
+		a.Log.Debugf("opening the locks: %v", err)
+	}
+	kept, err = l.free(ctx, func(claim lease.Claim) bool { return claim.Holder.Host == holder.Host })
+	if l.covered.Slot == "" {
+		kept.Slot = held.Slot
+	}
+	if l.covered.ClusterID == "" {
+		kept.ClusterID = held.ClusterID
+	}
+	return kept, err
+}
+
+// serving reports whether Rancher has a control-plane node as up.
+func (s Snapshot) serving() bool {
+	return slices.ContainsFunc(s.Nodes.With(role.ControlPlane), rancherapi.Node.Healthy)
+}
+
+// etcdTakesMember returns a retry.Wait while a member is down or is being changed, since etcd would refuse a new one.
+// A pending Machine is not in the way, since it is itself waiting for its turn.
+func (s Snapshot) etcdTakesMember(isSelf func(rancherapi.Node) bool) error {
+	for _, n := range s.Nodes.With(role.Etcd) {
+		if isSelf(n) || n.Pending() && n.Machine != "" {
+			continue
+		}
+		m := s.member(n, rancherapi.Node{})
+		if !n.Healthy() {
+			m.Note = "is " + n.State
+		} else if m.serves(role.Etcd) == No {
+			m.Note = "is not well (" + m.Note + ")"
+		} else {
+			continue
+		}
+		return retry.Wait{Reason: etcdReady.Reason, What: fmt.Sprintf("the etcd node %s, which %s, to be healthy or be removed", m.Name, m.Note)}
+	}
+	return nil
+}
+
+// CanTake refuses unless the cluster shows that it would set up a new host with these roles now.
+func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
+	s, err := c.Look(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.Ask(ctx, func(api rancherapi.Client) error { return api.CheckJoinable(ctx, c.Info) }); err != nil {
+		return err
+	}
+	if why := s.whyNoRoom(roles); why != "" {
+		return fault.Check.New("cluster-cannot-take-host", "the cluster %s would not set this host up: %s", c.Info.Name, why).
+			Fix("Bring that cluster up first. To start a new cluster with this host, give it all three roles.")
+	}
+	return nil
+}
+
+// whyNoRoom says why Rancher would give no plan to a new host with these roles, or returns nothing.
+// Rancher starts once every role has registered, and sets up etcd, the control plane and workers in that order.
+func (s Snapshot) whyNoRoom(roles []string) string {
+	staying := s.Nodes.Where(func(n rancherapi.Node) bool { return !n.Removing() })
+	lacking := slices.DeleteFunc(role.All(), func(name string) bool { return slices.Contains(roles, name) || len(staying.With(name)) > 0 })
+	switch {
+	case slices.Contains([]string{"removing", "paused", "error", "unavailable"}, s.Cluster.State):
+		return strings.TrimSuffix("it is "+s.Cluster.State+": "+s.Cluster.TransitioningMessage, ": ")
+	case len(lacking) > 0:
+		return "no host has registered as " + strings.Join(lacking, " or ")
+	case !s.provisioned() && len(staying.RolesAwaited()) == 0 && len(staying) > 0:
+		return strings.TrimSuffix("it has every role, and has not come up yet: "+s.Cluster.TransitioningMessage, ": ")
+	case !s.provisioned():
+		return ""
+	case s.Stale != nil:
+		return "its API does not answer (" + s.Stale.Error() + ")"
+	case !s.serving():
+		return "none of its control-plane nodes is up"
+	}
+	for _, n := range staying.Where(rancherapi.Node.Server) {
+		if waiting := s.waitingFor(n); waiting != "" {
+			return "Rancher is held up by " + n.Name() + " (" + waiting + ")"
+		}
+	}
+	if err := s.etcdTakesMember(func(rancherapi.Node) bool { return false }); err != nil && slices.Contains(roles, role.Etcd) {
+		return "it would be " + err.Error()
+	}
+	return ""
+}

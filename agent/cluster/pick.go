@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// Departure is one node that is meant to go, with what the caller knows of it.
+type Departure struct {
+	// Node is the node as it was picked. If Gone is set, only its name and its Machine may be known.
+	Node rancherapi.Node
+	// Gone means that Rancher no longer lists the node, so that all there is to do is to finish an earlier run's work.
+	Gone bool
+	// Absent means that no such node is listed, and that no run has work to finish.
+	Absent bool
+	// Host and Verb name the run as the lock's holder.
+	Host string
+	Verb lease.Verb
+	// Started and EtcdData are the facts of those names. They stay unknown unless the caller can see the host.
+	Started, EtcdData Fact
+	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
+	Journal Journal
+}
+
+// Selection says which nodes an operator means.
+type Selection struct {
+	// Names holds names of nodes, names of Machines, or ids of nodes in Rancher.
+	Names []string
+	// Labels leaves out every node whose host did not register with all of these. A label that is missing reads as empty.
+	Labels map[string]string
+	// OKIfGone accepts a name that no node has.
+	OKIfGone bool
+}
+
+func (sel Selection) among(s Snapshot) rancherapi.Nodes {
+	return s.Nodes.Where(func(n rancherapi.Node) bool {
+		for key, value := range sel.Labels {
+			if cmp.Or(n.CustomConfig.Label[key], n.Labels[key]) != value {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// Pick returns the nodes that a selection means. It changes nothing.
+func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departure, error) {
+	s, err := c.settled(ctx, false, func(s Snapshot) string {
+		for _, name := range sel.Names {
+			if node, err := named(sel.among(s), name); node == nil && err == nil {
+				return name
+			}
+		}
+		return ""
+	})
+	if err != nil {
+		return s, nil, err
+	}
+	holders, err := c.holders(ctx, s)
+	if err != nil {
+		return s, nil, err
+	}
+	var picked []Departure
+	run := strings.ToLower(rand.Text()[:12])
+	for _, name := range sel.Names {
+		d, err := sel.pick(s, holders, name)
+		if err != nil {
+			return s, nil, err
+		}
+		d.Host, d.Verb = run, lease.Remove
+		if !slices.ContainsFunc(picked, func(other Departure) bool { return same(other.Node, d.Node) }) {
+			picked = append(picked, d)
+		}
+	}
+	return s, picked, nil
+}
+
+// pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was
+// meant, so a resumed run finishes that removal, and never takes a replacement that has the name by now.
+func (sel Selection) pick(s Snapshot, holders []lease.Holder, name string) (Departure, error) {
+	nodes := sel.among(s)
+	node, err := named(nodes, name)
+	for _, h := range holders {
+		if !strings.EqualFold(h.Node, name) && h.Machine != name || h.Machine == "" && h.Verb != lease.Remove {
+			continue
+		}
+		subject := claimant{seen: &s}.subject(h)
+		// With labels the operator has said more exactly than the name which node is meant.
+		resumes := h.Verb != lease.Join && len(sel.Labels) == 0
+		switch {
+		case subject == nil && (resumes || node == nil && err == nil):
+			return Departure{Node: rancherapi.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true}, nil
+		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):
+			return Departure{Node: *subject}, nil
+		}
+	}
+	switch {
+	case err != nil:
+		return Departure{}, err
+	case node == nil:
+		return Departure{Node: rancherapi.Node{NodeName: name}, Absent: true}, refuseUnlisted(nodes, s.Cluster.Name, name, sel.OKIfGone)
+	}
+	return Departure{Node: *node}, nil
+}
+
+// locksFor names the Leases that can be used now. The cluster's own lock exists only once the cluster has an API.
+func (c *Cluster) locksFor(s Snapshot) Locks {
+	if !s.provisioned() {
+		return Locks{Slot: c.slotName()}
+	}
+	return Locks{Slot: c.slotName(), ClusterID: c.Info.ID}
+}
+
+// holders returns who has pinned the cluster's Leases. The cluster's own lock is left out while the cluster is out of reach,
+// since nothing that needs it can be removed then.
+func (c *Cluster) holders(ctx context.Context, s Snapshot) (holders []lease.Holder, err error) {
+	l, want := &lock{Access: c.Access, patient: true}, c.locksFor(s)
+	if s.Stale != nil {
+		want.ClusterID = ""
+	}
+	err = c.Timing().Polling().Until(ctx, nil, retry.Wait{Reason: reasonLockUnreachable, What: "the cluster's lock to be read"}, func() error {
+		if err := l.cover(ctx, want); err != nil {
+			return err
+		}
+		return l.read(ctx, claimant{})
+	})
+	for _, p := range l.parts {
+		if p.claim.Pinned {
+			holders = append(holders, p.claim.Holder)
+		}
+	}
+	return holders, err
+}
+
+// FindOwn returns the node that isSelf picks, or nil once it has been missing for long enough to be believed.
+// mayBeEmpty is for a host that never came up and whose deletion Rancher has accepted: it may have been the cluster's only one.
+func (c *Cluster) FindOwn(ctx context.Context, isSelf func(rancherapi.Node) bool, mayBeEmpty bool) (s Snapshot, own *rancherapi.Node, err error) {
+	s, err = c.settled(ctx, mayBeEmpty, func(s Snapshot) string {
+		own = nil
+		if i := slices.IndexFunc(s.Nodes, isSelf); i >= 0 {
+			own = &s.Nodes[i]
+		}
+		// An RKE1 host looks as if it were departing while the list of records is short.
+		if own == nil || own.Departing {
+			return "this host"
+		}
+		return ""
+	})
+	return s, own, err
+}

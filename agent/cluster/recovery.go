@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+const reasonBeingRemoved fault.Reason = "node-being-removed"
+
+var recovery = retry.Wait{
+	Reason: "cluster-recovering", What: "the cluster to stay healthy",
+	Remedy: "Look at the cluster in Rancher, then run nodegate again to go on waiting.",
+}
+
+// mayEmptyCluster reports whether the node may be the last of a cluster that never came up, so that an empty list is an answer.
+func (r *removal) mayEmptyCluster() bool {
+	return !r.step.before.provisioned() && (r.deleteSent || r.step.departure.Gone || r.step.departure.Node.Removing())
+}
+
+// awaitRecovery returns once the node is gone and the cluster has been well for the settle time.
+// One look is not enough, since a cluster stays "active" for a moment before Rancher starts to work on it.
+func (r *removal) awaitRecovery(ctx context.Context) error {
+	well, orphaned := retry.Patience{Limit: r.Timing().Absence}, retry.Patience{Limit: r.Timing().Absence}
+	err := r.Timing().Polling().Until(ctx, nil, recovery, func() (err error) {
+		if r.seen, err = r.Look(ctx); err == nil {
+			err = r.recovered(ctx, &orphaned)
+		}
+		if err != nil {
+			well.Reset()
+			return err
+		}
+		if !well.Lasted() {
+			return recovery
+		}
+		return nil
+	})
+	if r.Info.RKE != nil && fault.ReasonOf(err) == reasonBeingRemoved && !errors.Is(ctx.Err(), context.Canceled) {
+		return fault.KindOf(err).New(reasonBeingRemoved, "%w", err).
+			Fix("If its host was destroyed first, run \"nodegate repair ghost-node --node " + r.node.Name() + "\", and then this command again.")
+	}
+	return err
+}
+
+// recovered returns a retry.Wait unless the latest snapshot shows the node gone and the cluster well.
+// A Machine whose Node was never Ready leaves that Node behind, so this deletes it, which also removes its etcd member.
+func (r *removal) recovered(ctx context.Context, orphaned *retry.Patience) error {
+	node := r.seen.find(r.node)
+	if r.seen.blank(r.mayEmptyCluster()) || node == nil || node.MachineStatus != nil || node.Kube == nil || r.Info.RKE != nil {
+		orphaned.Reset()
+	} else if orphaned.Lasted() {
+		api, err := r.API(ctx)
+		if err == nil {
+			err = api.DeleteKubeNode(ctx, r.Info, node.Kube)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	switch {
+	case r.seen.blank(r.mayEmptyCluster()):
+		return nodeList
+	case node != nil:
+		// The message says what holds Cluster API's own drain up, such as a disruption budget.
+		return retry.Wait{Reason: reasonBeingRemoved, What: strings.TrimSuffix("Rancher to remove the node: "+node.TransitioningMessage, ": ")}
+	case !r.step.before.provisioned() || r.node.Pending() && r.step.departure.Started == No:
+		return nil
+	}
+	if why := r.seen.whyUnwell(r.step.before); why != "" {
+		return retry.Wait{Reason: recovery.Reason, What: "the cluster to be healthy again (" + why + ")"}
+	}
+	return nil
+}
+
+// whyUnwell says how a cluster is worse off than before a removal, or returns nothing. What was wrong before is not waited for.
+func (s Snapshot) whyUnwell(before Snapshot) string {
+	if s.Stale != nil {
+		return "its API does not answer: " + s.Stale.Error()
+	}
+	var none rancherapi.Node
+	for _, n := range s.Nodes.Where(rancherapi.Node.Server) {
+		earlier := before.find(n)
+		if earlier == nil || n.Removing() {
+			continue
+		}
+		was, is := before.member(*earlier, none), s.member(n, none)
+		for _, name := range []string{role.Etcd, role.ControlPlane} {
+			if was.serves(name) == Yes && is.serves(name) != Yes {
+				return is.Name + " is not well: " + is.Note
+			}
+		}
+	}
+	// Any node that is down, or waits for its turn, keeps the cluster from being active.
+	explained := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return !n.Healthy() || s.waitingFor(n) != "" })
+	if s.Cluster.State != "active" && before.Cluster.State == "active" && !explained {
+		return strings.TrimSuffix("it is "+s.Cluster.State+": "+s.Cluster.TransitioningMessage, ": ")
+	}
+	return ""
+}

@@ -1,0 +1,320 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// Journal keeps a removal's progress on the node's own host. Each call returns once the entry would survive a power cut.
+type Journal interface {
+	// Begin records that the node is about to be drained and deleted, and Abort that it has stayed after all.
+	Begin() error
+	Abort() error
+	// Holding records which Leases the host may have pinned.
+	Holding(Locks) error
+	// Deleted records that Rancher has accepted the deletion, and Finished that the cluster has recovered from it.
+	Deleted() error
+	Finished() error
+}
+
+// noJournal is the Journal of a run that keeps no state.
+type noJournal struct{}
+
+func (noJournal) Begin() error        { return nil }
+func (noJournal) Abort() error        { return nil }
+func (noJournal) Holding(Locks) error { return nil }
+func (noJournal) Deleted() error      { return nil }
+func (noJournal) Finished() error     { return nil }
+
+const (
+	// maxDrain bounds the time that Rancher is given for a drain.
+	maxDrain = time.Hour
+	// fewWorkers is the number of other workers below which a worker takes the lock to go. With more, runs that meet see each
+	// other's cordons in time.
+	fewWorkers = 3
+
+	reasonDraining fault.Reason = "draining"
+)
+
+// removal is one run at one Step.
+type removal struct {
+	*Cluster
+	step    Step
+	journal Journal
+	lock    *lock
+	// seen is the latest snapshot, and node is the node in the latest one that had it.
+	seen Snapshot
+	node rancherapi.Node
+
+	begun bool
+	// drainAsked is set once this run has asked for a drain, and deleteSent once a request to delete may have been carried out.
+	drainAsked, deleteSent bool
+	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
+	drainFailed, down retry.Patience
+	// rejected times Rancher's refusals to delete the node, since a server that has just started refuses good tokens.
+	rejected retry.Patience
+}
+
+func (c *Cluster) newRemoval(step Step) *removal {
+	d, patience := step.departure, retry.Patience{Limit: c.Timing().Absence}
+	me := lease.Holder{Node: d.Node.Name(), Host: d.Host, Verb: d.Verb, Machine: lockKey(d.Node)}
+	r := &removal{
+		Cluster: c, step: step, journal: d.Journal, lock: &lock{Access: c.Access, me: me, patient: true},
+		seen: step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
+	}
+	if r.journal == nil {
+		r.journal = noJournal{}
+	}
+	return r
+}
+
+// Remove takes one node of a plan out of the cluster, and returns once the cluster has recovered.
+// After a crash, a new plan for the same node carries on from wherever this one stopped.
+func (c *Cluster) Remove(ctx context.Context, step Step) error {
+	if step.departure.Absent {
+		return nil
+	}
+	r := c.newRemoval(step)
+	defer r.lock.close(ctx)
+	if !step.departure.Gone {
+		wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
+		if err := c.Timing().Polling().Until(ctx, nil, wait, func() error { return r.advance(ctx) }); err != nil {
+			return r.abort(ctx, err)
+		}
+	}
+	if err := r.awaitRecovery(ctx); err != nil {
+		return err
+	}
+	if err := r.journal.Finished(); err != nil {
+		return err
+	}
+	return r.release(ctx, r.isAboutNode)
+}
+
+// advance takes the removal as far as it can go now. It returns nil once Rancher has accepted the deletion.
+func (r *removal) advance(ctx context.Context) error {
+	listed, err := r.admit(ctx)
+	if err != nil {
+		return err
+	}
+	if !r.begun {
+		if err := r.journal.Begin(); err != nil {
+			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
+		}
+		r.begun = true
+	}
+	if !listed {
+		return r.journal.Deleted()
+	}
+	if err := r.drain(ctx); err != nil {
+		return err
+	}
+	return r.delete(ctx)
+}
+
+// admit returns once a look at the cluster that was taken under the lock shows that the node may go.
+// listed is false if somebody has deleted the node already.
+func (r *removal) admit(ctx context.Context) (listed bool, err error) {
+	for isNew := true; isNew; {
+		r.seen, err = r.settled(ctx, r.mayEmptyCluster(), func(s Snapshot) string {
+			if now := s.find(r.node); now == nil || now.Departing {
+				return r.node.Name()
+			}
+			return ""
+		})
+		if err != nil {
+			return false, err
+		}
+		now := r.seen.find(r.node)
+		if now == nil || now.Removing() {
+			return false, nil
+		}
+		r.node = *now
+		if err := r.mayGo(ctx); err != nil {
+			// The lock is not kept while waiting, because the node that is waited for may need it in order to go.
+			r.lock.drop(ctx)
+			return false, err
+		}
+		if err := r.lock.cover(ctx, r.locksNeeded()); err != nil {
+			return false, err
+		}
+		if isNew, err = r.lock.take(ctx, r.claimant()); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (r *removal) claimant() claimant { return claimant{me: r.lock.me, seen: &r.seen, node: &r.node} }
+
+// mayGo judges the latest snapshot. No more data may go than the plan showed.
+func (r *removal) mayGo(ctx context.Context) error {
+	losses, err := r.judge(ctx, r.seen, r.node, r.step)
+	if err != nil {
+		return err
+	}
+	for _, claim := range losses.AbandonedVolumes {
+		if !slices.Contains(r.step.AbandonedVolumes, claim) {
+			return fault.Refused.New("only-copy-of-volume", "%s now holds the only copy of %s, which the plan did not show", r.node.Name(), claim).
+				Fix("Run the command again to see the new plan.")
+		}
+	}
+	// A node that is down goes with no drain, and past a joining host's lock, so a short lapse must not pass for that.
+	switch ready := r.seen.ready(r.node); {
+	case ready != No:
+		r.down.Reset()
+		if r.step.terms.OnlyIfDown {
+			return awaitStillDown(r.node.Name())
+		}
+	case !r.node.Pending() && (r.node.Kube != nil || r.step.terms.OnlyIfDown) && !r.down.Lasted():
+		return awaitStillDown(r.node.Name())
+	}
+	return nil
+}
+
+// locksNeeded names the Leases under which the node goes. Servers take both. Hosts with only a lease store never remove a
+// worker, so the last workers need only the cluster's lock. A host on which Kubernetes never started changes nothing by going.
+func (r *removal) locksNeeded() Locks {
+	all, facts := r.locksFor(r.seen), r.seen.facts(r.node, nil)
+	switch {
+	case r.node.Pending() && r.step.departure.Started == No:
+	case r.node.Server():
+		return all
+	case facts.Node.Ready != No && len(facts.serving(role.Worker, Yes)) < fewWorkers:
+		return Locks{ClusterID: all.ClusterID}
+	}
+	return Locks{}
+}
+
+// drain returns nil once the node needs no more draining. Rancher drains only workers on request, and only while they are up.
+func (r *removal) drain(ctx context.Context) error {
+	n := r.node
+	if !n.Worker || n.State == "drained" || r.seen.ready(n) == No {
+		return nil
+	}
+	if !r.drainAsked && n.State != "draining" && n.ID != "" {
+		api, err := r.API(ctx)
+		if err != nil {
+			return err
+		}
+		deadline, _ := ctx.Deadline()
+		if err := api.Drain(ctx, n, min(time.Until(deadline), maxDrain)); err != nil {
+			return err
+		}
+		r.drainAsked = true
+	}
+	if n.Transitioning == "error" {
+		return r.drainFailed.After(fault.Check.New("drain-failed", "the drain failed: %s", n.TransitioningMessage).Fix("Move or delete the pods that it names."))
+	}
+	r.drainFailed.Reset()
+	return retry.Wait{Reason: reasonDraining, What: strings.TrimSuffix("the node to be drained: "+n.TransitioningMessage, ": ")}
+}
+
+// delete pins the lock and sends one request. If that gets no answer, the next try begins by judging the cluster again.
+func (r *removal) delete(ctx context.Context) error {
+	api, err := r.API(ctx)
+	if err != nil {
+		return err
+	}
+	if held := r.lock.covered; held != (Locks{}) {
+		if err := r.journal.Holding(held); err != nil {
+			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
+		}
+	}
+	if err := r.lock.pin(ctx); err != nil {
+		return fault.Passing(err)
+	}
+	r.Log.Infof("deleting the node %s in Rancher", r.node.Name())
+	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.
+	api.Patience = 0
+	if r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil {
+		err = api.DeleteKubeNode(ctx, r.Info, r.node.Kube)
+	} else {
+		err = api.Delete(ctx, r.Info, r.node)
+	}
+	if fault.KindOf(err) == fault.Rejected {
+		return r.rejected.After(err)
+	}
+	if r.deleteSent = true; err != nil {
+		return err
+	}
+	return r.journal.Deleted()
+}
+
+// abort undoes a removal that was refused, or whose drain failed. A run that was cut off or ran out of time leaves all as it
+// is, for the next to resume. So does one that may have deleted the node.
+func (r *removal) abort(ctx context.Context, cause error) error {
+	if r.deleteSent {
+		return cause
+	}
+	if ctx.Err() != nil || fault.KindOf(cause) == fault.Timeout {
+		if r.drainAsked {
+			r.Log.Warn("the node stays in the cluster, and may be cordoned; run the command again, or uncordon it in Rancher")
+		}
+		return cause
+	}
+	if before := r.step.departure.Node.Kube; r.drainAsked && before != nil && !before.Spec.Unschedulable {
+		api, err := r.API(ctx)
+		if err == nil {
+			err = api.Uncordon(ctx, r.node)
+		}
+		if err != nil {
+			r.Log.Warnf("the node stays in the cluster, and could not be opened to pods again, so uncordon it in Rancher: %v", err)
+		}
+	}
+	return errors.Join(cause, r.giveUp(ctx))
+}
+
+// abandon gives up what an earlier run began for a node that may now not go, so that its lock does not hold others up.
+func (c *Cluster) abandon(ctx context.Context, step Step) error {
+	if step.State == Absent || step.departure.Node.Removing() {
+		return nil
+	}
+	r := c.newRemoval(step)
+	if step.Frees == "" {
+		return r.journal.Abort()
+	}
+	return r.giveUp(ctx)
+}
+
+// giveUp records that the node stays, and frees a lock that was taken to remove it. A node that has not finished joining
+// keeps its lock, since its member may be half added.
+func (r *removal) giveUp(ctx context.Context) error {
+	if err := r.journal.Abort(); err != nil || r.node.Pending() {
+		return err
+	}
+	if h := lease.ParseHolder(r.step.Frees); h.Machine != "" && h.Host != r.lock.me.Host && h.Verb != lease.Join {
+		// Another run's claim is freed only if that run is dead, which shows in a whole term with no renewal.
+		r.lock.watchSilence(ctx, r.locksFor(r.seen))
+	}
+	return r.release(ctx, func(claim lease.Claim) bool {
+		silent := claim.Silence >= r.Settings.Lease.Duration
+		return claim.Holder.Verb != lease.Join && !claim.Free && r.claimant().standing(claim, silent) == inherited
+	})
+}
+
+// isAboutNode reports whether a claim was made for the node that has gone, by this run or by an earlier one.
+func (r *removal) isAboutNode(claim lease.Claim) bool {
+	h := claim.Holder
+	return h.Host == r.lock.me.Host || h.Machine != "" && h.Machine == r.lock.me.Machine || h.String() == r.step.Frees
+}
+
+// release frees the claims that fit. It asks for no Lease unless this run has used one, or the plan found one to free.
+func (r *removal) release(ctx context.Context, fits func(lease.Claim) bool) error {
+	if r.step.Frees != "" {
+		if err := r.lock.cover(ctx, r.locksFor(r.seen)); err != nil {
+			return err
+		}
+	}
+	kept, err := r.lock.free(ctx, fits)
+	return errors.Join(err, r.journal.Holding(kept))
+}

@@ -1,0 +1,147 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// Snapshot is a cluster's nodes at one moment, as both Rancher and the cluster's own API have them.
+type Snapshot struct {
+	Cluster *rancherapi.Cluster
+	Nodes   rancherapi.Nodes
+	// Stale says why the cluster's own API did not confirm the nodes. Rancher's word about them then shows nothing.
+	Stale error
+	// etcdFaults are the API server's complaints about etcd members, on RKE1.
+	etcdFaults []string
+}
+
+// Look reads the cluster once. A cluster that is out of reach is no error, and gives a snapshot that is Stale.
+func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
+	err = c.Ask(ctx, func(api rancherapi.Client) (err error) {
+		if s.Cluster, err = api.Reread(ctx, c.Info); err != nil {
+			return err
+		}
+		var live []rancherapi.KubeNode
+		live, s.etcdFaults, s.Stale = readLive(ctx, api, s.Cluster)
+		s.Nodes, err = api.NodesWith(ctx, s.Cluster, live)
+		return err
+	})
+	return s, err
+}
+
+// readLive asks the cluster's own API for its Nodes, and on RKE1 about its etcd members.
+func readLive(ctx context.Context, api rancherapi.Client, info *rancherapi.Cluster) (live []rancherapi.KubeNode, etcdFaults []string, err error) {
+	if info.Disconnected() {
+		return nil, nil, errors.New("Rancher has lost its connection to it") //nolint:staticcheck // Rancher is a name.
+	}
+	// A refusal is not insisted on here, because a cluster that has not come up yet may refuse, and its pending nodes may still go.
+	api.Patience = 0
+	if live, err = api.KubeNodes(ctx, info); err == nil && len(live) == 0 {
+		err = errors.New("it lists no Node")
+	}
+	if err == nil && info.RKE != nil {
+		etcdFaults, err = api.EtcdFaults(ctx, info)
+	}
+	return live, etcdFaults, err
+}
+
+var nodeList = retry.Wait{
+	Reason: "node-list-empty", What: "Rancher to list the cluster's nodes",
+	Remedy: "See that the API token's user can list the cluster's nodes and Machines, then run nodegate again.",
+}
+
+// settled reads the cluster until the answer can be trusted. Rancher's lists are empty or short for a moment while its cache is
+// cold, so an empty list is never an answer, and a missing node is one only once that has lasted. So is a refusal by the cluster.
+// missing returns the name of a node that the caller wants and the snapshot lacks, or nothing.
+// mayBeEmpty is for a cluster that never came up, and whose last node may have been deleted.
+func (c *Cluster) settled(ctx context.Context, mayBeEmpty bool, missing func(Snapshot) string) (s Snapshot, err error) {
+	absent, refused := retry.Patience{Limit: c.Timing().Absence}, retry.Patience{Limit: c.Timing().Absence}
+	err = c.Timing().Polling().Until(ctx, nil, nodeList, func() (err error) {
+		if s, err = c.Look(ctx); err != nil {
+			return err
+		}
+		if s.blank(mayBeEmpty) {
+			absent.Reset()
+			return nodeList
+		}
+		if name := missing(s); name != "" && !absent.Lasted() {
+			return retry.Wait{Reason: "confirming-removal", What: "Rancher to confirm that it does not list " + name}
+		}
+		if s.provisioned() && fault.ReasonOf(s.Stale) == "api-forbidden" {
+			return refused.After(s.Stale)
+		}
+		return nil
+	})
+	return s, err
+}
+
+// blank reports whether one of Rancher's lists came back empty.
+func (s Snapshot) blank(mayBeEmpty bool) bool {
+	if len(s.Nodes) == 0 {
+		return !mayBeEmpty
+	}
+	hasRecord := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return n.ID != "" && !n.Departing })
+	if s.Cluster.RKE != nil {
+		return !hasRecord
+	}
+	hasMachine := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return n.MachineStatus != nil })
+	return !hasMachine || !hasRecord && s.provisioned()
+}
+
+// provisioned reports whether any node has come up. Until then the cluster has no API to ask, and none to keep a lock in.
+func (s Snapshot) provisioned() bool {
+	return slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return !n.Pending() && !n.Removing() })
+}
+
+// same reports whether two entries, from any two snapshots, are one node. It never goes by the name, which is reused.
+func same(a, b rancherapi.Node) bool {
+	switch {
+	case a.Machine != "" && b.Machine != "":
+		return a.Machine == b.Machine
+	case a.Kube != nil && b.Kube != nil && a.Kube.Metadata.UID != "":
+		return a.Kube.Metadata.UID == b.Kube.Metadata.UID
+	case a.MachineStatus != nil && b.MachineUID != "":
+		return a.MachineStatus.UID == b.MachineUID
+	}
+	return a.ID != "" && a.ID == b.ID && (a.UUID == "" || b.UUID == "" || a.UUID == b.UUID)
+}
+
+// find returns the node as this snapshot has it, or nil. Once its Machine is gone, that can be the Node which the Machine left behind.
+func (s Snapshot) find(node rancherapi.Node) *rancherapi.Node {
+	i := slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return n.Key() != "" && n.Key() == node.Key() && same(node, n) })
+	if i < 0 {
+		i = slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return same(node, n) })
+	}
+	if i < 0 {
+		return nil
+	}
+	return &s.Nodes[i]
+}
+
+// without returns the snapshot as it would be once the node has gone.
+func (s Snapshot) without(node rancherapi.Node) Snapshot {
+	if found := s.find(node); found != nil {
+		var rest rancherapi.Nodes
+		for i := range s.Nodes {
+			if &s.Nodes[i] != found {
+				rest = append(rest, s.Nodes[i])
+			}
+		}
+		s.Nodes = rest
+	}
+	return s
+}
+
+// describe names a node in a message, with the Machine or the id by which it can be told from a namesake.
+func describe(n rancherapi.Node) string {
+	if n.Key() == "" || n.Key() == n.Name() {
+		return fmt.Sprintf("%s (%s)", n.Name(), n.State)
+	}
+	return fmt.Sprintf("%s (%s, %s)", n.Name(), n.Key(), n.State)
+}

@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// leases is what the lease commands can reach: the lease store, a cluster's own lock, or both.
+type leases struct {
+	// store is nil if none is configured, and lock is nil unless an API token has found the cluster.
+	store *lease.Store
+	lock  *lease.Mutex
+	// cluster lists the names by which the cluster is known.
+	cluster []string
+}
+
+// reachLeases opens what the settings name, and reads the cluster's lock. With a lease store it does without that lock if
+// the cluster cannot be found, because a slot is often released just because its cluster is gone.
+func reachLeases(ctx context.Context, o Options, name string) (l leases, err error) {
+	s := o.Settings
+	access, lockOf := cluster.Access{Settings: s, Link: target.LinkFor(s)}, cmp.Or(name, s.Cluster)
+	reachesLock := lockOf != "" && cluster.NeedAPIToken(s) == nil
+	if name != "" {
+		l.cluster = []string{name}
+	}
+	if !s.Lease.Enabled() && !reachesLock {
+		return l, errNoStore.Fix(fault.RemedyOf(errNoStore) + " For a cluster's own lock, give --server, --cluster and --api-token-file.")
+	}
+	if s.Lease.Enabled() {
+		if l.store, err = access.Store(ctx); err != nil || !reachesLock {
+			return l, err
+		}
+	}
+	found, lock, err := readClusterLock(ctx, access, lockOf)
+	if found != nil && name != "" {
+		l.cluster = append(l.cluster, found.Name, found.ID)
+	}
+	if err != nil && l.store != nil {
+		o.Log.Warnf("the cluster's own lock is left out: %v", err)
+		return l, nil
+	}
+	l.lock = lock
+	return l, err
+}
+
+func readClusterLock(ctx context.Context, access cluster.Access, name string) (*rancherapi.Cluster, *lease.Mutex, error) {
+	api, err := access.API(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	found, err := cluster.Find(ctx, api, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	lock := lease.InCluster(api.Server, api.Token, found.ID).Lock()
+	_, err = lock.Read(ctx)
+	return found, lock, err
+}
+
+// ListLeases returns the slots of the lease store, and the lock of the named cluster.
+func ListLeases(ctx context.Context, o Options, name string) (all []lease.Info, err error) {
+	l, err := reachLeases(ctx, o, name)
+	if err == nil && l.store != nil {
+		all, err = l.store.Status(ctx)
+	}
+	if err == nil && l.lock != nil {
+		all = append(all, l.lock.Info())
+	}
+	return all, err
+}
+
+// ReleaseLeases frees Leases by their own name, their holder's or their node's, and returns those that were held.
+// No names means every registration slot. If name is not empty, only that cluster's Leases are freed.
+func ReleaseLeases(ctx context.Context, o Options, name string, names []string) (freed []lease.Info, err error) {
+	l, err := reachLeases(ctx, o, name)
+	if err != nil {
+		return nil, err
+	}
+	var lock lease.Info
+	if l.lock != nil {
+		lock = l.lock.Info()
+	}
+	freed, err = l.releaseSlots(ctx, names, lock)
+	if err != nil || lock.Holder == "" || !slices.ContainsFunc(names, lock.AnswersTo) {
+		return freed, err
+	}
+	if err := l.lock.Free(ctx, func(claim lease.Claim) bool { return claim.Holder == lease.ParseHolder(lock.Holder) }); err != nil {
+		return freed, err
+	}
+	return append(freed, lock), nil
+}
+
+// releaseSlots frees the store's slots of those names. A name that fits the cluster's lock need not fit a slot too.
+func (l leases) releaseSlots(ctx context.Context, names []string, lock lease.Info) ([]lease.Info, error) {
+	var slots []lease.Info
+	if l.store != nil {
+		var err error
+		if slots, err = l.store.Status(ctx); err != nil {
+			return nil, err
+		}
+	}
+	ofSlots := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return lock.AnswersTo(name) && !slices.ContainsFunc(slots, func(slot lease.Info) bool { return slot.AnswersTo(name) })
+	})
+	switch {
+	case len(ofSlots) == 0 && len(names) > 0:
+		return []lease.Info{}, nil
+	case l.store != nil:
+		return l.store.Free(ctx, l.cluster, ofSlots)
+	case len(names) == 0:
+		return nil, errNoStore
+	}
+	return nil, lease.Unknown(ofSlots[0])
+}

@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/internal/ledger"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
+	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/netinfo"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+const notThatNode = "To clean a clone, run \"nodegate clean --force\", which changes nothing in the cluster. " +
+	"If this host is that node after all, run \"nodegate remove\" with its name first."
+
+// planDeparture finds this host's node, and plans its removal. The plan is empty if an earlier run has finished that.
+func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, error) {
+	join := m.join
+	// A boot between two runs may have marked the host as left before the cluster had recovered. It then still has its locks.
+	if join.Left && !s.slots(m.target).HoldsEtcd() {
+		return nil, nil
+	}
+	started := m.host.Has(inventory.Kubelet) || m.host.Distribution() != "" || m.host.HasEtcdData()
+	d := cluster.Departure{
+		Node: rancherapi.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave,
+		Started: cluster.Known(started), EtcdData: cluster.Known(m.host.HasEtcdData()), Journal: leaveJournal{s.ledger, m},
+	}
+	isOwnMachine := s.isSelf(m.target, m.host, join.Node, &join)
+	seen, own, err := m.cluster.FindOwn(ctx, func(n rancherapi.Node) bool {
+		// A Machine whose Node was never Ready leaves that Node behind.
+		leftBehind := join.Leaving && n.Machine == "" && n.MachineUID != "" && strings.EqualFold(n.Name(), join.Node.Name)
+		return isOwnMachine(n) || leftBehind && s.runsHere(m, n) == cluster.Yes
+	}, join.Deleted && !started)
+	switch {
+	case err != nil:
+		return nil, err
+	case own != nil:
+		d.Node, d.Gone = *own, false
+		err = s.refuseOwn(m, *own, started)
+	case !join.Left && (!join.Leaving || cluster.SavedName(&join) == ""):
+		// A missing node counts as deleted only in the very cluster that an earlier run began to leave.
+		err = fault.Refused.New("node-not-listed", "the cluster %s does not list this host, %s", m.cluster.Info.Name, join.Node.Name).
+			Fix("If it was deleted, use: nodegate clean. If it registered with an address that is not its own, give that as --address.")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.cluster.Plan(ctx, seen, []cluster.Departure{d}, s.options.terms())
+}
+
+// refuseOwn refuses a leave for what only the host can know about its node.
+func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error {
+	if node.Removing() {
+		return nil
+	}
+	// A clone has its original's files, so those do not show which of the two the node is. The saved join does, by the
+	// machine that it was made on.
+	if here := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved && node.Kube != nil {
+		return fault.Refused.New("leave-on-clone", "this host has the files of the node %s, but nothing shows that the node runs here%s",
+			node.Name(), strings.TrimSuffix(": its addresses are "+strings.Join(addressesOf(node), ", "), ": its addresses are ")).Fix(notThatNode)
+	}
+	if node.Server() && (started || !node.Pending()) && m.join.Leased && !m.target.Settings.Lease.Enabled() && !s.options.ForceLeave {
+		return fault.Refused.New("lease-missing", "this host joined with a lease store, and none is configured now, so hosts with no API token would not wait for it").
+			Fix("A systemd credential is seen only by the unit, so give it as NODEGATE_LEASE_TOKEN_FILE. To leave under the cluster's lock alone, use --force.")
+	}
+	return nil
+}
+
+// runsHere says whether a node's kubelet runs on this host, by the hardware and the addresses that the cluster has for it.
+func (s *session) runsHere(m member, node rancherapi.Node) cluster.Fact {
+	equals := func(reported, file string) cluster.Fact {
+		own := m.host.Root.Text(file)
+		if reported == "" || own == "" {
+			return cluster.Unknown
+		}
+		return cluster.Known(strings.EqualFold(reported, own))
+	}
+	var hardware, system cluster.Fact
+	if node.Kube != nil {
+		info := node.Kube.Status.NodeInfo
+		hardware, system = equals(info.SystemUUID, "/sys/class/dmi/id/product_uuid"), equals(info.MachineID, "/etc/machine-id")
+	}
+	local, _ := m.target.Settings.LocalNode(s.ledger.RandomName())
+	addresses := addressesOf(node)
+	hasAddress := slices.ContainsFunc(addresses, func(address string) bool {
+		behindNAT := m.isSaved && !m.join.AddressWasLocal && address == m.join.Node.Address
+		return netinfo.Has(address) || address == local.Address || behindNAT
+	})
+	switch {
+	case hardware == cluster.No:
+		return cluster.No
+	case hardware == cluster.Yes && system == cluster.Yes:
+		// Either alone can be shared: containers have their host's hardware, and clones often keep the machine id.
+		return cluster.Yes
+	case len(addresses) > 0:
+		return cluster.Known(hasAddress)
+	}
+	return cluster.Unknown
+}
+
+func addressesOf(node rancherapi.Node) []string {
+	addresses := []string{node.IPAddress, node.CustomConfig.Address, node.CustomConfig.InternalAddress}
+	if node.Kube != nil {
+		for _, a := range node.Kube.Status.Addresses {
+			if strings.HasSuffix(a.Type, "IP") {
+				addresses = append(addresses, a.Address)
+			}
+		}
+	}
+	slices.Sort(addresses)
+	return slices.DeleteFunc(slices.Compact(addresses), func(address string) bool { return address == "" })
+}
+
+// leaveJournal keeps a leave's progress in the state file.
+type leaveJournal struct {
+	ledger *ledger.Ledger
+	member member
+}
+
+func (j leaveJournal) Begin() error {
+	m := j.member
+	if !m.isSaved {
+		if err := j.ledger.ConfirmMember(m.join); err != nil {
+			return err
+		}
+	}
+	return j.ledger.BeginLeaving(hoststate.NodeIdentity(m.host), m.cluster.Info.ID)
+}
+
+func (j leaveJournal) Abort() error {
+	if join := j.ledger.Join(); join == nil || !join.Leaving {
+		return nil
+	}
+	return j.ledger.AbortLeaving()
+}
+
+func (j leaveJournal) Holding(held cluster.Locks) error {
+	join := j.ledger.Join()
+	if join == nil {
+		return nil
+	}
+	if !j.member.target.Settings.Lease.Enabled() {
+		// A run with no lease store has not seen the etcd slot, so what is saved about that stands.
+		held.Slot = join.EtcdSlot
+	}
+	return j.ledger.SetLocks(held.Slot, held.ClusterID)
+}
+
+func (j leaveJournal) Deleted() error { return j.ledger.MarkDeleted() }
+
+func (j leaveJournal) Finished() error {
+	return j.ledger.FinishLeaving(hoststate.NodeIdentity(j.member.host))
+}
