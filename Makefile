@@ -62,8 +62,9 @@ dist: build $(NFPM)
 binary:
 	$(BUILD) -o '$(BINARY)' ./cmd/nodegate
 
+# DEMO=-rke1-race shows the race in RKE1's registration instead.
 demo:
-	go run ./test/demo
+	@go run ./test/demo $(DEMO)
 
 # GUEST=1 opens a shell in a throw-away real node, which needs root.
 sandbox: $(if $(GUEST),parts)
