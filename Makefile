@@ -88,8 +88,11 @@ test: parts
 	$(WITH_PARTS) CGO_ENABLED=1 go test -race -count=1 $$(go list ./... | grep -v '/test\($$\|/\)')
 	$(WITH_PARTS) TEST_RACE=1 go test -count=1 -p 2 -parallel 6 -timeout 24m ./test/...
 
+# Each seed of the second test runs up to five real etcd members for about a minute, so it gets a tenth as many seeds.
+soak: ETCD_SEEDS ?= $(shell echo $$(( ($(SEEDS) + 9) / 10 )))
 soak: parts
 	$(WITH_PARTS) CI=true go test ./test -count=1 -parallel 24 -timeout 0 -run '^TestFaults$$' -seed $(SEED) -seeds $(SEEDS)
+	$(WITH_PARTS) CI=true go test ./test -count=1 -parallel 4 -timeout 0 -run '^TestConcurrentMembershipChanges$$' -seed $(SEED) -seeds $(ETCD_SEEDS)
 
 fuzz:
 	go test ./agent/config -run none -fuzz JoinCommand -fuzztime $(FUZZTIME)
