@@ -3,6 +3,8 @@ package engine
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -10,7 +12,7 @@ import (
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
-// rootModule uses the module as the examples do. A terraform_data stands in for each VM, which needs a provider.
+// rootModule makes user-data with every variable of the module, and with text that must not be taken for anything else.
 const rootModule = `
 variable "command" { sensitive = true }
 variable "note" {}
@@ -28,26 +30,51 @@ module "workers" {
   config       = { jitter = "0s", labels = { zone = "a" }, env = { NOTE = var.note, HTTPS_PROXY = null, NO_PROXY = "it's $(touch /pwned)" } }
   files        = { "notes.txt" = "${var.note}\nsecond line\n" }
   package      = { url = var.url, sha256 = var.sha256 }
-}
-
-resource "terraform_data" "vm" {
-  for_each         = local.names
-  triggers_replace = sha256(module.workers.user_data[each.key])
+  mark_vms     = true
 }
 
 output "user_data" {
-  value     = module.workers.user_data
+  value     = { for name, vm in terraform_data.vm : name => vm.input.user_data }
   sensitive = true
 }
 `
 
-const removalModule = `
-module "removal" {
-  source      = "./terraform/nodegate-removal"
-  config_file = sensitive("our remove.yaml")
-  vm_ids      = { for name, vm in terraform_data.vm : name => sensitive(vm.id) }
+var provisionerBlock = regexp.MustCompile(`(?s)  provisioner "local-exec" \{.*?\n  \}\n`)
+
+// vmResource returns VMs that have the manual's own provisioner. A terraform_data stands in for each VM, which would need a
+// provider, and its input stands in for the VM's tags and user-data.
+func vmResource(t *testing.T) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/terraform.md")
+	kit.Must(t, err)
+	provisioner := strings.NewReplacer("self.tags", "self.input", "nodegate/", "terraform/nodegate/", "remove.yaml", "our remove.yaml").
+		Replace(string(provisionerBlock.Find(page)))
+	return `
+resource "terraform_data" "vm" {
+  for_each = local.names
+  input    = tomap({ NodegateMark = module.workers.marks[each.key], user_data = module.workers.user_data[each.key] })
+` + provisioner + `
+  lifecycle {
+    ignore_changes = [input["user_data"], input["NodegateMark"]]
+  }
 }
 `
+}
+
+// writeRemoveConfig writes the config that the provisioner names.
+func (w *workstation) writeRemoveConfig(server *sim.Server) {
+	w.t.Helper()
+	w.write("ca.pem", server.CA)
+	w.write("api.token", sim.APIToken)
+	w.write("our remove.yaml", fmt.Sprintf("{server: %q, caFile: ca.pem, cluster: prod, apiTokenFile: api.token, settleTime: 1s}", server.URL))
+}
+
+// userData returns the user-data with which each VM in the state was created, by the VM's name.
+func (w *workstation) userData() (byName map[string]string) {
+	w.t.Helper()
+	kit.Must(w.t, json.Unmarshal([]byte(w.run(0, "tofu", "output", "-json", "user_data")), &byName))
+	return byName
+}
 
 // bootWith boots a guest that has no nodegate from the given user-data.
 func bootWith(t *testing.T, name, userData string) testGuest {
@@ -66,8 +93,7 @@ func TestTerraformModule(t *testing.T) {
 	server, cluster := newRKE2(t)
 	cluster.AddMachine("db", "etcd", "controlplane", "worker")
 	url, sum := servePackage(t, packageFile(t, oldVersion, ".deb"))
-	w.write("main.tf", rootModule)
-	w.write("removal.tf", removalModule)
+	w.write("main.tf", rootModule+vmResource(t))
 	w.write("terraform.tfvars.json", asJSON(t, map[string]string{"command": cluster.Command(""), "note": awkwardText, "url": url, "sha256": sum}))
 	w.run(0, "tofu", "fmt", "-check", "-diff", "-recursive", "terraform")
 	w.run(0, "tofu", "init")
@@ -75,8 +101,7 @@ func TestTerraformModule(t *testing.T) {
 	if out := w.run(0, "tofu", "apply", "-auto-approve"); strings.Contains(out, cluster.Token) {
 		t.Errorf("the token is in the output:\n%s", out)
 	}
-	var userData map[string]string
-	kit.Must(t, json.Unmarshal([]byte(w.run(0, "tofu", "output", "-json", "user_data")), &userData))
+	userData := w.userData()
 
 	tampered := bootWith(t, "vm-0", strings.Replace(userData["web-1"], sum, strings.Repeat("a", 64), 1))
 	kit.Contains(t, tampered.sh("test ! -e /usr/bin/nodegate; cat /var/log/cloud-init-output.log"), "does not have the SHA-256")
@@ -94,15 +119,7 @@ func TestTerraformModule(t *testing.T) {
 	w.run(1, "tofu", "destroy", "-auto-approve")
 	kit.Contains(t, w.run(0, "tofu", "state", "list"), `terraform_data.vm["web-1"]`, `terraform_data.vm["web-2"]`)
 
-	w.write("ca.pem", server.CA)
-	w.write("api.token", sim.APIToken)
-	w.write("our remove.yaml", fmt.Sprintf("{server: %q, caFile: ca.pem, cluster: prod, apiTokenFile: api.token, settleTime: 1s}", server.URL))
-	w.write("removal.tf", "")
-	if w.run(0, "tofu", "apply", "-auto-approve"); len(cluster.Machines()) != 3 {
-		t.Fatalf("switching the removal off removed nodes: %+v", cluster.Machines())
-	}
-	w.write("removal.tf", removalModule)
-	w.run(0, "tofu", "apply", "-auto-approve")
+	w.writeRemoveConfig(server)
 	if w.run(0, "tofu", "apply", "-auto-approve", "-var", "names=web-1"); len(cluster.Machines()) != 2 || !cluster.Healthy("web-1") {
 		t.Fatalf("after the dead VM was dropped, the Machines are %+v", cluster.Machines())
 	}

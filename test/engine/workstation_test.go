@@ -1,13 +1,16 @@
 package engine
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
 // workstation is the machine from which an operator runs Packer, Ansible or Terraform.
@@ -60,4 +63,23 @@ func (w *workstation) finish(code int, p *fleet.Process) string {
 func (w *workstation) run(code int, program string, args ...string) string {
 	w.t.Helper()
 	return w.finish(code, w.start(program, args...))
+}
+
+// wantNodes requires that the cluster has a Machine for each of the node names, which are sorted, and no other Machine.
+func wantNodes(t *testing.T, cluster *sim.Cluster, want ...string) {
+	t.Helper()
+	var names []string
+	for _, m := range cluster.Machines() {
+		names = append(names, m.NodeName)
+	}
+	if slices.Sort(names); !slices.Equal(names, want) {
+		t.Fatalf("the nodes are %v, want %v; the changes were %v", names, want, cluster.Stats().Changes)
+	}
+}
+
+// addVolume gives a node the only copy of a bound volume.
+func addVolume(cluster *sim.Cluster, node string) {
+	cluster.Put("/api/v1/persistentvolumes/on-"+node, fmt.Sprintf(`{"status": {"phase": "Bound"}, "spec": {
+		"claimRef": {"namespace": "shop", "name": "data-%[1]s"}, "local": {"path": "/data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [
+			{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [%[1]q]}]}]}}}}`, node))
 }

@@ -1,39 +1,36 @@
-# Removes each node from its cluster before its VM is destroyed or replaced. It needs no provider.
-# It is a module of its own so that it can be switched off safely: deleting its block removes no node.
+# This module removes no node. It stops a config that still relies on it from destroying a VM whose node has not been
+# drained. Give the VMs the provisioner that runs nodegate/remove.sh, and then delete this module's block.
+#
+# A module cannot do the removal. Terraform tracks dependencies by resource and not by instance, so a run that targets one
+# VM destroys every instance of the resource below.
 terraform {
   required_version = ">= 1.4"
 }
 
 variable "vm_ids" {
   type        = map(string)
-  description = "The id of each node's VM, by the node's name. A node is removed when its name goes or its id changes."
+  description = "The id of each node's VM, by the node's name."
 }
 
 variable "config_file" {
   type        = string
-  description = "A nodegate config with server, cluster and apiTokenFile, on the machine that runs Terraform."
+  description = "It is kept in the state, and is not read."
 }
 
-# Each of these depends on a VM, so Terraform destroys it first, and the node is drained while its host is still up.
-# The command runs on the machine that runs Terraform, so it also works when the host is dead.
+# Each of these depends on a VM, so Terraform destroys it first, and keeps the VM when that fails.
 resource "terraform_data" "node" {
   for_each = toset(keys(var.vm_ids))
 
   triggers_replace = var.vm_ids[each.key]
-  # A destroy provisioner can read only its own resource. This keeps the file's path in the state, and not the token.
-  input = var.config_file
+  input            = var.config_file
 
   provisioner "local-exec" {
-    when = destroy
-    # Terraform destroys several resources at once, and flock lets only one node leave at a time.
-    # It locks an open descriptor, because given a name it would create a config that is missing.
+    when    = destroy
     command = <<-EOT
-      [ -z "$SKIP_NODE_REMOVAL" ] || exit 0
-      { flock 9 && nodegate remove --yes --config "$CONFIG" -- "$NODE"; } 9<"$CONFIG"
+      [ "$SKIP_NODE_REMOVAL" != 1 ] || exit 0
+      echo "The module nodegate-removal cannot tell which VMs are going, so it removes no node." >&2
+      echo "Give the VMs the provisioner in nodegate's docs/terraform.md, and delete this module's block." >&2
+      exit 1
     EOT
-    environment = {
-      CONFIG = self.input
-      NODE   = each.key
-    }
   }
 }

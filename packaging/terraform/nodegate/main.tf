@@ -14,12 +14,21 @@ locals {
   install = var.package == null ? [] : [concat(["env"], local.proxy, ["sh", "/run/nodegate-install.sh", var.package.url, var.package.sha256])]
   script  = var.package == null ? {} : { "/run/nodegate-install.sh" = file("${path.module}/install.sh") }
 
+  # uuid gives a new mark in every run, and a VM keeps the one with which it was created. A mark that was kept in a
+  # resource would outlive "-replace", and pass to the VM's replacement.
+  marks  = { for node in var.node_names : node => uuid() if var.mark_vms }
+  labels = { for node, mark in local.marks : node => { labels = merge(lookup(local.config, "labels", null), { "nodegate.io/vm" = mark }) } }
+
   # JSON is YAML, and it quotes every value correctly whatever is in it.
   files = {
     for node in var.node_names : node => merge(
       local.script,
       { for name, content in var.files : "/etc/nodegate/${name}" => content },
-      { "/etc/nodegate/config.yaml" = jsonencode(merge(local.config, { joinCommand = var.join_command, roles = var.roles, nodeName = node })) },
+      { "/etc/nodegate/config.yaml" = jsonencode(merge(
+        local.config,
+        lookup(local.labels, node, null),
+        { joinCommand = var.join_command, roles = var.roles, nodeName = node },
+      )) },
     )
   }
 }
@@ -33,4 +42,9 @@ output "user_data" {
       runcmd      = concat(local.install, [["systemctl", "enable", "--now", "nodegate.service"]])
     })}"
   }
+}
+
+output "marks" {
+  description = "The mark of each new VM, by its node's name. It is empty unless mark_vms is set."
+  value       = local.marks
 }

@@ -38,6 +38,12 @@ variable "files" {
   description = "Files to put beside the config, from name to content. The config refers to them by name."
 }
 
+variable "mark_vms" {
+  type        = bool
+  default     = false
+  description = "Whether to give each new VM the mark by which remove.sh knows its node. The user-data then differs in every run, so the VMs must ignore changes to it."
+}
+
 variable "package" {
   type        = object({ url = string, sha256 = string })
   default     = null

@@ -27,14 +27,9 @@ module "workers" {
   node_names   = local.workers
   join_command = var.join_command
   roles        = ["worker"]
+  mark_vms     = true
   package      = var.package
   config       = { internalAddress = "awslocal" }
-}
-
-module "removal" {
-  source      = "../../nodegate-removal"
-  config_file = "${path.root}/remove.yaml"
-  vm_ids      = { for name, vm in aws_instance.worker : name => vm.id }
 }
 
 resource "aws_instance" "worker" {
@@ -43,7 +38,7 @@ resource "aws_instance" "worker" {
   subnet_id              = var.placement.subnet_id
   vpc_security_group_ids = var.placement.security_group_ids
   instance_type          = "m6i.large"
-  tags                   = { Name = each.key }
+  tags                   = { Name = each.key, NodegateMark = module.workers.marks[each.key] }
 
   # EC2 takes at most 16 kB of user-data, and cloud-init unpacks gzip.
   user_data_base64 = base64gzip(module.workers.user_data[each.key])
@@ -58,8 +53,19 @@ resource "aws_instance" "worker" {
     http_put_response_hop_limit = 1
   }
 
-  # Changing user-data would stop the instance, and a rotated token is no reason to stop a running node.
+  # This drains and removes the node before its VM is destroyed. If that fails, the VM is kept.
+  provisioner "local-exec" {
+    when    = destroy
+    command = "sh ../../nodegate/remove.sh"
+    environment = {
+      CONFIG = "remove.yaml"
+      NODE   = each.key
+      MARK   = try(self.tags["NodegateMark"], "")
+    }
+  }
+
+  # The user-data and the mark differ in every run, and an instance must keep those with which it was created.
   lifecycle {
-    ignore_changes = [user_data_base64]
+    ignore_changes = [user_data_base64, tags["NodegateMark"]]
   }
 }

@@ -23,12 +23,7 @@ module "workers" {
   node_names   = local.workers
   join_command = var.join_command
   roles        = ["worker"]
-}
-
-module "removal" {
-  source      = "../../nodegate-removal"
-  config_file = "${path.root}/remove.yaml"
-  vm_ids      = { for name, vm in vsphere_virtual_machine.worker : name => vm.id }
+  mark_vms     = true
 }
 
 resource "vsphere_virtual_machine" "worker" {
@@ -53,15 +48,27 @@ resource "vsphere_virtual_machine" "worker" {
     template_uuid = var.placement.template_uuid
   }
 
-  # cloud-init's VMware data source reads these keys.
+  # cloud-init's VMware data source reads the guestinfo keys.
   extra_config = {
     "guestinfo.metadata"          = base64encode(jsonencode({ instance-id = each.key, local-hostname = each.key }))
     "guestinfo.metadata.encoding" = "base64"
     "guestinfo.userdata"          = base64encode(module.workers.user_data[each.key])
     "guestinfo.userdata.encoding" = "base64"
+    "nodegate.mark"               = module.workers.marks[each.key]
   }
 
-  # User-data is read only at the first boot, so a rotated token is no reason to touch a running node.
+  # This drains and removes the node before its VM is destroyed. If that fails, the VM is kept.
+  provisioner "local-exec" {
+    when    = destroy
+    command = "sh ../../nodegate/remove.sh"
+    environment = {
+      CONFIG = "remove.yaml"
+      NODE   = each.key
+      MARK   = try(self.extra_config["nodegate.mark"], "")
+    }
+  }
+
+  # The user-data and the mark differ in every run, and a VM must keep those with which it was created.
   lifecycle {
     ignore_changes = [extra_config]
   }
