@@ -43,6 +43,32 @@ func asJSON[T any](t *testing.T, value T) string {
 
 var ansibleChanges = regexp.MustCompile(`changed=[1-9]`)
 
+// configureAnsible makes Ansible read inventory.yml, and log in with the workstation's key.
+func (w *workstation) configureAnsible() {
+	w.t.Helper()
+	w.write("ansible.cfg", `[defaults]
+inventory = inventory.yml
+private_key_file = key
+host_key_checking = false
+interpreter_python = /usr/bin/python3
+timeout = 5
+[ssh_connection]
+pipelining = true
+control_path_dir = `+w.dir+`
+ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/dev/null -o ServerAliveInterval=2 -o ServerAliveCountMax=5
+`)
+}
+
+// wantFailure requires that the role failed on a host, and that the line which says so has each of the parts.
+func wantFailure(t *testing.T, out, host string, parts ...string) {
+	t.Helper()
+	line := regexp.MustCompile(`(?m)^fatal: \[` + host + `( -> \w+)?\]: FAILED!.*`).FindString(out)
+	if line == "" {
+		t.Fatalf("the role did not fail on %s:\n%s", host, out)
+	}
+	kit.Contains(t, line, parts...)
+}
+
 func TestAnsibleRole(t *testing.T) {
 	t.Parallel()
 	w := newWorkstation(t)
@@ -56,31 +82,22 @@ func TestAnsibleRole(t *testing.T) {
 	for name, variables := range map[string]string{
 		"db":  fmt.Sprintf("nodegate_package: %q, nodegate_roles: [etcd, controlplane, worker]", packageFile(t, oldVersion, ".deb")),
 		"web": settings,
-		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead, nodegate_cluster: prod, "+
-			"nodegate_config: {caFile: ca.pem}, nodegate_files: {ca.pem: %q}", packageFile(t, oldVersion, ".rpm"), server.CA),
+		"dead": fmt.Sprintf("nodegate_package: %q, nodegate_roles: [worker], nodegate_node_name: dead, "+
+			"nodegate_config: {caFile: ca.pem, settleTime: 1s}, nodegate_files: {ca.pem: %q}", packageFile(t, oldVersion, ".rpm"), server.CA),
 	} {
 		g := newGuest(t, name, baseImage(t))
 		g.copyIn(standIn, "/opt/standin")
 		kit.Write(t, g.Root+"/etc/hostname", name)
 		kit.Write(t, g.Root+"/etc/cloud/cloud-init.disabled", "")
-		kit.Write(t, g.Root+"/etc/nodegate/config.d/test.yaml", "{jitter: 0s, settleTime: 1s}")
+		// The simulator gives a Node an address only if its host registers one.
+		kit.Write(t, g.Root+"/etc/nodegate/config.d/test.yaml", "{jitter: 0s, settleTime: 1s, address: "+g.Address+"/24}")
 		g.boot()
 		w.admit(g)
 		hosts[name] = g
 		inventory += fmt.Sprintf("  %s: {ansible_host: %s, ansible_become: false, %s}\n", name, g.Address, strings.ReplaceAll(variables, "\n", ""))
 	}
 	w.write("inventory.yml", inventory)
-	w.write("ansible.cfg", `[defaults]
-inventory = inventory.yml
-private_key_file = key
-host_key_checking = false
-interpreter_python = /usr/bin/python3
-timeout = 5
-[ssh_connection]
-pipelining = true
-control_path_dir = `+w.dir+`
-ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/dev/null -o ServerAliveInterval=2 -o ServerAliveCountMax=5
-`)
+	w.configureAnsible()
 	useCommand := func(command string) {
 		w.write("secrets.json", asJSON(t, map[string]string{"nodegate_command": command, "nodegate_api_token": sim.APIToken}))
 	}
@@ -109,7 +126,7 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 		return strings.Contains(hosts["db"].Try("journalctl -o cat | grep -c \"'dpkg', '-i'\" | grep -vx '[01]' && echo again").Stdout, "again")
 	})
 	hosts["db"].sh("systemctl stop locker")
-	kit.Contains(t, noSecrets(w.finish(2, first)), `"reason": "registration-token-refused"`, `"remedy": "`)
+	kit.Contains(t, noSecrets(w.finish(2, first)), `"reason": "token-unknown"`, `"remedy": "`)
 
 	useCommand(cluster.Command(""))
 	play(0)
@@ -121,6 +138,8 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 	if out := play(0); ansibleChanges.MatchString(out) {
 		t.Fatalf("the second run changed something:\n%s", out[strings.LastIndex(out, "PLAY RECAP"):])
 	}
+
+	removeImpostors(t, w, server, cluster, hosts["web"])
 
 	kit.Must(t, hosts["dead"].CutPower())
 	cluster.SetState("dead", "unavailable")
@@ -137,7 +156,116 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/de
 	if out := play(0, absent...); ansibleChanges.MatchString(out) {
 		t.Fatalf("the second removal changed something:\n%s", out[strings.LastIndex(out, "PLAY RECAP"):])
 	}
+	// The dead host comes back. This run did not delete its node, so the role must not force a cleanup that nodegate refuses.
+	hosts["dead"].boot()
+	w.admit(hosts["dead"])
+	kit.Contains(t, play(2, "-e", "nodegate_state=absent", "--limit", "dead"), "[host-is-member]")
+	hosts["dead"].sh("test -s /etc/rancher/agent/cattle-id")
+
 	if play(0, "--limit", "web"); !cluster.Healthy("web") {
 		t.Errorf("the removed host did not join again: %+v", cluster.Machines())
 	}
+}
+
+// removeImpostors runs the removal on hosts that could be taken for the live node web, or for its dead host, and requires
+// that the node stays. It is part of TestAnsibleRole because it needs that test's joined guest.
+func removeImpostors(t *testing.T, w *workstation, server *sim.Server, cluster *sim.Cluster, web testGuest) {
+	t.Helper()
+	bootClone := func(name, machineID string) testGuest {
+		g := newGuest(t, name, web.Root)
+		kit.Write(t, g.Root+"/etc/hostname", name)
+		kit.Write(t, g.Root+"/etc/machine-id", machineID)
+		// The clone's own join would clean it, and so leave nothing of its original for the role to meet.
+		kit.Must(t, os.Remove(g.Root+"/etc/systemd/system/multi-user.target.wants/nodegate.service"))
+		g.boot()
+		w.admit(g)
+		return g
+	}
+	// The twin keeps its original's machine id, so its status names its original's node.
+	copied, twin := bootClone("copy", strings.Repeat("c1", 16)+"\n"), bootClone("twin", web.sh("cat /etc/machine-id"))
+	kit.Contains(t, twin.sh("nodegate status -o json"), `"nodeName": "web"`)
+
+	w.run(0, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "other")
+	w.write("known_hosts", web.Address+" "+w.run(0, "cat", "other.pub"))
+	// These logins must not share the connection that earlier plays left open. With pipelining, Ansible sometimes reports a
+	// broken pipe in place of SSH's own error.
+	w.write("impostors.yml", fmt.Sprintf(`all:
+ vars:
+  ansible_host: %s
+  ansible_become: false
+  ansible_pipelining: false
+  ansible_ssh_args: -o ControlPath=none -o UserKnownHostsFile=/dev/null
+  nodegate_state: absent
+  nodegate_node_name: web
+  nodegate_config: {caFile: ca.pem, settleTime: 1s}
+  nodegate_files: {ca.pem: %q}
+ hosts:
+  wrong-key: {ansible_ssh_private_key_file: other}
+  wrong-user: {ansible_user: stranger}
+  closed-port: {ansible_port: 2222}
+  new-host-key: {ansible_host_key_checking: true, ansible_ssh_args: -o ControlPath=none -o UserKnownHostsFile=known_hosts -o StrictHostKeyChecking=yes}
+  old-address: {nodegate_node_name: dead}
+  clone: {ansible_host: %s, nodegate_node_name: ""}
+  twin: {ansible_host: %s, nodegate_node_name: ""}
+`, web.Address, server.CA, copied.Address, twin.Address))
+	before := cluster.Stats().Changes
+	out := w.run(2, "ansible-playbook", "-i", "impostors.yml", "ansible/join.yml", "-e", "@secrets.json")
+	for host, cause := range map[string]string{
+		"wrong-key": "Permission denied", "wrong-user": "Permission denied", "closed-port": "Connection refused", "new-host-key": "Host key verification failed",
+	} {
+		wantFailure(t, out, host, "node-not-down", cause)
+	}
+	wantFailure(t, out, "old-address", "This host is the node web")
+	wantFailure(t, out, "twin", "leave-on-clone")
+	copied.sh("test ! -e /etc/nodegate/config.yaml")
+	if changes := cluster.Stats().Changes; len(changes) != len(before) || !cluster.Healthy("web") {
+		t.Fatalf("the cluster was changed: %v", changes)
+	}
+	copied.powerOff()
+	twin.powerOff()
+}
+
+func TestAnsibleRemovesDeadHosts(t *testing.T) {
+	t.Parallel()
+	w := newWorkstation(t)
+	server, cluster := newRKE2(t)
+	cluster.AddMachine("db", "etcd", "controlplane", "worker")
+	for _, name := range []string{"web-a", "web-b", "store"} {
+		cluster.AddMachine(name, "worker")
+		kit.Eventually(t, name+" to come up", func() bool { return cluster.Healthy(name) })
+	}
+	addVolume(cluster, "store")
+	cluster.SetState("web-a", "unavailable")
+	cluster.SetState("store", "unavailable")
+	w.configureAnsible()
+	// Nothing listens on the port, so no host answers.
+	w.write("inventory.yml", fmt.Sprintf(`all:
+ vars:
+  ansible_host: 127.0.0.1
+  ansible_port: 2222
+  nodegate_state: absent
+  nodegate_node_name: "{{ inventory_hostname }}"
+  nodegate_command: %q
+  nodegate_api_token: %s
+  nodegate_config: {caFile: ca.pem, settleTime: 1s}
+  nodegate_files: {ca.pem: %q}
+ hosts: {web-a: {}, store: {}, wbe-b: {}, unheard-of: {}}
+`, cluster.Command(""), sim.APIToken, server.CA))
+
+	out := w.run(2, "ansible-playbook", "ansible/join.yml")
+	wantFailure(t, out, "store", "only-copy-of-volume", "nodegate_abandon_volumes")
+	wantFailure(t, out, "wbe-b", "node-unknown")
+	wantFailure(t, out, "unheard-of", "node-unknown", "nodegate_ok_if_gone")
+	wantNodes(t, cluster, "db", "store", "web-b")
+
+	// The name web-a is now a near match of web-b, and only the note shows that it is no slip.
+	if out := w.run(0, "ansible-playbook", "ansible/join.yml", "--limit", "web-a"); ansibleChanges.MatchString(out) {
+		t.Errorf("the second removal changed something:\n%s", out)
+	}
+
+	out = w.run(2, "ansible-playbook", "ansible/join.yml", "--limit", "!web-a", "-e", "nodegate_abandon_volumes=true nodegate_ok_if_gone=true")
+	if wantFailure(t, out, "wbe-b", "node-unknown"); strings.Count(out, "failed=1") != 1 {
+		t.Errorf("only the near match may fail:\n%s", out)
+	}
+	wantNodes(t, cluster, "db", "web-b")
 }

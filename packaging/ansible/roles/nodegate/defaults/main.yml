@@ -27,9 +27,15 @@ nodegate_health: false
 
 # Removing a node needs an API token. It is not written to the host.
 nodegate_api_token: ""
-# The cluster's name. From Rancher 2.12, removing a host that does not answer needs it.
+# The cluster's name. Removing a host that does not answer needs it only if nodegate_command is not set.
 nodegate_cluster: ""
 # Whether to clean a host after its node has been removed, so that it can join again.
 nodegate_clean: true
 # The machine that removes a host which does not answer. It needs nodegate installed.
 nodegate_remove_from: localhost
+# Whether to remove a node that holds the only copy of a volume. That volume's data is lost.
+nodegate_abandon_volumes: false
+# The folder on the controller that notes each finished removal. A name that the cluster does not list is an error for a
+# host that does not answer, unless its removal is noted here or nodegate_ok_if_gone is true.
+nodegate_removal_notes: "{{ lookup('env', 'XDG_STATE_HOME') | default(lookup('env', 'HOME') ~ '/.local/state', true) }}/nodegate/removed"
+nodegate_ok_if_gone: false
