@@ -6,6 +6,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - misspell
     - nilerr
     - nolintlint
@@ -15,6 +16,11 @@ linters:
   settings:
     staticcheck:
       checks: [all, -ST1000, -QF1001]
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^rancherapi\.Client\.(Find|Drain|Uncordon|Delete|DeleteKubeNode|Apply)$
+          msg: only agent/cluster resolves a cluster, or changes its nodes
     depguard:
       rules:
         # Imports run one way: cmd, then agent, then the three below, which do not know each other.
@@ -82,6 +88,9 @@ linters:
             - pkg: github.com/nodegate/nodegate/agent/internal
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - path: ^agent/cluster/|^registration/rancherapi/|_test\.go$
+        linters: [forbidigo]
 formatters:
   enable: [gofmt, goimports]
   settings:

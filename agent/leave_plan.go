@@ -27,7 +27,7 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 	}
 	started := m.host.Has(inventory.Kubelet) || m.host.Distribution() != "" || m.host.HasEtcdData()
 	d := cluster.Departure{
-		Node: rancherapi.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave,
+		Node: rancherapi.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
 		Started: cluster.Known(started), EtcdData: cluster.Known(m.host.HasEtcdData()), Journal: leaveJournal{s.ledger, m},
 	}
 	isOwnMachine := s.isSelf(m.target, m.host, join.Node, &join)
@@ -87,9 +87,12 @@ func (s *session) runsHere(m member, node rancherapi.Node) cluster.Fact {
 	}
 	local, _ := m.target.Settings.LocalNode(s.ledger.RandomName())
 	addresses := addressesOf(node)
+	// A kubelet reports an address that is on an interface of its host. Only where there is no such report to go by does an address
+	// count that the settings or the saved join give, since a clone has those too.
+	byInterface := m.host.Root.Live() && node.Kube != nil && node.Kube.InternalIP() != ""
 	hasAddress := slices.ContainsFunc(addresses, func(address string) bool {
 		behindNAT := m.isSaved && !m.join.AddressWasLocal && address == m.join.Node.Address
-		return netinfo.Has(address) || address == local.Address || behindNAT
+		return netinfo.Has(address) || !byInterface && (address == local.Address || behindNAT)
 	})
 	switch {
 	case hardware == cluster.No:

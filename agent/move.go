@@ -42,16 +42,19 @@ func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, conf
 		o.Settings.Cleanup = config.CleanupAuto
 	}
 	move := &Move{DryRun: o.DryRun}
-	old, err := withSession(ctx, o, shared, func(ctx context.Context, s *session) (*config.Settings, error) {
-		return s.prepareMove(ctx, oldAPIToken, move)
-	})
+	prove := func() (*config.Settings, error) {
+		return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*config.Settings, error) {
+			return s.prepareMove(ctx, oldAPIToken, move)
+		})
+	}
+	old, err := prove()
 	if err != nil {
 		return nil, err
 	}
 	if old != nil {
 		leaving := o
 		leaving.Settings = old
-		if move.Left, err = Leave(ctx, leaving, confirm); err != nil {
+		if move.Left, err = Leave(ctx, leaving, proveAgainAfter(confirm, prove)); err != nil {
 			return nil, err
 		}
 	}
@@ -60,6 +63,20 @@ func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, conf
 	}
 	move.Joined, err = Join(ctx, o)
 	return move, err
+}
+
+// proveAgainAfter returns a confirm that repeats the proof once it has been answered, since a person may take any time to answer.
+func proveAgainAfter(confirm func(*Departure) error, prove func() (*config.Settings, error)) func(*Departure) error {
+	if confirm == nil {
+		return nil
+	}
+	return func(d *Departure) error {
+		if err := confirm(d); err != nil {
+			return err
+		}
+		_, err := prove()
+		return err
+	}
 }
 
 // prepareMove proves that the new join can work. It returns the settings with which to leave, or nil if the join needs no leave.

@@ -121,7 +121,7 @@ func unorderedRKE2IsRefused(t *testing.T, _ *kube.Cluster) {
 	r.hosts[0].join(0, r.cluster)
 	// Their members start together, however unevenly this machine runs the hosts.
 	r.cluster.HoldProbes(true)
-	awaitLog(t, "etcd joins are not ordered", r.start(r.hosts[1:]...)...)
+	r.start(r.hosts[1:]...)
 	kit.Eventually(t, "every host to apply its plan", func() bool { return r.cluster.Applied() == len(r.hosts) })
 	r.cluster.HoldProbes(false)
 	kit.Eventually(t, "etcd to refuse a learner", func() bool { return r.cluster.Stats().LearnersRefused > 0 })

@@ -76,7 +76,8 @@ func TestTokenThatCannotListMachinesDoesNotStopAJoin(t *testing.T) {
 		return strings.Contains(r.URL.Path, "machines") && answer(w, http.StatusForbidden, `{"type": "error", "message": "no"}`)
 	})
 	h = h.withAPI(cluster)
-	kit.Contains(t, h.check(0, "--command", commandOf(cluster)), "node-name=skipped")
+	// The join token alone still shows that no Node has the name.
+	kit.Contains(t, h.check(0, "--command", commandOf(cluster)), "node-name=pass")
 	h.join(0, cluster, "--roles", "worker", "--dry-run")
 }
 

@@ -389,8 +389,8 @@ func cacheThatLacksTheSlots(t *testing.T, api *kube.Cluster) {
 
 func TestUnreachableLeaseStore(t *testing.T) {
 	t.Parallel()
-	// The simulator has no local cluster unless a test gives it one.
-	_, _, cluster := joinedHost(t, sim.Options{})
+	_, server, cluster := joinedHost(t, sim.Options{})
+	server.Intercept(serveLocal(http.NotFoundHandler()))
 	worker, etcd := newHost(t, "worker"), newHost(t, "etcd")
 	config := writeConfig(t, "lease: {token: token-abc:def456, storeTimeout: 500ms}")
 	kit.Contains(t, worker.join(0, cluster, "--roles", "worker", "--config", config).Stderr, "registering without a slot")

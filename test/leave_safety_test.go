@@ -27,15 +27,18 @@ func TestLeaveRefusesAnotherNodesName(t *testing.T) {
 	})
 }
 
-func TestLeaveAsksAPersonAndNotAScript(t *testing.T) {
+func TestLeaveGoesOnlyOnceSomeoneHasAgreed(t *testing.T) {
 	t.Parallel()
 	hosts, _, cluster := joinedCluster(t, rke2Version, allRoles, "worker", "worker", "worker")
 	args := []string{"leave", "--command", commandOf(cluster)}
+	// As if a person had joined it, so that a state file would be a change too.
+	kit.Must(t, os.RemoveAll(hosts[1].path(stateDir)))
 	session := hosts[1].withAPI(cluster).onTerminal(args...)
 	session.awaitQuestion()
-	kit.Contains(t, session.reply("n", 4), "drains node-1", "quarantine", "not confirmed")
-	if changes := cluster.Stats().Changes; len(changes) != 0 {
-		t.Fatalf("want no change in Rancher after a no, got %v", changes)
+	kit.Contains(t, session.reply("n", 4), "drains node-1", "quarantine", "not-confirmed")
+	kit.Contains(t, hosts[2].withAPI(cluster).run(2, args...).Stderr, "no-terminal")
+	if changes := cluster.Stats().Changes; len(changes) != 0 || kit.Exists(hosts[1].path(stateDir+"/state.json")) {
+		t.Fatalf("want no change and no state after a no, got %v", changes)
 	}
 	session = hosts[1].withAPI(cluster).onTerminal(args...)
 	session.awaitQuestion()
@@ -43,9 +46,11 @@ func TestLeaveAsksAPersonAndNotAScript(t *testing.T) {
 
 	kit.Contains(t, hosts[2].withAPI(cluster).onTerminal(append(args, "--yes")...).end(0), "node-2 has left")
 
-	script := writeConfig(t, `"$@"; exit $?`)
-	fromScript := exec.Command("sh", append([]string{script, binary, "--root", hosts[3].Root}, args...)...)
-	kit.Contains(t, hosts[3].withAPI(cluster).startOnTerminal(fromScript).end(0), "node-3 has left")
+	// A person who keeps a log is asked too.
+	piped := exec.Command("sh", append([]string{"-c", `"$@" 2>&1 | cat`, "sh", binary, "--root", hosts[3].Root}, args...)...)
+	session = hosts[3].withAPI(cluster).startOnTerminal(piped)
+	session.awaitQuestion()
+	kit.Contains(t, session.reply("y", 0), "node-3 has left")
 }
 
 // Each of Rancher's lists is empty for longer than the settle time, beginning at each request in turn.

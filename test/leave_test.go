@@ -182,7 +182,7 @@ func TestLeaveRefusesWhatTheClusterWouldNotSurvive(t *testing.T) {
 		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, "token-gone:expired")), "may have expired")
 		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, sim.ReadOnlyToken)), "may not delete it")
 		cluster.SetState("node-0", sim.DrainFails)
-		hosts[0].unchanged(func() { kit.Contains(t, hosts[0].leave(3, cluster, "--force").Stderr, "default/lone", "uncordon") }, stateDir)
+		hosts[0].unchanged(func() { kit.Contains(t, hosts[0].leave(3, cluster, "--force").Stderr, "default/lone") }, stateDir)
 		cluster.SetState("node-0", "")
 		hosts[0].leave(0, cluster, "--force")
 		if got, want := cluster.Stats().Changes, []string{"DELETE node-1", "POST node-0 drain", "POST node-0 drain", "DELETE node-0"}; !slices.Equal(got, want) {

@@ -3,6 +3,7 @@ package test
 import (
 	"net/http"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -30,9 +31,10 @@ func TestMoveFromRKE1(t *testing.T) {
 			kit.Write(t, h.path("old.token"), sim.APIToken+"\n")
 			kit.Write(t, h.path("etc/nodegate/config.yaml"), "roles: worker\njoinCommandFile: join.txt")
 			kit.Write(t, h.path("etc/nodegate/join.txt"), commandOf(next))
+			command := []string{"move", "--from-api-token-file", h.path("old.token")}
 			move := func(code int, args ...string) string {
 				t.Helper()
-				return h.expect(code, h.Start(append([]string{"move", "--from-api-token-file", h.path("old.token")}, args...)...).Wait(), old, next).String()
+				return h.expect(code, h.Start(slices.Concat(command, args)...).Wait(), old, next).String()
 			}
 
 			kit.Write(t, h.path("proc/sys/kernel/osrelease"), "2.6.32")
@@ -43,6 +45,11 @@ func TestMoveFromRKE1(t *testing.T) {
 			kit.Must(t, os.RemoveAll(h.path("proc")))
 			h.unchanged(func() {
 				kit.Contains(t, h.run(2, "move", "--yes").Stderr, "--from-api-token-file")
+				if byHand {
+					// The old token must not go to another server, and a join token cannot show the state of the new cluster.
+					kit.Contains(t, move(2, "--yes"), "api-token-needed", "--api-token-file")
+					h.withAPI(next)
+				}
 				kit.Contains(t, move(0, "--dry-run"), "can spare mover", "Nothing uses Docker")
 				kit.Contains(t, move(2), "add --yes")
 			}, stateDir)
@@ -59,7 +66,7 @@ func TestMoveFromRKE1(t *testing.T) {
 				reached.Store(true)
 				return answer(w, http.StatusBadGateway, "")
 			})
-			first := h.Start("move", "--yes", "--from-api-token-file", h.path("old.token"))
+			first := h.Start(append(command, "--yes")...)
 			kit.Eventually(t, "the host to register with the new cluster", reached.Load)
 			first.Stop(syscall.SIGKILL)
 			server.Intercept(nil)

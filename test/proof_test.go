@@ -106,7 +106,7 @@ func TestSecondSourceLetsAHostBeCleanedWithNoFlag(t *testing.T) {
 		"it is stopped and disabled":  {true, func(n *liveNode) { n.disableUnits() }, "does not start at boot"},
 		"Rancher's API has no such cluster": {false, func(n *liveNode) {
 			n.Env = append(n.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
-		}, "has no cluster home-of-node"},
+		}, "API has no cluster c-m-"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -178,7 +178,7 @@ func TestForceKeyIsNotEnoughForAMember(t *testing.T) {
 	})
 }
 
-func TestHandJoinedNodeOfAnotherClusterIsForeignUpTo211(t *testing.T) {
+func TestHandJoinedNodeOfAnotherClusterIsForeign(t *testing.T) {
 	t.Parallel()
 	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V28}), "node", true)
 	kit.Must(t, os.RemoveAll(n.path("var/lib/rancher/rke2/agent")))
@@ -199,7 +199,8 @@ func TestResumedCleanupGathersItsProofAgain(t *testing.T) {
 		}
 		return restoring(w, r, next)
 	})
-	kit.Contains(t, n.join(6, n.cluster).Stderr, "proof could not be gathered again")
+	// Under its own name the join would stop before the cleanup, since the cluster still has that Node.
+	kit.Contains(t, n.join(6, n.cluster, "--node-name", "anew").Stderr, "proof could not be gathered again")
 
 	n.server.Intercept(restoring)
 	n.enableUnits()
@@ -262,12 +263,12 @@ func TestUnconfirmedTokenDeletesNothing(t *testing.T) {
 
 	// A good token that nothing confirms still joins, as it would with Rancher's own command.
 	var stripped atomic.Int32
-	server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if r.Header.Get("X-Cattle-Nonce") != "" {
 			stripped.Add(1)
 			r.Header.Del("X-Cattle-Nonce")
 		}
-		return false
+		return r.URL.Path == "/v3/connect" && answer(w, http.StatusNotFound, "")
 	})
 	kit.Contains(t, h.join(0, cluster).Stderr, "left in place")
 	if h.read(scratch) != "kept" || stripped.Load() == 0 {

@@ -65,7 +65,7 @@ func TestRealRancherAPI(t *testing.T) {
 	kit.Contains(t, p.Stop(syscall.SIGTERM).Stderr, "hyperkube")
 	kit.Contains(t, h.run(3, "doctor").Stdout, "missing-roles", "controlplane, worker")
 	kit.Contains(t, h.run(4, "repair", "ghost-node", "--node", "node", "--yes").Stderr, "has not been deleted")
-	h.run(0, "leave")
+	h.run(0, "leave", "--yes")
 	if nodes := api.do("GET", "/v3/nodes?clusterId="+cluster.ID).Data; len(nodes) != 0 || len(h.containers()) != 0 {
 		t.Fatalf("nodes %+v, containers %v", nodes, h.containers())
 	}

@@ -100,7 +100,7 @@ func walkRKE2(t *testing.T, api rancherAPI) {
 	awaitLog(t, "waiting for a plan", p)
 	p.Stop(syscall.SIGTERM)
 	kit.Contains(t, worker.run(3, "doctor").Stdout, "missing-roles", "etcd, controlplane")
-	worker.run(0, "leave")
+	worker.run(0, "leave", "--yes")
 
 	server := newNode("server", command)
 	server.runAgentWithoutKubernetes()

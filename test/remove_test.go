@@ -43,7 +43,7 @@ func TestRemoveDeadNode(t *testing.T) {
 			t.Fatalf("something was changed: %v", changes)
 		}
 
-		// The first run dies after Rancher has taken the deletion, and leaves the etcd slot pinned.
+		// The first run dies after Rancher has taken the deletion, and leaves both locks pinned.
 		var first *fleet.Process
 		started := make(chan struct{})
 		r.server.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) bool {
@@ -57,12 +57,12 @@ func TestRemoveDeadNode(t *testing.T) {
 		first = laptop.startRemove(r.cluster, "node-2", "--yes")
 		close(started)
 		first.Wait()
-		if holders := store.holders(); !slices.Equal(holders, []string{"node-2/remove"}) {
+		if holders := store.holders(); len(holders) != 1 || !strings.HasPrefix(holders[0], "node-2/") || r.cluster.LockHolder() != holders[0] {
 			t.Fatalf("after the crash, the holders are %v", holders)
 		}
 		r.server.Intercept(nil)
 		r.hosts[3].remove(0, r.cluster, "node-2", "--yes")
-		if voters, holders := r.voters("node-0"), store.holders(); len(voters) != 2 || slices.Contains(voters, "node-2") || len(holders) > 0 {
+		if voters, holders := r.voters("node-0"), store.holders(); len(voters) != 2 || slices.Contains(voters, "node-2") || len(holders) > 0 || r.cluster.LockHolder() != "" {
 			t.Fatalf("the members are %v, and the holders %v", voters, holders)
 		}
 		kit.Must(t, r.members.Write(t.Context(), "node-0"))
@@ -73,8 +73,8 @@ func TestRemoveSeveralNodes(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, version string) {
 		_, _, cluster := joinedCluster(t, version, allRoles, "worker", "worker")
 		cluster.SetState("node-2", "unavailable")
-		said := newHost(t, "laptop").remove(0, cluster, "node-1", "node-2", "typo", "--yes")
-		kit.Contains(t, said, "the drain, because the node is down", "typo: Rancher lists no such node")
+		said := newHost(t, "laptop").remove(0, cluster, "node-1", "node-2", "gone", "--ok-if-gone", "--yes")
+		kit.Contains(t, said, "the drain, because the node is down", "gone: it is gone already")
 		changes := strings.Join(cluster.Stats().Changes, "; ")
 		if len(cluster.NodeStates()) != 1 || strings.Count(changes, "drain") != 1 || strings.Index(changes, "node-2") > strings.Index(changes, "node-1") {
 			t.Fatalf("the changes were %s, and the nodes are %v", changes, cluster.NodeStates())

@@ -256,7 +256,7 @@ func TestFailedPlans(t *testing.T) {
 
 	h, _, cluster = newRKE2(t, sim.V28)
 	kit.Write(t, h.path(stock.FailureFile), "Node password rejected, duplicate hostname")
-	kit.Contains(t, h.join(5, cluster).Stderr, "kube-system/node.node-password.rke2")
+	kit.Contains(t, h.join(5, cluster).Stderr, "node-password", "nodegate remove")
 
 	h, _, cluster = newRKE2(t, sim.V215)
 	kit.Write(t, h.path(stock.FailureFile), "failed to get image")
@@ -494,6 +494,9 @@ func TestVerdictFromAnOutageCleansNothing(t *testing.T) {
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if r.Header.Get("X-Cattle-Nonce") != "" {
 			return tries.Add(1) <= 2 && answer(w, http.StatusInternalServerError, "")
+		}
+		if tries.Load() < 2 && r.URL.Path == "/v3/connect" {
+			return answer(w, http.StatusBadGateway, "")
 		}
 		return tries.Load() < 2 && strings.Contains(r.URL.Path, "/secrets/") && answer(w, http.StatusUnauthorized, `{"kind": "Status"}`)
 	})

@@ -47,6 +47,21 @@ func (a Access) Ask(ctx context.Context, request func(rancherapi.Client) error) 
 	})
 }
 
+// poll calls probe until it succeeds, fails for good or runs out of time. If the deadline cuts its very first call short, it has
+// no wait of its own to name, and returns the context's error so that the loop around it can name what it was waiting for.
+func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) error {
+	waited := false
+	err := a.Timing().Polling().Until(ctx, nil, wait, func() error {
+		err := probe()
+		waited = waited || ctx.Err() == nil
+		return err
+	})
+	if err != nil && !waited {
+		return ctx.Err()
+	}
+	return err
+}
+
 // Store returns the lease store that the settings name. It uses the link only for a store in Rancher's own cluster.
 func (a Access) Store(ctx context.Context) (*lease.Store, error) {
 	s := a.Settings.Lease

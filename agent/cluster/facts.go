@@ -59,6 +59,9 @@ func (s Snapshot) member(n, leaving rancherapi.Node) Member {
 		}
 	} else {
 		m.EtcdWell, m.APIWell = s.probes(n, leaving)
+		if m.EtcdWell == Unknown && m.Ready == Yes {
+			m.Note = cmp.Or(s.waitingFor(n), s.Cluster.TransitioningMessage, "Rancher has not confirmed its probes")
+		}
 	}
 	if n.Kube != nil && rancherapi.StatusOf(n.Kube.Status.Conditions, "EtcdIsVoter") == "False" {
 		// RKE2 and K3s set this from the etcd leader's view. Older releases leave it true for a dead member, so true shows nothing.
@@ -139,7 +142,10 @@ func (s Snapshot) rke1Etcd(n rancherapi.Node) Fact {
 		match := addressInFault.FindStringSubmatch(fault)
 		return match != nil && slices.Contains([]string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}, match[1])
 	}
-	if slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, n) }) {
+	switch {
+	case len(s.etcdFaults) == 0 || !n.Etcd:
+		return Yes
+	case slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, n) }):
 		return No
 	}
 	accounted := s.Nodes.Where(func(other rancherapi.Node) bool {

@@ -38,7 +38,7 @@ var etcdReady = retry.Wait{
 // It holds no lock while it waits, because the node that is in the way may need the lock in order to go.
 func (a Access) AwaitTurn(ctx context.Context, e Entry) (Turn, error) {
 	l := &lock{Access: a, me: e.Holder}
-	err := a.Timing().Polling().Until(ctx, nil, etcdReady, func() error {
+	err := a.poll(ctx, etcdReady, func() error {
 		for {
 			isNew, err := e.try(ctx, l)
 			if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
@@ -143,12 +143,12 @@ func (a Access) Release(ctx context.Context, held Locks, holder lease.Holder) (k
 	l := &lock{Access: a, me: holder}
 	opening, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	if err := l.cover(opening, held); err != nil {
-		a.Log.Debugf("opening the locks: %v", err)
-	}
+	unopened := l.cover(opening, held)
 	kept, err = l.free(ctx, func(claim lease.Claim) bool { return claim.Holder.Host == holder.Host })
-	if l.covered.Slot == "" {
-		kept.Slot = held.Slot
+	if held.Slot != "" && l.covered.Slot == "" {
+		if kept.Slot = held.Slot; unopened != nil && a.Settings.Lease.Enabled() {
+			err = l.notReleased(unopened)
+		}
 	}
 	if l.covered.ClusterID == "" {
 		kept.ClusterID = held.ClusterID

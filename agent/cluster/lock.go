@@ -88,31 +88,34 @@ const (
 	reasonLockUnreachable fault.Reason = "cluster-lock-unreachable"
 )
 
-// explain turns a failed request for a Lease into a wait, or into a fault once it has lasted.
+// explain turns a failed request for a Lease into a wait, or into a fault once the failure has lasted.
 func (l *lock) explain(p *part, err error) error {
+	patience := &p.denied
 	if !leasestore.Denied(err) {
 		p.denied.Reset()
+		patience = &p.failing
 	}
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, lease.ErrChanged):
 		return p.wait()
-	case leasestore.Denied(err) && p.inStore:
-		return p.denied.After(err)
-	case leasestore.Denied(err):
-		return p.denied.After(fault.Rejected.New(reasonLockDenied, "the API token may not use the cluster's lock, the Lease kube-system/%s", lease.ClusterLock).
-			Fix("Use the token of a Cluster Owner."))
+	case fault.Final(err) && !leasestore.Denied(err):
+		return err
+	case p.inStore && !patience.Lasted():
+		return retry.Wait{Reason: "lease-store-unreachable", What: fmt.Sprintf("the lease store to answer (%v)", err)}
+	case p.inStore && leasestore.Denied(err):
+		return err
 	case p.inStore:
-		return p.failing.After(lease.OutOfReach(p.failing.Limit, err))
+		return lease.OutOfReach(patience.Limit, err)
+	case !patience.Lasted() || l.patient && !leasestore.Denied(err):
+		return retry.Wait{Reason: reasonLockUnreachable, What: fmt.Sprintf("the cluster's lock to be within reach (%v)", err), Remedy: seeToConnection}
+	case leasestore.Denied(err):
+		return fault.Rejected.New(reasonLockDenied, "the API token may not use the cluster's lock, the Lease kube-system/%s", lease.ClusterLock).
+			Fix("Use the token of a Cluster Owner.")
 	}
-	unreachable := fault.Timeout.New(reasonLockUnreachable, "the cluster's lock is out of reach: %w", err).
-		Fix("See that the cluster is connected to Rancher, then run the command again.")
-	if l.patient {
-		return fault.Passing(unreachable)
-	}
-	return p.failing.After(unreachable)
+	return fault.Timeout.New(reasonLockUnreachable, "the cluster's lock was out of reach for %s: %w", patience.Limit, err).Fix(seeToConnection)
 }
+
+const seeToConnection = "See that the cluster is connected to Rancher, then run the command again."
 
 // wait names the Lease's holder.
 func (p *part) wait() retry.Wait {
@@ -323,11 +326,15 @@ func (l *lock) free(ctx context.Context, fits func(lease.Claim) bool) (kept Lock
 			kept.ClusterID = l.covered.ClusterID
 		}
 		if failure != nil && p.inStore {
-			err = fault.Timeout.New("etcd-slot-not-released", "the etcd slot could not be released, and other etcd hosts are waiting for it: %w", failure).
-				Fix("Run nodegate again, or: nodegate lease release " + l.me.Node)
+			err = l.notReleased(failure)
 		} else if failure != nil {
 			l.Log.Warnf("the cluster's lock could not be released, so the next run that needs it will take it over: %v", failure)
 		}
 	}
 	return kept, err
+}
+
+func (l *lock) notReleased(cause error) error {
+	return fault.Timeout.New("etcd-slot-not-released", "the etcd slot could not be released, and other etcd hosts are waiting for it: %w", cause).
+		Fix("Run nodegate again, or: nodegate lease release " + l.me.Node)
 }

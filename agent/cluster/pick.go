@@ -25,9 +25,14 @@ type Departure struct {
 	Verb lease.Verb
 	// Started and EtcdData are the facts of those names. They stay unknown unless the caller can see the host.
 	Started, EtcdData Fact
+	// HoldsSlot means that an earlier run may have pinned the etcd slot for the node. A node that is gone has no roles to show that.
+	HoldsSlot bool
 	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
 	Journal Journal
 }
+
+// usesSlot reports whether the etcd slot of a lease store can matter to the departure.
+func (d Departure) usesSlot() bool { return d.Node.Server() || d.HoldsSlot }
 
 // Selection says which nodes an operator means.
 type Selection struct {
@@ -63,7 +68,10 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 	if err != nil {
 		return s, nil, err
 	}
-	holders, err := c.holders(ctx, s)
+	holders, err := c.holders(ctx, s, slices.ContainsFunc(sel.Names, func(name string) bool {
+		node, _ := named(sel.among(s), name)
+		return node == nil || node.Server()
+	}))
 	if err != nil {
 		return s, nil, err
 	}
@@ -96,7 +104,7 @@ func (sel Selection) pick(s Snapshot, holders []lease.Holder, name string) (Depa
 		resumes := h.Verb != lease.Join && len(sel.Labels) == 0
 		switch {
 		case subject == nil && (resumes || node == nil && err == nil):
-			return Departure{Node: rancherapi.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true}, nil
+			return Departure{Node: rancherapi.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
 		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):
 			return Departure{Node: *subject}, nil
 		}
@@ -118,14 +126,17 @@ func (c *Cluster) locksFor(s Snapshot) Locks {
 	return Locks{Slot: c.slotName(), ClusterID: c.Info.ID}
 }
 
-// holders returns who has pinned the cluster's Leases. The cluster's own lock is left out while the cluster is out of reach,
-// since nothing that needs it can be removed then.
-func (c *Cluster) holders(ctx context.Context, s Snapshot) (holders []lease.Holder, err error) {
+// holders returns who has pinned the cluster's Leases. Workers do not depend on the lease store, so its etcd slot is read only on
+// request. The cluster's own lock is left out while the cluster is out of reach, since nothing that needs it can be removed then.
+func (c *Cluster) holders(ctx context.Context, s Snapshot, withSlot bool) (holders []lease.Holder, err error) {
 	l, want := &lock{Access: c.Access, patient: true}, c.locksFor(s)
 	if s.Stale != nil {
 		want.ClusterID = ""
 	}
-	err = c.Timing().Polling().Until(ctx, nil, retry.Wait{Reason: reasonLockUnreachable, What: "the cluster's lock to be read"}, func() error {
+	if !withSlot {
+		want.Slot = ""
+	}
+	err = c.poll(ctx, retry.Wait{Reason: reasonLockUnreachable, What: "the cluster's lock to be read"}, func() error {
 		if err := l.cover(ctx, want); err != nil {
 			return err
 		}

@@ -60,14 +60,14 @@ func (s Step) Node() rancherapi.Node { return s.departure.Node }
 func (c *Cluster) Plan(ctx context.Context, s Snapshot, departures []Departure, terms Terms) (steps []Step, err error) {
 	down := retry.Patience{Limit: c.Timing().Absence}
 	first := true
-	err = c.Timing().Polling().Until(ctx, nil, retry.Wait{Reason: "cluster-unreachable", What: "the cluster to show what is on its nodes"}, func() (err error) {
+	err = c.poll(ctx, retry.Wait{Reason: "cluster-unreachable", What: "the cluster to show what is on its nodes"}, func() (err error) {
 		if !first {
 			if s, err = c.settled(ctx, false, func(s Snapshot) string { return firstMissing(s, departures) }); err != nil {
 				return err
 			}
 		}
 		first = false
-		holders, err := c.holders(ctx, s)
+		holders, err := c.holders(ctx, s, slices.ContainsFunc(departures, Departure.usesSlot))
 		if err != nil {
 			return err
 		}

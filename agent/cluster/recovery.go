@@ -28,7 +28,7 @@ func (r *removal) mayEmptyCluster() bool {
 // One look is not enough, since a cluster stays "active" for a moment before Rancher starts to work on it.
 func (r *removal) awaitRecovery(ctx context.Context) error {
 	well, orphaned := retry.Patience{Limit: r.Timing().Absence}, retry.Patience{Limit: r.Timing().Absence}
-	err := r.Timing().Polling().Until(ctx, nil, recovery, func() (err error) {
+	err := r.poll(ctx, recovery, func() (err error) {
 		if r.seen, err = r.Look(ctx); err == nil {
 			err = r.recovered(ctx, &orphaned)
 		}

@@ -87,7 +87,7 @@ func (c *Cluster) Remove(ctx context.Context, step Step) error {
 	defer r.lock.close(ctx)
 	if !step.departure.Gone {
 		wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
-		if err := c.Timing().Polling().Until(ctx, nil, wait, func() error { return r.advance(ctx) }); err != nil {
+		if err := c.poll(ctx, wait, func() error { return r.advance(ctx) }); err != nil {
 			return r.abort(ctx, err)
 		}
 	}
@@ -189,7 +189,7 @@ func (r *removal) locksNeeded() Locks {
 	case r.node.Pending() && r.step.departure.Started == No:
 	case r.node.Server():
 		return all
-	case facts.Node.Ready != No && len(facts.serving(role.Worker, Yes)) < fewWorkers:
+	case len(facts.serving(role.Worker, Yes)) < fewWorkers:
 		return Locks{ClusterID: all.ClusterID}
 	}
 	return Locks{}
@@ -294,7 +294,7 @@ func (r *removal) giveUp(ctx context.Context) error {
 	}
 	if h := lease.ParseHolder(r.step.Frees); h.Machine != "" && h.Host != r.lock.me.Host && h.Verb != lease.Join {
 		// Another run's claim is freed only if that run is dead, which shows in a whole term with no renewal.
-		r.lock.watchSilence(ctx, r.locksFor(r.seen))
+		r.lock.watchSilence(ctx, r.locksToFree())
 	}
 	return r.release(ctx, func(claim lease.Claim) bool {
 		silent := claim.Silence >= r.Settings.Lease.Duration
@@ -308,10 +308,19 @@ func (r *removal) isAboutNode(claim lease.Claim) bool {
 	return h.Host == r.lock.me.Host || h.Machine != "" && h.Machine == r.lock.me.Machine || h.String() == r.step.Frees
 }
 
+// locksToFree names the Leases that an earlier run at this node may have pinned.
+func (r *removal) locksToFree() Locks {
+	all := r.locksFor(r.seen)
+	if !r.step.departure.usesSlot() {
+		all.Slot = ""
+	}
+	return all
+}
+
 // release frees the claims that fit. It asks for no Lease unless this run has used one, or the plan found one to free.
 func (r *removal) release(ctx context.Context, fits func(lease.Claim) bool) error {
 	if r.step.Frees != "" {
-		if err := r.lock.cover(ctx, r.locksFor(r.seen)); err != nil {
+		if err := r.lock.cover(ctx, r.locksToFree()); err != nil {
 			return err
 		}
 	}

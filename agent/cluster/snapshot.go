@@ -21,10 +21,19 @@ type Snapshot struct {
 	etcdFaults []string
 }
 
-// Look reads the cluster once. A cluster that is out of reach is no error, and gives a snapshot that is Stale.
+// Look reads the cluster, and waits for Rancher if need be. A cluster that is out of reach is no error, and gives a snapshot that is Stale.
 func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
-	err = c.Ask(ctx, func(api rancherapi.Client) (err error) {
-		if s.Cluster, err = api.Reread(ctx, c.Info); err != nil {
+	err = c.poll(ctx, c.Link.Wait(), func() error {
+		api, err := c.API(ctx)
+		if err != nil {
+			return err
+		}
+		s.Cluster, err = api.Reread(ctx, c.Info)
+		if fault.ReasonOf(err) == "cluster-not-found" {
+			// The cluster was there when the handle was opened, and this list too is empty while Rancher's cache is cold.
+			return fault.Passing(err)
+		}
+		if err != nil {
 			return err
 		}
 		var live []rancherapi.KubeNode
@@ -62,7 +71,7 @@ var nodeList = retry.Wait{
 // mayBeEmpty is for a cluster that never came up, and whose last node may have been deleted.
 func (c *Cluster) settled(ctx context.Context, mayBeEmpty bool, missing func(Snapshot) string) (s Snapshot, err error) {
 	absent, refused := retry.Patience{Limit: c.Timing().Absence}, retry.Patience{Limit: c.Timing().Absence}
-	err = c.Timing().Polling().Until(ctx, nil, nodeList, func() (err error) {
+	err = c.poll(ctx, nodeList, func() (err error) {
 		if s, err = c.Look(ctx); err != nil {
 			return err
 		}

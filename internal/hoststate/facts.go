@@ -58,8 +58,8 @@ const (
 	Unrelated Relation = iota
 	// SameCluster means that the join was made with this command, or with another one for the same cluster.
 	SameCluster
-	// SameServer means that the join was made through this server with another token. From Rancher 2.12 nothing tells
-	// whether a new token belongs to the same cluster.
+	// SameServer means that the join was made through this server with another token, and that either the server or the
+	// saved join does not tell the cluster's id.
 	SameServer
 	// OtherCluster means that the server has named two different clusters for the saved join and for the command.
 	OtherCluster

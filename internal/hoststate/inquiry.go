@@ -47,7 +47,7 @@ type Command struct {
 
 // Witnesses each ask one question, once, and change nothing.
 type Witnesses struct {
-	// Lookup asks Rancher's RKE1 endpoint about a token and a node name.
+	// Lookup asks Rancher about a token and a node name.
 	Lookup lookup.Func
 	// Plan asks for the plan Secret in the host's connection file. It is nil unless that file is for the command's server.
 	Plan func(context.Context) (lookup.Answer, error)

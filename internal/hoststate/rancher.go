@@ -76,21 +76,24 @@ func (q Inquiry) surveyPlan(ctx context.Context, f *Facts) {
 	case f.PlanAskable.No() && (q.Host.Connection != nil || f.Standalone.Yes() || !f.distributionHere()):
 		f.InCommandsCluster = No("")
 	case plan.Applied:
-		f.NameInCluster = q.askNameInCluster(ctx, cmp.Or(CertifiedName(q.Host), plan.NodeName, q.Host.DistributionNode))
+		f.NameInCluster = q.askNameInCluster(ctx, CertifiedName(q.Host), plan.NodeName, q.Host.DistributionNode)
 	}
 }
 
-// askNameInCluster asks whether the command's RKE2 or K3s cluster has a node of that name. Up to Rancher 2.11, RKE1's
-// endpoint says "not found" for a name that the token's cluster lacks, whatever kind of cluster that is (getMachine in
+// askNameInCluster asks whether the command's RKE2 or K3s cluster has a node under any of the host's names. Rancher says
+// "not found" for a name that the token's cluster lacks, whatever kind of cluster that is (getMachine in
 // pkg/tunnelserver/mcmauthorizer/tunnel.go). Any other answer settles nothing, since two clusters can share a name.
-func (q Inquiry) askNameInCluster(ctx context.Context, name string) Fact {
-	if name == "" || q.Command.ClusterID == "" {
+func (q Inquiry) askNameInCluster(ctx context.Context, names ...string) Fact {
+	names = slices.Compact(slices.DeleteFunc(names, func(name string) bool { return name == "" }))
+	if len(names) == 0 || q.Command.ClusterID == "" {
 		return Fact{}
 	}
-	if answer, err := q.Lookup(ctx, q.Command.Token, name); err != nil || answer.ClusterID == "" {
-		return Fact{}
+	for _, name := range names {
+		if answer, err := q.Lookup(ctx, q.Command.Token, name); err != nil || answer.ClusterID == "" {
+			return Fact{}
+		}
 	}
-	return No("the command's cluster, " + q.Command.ClusterID + ", has no node named " + name)
+	return No("the command's cluster, " + q.Command.ClusterID + ", has no node named " + names[0])
 }
 
 // surveyRKE1 asks Rancher about every token on the host. The command's own token is the control, before and after,

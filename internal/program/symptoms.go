@@ -43,7 +43,7 @@ var (
 	}
 	NodePassword = Symptom{
 		Reason: "node-password", Cause: "the cluster remembers another password for this node name", Final: true, Scope: Anywhere,
-		Remedy: "If the earlier node of that name is gone, delete its Node and its Secret NAME.node-password.rke2 (or .k3s) in kube-system. " +
+		Remedy: "If the earlier host of that name is gone, remove its Machine with \"nodegate remove\", and never only its Node. " +
 			"Otherwise join under another name.",
 		pattern: regexp.MustCompile(`Node password rejected`),
 	}

@@ -16,7 +16,7 @@ import (
 func (c *Cluster) kubePath() string { return "/k8s/clusters/" + url.PathEscape(c.ID) }
 
 // Condition is one entry in the conditions of any object.
-type Condition struct{ Type, Status, Message, Error string }
+type Condition struct{ Type, Status, Message string }
 
 // StatusOf returns the status of a condition: "True", "False", "Unknown", or nothing if the object lacks the condition.
 func StatusOf(conditions []Condition, name string) string {
@@ -48,6 +48,16 @@ type KubeNode struct {
 
 // Ready reports whether the Node's kubelet is up and ready for pods.
 func (n *KubeNode) Ready() bool { return isReady(n.Status.Conditions) }
+
+// InternalIP returns the address at which the kubelet says that it can be reached, or nothing.
+func (n *KubeNode) InternalIP() string {
+	for _, a := range n.Status.Addresses {
+		if a.Type == "InternalIP" {
+			return a.Address
+		}
+	}
+	return ""
+}
 
 // KubeNodes lists the cluster's Nodes.
 func (c Client) KubeNodes(ctx context.Context, cluster *Cluster) ([]KubeNode, error) {
@@ -83,7 +93,7 @@ func withKube(records Nodes, live []KubeNode) (_, unrecorded Nodes) {
 func (c Client) EtcdFaults(ctx context.Context, cluster *Cluster) (faults []string, err error) {
 	components, err := listKube[struct {
 		Metadata   struct{ Name string }
-		Conditions []Condition
+		Conditions []struct{ Type, Status, Message, Error string }
 	}](ctx, c, cluster.kubePath()+"/api/v1/componentstatuses")
 	for _, component := range components {
 		for _, condition := range component.Conditions {

@@ -1,6 +1,7 @@
 package rancherapi
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/internal/testkit/memserver"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -91,7 +93,21 @@ func TestEachMachineGoesToItsOwnNode(t *testing.T) {
 	for _, n := range nodes {
 		got = append(got, n.Name()+"="+n.Machine)
 	}
-	if want := []string{"annotated=m1", "plain=m2", "alone=", "m0=m0", "m3=m3", "m4=m4"}; !slices.Equal(got, want) {
+	if want := []string{"annotated=m1", "plain=m2", "alone=", "annotated=m0", "plain=m3", "m4=m4"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// The shapes are those of Rancher 2.11.3, whose /v1 adds two booleans to each condition.
+func TestTheLabelTiesANodeToItsMachineWhateverTheAnnotationSays(t *testing.T) {
+	var machines []machine
+	kit.Must(t, json.Unmarshal([]byte(`[
+		{"metadata": {"name": "old", "uid": "1"}, "status": {"nodeRef": {"name": "web"}}},
+		{"metadata": {"name": "new", "uid": "2", "state": {"error": false, "name": "reconciling"}}, "status": {"nodeRef": {"name": "web"},
+		 "conditions": [{"error": false, "transitioning": true, "type": "Reconciled", "status": "Unknown", "message": "waiting for probes: etcd"}]}}
+	]`), &machines))
+	nodes := withMachines(Nodes{{NodeName: "web", Machine: "old", MachineUID: "2"}}, machines)
+	if want := (MachineStatus{UID: "2", NodeRef: "web", Waiting: "waiting for probes: etcd"}); nodes[0].Machine != "new" || *nodes[0].MachineStatus != want {
+		t.Errorf("the Node went to %s: %+v", nodes[0].Machine, nodes[0].MachineStatus)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -139,10 +138,8 @@ func (w *wait) failureOutput(ctx context.Context, p *nodeplan.Secret) string {
 }
 
 func (w *wait) passwordRejected() error {
-	name := w.node.Name
-	return fault.Rejected.New(program.NodePassword.Reason, "the cluster rejects the node password, because it remembers another for the name %s", name).
-		Fix(fmt.Sprintf("If the earlier node of that name is gone, delete its Node and the Secret kube-system/%s.node-password.%s in the cluster. "+
-			"If it is alive, delete this Machine and join under another name.", name, w.plan.Distribution))
+	return fault.Rejected.New(program.NodePassword.Reason, "the cluster rejects the node password, because it remembers another for the name %s", w.node.Name).
+		Fix(program.NodePassword.Remedy)
 }
 
 // explainPrograms adds to the wait whatever is down on the host, from the bottom up: the agent, the way to the server, the

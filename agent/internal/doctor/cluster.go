@@ -33,7 +33,7 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 	})
 	if len(pending) > 1 && len(nodes.With("etcd").Where(rancherapi.Node.Healthy)) > 0 {
 		add("etcd-pending", "several etcd nodes are being added at once, which can hang for good", "pending: "+pending.Names(),
-			"Delete all but one of them, and add those again one at a time. With a lease, nodegate does that by itself.")
+			"Delete all but one of them, and add those again one at a time. With an API token or a lease store, nodegate does that by itself.")
 	}
 	for _, n := range nodes {
 		evidence := strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", n.Name(), n.State, n.TransitioningMessage), ": ")
@@ -50,9 +50,9 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 		case n.Pending() && len(missing) == 0 && time.Since(n.Created) > stuckAfter:
 			add("node-registering", "a node registered long ago and has not come up", evidence, "Run nodegate doctor on that host.")
 		case n.Etcd && !n.Pending() && !n.Healthy():
-			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+n.Name())
+			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+exactName(nodes, n))
 		case !n.Pending() && !n.Healthy():
-			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+n.Name())
+			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(nodes, n))
 		}
 	}
 	for i, n := range nodes {
@@ -60,7 +60,8 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 		if len(twins) > 0 && !twins[0].Removing() && !n.Removing() {
 			add("duplicate-name", "two Machines have one node name, and the cluster stays updating until one is deleted",
 				fmt.Sprintf("%s and %s are both named %s", twins[0].Machine, n.Machine, n.Name()),
-				"Delete the Machine whose host is gone. If both hosts are alive, delete the newer one and join its host under another name.")
+				fmt.Sprintf("Do not delete either in Rancher, which deletes whichever Node has the name. Run \"nodegate remove\" with the Machine that "+
+					"should go. If it refuses, run \"nodegate remove %s %s\", and join the live host again.", twins[0].Machine, n.Machine))
 		}
 	}
 	if blockedMachine != "" {
@@ -73,4 +74,12 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 			"That is normal for a few minutes after a change. If it stays, run nodegate doctor on the host that it names.")
 	}
 	return findings
+}
+
+// exactName returns the name by which remove finds a node: its own, or its Machine's if another node has that too.
+func exactName(nodes rancherapi.Nodes, n rancherapi.Node) string {
+	if len(nodes.Where(func(other rancherapi.Node) bool { return other.Name() == n.Name() })) > 1 {
+		return n.Key()
+	}
+	return n.Name()
 }

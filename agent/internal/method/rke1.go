@@ -83,7 +83,7 @@ func (j *rke1Joiner) Queue(ctx context.Context) (err error) {
 		return nil
 	}
 	if !d.Slots.Enabled() && d.Cluster == nil {
-		d.Log.Warn("etcd joins to RKE1 are not ordered without an API token or a lease store: add a running cluster's etcd nodes one at a time")
+		d.Log.Warn("etcd joins are not ordered without an API token or a lease store: add a running cluster's etcd nodes one at a time")
 	}
 	j.turn, err = d.takeEtcdTurn(ctx, d.ClusterID)
 	if err != nil || !d.Resumed {

@@ -133,7 +133,7 @@ func (t Target) SameCommand(j *state.Join) bool {
 	}
 	// A cluster that was made again under its old name has another id.
 	s := t.Settings
-	byName := s.Cluster != "" && s.Cluster == j.Cluster && (t.ClusterID == "" || t.ClusterID == j.ClusterID)
+	byName := s.Cluster != "" && s.Cluster == j.Cluster && (t.ClusterID == "" || j.ClusterID == "" || t.ClusterID == j.ClusterID)
 	return t.SameServer(j) && (byName || j.TokenDigest == s.Token.Digest())
 }
 

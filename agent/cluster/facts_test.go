@@ -1,0 +1,102 @@
+package cluster
+
+import (
+	"testing"
+
+	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// server returns a healthy RKE2 etcd node, whose Machine is named m-NAME.
+func server(t *testing.T, name string) rancherapi.Node {
+	t.Helper()
+	n := liveNode(t, name, "")
+	n.Etcd, n.ControlPlane, n.Machine, n.MachineUID = true, true, "m-"+name, "uid-"+name
+	n.MachineStatus = &rancherapi.MachineStatus{UID: n.MachineUID, NodeRef: name, Reconciled: true}
+	return n
+}
+
+func TestAReadyKubeletShowsNoHealthyMember(t *testing.T) {
+	for name, c := range map[string]struct {
+		waiting, cluster, voter string
+		want                    Fact
+	}{
+		"all is well":                         {voter: "True", want: Yes},
+		"its etcd probe fails":                {waiting: "waiting for probes: calico, etcd", voter: "True", want: No},
+		"only the cluster's message says so":  {cluster: "configuring etcd node(s) m-a: waiting for probes: etcd", want: No},
+		"only etcd's leader says so":          {voter: "False", want: No},
+		"its API server is down, as on K3s":   {waiting: "waiting for probes: kube-apiserver", want: Unknown},
+		"it is applying a new plan":           {waiting: "waiting for plan to be applied", want: Unknown},
+		"an unrelated probe fails":            {waiting: "waiting for probes: kube-scheduler", want: Yes},
+		"the planner is stuck on another":     {cluster: "configuring bootstrap node(s) m-init: waiting for probes: etcd", want: Unknown},
+		"it is stuck on the node that leaves": {cluster: "configuring bootstrap node(s) m-leaving: waiting for probes: etcd", want: Yes},
+	} {
+		n := server(t, "a")
+		n.MachineStatus.Waiting, n.MachineStatus.Reconciled = c.waiting, c.waiting == ""
+		n.Kube.Status.Conditions = append(n.Kube.Status.Conditions, rancherapi.Condition{Type: "EtcdIsVoter", Status: c.voter})
+		s := Snapshot{Cluster: &rancherapi.Cluster{TransitioningMessage: c.cluster}, Nodes: rancherapi.Nodes{n}}
+		if got := s.member(n, server(t, "leaving")).serves(role.Etcd); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestAnRKE1ComplaintThatNamesNoMemberLeavesAllUnproven(t *testing.T) {
+	s := Snapshot{Cluster: new(decode[rancherapi.Cluster](t, `{"rancherKubernetesEngineConfig": {}}`))}
+	for _, address := range []string{"192.0.2.1", "192.0.2.11"} {
+		n := liveNode(t, address, "")
+		n.Etcd, n.IPAddress = true, address
+		s.Nodes = append(s.Nodes, n)
+	}
+	for fault, want := range map[string][2]Fact{
+		`etcd-1: Get "https://192.0.2.11:2379/health": connection refused`: {Yes, No},
+		"etcd-1: context deadline exceeded":                                {Unknown, Unknown},
+	} {
+		s.etcdFaults = []string{fault}
+		if got := [2]Fact{s.rke1Etcd(s.Nodes[0]), s.rke1Etcd(s.Nodes[1])}; got != want {
+			t.Errorf("%s: got %v, want %v", fault, got, want)
+		}
+	}
+}
+
+func TestStanding(t *testing.T) {
+	dead, joiner := server(t, "dead"), server(t, "new")
+	dead.Kube.Status.Conditions, dead.State = nil, "unavailable"
+	joiner.Kube, joiner.State, joiner.MachineStatus.NodeRef = nil, "registering", ""
+	live := server(t, "live")
+	seen := Snapshot{Cluster: &rancherapi.Cluster{}, Nodes: rancherapi.Nodes{live, server(t, "other"), dead, joiner}}
+	for _, c := range []struct {
+		removes *rancherapi.Node
+		holder  string
+		silent  bool
+		want    standing
+	}{
+		{&live, "live/me/leave/m-live", false, inherited},
+		{&live, "other/x/remove/m-other", true, blocked},
+		{&live, "new/x/join/m-new", true, blocked},
+		// Another run at the same node may be about to delete it, until it has fallen silent.
+		{&live, "live/x/remove/m-live", false, blocked},
+		{&live, "live/x/remove/m-live", true, inherited},
+		{&live, "live/remove", false, inherited},
+		// A name alone never makes a claim this node's.
+		{&live, "live/x", true, blocked},
+		{&dead, "dead/x", true, blocked},
+		{&dead, "dead/x/join/m-new", true, passed},
+		{&dead, "new/x", true, passed},
+		{&dead, "other/x/leave/m-other", true, blocked},
+		{&dead, "gone/x/leave/m-gone", false, passed},
+		{&joiner, "new/x/join/m-new", false, inherited},
+		{&joiner, "new/x", false, inherited},
+		{&live, "gone/x/remove/m-gone", true, outlived},
+		{nil, "other/x/join/m-other", true, outlived},
+		{nil, "new/x/join/m-new", true, blocked},
+		{nil, "gone/x", true, blocked},
+		{nil, "gone/remove", true, blocked},
+	} {
+		run := claimant{me: lease.Holder{Host: "me"}, seen: &seen, node: c.removes}
+		if got := run.standing(lease.Claim{Holder: lease.ParseHolder(c.holder), Pinned: true}, c.silent); got != c.want {
+			t.Errorf("the holder %s, silent %t, for %+v: got %d, want %d", c.holder, c.silent, c.removes, got, c.want)
+		}
+	}
+}

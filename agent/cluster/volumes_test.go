@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+func decode[T any](t *testing.T, text string) (v T) {
+	t.Helper()
+	kit.Must(t, json.Unmarshal([]byte(text), &v))
+	return v
+}
+
+// liveNode returns a node that is Ready, in a zone.
+func liveNode(t *testing.T, name, zone string) rancherapi.Node {
+	t.Helper()
+	kube := decode[rancherapi.KubeNode](t, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"zone": %q}},
+		"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`, name, zone))
+	return rancherapi.Node{ID: name, NodeName: name, State: "active", Kube: &kube}
+}
+
+func TestSoleCopies(t *testing.T) {
+	pinned := func(key, values string) string {
+		return `, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "` + key + `", "operator": "In", "values": [` + values + `]}]}]}}`
+	}
+	replica := func(node, more string) string {
+		return `{"spec": {"volumeName": "v", "nodeID": "` + node + `", "healthyAt": "then"` + more + `}}`
+	}
+	const (
+		longhorn = `"csi": {"driver": "driver.longhorn.io", "volumeHandle": "v"}`
+		pod      = `{"metadata": {"namespace": "shop"}, "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "pg"}}]}}`
+		daemon   = `{"metadata": {"namespace": "shop", "ownerReferences": [{"kind": "DaemonSet"}]}, "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "pg"}}]}}`
+	)
+	node, cordoned, down := liveNode(t, "a", "east"), liveNode(t, "cordoned", "north"), liveNode(t, "down", "north")
+	cordoned.Kube.Spec.Unschedulable, down.Kube.Status.Conditions = true, nil
+	others := rancherapi.Nodes{liveNode(t, "b", "west"), cordoned, down}
+	for name, c := range map[string]struct {
+		spec, replicas, pods string
+		held                 bool
+	}{
+		"local, on this node":                   {spec: `"local": {}` + pinned(hostnameLabel, `"a"`), held: true},
+		"local, on another":                     {spec: `"local": {}` + pinned(hostnameLabel, `"b"`)},
+		"hostPath, by a label that only it has": {spec: `"hostPath": {}` + pinned("zone", `"east"`), held: true},
+		"local, on one of two":                  {spec: `"local": {}` + pinned(hostnameLabel, `"a", "b"`)},
+		"local, on one of two, and used here":   {spec: `"local": {}` + pinned(hostnameLabel, `"a", "b"`), pods: pod, held: true},
+		"hostPath, anywhere, and used here":     {spec: `"hostPath": {}`, pods: pod, held: true},
+		"hostPath, of a DaemonSet":              {spec: `"hostPath": {}`, pods: daemon},
+		"a driver for local disks":              {spec: `"csi": {"driver": "topolvm.io"}` + pinned("topology.topolvm.io/node", `"a"`), held: true},
+		"a network disk in its zone":            {spec: `"csi": {"driver": "ebs.csi.aws.com"}` + pinned("zone", `"east"`), pods: pod},
+		"NFS":                                   {spec: `"nfs": {}`, pods: pod},
+		"Longhorn, with one replica":            {spec: longhorn, replicas: replica("a", ""), held: true},
+		"Longhorn, with another":                {spec: longhorn, replicas: replica("a", "") + "," + replica("b", "")},
+		"Longhorn, only elsewhere":              {spec: longhorn, replicas: replica("down", ""), pods: pod},
+		"Longhorn, the other failed":            {spec: longhorn, replicas: replica("a", "") + "," + replica("b", `, "failedAt": "now"`), held: true},
+		"Longhorn, the other rebuilding":        {spec: longhorn, replicas: replica("a", "") + "," + replica("b", `, "healthyAt": ""`), held: true},
+		"Longhorn, the others' nodes unfit":     {spec: longhorn, replicas: replica("a", "") + "," + replica("down", "") + "," + replica("cordoned", ""), held: true},
+		"Longhorn, replicas unknown":            {spec: longhorn, held: true},
+	} {
+		s := storage{
+			volumes:  decode[[]rancherapi.Volume](t, `[{"spec": {"claimRef": {"namespace": "shop", "name": "pg"}, `+c.spec+`}}]`),
+			replicas: decode[[]rancherapi.Replica](t, "["+c.replicas+"]"), pods: decode[[]rancherapi.Pod](t, "["+c.pods+"]"),
+		}
+		if claims := s.soleCopies(node, others); (len(claims) > 0) != c.held {
+			t.Errorf("%s: got %v", name, claims)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package test
+
+import (
+	"net/http"
+	"os"
+	"regexp"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestLeaveGoesByTheClusterThatWasJoined(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V215, "db-1", "web-1")
+	staging := e.server.NewDistribution("staging", rke2Version)
+	staging.AddMachine("server", "etcd", "controlplane", "worker")
+	h := e.joinWorker()
+	// A join in format 1 had only the cluster's name on this Rancher.
+	const stateFile = stateDir + "/state.json"
+	kit.Write(t, h.path(stateFile), regexp.MustCompile(`"clusterId": "[^"]*"`).ReplaceAllString(h.read(stateFile), `"clusterId": ""`))
+	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken, "NODEGATE_SERVER="+e.server.URL, "NODEGATE_CA_CHECKSUM="+e.server.Checksum())
+	refusesStaging := func() {
+		t.Helper()
+		for _, named := range [][]string{{"--cluster", "staging"}, {"--cluster", staging.ID}, {"--command", commandOf(staging)}} {
+			h.unchanged(func() {
+				kit.Contains(t, h.run(4, append([]string{"leave", "--yes"}, named...)...).Stderr, "leave-names-other-cluster")
+			})
+		}
+	}
+	refusesStaging()
+	kit.Contains(t, h.run(0, "leave", "--dry-run").Stdout, "The cluster prod can spare node")
+
+	e.killAt(isDrain, false, func() *fleet.Process { return h.Start("leave", "--yes") })
+	refusesStaging()
+	// From here on the host knows its cluster by the id, so another that has taken the name is not accepted either.
+	e.Rename("old")
+	staging.Rename("prod")
+	h.unchanged(func() { h.run(4, "leave", "--yes", "--cluster", "prod") })
+	e.Rename("prod")
+	staging.Rename("staging")
+	h.run(0, "leave", "--yes")
+	e.wantChanges("POST node drain", "DELETE node")
+}
+
+func TestLeaveOnACloneLeavesTheOriginalAlone(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "web-1")
+	h := e.joinWorker()
+	// A person joined the original, so the clone has no state that would give it away.
+	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	kit.Contains(t, h.stays(4, e.Cluster, "--address", "192.0.2.99", "--force"), "leave-on-clone", h.Address)
+
+	// A clone on a network of its own may have the original's address, but not its hardware.
+	kit.Write(t, h.path("sys/class/dmi/id/product_uuid"), "4c4c4544-0000-0000-0000-00000000000b\n")
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return r.URL.Path == "/k8s/clusters/"+e.ID+"/api/v1/nodes" && answer(w, http.StatusOK, `{"kind": "NodeList", "items": [
+			{"metadata": {"name": "node"}, "status": {"nodeInfo": {"systemUUID": "4c4c4544-0000-0000-0000-00000000000a"}}}]}`)
+	})
+	kit.Contains(t, h.stays(4, e.Cluster), "leave-on-clone")
+	e.server.Intercept(nil)
+	kit.Contains(t, h.leave(0, e.Cluster, "-o", "json").Stdout, `"nodeId": "custom-`)
+}
+
+func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
+	t.Parallel()
+	hosts, server, old := joinedCluster(t, "", allRoles, "worker")
+	h, next := hosts[1], server.NewDistribution("next", rke2Version)
+	token := writeConfig(t, sim.APIToken)
+	move := func(code int, args ...string) string {
+		t.Helper()
+		return h.run(code, append([]string{"move", "--command", commandOf(next), "--from-api-token-file", token}, args...)...).String()
+	}
+	stays := func(why string) {
+		t.Helper()
+		h.unchanged(func() { kit.Contains(t, move(3, "--roles", "worker", "--yes"), "cluster-cannot-take-host", why) })
+	}
+	stays("no host has registered as controlplane or etcd")
+	move(0, "--roles", allRoles, "--dry-run")
+
+	next.AddMachine("server", "etcd", "controlplane", "worker")
+	kit.Eventually(t, "the new cluster", func() bool { return next.NodeStates()["server"] == "active" })
+	move(0, "--roles", "worker", "--dry-run")
+	next.Disconnect(true)
+	stays("unavailable")
+	next.Disconnect(false)
+	next.BreakEtcd("server")
+	stays("waiting for probes")
+	if changes := old.Stats().Changes; len(changes) > 0 {
+		t.Errorf("the old cluster was changed: %v", changes)
+	}
+}

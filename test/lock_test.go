@@ -1,0 +1,213 @@
+package test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/internal/kube"
+	"github.com/nodegate/nodegate/test/internal/sim"
+)
+
+func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
+	t.Parallel()
+	for reason, names := range map[string][]string{"etcd-two-members": {"db-1", "db-2", "db-3"}, "last-of-role": {"web-1", "web-2"}} {
+		t.Run(reason, func(t *testing.T) {
+			t.Parallel()
+			e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1", "web-2")
+			// Every run is shown its plan before any is let go on, so none can have seen another's work.
+			var sessions []*terminalSession
+			for _, name := range names {
+				sessions = append(sessions, e.laptop.withAPI(e.Cluster).onTerminal(append([]string{"remove", name}, apiFlags(e.Cluster)...)...))
+				sessions[len(sessions)-1].awaitQuestion()
+			}
+			for _, s := range sessions {
+				_, err := s.terminal.WriteString("y\n")
+				kit.Must(t, err)
+			}
+			succeeded := 0
+			for _, s := range sessions {
+				if s.cmd.Wait() == nil {
+					succeeded++
+				} else {
+					kit.Contains(t, s.end(4), reason)
+				}
+			}
+			if e.wantHolder(""); succeeded != 1 || len(e.Machines()) != 4 {
+				t.Errorf("%d runs succeeded, and the changes were %v", succeeded, e.Stats().Changes)
+			}
+		})
+	}
+}
+
+func TestEtcdHostsWithOnlyAnAPITokenJoinOneAtATime(t *testing.T) {
+	forEachMethod(t, func(t *testing.T, version string) {
+		r := newEtcdRig(t, version)
+		r.hosts[0].join(0, r.cluster)
+		for _, h := range r.hosts[1:4] {
+			h.withAPI(r.cluster)
+		}
+		r.finish(r.start(r.hosts[1:4]...)...)
+		if stats, voters := r.cluster.Stats(), r.voters("node-0"); len(voters) != 4 || stats.PeakJoining != 1 || r.cluster.LockHolder() != "" {
+			t.Errorf("the members are %v, the holder is %q, and %d joined at once", voters, r.cluster.LockHolder(), stats.PeakJoining)
+		}
+	})
+}
+
+func TestAJoinGoesOnIfItsTokenMayNotUseTheLock(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "web-1")
+	h := newHost(t, "db-2").withAPI(e.Cluster)
+	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.ReadOnlyToken)
+	kit.Contains(t, h.join(0, e.Cluster).Stderr, "joining without the cluster's lock")
+
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return strings.Contains(r.URL.Path, "/leases") && answer(w, http.StatusForbidden, `{"kind": "Status", "code": 403}`)
+	})
+	e.refuses(5, "cluster-lock-denied", "db-2", "--force")
+}
+
+// The replacement has only a lease store, so it cannot see that a member is dead, and pins the etcd slot.
+func TestADeadMemberGoesPastItsWaitingReplacement(t *testing.T) {
+	api := kube.Start(t)
+	forEachMethod(t, func(t *testing.T, version string) {
+		store := initSlots(t, api, 3)
+		r := newEtcdRig(t, version, store.env()...)
+		r.finish(r.start(r.hosts[0])...)
+		r.finish(r.start(r.hosts[1:3]...)...)
+		r.hosts[2].Close()
+		r.members.Kill("node-2")
+		r.cluster.SetState("node-2", "unavailable")
+		replacement := r.start(r.hosts[3])
+		kit.Eventually(t, "etcd to hold the replacement up", func() bool {
+			return r.cluster.Stats().PeakJoining == 1 && strings.Contains(r.hosts[3].read(stateDir+"/state.json"), `"phase": "wait"`)
+		})
+		r.hosts[4].remove(0, r.cluster, "node-2", "--yes")
+		r.finish(replacement...)
+		if voters := r.voters("node-0"); !slices.Equal(voters, []string{"node-0", "node-1", "node-3"}) || len(store.holders()) > 0 || r.cluster.LockHolder() != "" {
+			t.Errorf("the members are %v, and the holders %v and %q", voters, store.holders(), r.cluster.LockHolder())
+		}
+	})
+}
+
+func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
+	t.Parallel()
+	api := kube.Start(t)
+	run := func(name string, test func(*testing.T, estate, slots)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e, store := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "web-1"), initSlots(t, api, 1)
+			e.laptop.Env = append(e.laptop.Env, store.env()...)
+			test(t, e, store)
+		})
+	}
+	wantHolders := func(t *testing.T, store slots, want ...string) {
+		t.Helper()
+		if got := store.holders(); !slices.Equal(got, want) {
+			t.Fatalf("the holders are %v, want %v", got, want)
+		}
+	}
+	run("another host's claim is not taken by its name", func(t *testing.T, e estate, store slots) {
+		e.SetState("db-2", "unavailable")
+		store.pin("prod", "db-2/0123456789abcdef")
+		kit.Contains(t, e.refuses(6, "etcd-slot", "db-2", "--timeout", "8s"), "held by db-2")
+		store.pin("prod", "db-4/0123456789abcdef")
+		e.remove("db-4", "--ok-if-gone")
+		wantHolders(t, store, "db-4/0123456789abcdef")
+		e.wantHolder("")
+	})
+	run("a claim in format 1 is resumed, and freed if the node stays", func(t *testing.T, e estate, store slots) {
+		e.AddMachine("both", "etcd", "worker")
+		kit.Eventually(t, "the node", func() bool { return e.NodeStates()["both"] == "active" })
+		e.SetState("both", sim.DrainFails)
+		store.pin("prod", "both/remove")
+		kit.Contains(t, e.remove("both", "--dry-run"), "Frees the lock of: both/remove")
+		kit.Contains(t, e.laptop.expect(3, e.startRemove("both").Wait()).Stderr, "drain-failed")
+		wantHolders(t, store)
+
+		store.pin("prod", "db-9/remove")
+		e.remove("db-9")
+		wantHolders(t, store)
+	})
+	run("a pending node may be a member unless its host says that it is queued", func(t *testing.T, e estate, store slots) {
+		store.pin("prod", "other/0123456789abcdef")
+		queued := newHost(t, "db-4")
+		queued.Env = append(queued.Env, store.env()...)
+		p := queued.startJoin(e.Cluster)
+		defer p.Stop(syscall.SIGKILL)
+		kit.Eventually(t, "the host's report", func() bool { return strings.Contains(e.laptop.Start("fleet").Wait().Stdout, "etcd-slot") })
+		e.remove("db-4", "--dry-run")
+
+		e.HoldProbes(true)
+		e.AddMachine("db-5", "etcd")
+		e.refuses(4, "etcd-member-half-joined", "db-5")
+	})
+	run("fleet shows a removed node as left", func(t *testing.T, e estate, store slots) {
+		for _, name := range []string{"told", "untold"} {
+			h := newHost(t, name)
+			h.Env = append(h.Env, store.env()...)
+			h.join(0, e.Cluster, "--roles", "worker")
+		}
+		e.remove("told")
+		newHost(t, "storeless").remove(0, e.Cluster, "untold", "--yes")
+		viewer := newHost(t, "viewer")
+		viewer.Env = append(viewer.Env, store.env()...)
+		kit.Contains(t, strings.Join(decode[fleetTable](t, viewer.run(0, "fleet", "-o", "json")).rows(), ";"), "told left;")
+		rows := decode[fleetTable](t, viewer.withAPI(e.Cluster).run(0, "fleet", "--command", commandOf(e.Cluster), "-o", "json")).rows()
+		kit.Contains(t, strings.Join(rows, ";"), ";told left;untold left report-node-gone")
+	})
+}
+
+func TestAKilledRemovalKeepsTheLockUntilItIsResumed(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "db-4", "web-1")
+	e.killAt(isDelete, false, func() *fleet.Process { return e.startRemove("db-1") })
+	kit.Contains(t, e.refuses(6, "cluster-lock", "db-2", "--timeout", "8s"), "held by db-1", "nodegate remove db-1")
+	kit.Contains(t, e.remove("db-1"), "Frees the lock of: db-1/")
+	e.wantHolder("")
+
+	// A resumed run that is refused frees the lock, since nothing was begun that has to be finished.
+	e.killAt(isDelete, false, func() *fleet.Process { return e.startRemove("db-2") })
+	e.BreakEtcd("db-3")
+	e.refuses(4, "quorum-at-risk", "db-2")
+	e.wantHolder("")
+}
+
+func TestAResumedRemovalLeavesAReplacementAlone(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "web-1")
+	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("db-3") })
+	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("db-3") == "" })
+	e.add("db-3")
+	kit.Contains(t, e.remove("db-3"), "gone already", e.machineOf("db-3"))
+	e.wantChanges("DELETE db-3")
+	e.wantHolder("")
+}
+
+func TestALockWhoseChangeIsOverIsTakenOver(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "web-1")
+	e.pin("db-9/0123/leave/custom-gone")
+	e.remove("db-3")
+	e.wantHolder("")
+}
+
+func TestLeaseCommandsReachTheClustersLock(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "web-1")
+	lease := func(code int, args ...string) string {
+		t.Helper()
+		return e.laptop.withAPI(e.Cluster).run(code, slices.Concat([]string{"lease"}, args, apiFlags(e.Cluster))...).String()
+	}
+	kit.Contains(t, lease(0, "status"), "nodegate-etcd", "(free)")
+	e.pin("db-2/0123/join/custom-1")
+	kit.Contains(t, lease(0, "status"), "db-2/0123/join/custom-1", "never")
+	kit.Contains(t, lease(2, "release", "db-1"), "lease-slot-unknown")
+	e.wantHolder("db-2/0123/join/custom-1")
+	lease(0, "release", "db-2")
+	e.wantHolder("")
+}
