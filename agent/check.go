@@ -211,7 +211,7 @@ func nodeNameResult(ctx context.Context, t target.Target, node registration.Node
 	if t.Token == target.TokenUnasked || node.Name == "" || holdsName {
 		return notAsked("node-name", "the server was not asked")
 	}
-	known, err := t.NameFree(ctx, node.Name)
+	known, err := t.NameFree(ctx, node.Name, 0)
 	if err == nil && !known {
 		return notAsked("node-name", "the server does not tell without an API token that may list the cluster's Machines")
 	}

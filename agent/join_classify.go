@@ -125,7 +125,7 @@ func (f *joinFlow) prepareJoiner() {
 // checkNameFree refuses a name that another node has.
 func (f *joinFlow) checkNameFree(ctx context.Context) error {
 	err := f.target.Link.Retry(ctx, func() error {
-		_, err := f.target.NameFree(ctx, f.node.Name)
+		_, err := f.target.NameFree(ctx, f.node.Name, f.target.Timing().Absence)
 		return err
 	})
 	if errors.Is(err, registration.ErrNameTaken) && f.judgement.Action == hoststate.Resume && !f.options.DryRun {

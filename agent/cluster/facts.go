@@ -13,19 +13,35 @@ import (
 
 // facts returns all that the snapshot shows about a node's removal. along lists the nodes that are to be removed with it.
 func (s Snapshot) facts(node rancherapi.Node, along rancherapi.Nodes) Facts {
-	f := Facts{Node: s.member(node, node), Namesake: No, SoleCopy: No}
+	f := Facts{Node: s.member(node), Namesake: No, SoleCopy: No}
 	if s.Stale == nil || !s.provisioned() {
 		f.Fresh = Yes
 	} else {
 		f.WhyStale = s.Stale.Error()
 	}
+	stalled := s.plannerStalled(node)
 	for _, other := range s.without(node).Nodes {
-		f.Others = append(f.Others, s.member(other, node))
+		m := s.member(other)
+		if stalled && m.Ready == Yes && m.EtcdWell != No && m.APIWell != No {
+			m.EtcdWell, m.APIWell, m.Note = Unknown, Unknown, "Rancher is not checking it while "+cmp.Or(s.Cluster.TransitioningMessage, s.Cluster.State)
+		}
+		f.Others = append(f.Others, m)
 		if harms(node, other, slices.ContainsFunc(along, func(n rancherapi.Node) bool { return same(n, other) })) {
 			f.Namesake, f.Twin = Yes, other.Key()
 		}
 	}
 	return f
+}
+
+// earlyStop matches what Rancher's planner says when it stops before it has looked at the etcd nodes.
+var earlyStop = regexp.MustCompile(`^configuring bootstrap|^waiting for at least one|paused|restor|rotat`)
+
+// plannerStalled reports whether the Machines' probe results have stopped being refreshed. The last results still count for
+// the removal of the very node that holds the planner up, since nothing else would end the wait.
+func (s Snapshot) plannerStalled(leaving rancherapi.Node) bool {
+	message := s.Cluster.TransitioningMessage
+	heldUpByIt := leaving.Machine != "" && strings.Contains(message, leaving.Machine)
+	return s.Cluster.RKE == nil && (s.Cluster.State == "paused" || earlyStop.MatchString(message) && !heldUpByIt)
 }
 
 // harms reports whether deleting a node's Machine could take another host's Node away. Cluster API drains and deletes whichever
@@ -43,8 +59,8 @@ func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
 	return otherHadNode && !otherGoesToo && (node.MachineUID == "" || node.MachineUID != node.MachineStatus.UID)
 }
 
-// member returns the facts about one node. leaving is the node whose removal they are for, if any.
-func (s Snapshot) member(n, leaving rancherapi.Node) Member {
+// member returns the facts about one node.
+func (s Snapshot) member(n rancherapi.Node) Member {
 	m := Member{
 		Name: n.Name(), Etcd: n.Etcd, ControlPlane: n.ControlPlane, Worker: n.Worker, Stage: stageOf(n), Ready: s.ready(n), Open: No,
 		Note: cmp.Or(s.waitingFor(n), n.State),
@@ -58,7 +74,7 @@ func (s Snapshot) member(n, leaving rancherapi.Node) Member {
 			m.Note = strings.Join(s.etcdFaults, "; ")
 		}
 	} else {
-		m.EtcdWell, m.APIWell = s.probes(n, leaving)
+		m.EtcdWell, m.APIWell = s.probes(n)
 		if m.EtcdWell == Unknown && m.Ready == Yes {
 			m.Note = cmp.Or(s.waitingFor(n), s.Cluster.TransitioningMessage, "Rancher has not confirmed its probes")
 		}
@@ -113,8 +129,8 @@ func (s Snapshot) waitingFor(n rancherapi.Node) string {
 }
 
 // probes returns what the system agent's probes show of a node's etcd member and its API server.
-func (s Snapshot) probes(n, leaving rancherapi.Node) (etcd, apiServer Fact) {
-	waiting, stalled := s.waitingFor(n), s.Cluster.TransitioningMessage
+func (s Snapshot) probes(n rancherapi.Node) (etcd, apiServer Fact) {
+	waiting := s.waitingFor(n)
 	_, failing, probed := strings.Cut(waiting, probesPrefix)
 	switch {
 	case strings.Contains(failing, "etcd"):
@@ -125,9 +141,6 @@ func (s Snapshot) probes(n, leaving rancherapi.Node) (etcd, apiServer Fact) {
 	case probed && (failing == "" || strings.Contains(failing, "kubelet")):
 		return Unknown, Unknown
 	case !probed && (waiting != "" || n.MachineStatus == nil || !n.MachineStatus.Reconciled):
-		return Unknown, Unknown
-	case strings.HasPrefix(stalled, "configuring bootstrap") && (leaving.Machine == "" || !strings.Contains(stalled, leaving.Machine)):
-		// While the planner waits for the init node, it refreshes no other Machine. Only that node's removal ends the wait.
 		return Unknown, Unknown
 	}
 	return Yes, Yes

@@ -30,13 +30,14 @@ func TestAReadyKubeletShowsNoHealthyMember(t *testing.T) {
 		"it is applying a new plan":           {waiting: "waiting for plan to be applied", want: Unknown},
 		"an unrelated probe fails":            {waiting: "waiting for probes: kube-scheduler", want: Yes},
 		"the planner is stuck on another":     {cluster: "configuring bootstrap node(s) m-init: waiting for probes: etcd", want: Unknown},
+		"it waits for a worker":               {cluster: "waiting for at least one control plane, etcd, and worker node to be registered", want: Unknown},
 		"it is stuck on the node that leaves": {cluster: "configuring bootstrap node(s) m-leaving: waiting for probes: etcd", want: Yes},
 	} {
 		n := server(t, "a")
 		n.MachineStatus.Waiting, n.MachineStatus.Reconciled = c.waiting, c.waiting == ""
 		n.Kube.Status.Conditions = append(n.Kube.Status.Conditions, rancherapi.Condition{Type: "EtcdIsVoter", Status: c.voter})
 		s := Snapshot{Cluster: &rancherapi.Cluster{TransitioningMessage: c.cluster}, Nodes: rancherapi.Nodes{n}}
-		if got := s.member(n, server(t, "leaving")).serves(role.Etcd); got != c.want {
+		if got := s.facts(server(t, "leaving"), nil).Others[0].serves(role.Etcd); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
@@ -168,7 +167,7 @@ func (s Snapshot) etcdTakesMember(isSelf func(rancherapi.Node) bool) error {
 		if isSelf(n) || n.Pending() && n.Machine != "" {
 			continue
 		}
-		m := s.member(n, rancherapi.Node{})
+		m := s.member(n)
 		if !n.Healthy() {
 			m.Note = "is " + n.State
 		} else if m.serves(role.Etcd) == No {
@@ -179,50 +178,4 @@ func (s Snapshot) etcdTakesMember(isSelf func(rancherapi.Node) bool) error {
 		return retry.Wait{Reason: etcdReady.Reason, What: fmt.Sprintf("the etcd node %s, which %s, to be healthy or be removed", m.Name, m.Note)}
 	}
 	return nil
-}
-
-// CanTake refuses unless the cluster shows that it would set up a new host with these roles now.
-func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
-	s, err := c.Look(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.Ask(ctx, func(api rancherapi.Client) error { return api.CheckJoinable(ctx, c.Info) }); err != nil {
-		return err
-	}
-	if why := s.whyNoRoom(roles); why != "" {
-		return fault.Check.New("cluster-cannot-take-host", "the cluster %s would not set this host up: %s", c.Info.Name, why).
-			Fix("Bring that cluster up first. To start a new cluster with this host, give it all three roles.")
-	}
-	return nil
-}
-
-// whyNoRoom says why Rancher would give no plan to a new host with these roles, or returns nothing.
-// Rancher starts once every role has registered, and sets up etcd, the control plane and workers in that order.
-func (s Snapshot) whyNoRoom(roles []string) string {
-	staying := s.Nodes.Where(func(n rancherapi.Node) bool { return !n.Removing() })
-	lacking := slices.DeleteFunc(role.All(), func(name string) bool { return slices.Contains(roles, name) || len(staying.With(name)) > 0 })
-	switch {
-	case slices.Contains([]string{"removing", "paused", "error", "unavailable"}, s.Cluster.State):
-		return strings.TrimSuffix("it is "+s.Cluster.State+": "+s.Cluster.TransitioningMessage, ": ")
-	case len(lacking) > 0:
-		return "no host has registered as " + strings.Join(lacking, " or ")
-	case !s.provisioned() && len(staying.RolesAwaited()) == 0 && len(staying) > 0:
-		return strings.TrimSuffix("it has every role, and has not come up yet: "+s.Cluster.TransitioningMessage, ": ")
-	case !s.provisioned():
-		return ""
-	case s.Stale != nil:
-		return "its API does not answer (" + s.Stale.Error() + ")"
-	case !s.serving():
-		return "none of its control-plane nodes is up"
-	}
-	for _, n := range staying.Where(rancherapi.Node.Server) {
-		if waiting := s.waitingFor(n); waiting != "" {
-			return "Rancher is held up by " + n.Name() + " (" + waiting + ")"
-		}
-	}
-	if err := s.etcdTakesMember(func(rancherapi.Node) bool { return false }); err != nil && slices.Contains(roles, role.Etcd) {
-		return "it would be " + err.Error()
-	}
-	return ""
 }

@@ -83,13 +83,12 @@ func (s Snapshot) whyUnwell(before Snapshot) string {
 	if s.Stale != nil {
 		return "its API does not answer: " + s.Stale.Error()
 	}
-	var none rancherapi.Node
 	for _, n := range s.Nodes.Where(rancherapi.Node.Server) {
 		earlier := before.find(n)
 		if earlier == nil || n.Removing() {
 			continue
 		}
-		was, is := before.member(*earlier, none), s.member(n, none)
+		was, is := before.member(*earlier), s.member(n)
 		for _, name := range []string{role.Etcd, role.ControlPlane} {
 			if was.serves(name) == Yes && is.serves(name) != Yes {
 				return is.Name + " is not well: " + is.Note

@@ -119,5 +119,5 @@ func (c claimant) isOver(h lease.Holder) bool {
 		return false
 	}
 	node := c.subject(h)
-	return node == nil || h.Verb == lease.Join && c.seen.member(*node, rancherapi.Node{}).serves(role.Etcd) == Yes
+	return node == nil || h.Verb == lease.Join && c.seen.member(*node).serves(role.Etcd) == Yes
 }

@@ -4,6 +4,7 @@ package method
 
 import (
 	"context"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -67,6 +68,8 @@ type NameQuery struct {
 	// Cluster is nil without an API token.
 	Cluster *rancherapi.Cluster
 	Name    string
+	// Patience is how long a Node may go on having the name before the name counts as taken.
+	Patience time.Duration
 }
 
 // Self is what tells this host from the others in Rancher's list.

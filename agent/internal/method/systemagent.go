@@ -11,6 +11,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -83,10 +84,12 @@ func nodeNameFree(ctx context.Context, q NameQuery) (known bool, err error) {
 		// The Node may be that of the very Machine which the command's cattle-id gets back.
 		return false, nil
 	}
-	timing := retry.TimingFor(q.Settings.SettleTime)
-	taken, err := retry.Stable(ctx, timing.Absence, timing.Poll, func() (bool, error) {
+	defer progress.Say(ctx, "", "")
+	taken, err := retry.Stable(ctx, q.Patience, q.Patience/3, func() (bool, error) {
 		answer, err := rke1.LookupByTunnel(ctx, q.Server, q.Settings.Token, q.Name)
-		known = err == nil && !answer.Refused
+		if known = err == nil && !answer.Refused; answer.Exists {
+			progress.Say(ctx, "namesake-leaving", "the earlier node named "+q.Name+" to go")
+		}
 		return answer.Exists, err
 	})
 	if !taken {

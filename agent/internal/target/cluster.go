@@ -111,7 +111,7 @@ func (t Target) In(c *cluster.Cluster) Target {
 	return t
 }
 
-// NameFree asks once whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
-func (t Target) NameFree(ctx context.Context, name string) (known bool, err error) {
-	return t.Method.NameFree(ctx, method.NameQuery{Settings: t.Settings, Server: t.Link.Verified(), Cluster: t.Cluster, Name: name})
+// NameFree asks whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
+func (t Target) NameFree(ctx context.Context, name string, patience time.Duration) (known bool, err error) {
+	return t.Method.NameFree(ctx, method.NameQuery{Settings: t.Settings, Server: t.Link.Verified(), Cluster: t.Cluster, Name: name, Patience: patience})
 }
