@@ -17,6 +17,10 @@ func (f *joinFlow) reportMember(ctx context.Context) error {
 	f.prepareJoiner()
 	f.warnOfDrift(f.node)
 
+	if join := f.ledger.Join(); join != nil && join.Leaving {
+		f.log.Warn("a leave of this host did not finish, so it may be cordoned and hold its cluster's lock; to finish it, run: nodegate leave")
+	}
+
 	registered := registration.Unknown("the server did not answer, or no longer accepts the token")
 	if verdict.Confirmed() {
 		registered = registration.Yes("")

@@ -29,6 +29,7 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 	d := cluster.Departure{
 		Node: rancherapi.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
 		Started: cluster.Known(started), EtcdData: cluster.Known(m.host.HasEtcdData()), Journal: leaveJournal{s.ledger, m},
+		Verify: func(node rancherapi.Node) error { return s.refuseOwn(m, node, started) },
 	}
 	isOwnMachine := s.isSelf(m.target, m.host, join.Node, &join)
 	seen, own, err := m.cluster.FindOwn(ctx, func(n rancherapi.Node) bool {
@@ -41,7 +42,6 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 		return nil, err
 	case own != nil:
 		d.Node, d.Gone = *own, false
-		err = s.refuseOwn(m, *own, started)
 	case !join.Left && (!join.Leaving || cluster.SavedName(&join) == ""):
 		// A missing node counts as deleted only in the very cluster that an earlier run began to leave.
 		err = fault.Refused.New("node-not-listed", "the cluster %s does not list this host, %s", m.cluster.Info.Name, join.Node.Name).
@@ -55,12 +55,9 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 
 // refuseOwn refuses a leave for what only the host can know about its node.
 func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error {
-	if node.Removing() {
-		return nil
-	}
 	// A clone has its original's files, so those do not show which of the two the node is. The saved join does, by the
 	// machine that it was made on.
-	if here := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved && node.Kube != nil {
+	if here := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
 		return fault.Refused.New("leave-on-clone", "this host has the files of the node %s, but nothing shows that the node runs here%s",
 			node.Name(), strings.TrimSuffix(": its addresses are "+strings.Join(addressesOf(node), ", "), ": its addresses are ")).Fix(notThatNode)
 	}
@@ -87,8 +84,8 @@ func (s *session) runsHere(m member, node rancherapi.Node) cluster.Fact {
 	}
 	local, _ := m.target.Settings.LocalNode(s.ledger.RandomName())
 	addresses := addressesOf(node)
-	// A kubelet reports an address that is on an interface of its host. Only where there is no such report to go by does an address
-	// count that the settings or the saved join give, since a clone has those too.
+	// A clone has its original's settings and saved join, so the addresses in those prove little. They are used only if the kubelet
+	// has reported no address, which would have to be on an interface of this host.
 	byInterface := m.host.Root.Live() && node.Kube != nil && node.Kube.InternalIP() != ""
 	hasAddress := slices.ContainsFunc(addresses, func(address string) bool {
 		behindNAT := m.isSaved && !m.join.AddressWasLocal && address == m.join.Node.Address
@@ -157,5 +154,11 @@ func (j leaveJournal) Holding(held cluster.Locks) error {
 func (j leaveJournal) Deleted() error { return j.ledger.MarkDeleted() }
 
 func (j leaveJournal) Finished() error {
+	// Somebody else may have removed the node before this run had begun, and so before it had saved a join.
+	if !j.member.isSaved {
+		if err := j.Begin(); err != nil {
+			return err
+		}
+	}
 	return j.ledger.FinishLeaving(hoststate.NodeIdentity(j.member.host))
 }

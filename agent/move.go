@@ -135,7 +135,8 @@ func proveRoom(ctx context.Context, t target.Target, old *config.Settings) error
 		return fault.Usage.New("api-token-needed", "only an API token for %s can show that the new cluster would take this host", t.Settings.Server).
 			Fix("Give it with --api-token-file.")
 	}
-	next, err := cluster.Open(ctx, access, t.Ref(nil))
+	// The join goes where its token leads, whatever the settings call the cluster.
+	next, err := cluster.Open(ctx, access, cluster.Ref{Named: cmp.Or(t.ClusterID, t.Settings.Cluster)})
 	if err == nil {
 		err = next.CanTake(ctx, t.Settings.Roles)
 	}

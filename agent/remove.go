@@ -52,9 +52,12 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err := how.Confirm(result); err != nil {
 			return nil, err
 		}
-		for _, step := range result.Nodes {
+		for i, step := range result.Nodes {
 			run.Identify(step.NodeName, "")
 			if err := c.Remove(ctx, step); err != nil {
+				if i > 0 && !how.OKIfGone {
+					c.Log.Warnf("%d of the nodes are gone already, so to run this command again, add --ok-if-gone", i)
+				}
 				return nil, err
 			}
 			hosts.MarkLeft(ctx, step.Node())

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
@@ -54,13 +55,48 @@ func TestLeaveOnACloneLeavesTheOriginalAlone(t *testing.T) {
 
 	// A clone on a network of its own may have the original's address, but not its hardware.
 	kit.Write(t, h.path("sys/class/dmi/id/product_uuid"), "4c4c4544-0000-0000-0000-00000000000b\n")
-	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	otherHardware := func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		return r.URL.Path == "/k8s/clusters/"+e.ID+"/api/v1/nodes" && answer(w, http.StatusOK, `{"kind": "NodeList", "items": [
 			{"metadata": {"name": "node"}, "status": {"nodeInfo": {"systemUUID": "4c4c4544-0000-0000-0000-00000000000a"}}}]}`)
-	})
+	}
+	e.server.Intercept(otherHardware)
 	kit.Contains(t, h.stays(4, e.Cluster), "leave-on-clone")
+	// The hardware is known only to the cluster itself, so it is judged once that answers again.
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return strings.HasPrefix(r.URL.Path, "/k8s/") && answer(w, http.StatusServiceUnavailable, "")
+	})
+	waiting := h.startLeave(e.Cluster)
+	awaitLog(t, "the cluster's own API", waiting)
+	e.server.Intercept(otherHardware)
+	kit.Contains(t, h.expect(4, waiting.Wait()).Stderr, "leave-on-clone")
+	e.wantChanges()
+
 	e.server.Intercept(nil)
 	kit.Contains(t, h.leave(0, e.Cluster, "-o", "json").Stdout, `"nodeId": "custom-`)
+}
+
+func TestAHostThatAPersonJoinedLeavesOnlyANodeThatItCanProveIsItsOwn(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "web-1")
+	h := e.joinWorker()
+	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	e.DeleteKubeNode("node")
+	kit.Contains(t, h.stays(4, e.Cluster), "leave-on-clone", "nodegate remove")
+}
+
+func TestLeaveCleansAHostWhoseNodeIsRemovedWhileItWaits(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "web-1")
+	h := e.joinWorker()
+	kit.Must(t, os.RemoveAll(h.path(stateDir)))
+	e.Disconnect(true)
+	waiting := h.startLeave(e.Cluster)
+	awaitLog(t, "the cluster's own API", waiting)
+	e.DeleteMachine("node")
+	e.Disconnect(false)
+	if h.expect(0, waiting.Wait()); kit.Exists(h.path(cattleID)) {
+		t.Error("the host was not cleaned")
+	}
 }
 
 func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
@@ -78,6 +114,10 @@ func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
 	}
 	stays("no host has registered as controlplane or etcd")
 	move(0, "--roles", allRoles, "--dry-run")
+	// The command's token decides where the host would go, so another cluster's health proves nothing.
+	healthy := server.NewDistribution("healthy", rke2Version)
+	healthy.AddMachine("server", "etcd", "controlplane", "worker")
+	kit.Contains(t, move(3, "--roles", "worker", "--dry-run", "--cluster", "healthy", "--api-token-file", token, "--kubernetes-version", "v1.30.4"), "the cluster next")
 
 	next.AddMachine("server", "etcd", "controlplane", "worker")
 	kit.Eventually(t, "the new cluster", func() bool { return next.NodeStates()["server"] == "active" })

@@ -15,10 +15,10 @@ import (
 
 func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 	t.Parallel()
-	for reason, names := range map[string][]string{"etcd-two-members": {"db-1", "db-2", "db-3"}, "last-of-role": {"web-1", "web-2"}} {
+	for reason, names := range map[string][]string{"etcd-two-members": {"db-1", "db-2", "db-3"}, "last-of-role": {"web-1", "web-2", "web-3", "web-4"}} {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()
-			e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1", "web-2")
+			e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1", "web-2", "web-3", "web-4")
 			// Every run is shown its plan before any is let go on, so none can have seen another's work.
 			var sessions []*terminalSession
 			for _, name := range names {
@@ -37,7 +37,9 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 					kit.Contains(t, s.end(4), reason)
 				}
 			}
-			if e.wantHolder(""); succeeded != 1 || len(e.Machines()) != 4 {
+			// Each run that succeeds deletes one node, after draining it if it is a worker. The others change nothing.
+			want := map[string][2]int{"etcd-two-members": {1, 1}, "last-of-role": {3, 6}}[reason]
+			if e.wantHolder(""); succeeded != want[0] || len(e.Stats().Changes) != want[1] {
 				t.Errorf("%d runs succeeded, and the changes were %v", succeeded, e.Stats().Changes)
 			}
 		})
@@ -92,6 +94,22 @@ func TestADeadMemberGoesPastItsWaitingReplacement(t *testing.T) {
 			t.Errorf("the members are %v, and the holders %v and %q", voters, store.holders(), r.cluster.LockHolder())
 		}
 	})
+}
+
+func TestADeadMemberGoesPastARemovalThatIsStuck(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "db-4", "db-5", "web-1")
+	e.HoldDrain("db-2", "waiting for a pod on db-3")
+	stuck := e.startRemove("db-2")
+	awaitLog(t, "Rancher to remove the node", stuck)
+	e.SetState("db-3", "unavailable")
+	kit.Contains(t, e.remove("db-3"), "held by db-2")
+	if holder := e.LockHolder(); !strings.HasPrefix(holder, "db-2/") {
+		t.Errorf("the holder is now %q", holder)
+	}
+	e.HoldDrain("db-2", "")
+	e.laptop.expect(0, stuck.Wait())
+	e.wantHolder("")
 }
 
 func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {

@@ -111,6 +111,8 @@ func TestSecondSourceLetsAHostBeCleanedWithNoFlag(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V215}), "node", c.byHand)
+			// clean gives the server two settle times to answer, which must be enough on a busy machine.
+			n.Env = append(n.Env, "NODEGATE_SETTLE_TIME=1500ms")
 			n.own.Set(owncluster.Down)
 			n.cluster.Delete()
 			next := n.server.NewDistribution("next", rke2Version)

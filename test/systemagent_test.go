@@ -466,8 +466,12 @@ func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
 	t.Parallel()
 	h, server, _ := memberWithoutState(t)
 	other := server.NewDistribution("other", rke2Version)
+	kit.Contains(t, h.refused(4, other), "host-is-foreign", "has no node named node")
+	// A node of the same name in the other cluster leaves the question open.
+	other.AddMachine("node", "etcd", "controlplane", "worker")
+	kit.Eventually(t, "the namesake", func() bool { return other.NodeStates()["node"] == "active" })
 	if got := h.staysMember(other).Outcome["registered"].State; got != "unknown" {
-		t.Errorf("registered is %s, for a cluster that has no Machine", got)
+		t.Errorf("registered is %s, for a cluster that does not have this host's Machine", got)
 	}
 	named := func(name string) string {
 		return writeConfig(t, fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\ncluster: %s\nroles: all", server.URL, server.Checksum(), sim.APIToken, name))

@@ -47,8 +47,8 @@ func (a Access) Ask(ctx context.Context, request func(rancherapi.Client) error) 
 	})
 }
 
-// poll calls probe until it succeeds, fails for good or runs out of time. If the deadline cuts its very first call short, it has
-// no wait of its own to name, and returns the context's error so that the loop around it can name what it was waiting for.
+// poll calls probe until it succeeds, fails for good or runs out of time. If the deadline falls within the first call, poll
+// returns only the context's error. An outer poll then reports its own wait, which is what the time was really spent on.
 func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) error {
 	waited := false
 	err := a.Timing().Polling().Until(ctx, nil, wait, func() error {

@@ -39,9 +39,29 @@ var earlyStop = regexp.MustCompile(`^configuring bootstrap|^waiting for at least
 // plannerStalled reports whether the Machines' probe results have stopped being refreshed. The last results still count for
 // the removal of the very node that holds the planner up, since nothing else would end the wait.
 func (s Snapshot) plannerStalled(leaving rancherapi.Node) bool {
-	message := s.Cluster.TransitioningMessage
-	heldUpByIt := leaving.Machine != "" && strings.Contains(message, leaving.Machine)
-	return s.Cluster.RKE == nil && (s.Cluster.State == "paused" || earlyStop.MatchString(message) && !heldUpByIt)
+	stopped := earlyStop.MatchString(s.Cluster.TransitioningMessage) || s.Cluster.State == "error"
+	return s.Cluster.RKE == nil && (s.Cluster.State == "paused" || stopped && !s.heldUpBy(leaving))
+}
+
+// heldUpBy reports whether the cluster's message names the node's Machine.
+func (s Snapshot) heldUpBy(n rancherapi.Node) bool {
+	return n.Machine != "" && strings.Contains(s.Cluster.TransitioningMessage, n.Machine)
+}
+
+// after returns the cluster as it should be once the node has been removed, with the trouble that the node causes gone too.
+func (s Snapshot) after(node rancherapi.Node) Snapshot {
+	if s.heldUpBy(node) {
+		s.Cluster = new(*s.Cluster)
+		s.Cluster.State, s.Cluster.TransitioningMessage = "active", ""
+	}
+	i := slices.IndexFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, node) })
+	if i < 0 && node.Etcd && !node.Pending() && s.ready(node) == No {
+		i = slices.IndexFunc(s.etcdFaults, func(fault string) bool { return !addressInFault.MatchString(fault) })
+	}
+	if i >= 0 {
+		s.etcdFaults = slices.Delete(slices.Clone(s.etcdFaults), i, i+1)
+	}
+	return s.without(node)
 }
 
 // harms reports whether deleting a node's Machine could take another host's Node away. Cluster API drains and deletes whichever
@@ -51,7 +71,11 @@ func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
 		return false
 	}
 	otherHadNode := other.MachineStatus != nil && other.MachineStatus.NodeRef != ""
-	if node.Kube == nil {
+	if other.MachineStatus == nil && other.MachineUID != "" && other.MachineUID == node.MachineStatus.UID {
+		// The other is this host's own Node, from before the host was renamed.
+		return false
+	}
+	if node.Kube == nil || !strings.EqualFold(node.Name(), other.Name()) {
 		// The Node of that name is the other's, or may be at any moment if the other is still joining.
 		return other.Kube != nil || !otherHadNode
 	}
@@ -62,7 +86,8 @@ func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
 // member returns the facts about one node.
 func (s Snapshot) member(n rancherapi.Node) Member {
 	m := Member{
-		Name: n.Name(), Etcd: n.Etcd, ControlPlane: n.ControlPlane, Worker: n.Worker, Stage: stageOf(n), Ready: s.ready(n), Open: No,
+		Name: n.Name(), Etcd: n.Etcd, ControlPlane: n.ControlPlane, Worker: n.Worker, Stage: s.stageOf(n), Ready: s.ready(n), Open: No,
+		Bare: Known(s.Stale == nil && n.MachineStatus != nil && n.Kube == nil),
 		Note: cmp.Or(s.waitingFor(n), n.State),
 	}
 	if n.Kube != nil && !n.Kube.Spec.Unschedulable && !strings.HasPrefix(n.State, "drain") {
@@ -88,9 +113,12 @@ func (s Snapshot) member(n rancherapi.Node) Member {
 
 const probesPrefix = "waiting for probes: "
 
-func stageOf(n rancherapi.Node) Stage {
+func (s Snapshot) stageOf(n rancherapi.Node) Stage {
 	switch status := n.MachineStatus; {
 	case n.Removing():
+		return Leaving
+	case s.Stale == nil && n.Machine != "" && status == nil && n.Kube == nil:
+		// The Machine and the Node are gone, and Rancher's record has yet to follow.
 		return Leaving
 	case n.Pending() && (status == nil || n.Kube != nil || strings.Contains(status.Waiting, probesPrefix)):
 		// On RKE1 the registration itself sets the join off. A Machine's probes run only once its host has applied a plan.
@@ -121,7 +149,7 @@ func (s Snapshot) waitingFor(n rancherapi.Node) string {
 	switch status := n.MachineStatus; {
 	case status == nil:
 		return ""
-	case status.Waiting == "" && strings.HasPrefix(s.Cluster.TransitioningMessage, "configuring") && strings.Contains(s.Cluster.TransitioningMessage, n.Machine):
+	case status.Waiting == "" && strings.HasPrefix(s.Cluster.TransitioningMessage, "configuring") && s.heldUpBy(n):
 		return s.Cluster.TransitioningMessage
 	default:
 		return status.Waiting
@@ -148,13 +176,15 @@ func (s Snapshot) probes(n rancherapi.Node) (etcd, apiServer Fact) {
 
 var addressInFault = regexp.MustCompile(`//\[?([^/\]]+?)\]?:2379`)
 
+// isAbout reports whether an API server's complaint about etcd names one of a node's addresses.
+func isAbout(fault string, n rancherapi.Node) bool {
+	match := addressInFault.FindStringSubmatch(fault)
+	return match != nil && slices.Contains([]string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}, match[1])
+}
+
 // rke1Etcd returns what the API server shows of an RKE1 node's etcd member. A complaint that names no known member may be
 // about any of them, unless enough nodes are down to account for all complaints.
 func (s Snapshot) rke1Etcd(n rancherapi.Node) Fact {
-	isAbout := func(fault string, n rancherapi.Node) bool {
-		match := addressInFault.FindStringSubmatch(fault)
-		return match != nil && slices.Contains([]string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}, match[1])
-	}
 	switch {
 	case len(s.etcdFaults) == 0 || !n.Etcd:
 		return Yes

@@ -96,8 +96,32 @@ func TestStanding(t *testing.T) {
 		{nil, "gone/remove", true, blocked},
 	} {
 		run := claimant{me: lease.Holder{Host: "me"}, seen: &seen, node: c.removes}
-		if got := run.standing(lease.Claim{Holder: lease.ParseHolder(c.holder), Pinned: true}, c.silent); got != c.want {
+		if got := run.standing(lease.Claim{Holder: lease.ParseHolder(c.holder), Pinned: true}, watched{silent: c.silent}); got != c.want {
 			t.Errorf("the holder %s, silent %t, for %+v: got %d, want %d", c.holder, c.silent, c.removes, got, c.want)
 		}
+	}
+}
+
+func TestARehearsalForgetsTheTroubleOfANodeThatHasGone(t *testing.T) {
+	first, second := server(t, "init"), server(t, "b")
+	s := Snapshot{
+		Cluster: &rancherapi.Cluster{State: "updating", TransitioningMessage: "configuring bootstrap node(s) m-init: waiting for probes: etcd"},
+		Nodes:   rancherapi.Nodes{second, first, server(t, "c"), server(t, "d"), server(t, "e")},
+	}
+	steps := order(s, []Departure{{Node: second}, {Node: first}}, nil, Terms{})
+	if steps[0].NodeName != "init" {
+		t.Errorf("%s goes first", steps[0].NodeName)
+	}
+	if before, after := reasonOf(Spare(s.facts(second, nil), Waivers{})), Spare(s.after(first).facts(second, nil), Waivers{}); before != "health-unproven" || after != nil {
+		t.Errorf("got %q before the init node has gone, and %v after", before, after)
+	}
+}
+
+func TestARecordThatOutlivesItsMachineAndNodeIsLeaving(t *testing.T) {
+	lagging := server(t, "a")
+	lagging.MachineStatus, lagging.Kube = nil, nil
+	s := Snapshot{Cluster: &rancherapi.Cluster{}, Nodes: rancherapi.Nodes{lagging, server(t, "b"), server(t, "c")}}
+	if got := reasonOf(Spare(s.facts(s.Nodes[1], nil), Waivers{})); got != "etcd-busy" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -30,8 +30,8 @@ type part struct {
 	claim    lease.Claim
 	standing standing
 	// accepted is the holder under which this run may act. It is empty until the run has the Lease.
-	accepted              lease.Holder
-	over, failing, denied retry.Patience
+	accepted                     lease.Holder
+	over, stuck, failing, denied retry.Patience
 }
 
 // lock is a run's turn at changing a cluster's members. It takes all of its Leases or none, and never waits while it has
@@ -56,7 +56,7 @@ func (l *lock) cover(ctx context.Context, want Locks) error {
 	defer l.mu.Unlock()
 	newPart := func(mutex *lease.Mutex, inStore bool) *part {
 		return &part{
-			mutex: mutex, inStore: inStore, over: retry.Patience{Limit: l.Settings.Lease.Duration},
+			mutex: mutex, inStore: inStore, over: retry.Patience{Limit: l.Settings.Lease.Duration}, stuck: retry.Patience{Limit: l.Timing().StuckHolder},
 			failing: retry.Patience{Limit: l.Settings.Lease.StoreTimeout}, denied: retry.Patience{Limit: min(lease.DenialLimit, l.Timing().Absence)},
 		}
 	}
@@ -86,11 +86,14 @@ func (l *lock) read(ctx context.Context, c claimant) error {
 		if err != nil {
 			return l.explain(p, err)
 		}
-		silent := claim.Silence >= l.Settings.Lease.Duration
-		p.claim, p.standing = claim, c.standing(claim, silent)
+		if claim.Holder != p.claim.Holder {
+			p.stuck.Reset()
+		}
+		w := watched{silent: claim.Silence >= l.Settings.Lease.Duration, stuck: p.stuck.Lasted()}
+		p.claim, p.standing = claim, c.standing(claim, w)
 		if p.standing != outlived {
 			p.over.Reset()
-		} else if p.over.Lasted() && silent {
+		} else if p.over.Lasted() && w.silent {
 			p.standing = vacant
 		}
 	}

@@ -58,9 +58,12 @@ func (p *part) wait() retry.Wait {
 		return wait
 	}
 	wait.What += " (held by " + h.Node + ")"
-	if h.Verb != "" {
-		wait.What += ", for " + string(h.Verb)
+	if h.Verb == "" {
+		// A host's claim in format 1 names no Machine, so remove cannot tell that it is that node's.
+		wait.Remedy = "Run nodegate again on that host. If it is gone for good, run: nodegate lease release " + h.Node
+		return wait
 	}
+	wait.What += ", for " + string(h.Verb)
 	wait.Remedy = fmt.Sprintf("If that run was cut off, run it again. If its host is gone for good, run: nodegate remove %s. "+
 		"As a last resort, run: nodegate lease release %[1]s", h.Node)
 	return wait

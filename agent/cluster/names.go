@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,6 +34,9 @@ func named(nodes rancherapi.Nodes, name string) (*rancherapi.Node, error) {
 		Fix("Give the one that you mean by its name in that list.")
 }
 
+// nameForm matches all that can be the name of a node or a Machine, or a node's id.
+var nameForm = regexp.MustCompile(`^[\w.:-]+$`)
+
 // refuseUnlisted returns the error for a name that no node has. With okIfGone there is none, unless the name is probably
 // a slip for a listed node, which the caller would then take for removed.
 func refuseUnlisted(nodes rancherapi.Nodes, cluster, name string, okIfGone bool) error {
@@ -41,6 +45,9 @@ func refuseUnlisted(nodes rancherapi.Nodes, cluster, name string, okIfGone bool)
 		return fault.Refused.New(reason, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
 			Fix("If you mean that node, give its name as it is listed.")
 	}
+	if !nameForm.MatchString(name) {
+		return fault.Refused.New(reason, "no node can be named %s", secret.Quote(name)).Fix("Give each name by itself, as an argument of its own.")
+	}
 	if okIfGone {
 		return nil
 	}
@@ -48,8 +55,8 @@ func refuseUnlisted(nodes rancherapi.Nodes, cluster, name string, okIfGone bool)
 		Fix("Check the name and the cluster. To accept a node that is gone already, add --ok-if-gone.")
 }
 
-// resembles reports whether a name is another way to say a node, or a misspelling of it. Names that differ in a number or
-// a single letter, such as web-1 and web-2 or web-a and web-b, are those of siblings, and do not resemble each other.
+// resembles reports whether a name is another way to say a node, or a misspelling of it. Names that differ in a number, or
+// in a letter that stands alone, such as web-1 and web-2 or web-a and web-b, are those of siblings, and do not resemble each other.
 func resembles(name string, n rancherapi.Node) bool {
 	name = strings.ToLower(strings.TrimSpace(name))
 	addresses := []string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}
@@ -61,8 +68,14 @@ func resembles(name string, n rancherapi.Node) bool {
 	case len(n.Machine) > commonPart && len(name) > commonPart+2 && n.Machine[:commonPart] == name[:commonPart]:
 		return strings.HasPrefix(n.Machine, name) || levenshtein.ComputeDistance(name, n.Machine) <= 2
 	}
-	listed := strings.ToLower(n.Name())
-	return strings.HasPrefix(listed, name+".") || strings.HasPrefix(name, listed+".") || misspelt(words(name), words(listed))
+	// Either name may lack the domain. Of two domains only the first part counts, which is the one that tells sites apart.
+	given, listed := strings.Split(name, "."), strings.Split(strings.ToLower(n.Name()), ".")
+	parts := min(len(given), len(listed), 2)
+	if _, err := netip.ParseAddr(name); err == nil {
+		// RKE1 nodes can be named by their addresses, which have no domain.
+		return false
+	}
+	return misspelt(words(strings.Join(given[:parts], ".")), words(strings.Join(listed[:parts], ".")))
 }
 
 var wordForm = regexp.MustCompile(`\pL+|\d+`)

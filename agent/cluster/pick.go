@@ -27,6 +27,8 @@ type Departure struct {
 	Started, EtcdData Fact
 	// HoldsSlot means that an earlier run may have pinned the etcd slot for the node. A node that is gone has no roles to show that.
 	HoldsSlot bool
+	// Verify, if set, is shown the node each time that it is judged, and stops the removal by returning an error.
+	Verify func(rancherapi.Node) error
 	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
 	Journal Journal
 }
@@ -100,9 +102,12 @@ func (sel Selection) pick(s Snapshot, holders []lease.Holder, name string) (Depa
 			continue
 		}
 		subject := claimant{seen: &s}.subject(h)
-		// With labels the operator has said more exactly than the name which node is meant.
+		// A label picks a node more exactly than the lock's name does, so with labels the lock never overrules a listed node.
 		resumes := h.Verb != lease.Join && len(sel.Labels) == 0
 		switch {
+		case subject == nil && node != nil && isOrphan(*node):
+			// This is no replacement, but the Node that the deleted Machine has left behind.
+			return Departure{Node: *node}, nil
 		case subject == nil && (resumes || node == nil && err == nil):
 			return Departure{Node: rancherapi.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
 		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):

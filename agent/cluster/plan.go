@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -130,7 +131,8 @@ func order(s Snapshot, departures []Departure, holders []lease.Holder, terms Ter
 	return steps
 }
 
-// rank orders the steps. Work that is under way goes first, since all else waits for it. Then go the nodes that are down,
+// rank orders the steps. Work that is under way goes first, and so does a node that holds Rancher's planner up, since all else
+// waits for those. Then go the nodes that are down,
 // etcd before the rest, since that raises etcd's margin. Of the others, workers go while there is still a control plane
 // to drain them, and etcd goes last. A Machine whose name another node has can go only after that node.
 func (s Step) rank() int {
@@ -139,7 +141,7 @@ func (s Step) rank() int {
 		return 0
 	case s.before.facts(n, s.along).Namesake == Yes:
 		return 7
-	case s.Frees != "":
+	case s.Frees != "", s.before.plannerStalled(rancherapi.Node{}) && s.before.heldUpBy(n):
 		return 1
 	case isDown && n.Etcd:
 		return 2
@@ -166,7 +168,7 @@ func (c *Cluster) rehearse(ctx context.Context, s Snapshot, steps []Step) (err e
 				return err
 			}
 		}
-		s = s.without(node)
+		s = s.after(node)
 	}
 	return nil
 }
@@ -175,6 +177,14 @@ func (c *Cluster) rehearse(ctx context.Context, s Snapshot, steps []Step) (err e
 func (c *Cluster) judge(ctx context.Context, s Snapshot, node rancherapi.Node, step Step) (losses Losses, err error) {
 	if err := node.MayDelete(c.Info); err != nil {
 		return losses, err
+	}
+	var unverified error
+	if verify := step.departure.Verify; verify != nil {
+		unverified = verify(node)
+	}
+	// A stale snapshot lacks much of what Verify goes by, so then the wait for a fresh one comes before its refusal.
+	if unverified != nil && s.Stale == nil {
+		return losses, unverified
 	}
 	f := s.facts(node, step.along)
 	f.Started, f.EtcdData = step.departure.Started, step.departure.EtcdData
@@ -192,7 +202,7 @@ func (c *Cluster) judge(ctx context.Context, s Snapshot, node rancherapi.Node, s
 		losses = Losses{EmptyDirs: data.emptyDirs(), AbandonedVolumes: data.soleCopies(node, s.without(node).Nodes)}
 		f.SoleCopy, f.Claims = Known(len(losses.AbandonedVolumes) > 0), losses.AbandonedVolumes
 	}
-	return losses, Spare(f, step.terms.Waivers)
+	return losses, cmp.Or(Spare(f, step.terms.Waivers), unverified)
 }
 
 func awaitStillDown(who string) retry.Wait {

@@ -17,9 +17,7 @@ func (r *removal) abort(ctx context.Context, cause error) error {
 		return cause
 	}
 	if ctx.Err() != nil || fault.KindOf(cause) == fault.Timeout {
-		if r.drainAsked {
-			r.Log.Warn("the node stays in the cluster, and may be cordoned; run the command again, or uncordon it in Rancher")
-		}
+		r.warnIfCordoned()
 		return cause
 	}
 	if before := r.step.departure.Node.Kube; r.drainAsked && before != nil && !before.Spec.Unschedulable {
@@ -30,8 +28,17 @@ func (r *removal) abort(ctx context.Context, cause error) error {
 		if err != nil {
 			r.Log.Warnf("the node stays in the cluster, and could not be opened to pods again, so uncordon it in Rancher: %v", err)
 		}
+	} else {
+		r.warnIfCordoned()
 	}
 	return errors.Join(cause, r.giveUp(ctx))
+}
+
+// warnIfCordoned speaks of a node that stays and is closed to pods. It is not opened, since an operator may have closed it.
+func (r *removal) warnIfCordoned() {
+	if r.drainAsked || r.node.Kube != nil && r.node.Kube.Spec.Unschedulable {
+		r.Log.Warnf("%s stays in the cluster, and may be cordoned; if it is not to go after all, uncordon it in Rancher", r.node.Name())
+	}
 }
 
 // abandon gives up what an earlier run began for a node that may now not go, so that its lock does not hold others up.
@@ -40,6 +47,7 @@ func (c *Cluster) abandon(ctx context.Context, step Step) error {
 		return nil
 	}
 	r := c.newRemoval(step)
+	r.warnIfCordoned()
 	if step.Frees == "" {
 		return r.journal.Abort()
 	}
@@ -57,8 +65,8 @@ func (r *removal) giveUp(ctx context.Context) error {
 		r.lock.watchSilence(ctx, r.locksToFree())
 	}
 	return r.release(ctx, func(claim lease.Claim) bool {
-		silent := claim.Silence >= r.Settings.Lease.Duration
-		return claim.Holder.Verb != lease.Join && !claim.Free && r.claimant().standing(claim, silent) == inherited
+		w := watched{silent: claim.Silence >= r.Settings.Lease.Duration}
+		return claim.Holder.Verb != lease.Join && !claim.Free && r.claimant().standing(claim, w) == inherited
 	})
 }
 

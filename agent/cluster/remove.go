@@ -37,8 +37,7 @@ func (noJournal) Finished() error     { return nil }
 const (
 	// maxDrain bounds the time that Rancher is given for a drain.
 	maxDrain = time.Hour
-	// fewWorkers is the number of other workers below which a worker takes the lock to go. With more, runs that meet see each
-	// other's cordons in time.
+	// fewWorkers is the number of other workers below which a worker is deleted under the lock.
 	fewWorkers = 3
 
 	reasonDraining fault.Reason = "draining"
@@ -54,7 +53,8 @@ type removal struct {
 	seen Snapshot
 	node rancherapi.Node
 
-	begun bool
+	// begun is set once the journal has the start, and locked while the next step is taken under the lock.
+	begun, locked bool
 	// drainAsked is set once this run has asked for a drain, and deleteSent once a request to delete may have been carried out.
 	drainAsked, deleteSent bool
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
@@ -143,10 +143,17 @@ func (r *removal) admit(ctx context.Context) (listed bool, err error) {
 			r.lock.drop(ctx)
 			return false, err
 		}
-		if err := r.lock.cover(ctx, r.locksNeeded()); err != nil {
+		c := r.claimant()
+		want, cordoning := r.locksNeeded()
+		c.cordoning = cordoning
+		if r.locked = want != (Locks{}); !r.locked {
+			r.lock.drop(ctx)
+			break
+		}
+		if err := r.lock.cover(ctx, want); err != nil {
 			return false, err
 		}
-		if isNew, err = r.lock.take(ctx, r.claimant()); err != nil {
+		if isNew, err = r.lock.take(ctx, c); err != nil {
 			return false, err
 		}
 	}
@@ -180,24 +187,32 @@ func (r *removal) mayGo(ctx context.Context) error {
 	return nil
 }
 
-// locksNeeded names the Leases under which the node goes. Servers take both. Hosts with only a lease store never remove a
-// worker, so the last workers need only the cluster's lock. A host on which Kubernetes never started changes nothing by going.
-func (r *removal) locksNeeded() Locks {
+// locksNeeded names the Leases under which the next step is taken. A server has both from before its drain. A worker has the
+// cluster's lock until it is cordoned, so that the last one is refused before it is drained, and the last workers have it again
+// to be deleted. A host on which Kubernetes never started changes nothing by going.
+func (r *removal) locksNeeded() (want Locks, cordoning bool) {
 	all, facts := r.locksFor(r.seen), r.seen.facts(r.node, nil)
 	switch {
 	case r.node.Pending() && r.step.departure.Started == No:
 	case r.node.Server():
-		return all
-	case len(facts.serving(role.Worker, Yes)) < fewWorkers:
-		return Locks{ClusterID: all.ClusterID}
+		return all, false
+	case r.needsDrain() && facts.Node.Open == Yes:
+		return Locks{ClusterID: all.ClusterID}, true
+	case !r.needsDrain() && len(facts.serving(role.Worker, Yes)) < fewWorkers:
+		return Locks{ClusterID: all.ClusterID}, false
 	}
-	return Locks{}
+	return Locks{}, false
 }
 
-// drain returns nil once the node needs no more draining. Rancher drains only workers on request, and only while they are up.
+// needsDrain reports whether the node has yet to be drained. Rancher drains only workers on request, and only while they are up.
+func (r *removal) needsDrain() bool {
+	return r.node.Worker && r.node.State != "drained" && r.seen.ready(r.node) != No
+}
+
+// drain returns nil once the node needs no more draining.
 func (r *removal) drain(ctx context.Context) error {
 	n := r.node
-	if !n.Worker || n.State == "drained" || r.seen.ready(n) == No {
+	if !r.needsDrain() {
 		return nil
 	}
 	if !r.drainAsked && n.State != "draining" && n.ID != "" {
@@ -224,13 +239,13 @@ func (r *removal) delete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if held := r.lock.covered; held != (Locks{}) {
-		if err := r.journal.Holding(held); err != nil {
+	if r.locked {
+		if err := r.journal.Holding(r.lock.covered); err != nil {
 			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
 		}
-	}
-	if err := r.lock.pin(ctx); err != nil {
-		return fault.Passing(err)
+		if err := r.lock.pin(ctx); err != nil {
+			return fault.Passing(err)
+		}
 	}
 	r.Log.Infof("deleting the node %s in Rancher", r.node.Name())
 	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.

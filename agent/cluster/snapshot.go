@@ -108,6 +108,9 @@ func (s Snapshot) provisioned() bool {
 	return slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return !n.Pending() && !n.Removing() })
 }
 
+// isOrphan reports whether a node is a Node that was registered for a Machine, and has none now.
+func isOrphan(n rancherapi.Node) bool { return n.Machine == "" && n.MachineUID != "" }
+
 // same reports whether two entries, from any two snapshots, are one node. It never goes by the name, which is reused.
 func same(a, b rancherapi.Node) bool {
 	switch {
@@ -123,7 +126,7 @@ func same(a, b rancherapi.Node) bool {
 
 // find returns the node as this snapshot has it, or nil. Once its Machine is gone, that can be the Node which the Machine left behind.
 func (s Snapshot) find(node rancherapi.Node) *rancherapi.Node {
-	i := slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return n.Key() != "" && n.Key() == node.Key() && same(node, n) })
+	i := slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return n.Key() == node.Key() && n.Name() == node.Name() && same(node, n) })
 	if i < 0 {
 		i = slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return same(node, n) })
 	}

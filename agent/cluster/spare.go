@@ -61,6 +61,8 @@ type Member struct {
 	Ready, EtcdWell, APIWell Fact
 	// Open says whether the node takes new pods. One that does not may be leaving in another run.
 	Open Fact
+	// Bare says whether the node is a Machine whose Node is gone. Deleting such a Machine removes no etcd member.
+	Bare Fact
 	// Note is Rancher's word on the node, for messages.
 	Note string
 }
@@ -135,11 +137,15 @@ func Spare(f Facts, w Waivers) error {
 	case pending:
 		return nil
 	}
+	verdicts := []error{f.keepsRole(role.ControlPlane), f.keepsRole(role.Etcd), f.keepsRole(role.Worker), f.keepsQuorum(w)}
+	// A node that is down need not wait for other changes: nothing counts on it, and they may be stuck until it has gone.
+	if f.Node.Ready == No && cmp.Or(verdicts...) == nil {
+		return nil
+	}
 	if err := f.awaitOtherChanges(); err != nil {
 		return err
 	}
-	verdicts := []error{f.keepsRole(role.ControlPlane), f.keepsRole(role.Etcd), f.keepsRole(role.Worker), f.keepsQuorum(w)}
-	// A refusal comes before a wait, since waiting would not help.
+	// A refusal comes before a wait for proof, since that wait would not help.
 	if i := slices.IndexFunc(verdicts, fault.Final); i >= 0 {
 		return verdicts[i]
 	}
@@ -147,12 +153,11 @@ func Spare(f Facts, w Waivers) error {
 }
 
 // awaitOtherChanges holds a server back while another is being added or removed, whether or not by nodegate.
-// A node that is down need not wait: nothing counts on it, and the other change may be stuck until it has gone.
 func (f Facts) awaitOtherChanges() error {
 	busy := where(f.Others, func(m Member) bool {
-		return m.Stage == Leaving && (m.Etcd || m.ControlPlane) || m.Stage == Joining && m.Etcd && f.Node.Etcd
+		return m.Stage == Leaving && (m.Etcd || m.ControlPlane) || m.Stage == Joining && m.Etcd && f.Node.Etcd && f.Node.Ready != No
 	})
-	if len(busy) == 0 || f.Node.Ready == No || !f.Node.Etcd && !f.Node.ControlPlane {
+	if len(busy) == 0 || !f.Node.Etcd && !f.Node.ControlPlane {
 		return nil
 	}
 	return retry.Wait{
@@ -178,9 +183,13 @@ func (f Facts) keepsQuorum(w Waivers) error {
 		return nil
 	}
 	members := where(f.Others, func(m Member) bool { return m.Etcd && (m.Stage == Joined || m.Stage == Leaving) })
-	// A pending node may have a vote already. At most one can have a vote and be dead, since etcd then adds no other.
+	// A pending node may have become a voter and then died. Only one such is counted, because etcd adds no member while another is dead.
 	pending := where(f.Others, func(m Member) bool { return m.Etcd && (m.Stage == Registered || m.Stage == Joining) })
 	voters := slices.Concat(members, pending[:min(1, len(pending))])
+	if f.Node.Bare == Yes {
+		// Otherwise two such Machines would each keep the other from going.
+		voters = where(voters, func(m Member) bool { return m.Bare != Yes || m.serves(role.Etcd) != No })
+	}
 	healthy, unproven := f.serving(role.Etcd, Yes), f.serving(role.Etcd, Unknown)
 	switch quorum := len(voters)/2 + 1; {
 	case len(healthy)+len(unproven) < quorum:

@@ -32,6 +32,8 @@ func well(text string) Member {
 		m.EtcdWell = No
 	case "unproven":
 		m.EtcdWell, m.APIWell = Unknown, Unknown
+	case "bare":
+		m.Ready, m.Bare = No, Yes
 	case "cordoned":
 		m.Open = No
 	case "registered":
@@ -73,6 +75,10 @@ func TestSpare(t *testing.T) {
 		{"ec:sick", "ec ec", Waivers{}, ""},
 		{"ec:down", "ec ec ec:joining ec:joining", Waivers{}, ""},
 		{"ec:down", "ec ec:sick", Waivers{}, "quorum-at-risk"},
+		{"ec:down", "ec ec:leaving", Waivers{}, "etcd-busy"},
+		{"ec:down", "ec ec ec ec:leaving", Waivers{}, ""},
+		{"ec:bare", "ec ec:bare", Waivers{}, ""},
+		{"ec", "ec ec:bare", Waivers{TwoMembers: true}, "quorum-at-risk"},
 		{"c", "e c:unproven", Waivers{}, "health-unproven"},
 		{"w", "ec w", Waivers{}, ""},
 		{"w", "ec:down ec:leaving w", Waivers{}, ""},
@@ -167,6 +173,7 @@ func TestNoUnknownAboutTheOthersLetsANodeGo(t *testing.T) {
 	}{
 		{"e", "e", 4, func(m *Member) []*Fact { return []*Fact{&m.Ready, &m.EtcdWell} }},
 		{"e:down", "e", 4, func(m *Member) []*Fact { return []*Fact{&m.Ready, &m.EtcdWell} }},
+		{"e:bare", "e", 3, func(m *Member) []*Fact { return []*Fact{&m.Ready, &m.EtcdWell, &m.Bare} }},
 		{"ecw", "ecw", 2, func(m *Member) []*Fact { return []*Fact{&m.Ready, &m.EtcdWell, &m.APIWell, &m.Open} }},
 	} {
 		t.Run(fmt.Sprint(c.node, " beside ", c.size), func(t *testing.T) {
@@ -174,11 +181,11 @@ func TestNoUnknownAboutTheOthersLetsANodeGo(t *testing.T) {
 			everyCluster(kindsOf(well(c.other), c.vary), nil, c.size, func(others []Member) {
 				f := plainFacts(c.node, "")
 				f.Others = others
-				var facts []*Fact
+				facts := []*Fact{&f.Node.Bare}
 				var members, shownWell int
 				for i, m := range others {
 					facts = append(facts, c.vary(&others[i])...)
-					if m.Stage >= Joined {
+					if m.Stage >= Joined && m.Bare != Yes {
 						members++
 					}
 					if m.Stage == Joined && m.Ready == Yes && m.EtcdWell == Yes {

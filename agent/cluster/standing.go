@@ -47,10 +47,22 @@ type claimant struct {
 	seen *Snapshot
 	// node is the node that the run removes, as it was last listed. It is nil for a join.
 	node *rancherapi.Node
+	// cordoning means that the run wants the lock only until a worker is cordoned, so that the next worker's run sees that.
+	cordoning bool
 }
 
-// standing judges a claim. silent says whether its holder has stopped renewing it.
-func (c claimant) standing(claim lease.Claim, silent bool) standing {
+// watched is what a run has seen of a claim over time.
+type watched struct {
+	// silent means that the holder has not renewed it for a whole term.
+	silent bool
+	// stuck means that the holder has had it for longer than a change takes.
+	stuck bool
+}
+
+// standing judges a claim.
+//
+// Claims in format 1 come from releases that named no Machine, and that stopped renewing a claim once they had pinned it.
+func (c claimant) standing(claim lease.Claim, w watched) standing {
 	h := claim.Holder
 	switch {
 	case h.Host != "" && h.Host == c.me.Host:
@@ -59,18 +71,34 @@ func (c claimant) standing(claim lease.Claim, silent bool) standing {
 		return vacant
 	case c.seen == nil:
 		return blocked
-	case c.concerns(h) && (c.isJoiner(h) || h.Machine == "" || claim.Pinned && silent):
-		// Another remover of this node may be about to delete it for as long as it renews its claim. Format 1 renewed none.
+	case c.concerns(h) && (c.isJoiner(h) || h.Machine == "" || claim.Pinned && w.silent):
+		// Another run that removes this node may be about to delete it, so its claim is inherited only once it has fallen silent.
 		return inherited
-	case !claim.Pinned:
+	case c.concerns(h):
 		return blocked
-	case c.node != nil && c.seen.ready(*c.node) == No && (c.isJoiner(h) || c.isRecovering(h)):
-		// The holder may be waiting for this very node. Nothing counts on a node that is down, so its removal harms no other change.
+	case c.mayPass(claim, w):
 		return passed
-	case c.isOver(h):
+	case claim.Pinned && c.isOver(h):
 		return outlived
 	}
 	return blocked
+}
+
+// mayPass reports whether the run may go on beside another node's change.
+func (c claimant) mayPass(claim lease.Claim, w watched) bool {
+	h := claim.Holder
+	subject := c.subject(h)
+	switch {
+	case c.node == nil:
+		return false
+	case c.cordoning:
+		return claim.Pinned || h.Verb == lease.Join || subject != nil && subject.Server()
+	case c.seen.ready(*c.node) != No:
+		return false
+	}
+	// The holder may be waiting for this very node to go. Nothing counts on a node that is down, so its removal harms no other change.
+	underWay := h.Machine != "" && (!claim.Pinned || subject != nil && subject.Removing())
+	return claim.Pinned && (c.isJoiner(h) || c.isOver(h)) || underWay && w.stuck
 }
 
 // concerns reports whether a holder was adding or removing the node that this run removes.
@@ -78,6 +106,9 @@ func (c claimant) concerns(h lease.Holder) bool {
 	switch {
 	case c.node == nil:
 		return false
+	case isOrphan(*c.node) && h.Verb != lease.Join && h.Verb != "" && c.subject(h) == nil:
+		// The holder has deleted a Machine, and this is the Node that the Machine left behind.
+		return strings.EqualFold(h.Node, c.node.Name())
 	case h.Machine != "":
 		return h.Machine == c.node.Machine || hasLockKey(*c.node, h.Machine)
 	case !strings.EqualFold(h.Node, c.node.Name()):
@@ -108,9 +139,6 @@ func (c claimant) subject(h lease.Holder) *rancherapi.Node {
 	}
 	return &c.seen.Nodes[i]
 }
-
-// isRecovering reports whether a holder has removed its node, and only waits for the cluster to be well.
-func (c claimant) isRecovering(h lease.Holder) bool { return h.Verb != lease.Join && c.isOver(h) }
 
 // isOver reports whether the cluster shows that a holder's change has ended: its node is gone, or has joined and is well.
 // A claim in format 1 names no Machine and is never renewed, so nothing shows that it is over.

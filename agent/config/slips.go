@@ -83,7 +83,8 @@ func (s *Settings) warnOfUnusedSettings() {
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.given)) {
-		if strings.HasPrefix(key, "lease.") && !s.Lease.Enabled() {
+		// The cluster's own lock, which takes an API token, goes by the lease's durations too.
+		if strings.HasPrefix(key, "lease.") && !s.Lease.Enabled() && (s.APIToken == "" || key == "lease.namespace") {
 			s.warn("%s is not used, since the lease has no token and no kubeconfig", key)
 		}
 	}

@@ -31,6 +31,8 @@ type Timing struct {
 	CrashLoop time.Duration
 	// GoneWhileJoining is how long a joining host's record or plan must stay deleted or abandoned before the join stops.
 	GoneWhileJoining time.Duration
+	// StuckHolder is how long a removal may hold a cluster's lock before a node that is down is removed beside it.
+	StuckHolder time.Duration
 	// AskWhy is the pause between two questions to Rancher about why a wait lasts.
 	AskWhy time.Duration
 	// ServerPort is how long the installation is put off while the server that the plan names cannot be reached.
@@ -59,6 +61,7 @@ func TimingFor(settle time.Duration) Timing {
 		FinalError:           2 * settle,
 		CrashLoop:            8 * settle,
 		GoneWhileJoining:     4 * settle,
+		StuckHolder:          8 * settle,
 		AskWhy:               2 * settle,
 		ServerPort:           2 * settle,
 		Prefetch:             min(settle/5, 3*time.Second),

@@ -60,46 +60,60 @@ func (c Client) listMachines(ctx context.Context, cluster *Cluster) ([]machine, 
 	return slices.DeleteFunc(machines, func(m machine) bool { return m.Spec.ClusterName != cluster.Name }), err
 }
 
-// ties lists the ways in which a node and a Machine can be matched, with the surest first. Each gives a key for either side.
-var ties = []struct {
-	ofNode    func(Node) [2]string
-	ofMachine func(machine) [2]string
-}{
-	// A host that was renamed has registered two Nodes for one Machine, so the name decides among them.
-	{
-		func(n Node) [2]string { return [2]string{n.MachineUID, n.NodeName} },
-		func(m machine) [2]string { return [2]string{m.Metadata.UID, m.Status.NodeRef.Name} },
-	},
-	{func(n Node) [2]string { return [2]string{n.MachineUID} }, func(m machine) [2]string { return [2]string{m.Metadata.UID} }},
-	{func(n Node) [2]string { return [2]string{n.Machine} }, func(m machine) [2]string { return [2]string{m.name()} }},
-	{
-		func(n Node) [2]string { return [2]string{n.NodeName, n.Machine + n.MachineUID} },
-		func(m machine) [2]string { return [2]string{m.Status.NodeRef.Name} },
-	},
-}
-
-// withMachines ties each node to its Machine, and adds the Machines that have no node.
+// withMachines ties each node to its Machine, and adds the Machines that have no node. The label is the surest tie, and
+// the name that a Machine remembers is the weakest.
 func withMachines(nodes Nodes, machines []machine) Nodes {
-	for _, tie := range ties {
-		untied := map[[2]string]int{}
-		for i, n := range nodes {
-			if key := tie.ofNode(n); n.MachineStatus == nil && key[0] != "" {
-				untied[key] = i
-			}
+	listed := map[string]bool{}
+	for _, m := range machines {
+		listed[m.name()] = true
+	}
+	machines = tie(nodes, machines, func(n Node) string { return n.MachineUID }, func(m machine) string { return m.Metadata.UID })
+	machines = tie(nodes, machines, func(n Node) string { return n.Machine }, machine.name)
+	machines = tie(nodes, machines, func(n Node) string {
+		if n.Machine+n.MachineUID != "" {
+			return ""
 		}
-		machines = slices.DeleteFunc(machines, func(m machine) bool {
-			i, found := untied[tie.ofMachine(m)]
-			if found {
-				delete(untied, tie.ofMachine(m))
-				m.addTo(&nodes[i])
-			}
-			return found
-		})
+		return n.NodeName
+	}, func(m machine) string { return m.Status.NodeRef.Name })
+	for i, n := range nodes {
+		if n.MachineStatus == nil && listed[n.Machine] {
+			// The Machine has gone to another Node of the same host, so deleting this Node must not delete it.
+			nodes[i].Machine = ""
+		}
 	}
 	for _, m := range machines {
 		nodes = append(nodes, m.asNode())
 	}
 	return nodes
+}
+
+// tie gives each Machine to a node that has the same key and no Machine yet, and returns the Machines that found none.
+// A host that was renamed has two Nodes. Its Machine goes to the one that is up, or else to the one that it remembers.
+func tie(nodes Nodes, machines []machine, ofNode func(Node) string, ofMachine func(machine) string) []machine {
+	untied := map[string][]int{}
+	for i, n := range nodes {
+		if key := ofNode(n); n.MachineStatus == nil && key != "" {
+			untied[key] = append(untied[key], i)
+		}
+	}
+	return slices.DeleteFunc(machines, func(m machine) bool {
+		candidates := untied[ofMachine(m)]
+		if len(candidates) == 0 {
+			return false
+		}
+		rank := func(i int) (rank int) {
+			if nodes[i].Healthy() || nodes[i].Kube != nil && nodes[i].Kube.Ready() {
+				rank += 2
+			}
+			if nodes[i].NodeName == m.Status.NodeRef.Name {
+				rank++
+			}
+			return rank
+		}
+		delete(untied, ofMachine(m))
+		m.addTo(&nodes[slices.MaxFunc(candidates, func(a, b int) int { return rank(a) - rank(b) })])
+		return true
+	})
 }
 
 func (m machine) label(name string) string { return m.Metadata.Labels["rke.cattle.io/"+name] }
@@ -114,6 +128,9 @@ func (m machine) addTo(n *Node) {
 	n.Worker = n.Worker || m.label("worker-role") == "true"
 	if m.Metadata.DeletionTimestamp != "" {
 		n.State, n.TransitioningMessage = "removing", m.Metadata.State.Message
+	} else if n.Removing() {
+		// Only the Node is going. The Machine stays until it is deleted too.
+		n.State = "unavailable"
 	}
 }
 

@@ -111,3 +111,22 @@ func TestTheLabelTiesANodeToItsMachineWhateverTheAnnotationSays(t *testing.T) {
 		t.Errorf("the Node went to %s: %+v", nodes[0].Machine, nodes[0].MachineStatus)
 	}
 }
+
+func TestARenamedHostsMachineGoesToItsLiveNode(t *testing.T) {
+	var m machine
+	m.Metadata.Name, m.Metadata.UID, m.Status.NodeRef.Name = "m", "1", "old"
+	nodes := withMachines(Nodes{
+		{NodeName: "old", State: "unavailable", Machine: "m", MachineUID: "1"}, {NodeName: "new", State: "active", MachineUID: "1"},
+	}, []machine{m})
+	if len(nodes) != 2 || nodes[0].Machine != "" || nodes[1].Machine != "m" {
+		t.Errorf("got %+v", nodes)
+	}
+}
+
+func TestANodeThatIsGoingDoesNotMakeItsMachineGo(t *testing.T) {
+	var m machine
+	m.Metadata.Name = "m"
+	if nodes := withMachines(Nodes{{NodeName: "web", State: "removing", Machine: "m"}}, []machine{m}); nodes[0].Removing() {
+		t.Error("a Machine that nobody has deleted counts as being removed")
+	}
+}

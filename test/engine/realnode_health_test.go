@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/realnode"
 	"github.com/nodegate/nodegate/test/internal/sim"
 )
 
@@ -62,12 +63,29 @@ func TestHealth(t *testing.T) {
 	node.sh("echo 10 >/run/sysctls/panic")
 	node.awaitHealth(0)
 
+	leaveWithAVolume(t, cluster, node)
+
 	// A host that has left is no node, and its unit has not failed.
-	node.sh("echo " + sim.APIToken + " >/root/api.token")
-	node.nodegate(0, "leave --api-token-file /root/api.token")
 	node.awaitHealth(3, "has left its cluster")
 	node.sh("systemctl start nodegate")
 	kit.Eventually(t, "the unit to end", func() bool { return node.Try("systemctl is-active nodegate").Code != 0 })
 	kit.Contains(t, node.sh("systemctl show --property=Result nodegate; nodegate status"), "Result=success", "left")
 	kit.Contains(t, node.sh("journalctl --output=cat NODEGATE_REASON=host-has-left"), "--rejoin")
+}
+
+// leaveWithAVolume takes the node "patient" out while a real API server has a bound volume and a pod on it.
+func leaveWithAVolume(t *testing.T, cluster *realnode.Cluster, node testGuest) {
+	t.Helper()
+	kit.Must(t, cluster.Create(t.Context(), "/api/v1/persistentvolumes", `{"metadata": {"name": "pg"}, "spec": {
+		"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/opt/pg"}, "nodeAffinity": {"required":
+		{"nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["patient"]}]}]}}}}`))
+	kit.Must(t, cluster.Create(t.Context(), "/api/v1/namespaces/default/persistentvolumeclaims", `{"metadata": {"name": "pg"}, "spec": {
+		"volumeName": "pg", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}`))
+	kit.Must(t, cluster.Create(t.Context(), "/api/v1/namespaces/default/pods", `{"metadata": {"name": "cache"}, "spec": {"nodeName": "patient",
+		"containers": [{"name": "c", "image": "absent", "imagePullPolicy": "Never"}], "volumes": [{"name": "v", "emptyDir": {}}]}}`))
+	node.sh("echo " + sim.APIToken + " >/root/api.token")
+	const leave = "leave --api-token-file /root/api.token"
+	kit.Eventually(t, "the claim to be bound", func() bool { return node.Try("nodegate "+leave+" --dry-run").Code != 0 })
+	kit.Contains(t, node.nodegate(4, leave+" --yes"), "only-copy-of-volume", "default/pg")
+	kit.Contains(t, node.nodegate(0, leave+" --yes --abandon-volumes"), "emptyDirs: default/cache", "only copy: default/pg")
 }
