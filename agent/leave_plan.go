@@ -35,7 +35,11 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 	seen, own, err := m.cluster.FindOwn(ctx, func(n rancherapi.Node) bool {
 		// A Machine whose Node was never Ready leaves that Node behind.
 		leftBehind := join.Leaving && n.Machine == "" && n.MachineUID != "" && strings.EqualFold(n.Name(), join.Node.Name)
-		return isOwnMachine(n) || leftBehind && s.runsHere(m, n) == cluster.Yes
+		if leftBehind {
+			here, _ := s.runsHere(m, n)
+			return here == cluster.Yes
+		}
+		return isOwnMachine(n)
 	}, join.Deleted && !started)
 	switch {
 	case err != nil:
@@ -57,9 +61,8 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error {
 	// A clone has its original's files, so those do not show which of the two the node is. The saved join does, by the
 	// machine that it was made on.
-	if here := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
-		return fault.Refused.New("leave-on-clone", "this host has the files of the node %s, but nothing shows that the node runs here%s",
-			node.Name(), strings.TrimSuffix(": its addresses are "+strings.Join(addressesOf(node), ", "), ": its addresses are ")).Fix(notThatNode)
+	if here, why := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
+		return fault.Refused.New("leave-on-clone", "this host has the files of the node %s, but may be a clone: %s", node.Name(), why).Fix(notThatNode)
 	}
 	if node.Server() && (started || !node.Pending()) && m.join.Leased && !m.target.Settings.Lease.Enabled() && !s.options.ForceLeave {
 		return fault.Refused.New("lease-missing", "this host joined with a lease store, and none is configured now, so hosts with no API token would not wait for it").
@@ -69,7 +72,8 @@ func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error 
 }
 
 // runsHere says whether a node's kubelet runs on this host, by the hardware and the addresses that the cluster has for it.
-func (s *session) runsHere(m member, node rancherapi.Node) cluster.Fact {
+// why explains any answer but yes.
+func (s *session) runsHere(m member, node rancherapi.Node) (here cluster.Fact, why string) {
 	equals := func(reported, file string) cluster.Fact {
 		own := m.host.Root.Text(file)
 		if reported == "" || own == "" {
@@ -93,14 +97,14 @@ func (s *session) runsHere(m member, node rancherapi.Node) cluster.Fact {
 	})
 	switch {
 	case hardware == cluster.No:
-		return cluster.No
+		return cluster.No, "that node's kubelet reports another hardware UUID"
 	case hardware == cluster.Yes && system == cluster.Yes:
 		// Either alone can be shared: containers have their host's hardware, and clones often keep the machine id.
-		return cluster.Yes
+		return cluster.Yes, ""
 	case len(addresses) > 0:
-		return cluster.Known(hasAddress)
+		return cluster.Known(hasAddress), "it has none of that node's addresses (" + strings.Join(addresses, ", ") + ")"
 	}
-	return cluster.Unknown
+	return cluster.Unknown, "the cluster has no address or hardware of that node to compare it with"
 }
 
 func addressesOf(node rancherapi.Node) []string {

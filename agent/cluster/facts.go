@@ -90,6 +90,9 @@ func (s Snapshot) member(n rancherapi.Node) Member {
 		Bare: Known(s.Stale == nil && n.MachineStatus != nil && n.Kube == nil),
 		Note: cmp.Or(s.waitingFor(n), n.State),
 	}
+	if m.Stage == Leaving {
+		m.Note = "removing"
+	}
 	if n.Kube != nil && !n.Kube.Spec.Unschedulable && !strings.HasPrefix(n.State, "drain") {
 		m.Open = Yes
 	}
