@@ -39,14 +39,16 @@ func reachLeases(ctx context.Context, o Options, name string) (l leases, err err
 		}
 	}
 	found, lock, err := readClusterLock(ctx, access, lockOf)
-	if found != nil && name != "" {
+	if found != nil {
 		l.cluster = append(l.cluster, found.Name, found.ID)
 	}
 	if err != nil && l.store != nil {
 		o.Log.Warnf("the cluster's own lock is left out: %v", err)
 		return l, nil
 	}
-	l.lock = lock
+	if err == nil {
+		l.lock = lock
+	}
 	return l, err
 }
 
@@ -70,15 +72,18 @@ func ListLeases(ctx context.Context, o Options, name string) (all []lease.Info, 
 	if err == nil && l.store != nil {
 		all, err = l.store.Status(ctx)
 	}
-	if err == nil && l.lock != nil {
-		all = append(all, l.lock.Info())
+	if l.lock == nil {
+		return all, err
 	}
-	return all, err
+	if err != nil {
+		o.Log.Infof("the cluster's lock is held by %s", cmp.Or(l.lock.Info().Holder, "nobody"))
+	}
+	return append(all, l.lock.Info()), err
 }
 
 // ReleaseLeases frees Leases by their own name, their holder's or their node's, and returns those that were held.
 // No names means every registration slot. If name is not empty, only that cluster's Leases are freed.
-func ReleaseLeases(ctx context.Context, o Options, name string, names []string) (freed []lease.Info, err error) {
+func ReleaseLeases(ctx context.Context, o Options, name string, names []string) ([]lease.Info, error) {
 	l, err := reachLeases(ctx, o, name)
 	if err != nil {
 		return nil, err
@@ -87,35 +92,40 @@ func ReleaseLeases(ctx context.Context, o Options, name string, names []string) 
 	if l.lock != nil {
 		lock = l.lock.Info()
 	}
-	freed, err = l.releaseSlots(ctx, names, lock)
-	if err != nil || lock.Holder == "" || !slices.ContainsFunc(names, lock.AnswersTo) {
-		return freed, err
+	// The cluster's lock goes first, so that a lease store which is down does not keep it held.
+	freed := []lease.Info{}
+	if lock.Holder != "" && slices.ContainsFunc(names, lock.AnswersTo) {
+		if err := l.lock.Free(ctx, func(claim lease.Claim) bool { return claim.Holder == lease.ParseHolder(lock.Holder) }); err != nil {
+			return nil, err
+		}
+		o.Log.Infof("released the cluster's lock from %s", lock.Holder)
+		freed = append(freed, lock)
 	}
-	if err := l.lock.Free(ctx, func(claim lease.Claim) bool { return claim.Holder == lease.ParseHolder(lock.Holder) }); err != nil {
-		return freed, err
-	}
-	return append(freed, lock), nil
+	slots, err := l.releaseSlots(ctx, names, lock)
+	return append(freed, slots...), err
 }
 
 // releaseSlots frees the store's slots of those names. A name that fits the cluster's lock need not fit a slot too.
-func (l leases) releaseSlots(ctx context.Context, names []string, lock lease.Info) ([]lease.Info, error) {
-	var slots []lease.Info
-	if l.store != nil {
-		var err error
-		if slots, err = l.store.Status(ctx); err != nil {
-			return nil, err
+func (l leases) releaseSlots(ctx context.Context, names []string, lock lease.Info) (freed []lease.Info, err error) {
+	ofLock := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !lock.AnswersTo(name) })
+	others := slices.DeleteFunc(slices.Clone(names), lock.AnswersTo)
+	switch {
+	case l.store == nil && len(names) == 0:
+		return nil, errNoStore
+	case l.store == nil && len(others) > 0:
+		return nil, lease.Unknown(others[0])
+	case l.store == nil:
+		return nil, nil
+	case len(others) > 0 || len(names) == 0:
+		if freed, err = l.store.Free(ctx, l.cluster, others); err != nil {
+			return freed, err
 		}
 	}
-	ofSlots := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return lock.AnswersTo(name) && !slices.ContainsFunc(slots, func(slot lease.Info) bool { return slot.AnswersTo(name) })
-	})
-	switch {
-	case len(ofSlots) == 0 && len(names) > 0:
-		return []lease.Info{}, nil
-	case l.store != nil:
-		return l.store.Free(ctx, l.cluster, ofSlots)
-	case len(names) == 0:
-		return nil, errNoStore
+	for _, name := range slices.DeleteFunc(ofLock, func(name string) bool { return name == lock.Name }) {
+		slots, err := l.store.Free(ctx, l.cluster, []string{name})
+		if freed = append(freed, slots...); err != nil && fault.ReasonOf(err) != "lease-slot-unknown" {
+			return freed, err
+		}
 	}
-	return nil, lease.Unknown(ofSlots[0])
+	return freed, nil
 }

@@ -19,6 +19,10 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()
 			e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1", "web-2", "web-3", "web-4")
+			if reason == "last-of-role" {
+				// Workers exclude each other even while the lock for members is somebody else's.
+				e.pin("db-1/0123/join/" + e.machineOf("db-1"))
+			}
 			// Every run is shown its plan before any is let go on, so none can have seen another's work.
 			var sessions []*terminalSession
 			for _, name := range names {
@@ -66,6 +70,12 @@ func TestAJoinGoesOnIfItsTokenMayNotUseTheLock(t *testing.T) {
 	h := newHost(t, "db-2").withAPI(e.Cluster)
 	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.ReadOnlyToken)
 	kit.Contains(t, h.join(0, e.Cluster).Stderr, "joining without the cluster's lock")
+
+	// This token can make the Lease, and then cannot pin it.
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/leases") && answer(w, http.StatusForbidden, `{"kind": "Status", "code": 403}`)
+	})
+	kit.Contains(t, newHost(t, "db-3").withAPI(e.Cluster).join(0, e.Cluster).Stderr, "joining without the cluster's lock")
 
 	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		return strings.Contains(r.URL.Path, "/leases") && answer(w, http.StatusForbidden, `{"kind": "Status", "code": 403}`)
@@ -151,6 +161,24 @@ func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
 		e.remove("db-9")
 		wantHolders(t, store)
 	})
+	run("a claim in format 1 does not reach a node that registered after it", func(t *testing.T, e estate, store slots) {
+		store.pin("prod", "db-4/remove")
+		e.HoldProbes(true)
+		e.AddMachine("db-4", "etcd")
+		// The simulator dates every Machine an hour back.
+		path := "/apis/coordination.k8s.io/v1/namespaces/" + store.namespace + "/leases/nodegate-etcd-prod"
+		store.api.Do(t, kube.AdminToken, http.MethodPatch, path, `{"spec": {"acquireTime": "2020-01-01T00:00:00.000000Z"}}`)
+		kit.Contains(t, e.remove("db-4", "--force"), "gone already", e.machineOf("db-4"))
+		e.wantChanges()
+		wantHolders(t, store)
+	})
+	run("lease release frees the cluster's lock whatever the store holds", func(t *testing.T, e estate, store slots) {
+		store.pin("staging", "db-2/4567")
+		e.pin("db-2/0123/join/custom-1")
+		e.laptop.withAPI(e.Cluster).run(0, append([]string{"lease", "release", "db-2"}, apiFlags(e.Cluster)...)...)
+		e.wantHolder("")
+		wantHolders(t, store, "db-2/4567")
+	})
 	run("a pending node may be a member unless its host says that it is queued", func(t *testing.T, e estate, store slots) {
 		store.pin("prod", "other/0123456789abcdef")
 		queued := newHost(t, "db-4")
@@ -184,7 +212,7 @@ func TestAKilledRemovalKeepsTheLockUntilItIsResumed(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "db-4", "web-1")
 	e.killAt(isDelete, false, func() *fleet.Process { return e.startRemove("db-1") })
-	kit.Contains(t, e.refuses(6, "cluster-lock", "db-2", "--timeout", "8s"), "held by db-1", "nodegate remove db-1")
+	kit.Contains(t, e.refuses(6, "cluster-lock", "db-2", "--timeout", "8s"), "held by db-1", "nodegate remove "+e.machineOf("db-1"))
 	kit.Contains(t, e.remove("db-1"), "Frees the lock of: db-1/")
 	e.wantHolder("")
 
@@ -204,6 +232,38 @@ func TestAResumedRemovalLeavesAReplacementAlone(t *testing.T) {
 	kit.Contains(t, e.remove("db-3"), "gone already", e.machineOf("db-3"))
 	e.wantChanges("DELETE db-3")
 	e.wantHolder("")
+}
+
+// An RKE1 record's id follows from the node's name, so a replacement gets the id of the node that it replaces.
+func TestAnRKE1NodeThatIsDepartingIsNotTakenForItsReplacement(t *testing.T) {
+	t.Parallel()
+	_, server, cluster := joinedCluster(t, "", allRoles, "worker", "worker")
+	e := estate{Cluster: cluster, t: t, server: server, laptop: newHost(t, "laptop")}
+	replace := func(name string) {
+		e.Pause(false)
+		kit.Eventually(t, name+" to go", func() bool { _, listed := e.Records()[name]; return !listed })
+		newHost(t, name).join(0, cluster, "--roles", "worker")
+	}
+	ask := func(name string, flags ...string) *terminalSession {
+		s := e.laptop.withAPI(cluster).onTerminal(slices.Concat([]string{"remove", name}, apiFlags(cluster), flags)...)
+		s.awaitQuestion()
+		return s
+	}
+	// The lock that a killed run has left knows the record's UUID.
+	e.Pause(true)
+	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("node-1") })
+	resumed := ask("node-1", "--ok-if-gone", "--only-if-label", "vm=7")
+	replace("node-1")
+	kit.Contains(t, resumed.reply("y", 0), "node-1 (worker; removing)")
+	e.wantHolder("")
+
+	// Nothing knows the UUID of a node that a person has deleted.
+	e.Pause(true)
+	e.Remove("node-2")
+	late := ask("node-2")
+	replace("node-2")
+	kit.Contains(t, late.reply("y", 4), "node-name-ambiguous")
+	e.wantChanges("POST node-1 drain", "DELETE node-1")
 }
 
 func TestALockWhoseChangeIsOverIsTakenOver(t *testing.T) {

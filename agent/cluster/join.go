@@ -41,9 +41,7 @@ func (a Access) AwaitTurn(ctx context.Context, e Entry) (Turn, error) {
 		for {
 			isNew, err := e.try(ctx, l)
 			if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
-				// Rancher's own command takes no lock, so a host that cannot have this one is no worse off without it.
-				a.Log.Warnf("joining without the cluster's lock: %v", err)
-				l.giveUpClusterLock()
+				l.giveUpClusterLock(err)
 			} else if err != nil || !isNew {
 				return err
 			}
@@ -90,8 +88,10 @@ func (l *lock) isResuming(ctx context.Context) bool {
 		slices.ContainsFunc(l.parts, func(p *part) bool { return p.standing == inherited && p.claim.Pinned })
 }
 
-// giveUpClusterLock takes the cluster's own Lease out of the lock for good.
-func (l *lock) giveUpClusterLock() {
+// giveUpClusterLock takes the cluster's own Lease out of the lock for good. Rancher's own command takes no lock, so a host
+// that cannot have this one is no worse off without it.
+func (l *lock) giveUpClusterLock(cause error) {
+	l.Log.Warnf("joining without the cluster's lock: %v", cause)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.parts = slices.DeleteFunc(l.parts, func(p *part) bool { return !p.inStore })
@@ -124,10 +124,21 @@ func (t Turn) Pin(ctx context.Context) error {
 		}
 		return err
 	})
-	if err != nil && !errors.Is(err, errLockLost) {
-		return notPinned(err)
+	switch {
+	case err == nil, errors.Is(err, errLockLost):
+		return err
+	case ctx.Err() == nil && t.lock.slotIsPinned():
+		t.lock.giveUpClusterLock(err)
+		return nil
 	}
-	return err
+	return notPinned(err)
+}
+
+// slotIsPinned reports whether the etcd slot is pinned, or the lock has none.
+func (l *lock) slotIsPinned() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !slices.ContainsFunc(l.parts, func(p *part) bool { return p.inStore && (!p.claim.Pinned || p.claim.Holder != l.me) })
 }
 
 // Drop gives the turn back, unless it is pinned.

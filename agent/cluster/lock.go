@@ -41,6 +41,8 @@ type lock struct {
 	me lease.Holder
 	// patient makes the cluster's own lock wait through an outage of any length. A join goes on without it instead.
 	patient bool
+	// forCordon makes the lock use the cluster's Lease for cordons, which is never pinned, in place of the one for members.
+	forCordon bool
 
 	// mu guards the fields below, which the renewer uses too.
 	mu    sync.Mutex
@@ -74,7 +76,12 @@ func (l *lock) cover(ctx context.Context, want Locks) error {
 		if err != nil {
 			return err
 		}
-		l.parts, l.covered.ClusterID = append(l.parts, newPart(lease.InCluster(server, l.Settings.APIToken, want.ClusterID).Lock(), false)), want.ClusterID
+		store := lease.InCluster(server, l.Settings.APIToken, want.ClusterID)
+		mutex := store.Lock()
+		if l.forCordon {
+			mutex = store.CordonLock()
+		}
+		l.parts, l.covered.ClusterID = append(l.parts, newPart(mutex, false)), want.ClusterID
 	}
 	return nil
 }
@@ -109,6 +116,18 @@ func (l *lock) take(ctx context.Context, c claimant) (isNew bool, err error) {
 		l.dropLocked(ctx)
 	}
 	return isNew, err
+}
+
+// takeOrDrop is take for the Leases that are wanted. If none is, it gives back what the lock has.
+func (l *lock) takeOrDrop(ctx context.Context, want Locks, c claimant) (isNew bool, err error) {
+	if want == (Locks{}) {
+		l.drop(ctx)
+		return false, nil
+	}
+	if err := l.cover(ctx, want); err != nil {
+		return false, err
+	}
+	return l.take(ctx, c)
 }
 
 func (l *lock) claimAll(ctx context.Context, c claimant) (isNew bool, err error) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -63,9 +64,10 @@ func (p *part) wait() retry.Wait {
 		wait.Remedy = "Run nodegate again on that host. If it is gone for good, run: nodegate lease release " + h.Node
 		return wait
 	}
+	// The remedy names the Machine, because a replacement may have the node's name by now.
 	wait.What += ", for " + string(h.Verb)
 	wait.Remedy = fmt.Sprintf("If that run was cut off, run it again. If its host is gone for good, run: nodegate remove %s. "+
-		"As a last resort, run: nodegate lease release %[1]s", h.Node)
+		"As a last resort, run: nodegate lease release %s", cmp.Or(h.Machine, h.Node), h.Node)
 	return wait
 }
 

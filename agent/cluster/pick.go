@@ -50,7 +50,8 @@ func (sel Selection) among(s Snapshot) rancherapi.Nodes {
 	return s.Nodes.Where(func(n rancherapi.Node) bool {
 		for key, value := range sel.Labels {
 			if cmp.Or(n.CustomConfig.Label[key], n.Labels[key]) != value {
-				return false
+				// An RKE1 host has lost its labels once it is departing. It is only waited for, so it can do no harm.
+				return n.Departing
 			}
 		}
 		return true
@@ -70,7 +71,7 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 	if err != nil {
 		return s, nil, err
 	}
-	holders, err := c.holders(ctx, s, slices.ContainsFunc(sel.Names, func(name string) bool {
+	claims, err := c.pinnedClaims(ctx, s, slices.ContainsFunc(sel.Names, func(name string) bool {
 		node, _ := named(sel.among(s), name)
 		return node == nil || node.Server()
 	}))
@@ -80,9 +81,15 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 	var picked []Departure
 	run := strings.ToLower(rand.Text()[:12])
 	for _, name := range sel.Names {
-		d, err := sel.pick(s, holders, name)
+		d, err := sel.pick(s, claims, name)
 		if err != nil {
 			return s, nil, err
+		}
+		for _, claim := range claims {
+			// The lock remembers the UUID that a departing RKE1 host has lost, by which a replacement can be told from it.
+			if id, uuid, _ := strings.Cut(claim.Holder.Machine, "@"); d.Node.Departing && id == d.Node.ID {
+				d.Node.UUID = uuid
+			}
 		}
 		d.Host, d.Verb = run, lease.Remove
 		if !slices.ContainsFunc(picked, func(other Departure) bool { return same(other.Node, d.Node) }) {
@@ -94,14 +101,19 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 
 // pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was
 // meant, so a resumed run finishes that removal, and never takes a replacement that has the name by now.
-func (sel Selection) pick(s Snapshot, holders []lease.Holder, name string) (Departure, error) {
+func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Departure, error) {
 	nodes := sel.among(s)
 	node, err := named(nodes, name)
-	for _, h := range holders {
+	for _, claim := range claims {
+		h := claim.Holder
 		if !strings.EqualFold(h.Node, name) && h.Machine != name || h.Machine == "" && h.Verb != lease.Remove {
 			continue
 		}
 		subject := claimant{seen: &s}.subject(h)
+		if h.Machine == "" && subject != nil && subject.Pending() && !claim.Acquired.IsZero() && subject.Created.After(claim.Acquired) {
+			// A claim in format 1 has only the name. This node registered after the claim was made, and is waiting for it to end.
+			subject = nil
+		}
 		// A label picks a node more exactly than the lock's name does, so with labels the lock never overrules a listed node.
 		resumes := h.Verb != lease.Join && len(sel.Labels) == 0
 		switch {
@@ -131,9 +143,9 @@ func (c *Cluster) locksFor(s Snapshot) Locks {
 	return Locks{Slot: c.slotName(), ClusterID: c.Info.ID}
 }
 
-// holders returns who has pinned the cluster's Leases. Workers do not depend on the lease store, so its etcd slot is read only on
+// pinnedClaims returns the claims that are pinned on the cluster's Leases. Workers do not depend on the lease store, so its etcd slot is read only on
 // request. The cluster's own lock is left out while the cluster is out of reach, since nothing that needs it can be removed then.
-func (c *Cluster) holders(ctx context.Context, s Snapshot, withSlot bool) (holders []lease.Holder, err error) {
+func (c *Cluster) pinnedClaims(ctx context.Context, s Snapshot, withSlot bool) (claims []lease.Claim, err error) {
 	l, want := &lock{Access: c.Access, patient: true}, c.locksFor(s)
 	if s.Stale != nil {
 		want.ClusterID = ""
@@ -149,10 +161,10 @@ func (c *Cluster) holders(ctx context.Context, s Snapshot, withSlot bool) (holde
 	})
 	for _, p := range l.parts {
 		if p.claim.Pinned {
-			holders = append(holders, p.claim.Holder)
+			claims = append(claims, p.claim)
 		}
 	}
-	return holders, err
+	return claims, err
 }
 
 // FindOwn returns the node that isSelf picks, or nil once it has been missing for long enough to be believed.

@@ -68,11 +68,16 @@ func (c *Cluster) Plan(ctx context.Context, s Snapshot, departures []Departure, 
 			}
 		}
 		first = false
-		holders, err := c.holders(ctx, s, slices.ContainsFunc(departures, Departure.usesSlot))
+		for _, d := range departures {
+			if _, err := s.follow(d.Node); err != nil {
+				return err
+			}
+		}
+		claims, err := c.pinnedClaims(ctx, s, slices.ContainsFunc(departures, Departure.usesSlot))
 		if err != nil {
 			return err
 		}
-		steps = order(s, departures, holders, terms)
+		steps = order(s, departures, claims, terms)
 		if err := c.rehearse(ctx, s, steps); err != nil {
 			down.Reset()
 			return err
@@ -101,7 +106,7 @@ func firstMissing(s Snapshot, departures []Departure) string {
 }
 
 // order returns a step for each node, in the safe order.
-func order(s Snapshot, departures []Departure, holders []lease.Holder, terms Terms) (steps []Step) {
+func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms) (steps []Step) {
 	var along rancherapi.Nodes
 	for _, d := range departures {
 		along = append(along, d.Node)
@@ -109,7 +114,9 @@ func order(s Snapshot, departures []Departure, holders []lease.Holder, terms Ter
 	for _, d := range departures {
 		step := Step{NodeName: d.Node.Name(), Machine: d.Node.Machine, Roles: []string{}, State: Absent, terms: terms, along: along, before: s}
 		if now := s.find(d.Node); now != nil && !d.Gone {
+			uuid := cmp.Or(d.Node.UUID, now.UUID)
 			d.Node, step.State, step.Roles = *now, now.State, now.Roles()
+			d.Node.UUID = uuid
 			if now.Worker && !now.Pending() && !now.Removing() && s.ready(*now) == No {
 				step.Skipped = append(step.Skipped, "the drain, because the node is down")
 			}
@@ -119,8 +126,8 @@ func order(s Snapshot, departures []Departure, holders []lease.Holder, terms Ter
 				step.Skipped = append(step.Skipped, describe(*other)+", which is a later node of that name")
 			}
 		}
-		for _, h := range holders {
-			if !d.Absent && (h.Host == d.Host || (claimant{seen: &s, node: &d.Node}).concerns(h)) {
+		for _, claim := range claims {
+			if h := claim.Holder; !d.Absent && (h.Host == d.Host || (claimant{seen: &s, node: &d.Node}).concerns(h)) {
 				step.Frees = h.String()
 			}
 		}
@@ -140,19 +147,21 @@ func (s Step) rank() int {
 	case s.State == Absent || n.Removing():
 		return 0
 	case s.before.facts(n, s.along).Namesake == Yes:
-		return 7
-	case s.Frees != "", s.before.plannerStalled(rancherapi.Node{}) && s.before.heldUpBy(n):
+		return 8
+	case s.before.plannerStalled(rancherapi.Node{}) && s.before.heldUpBy(n):
 		return 1
-	case isDown && n.Etcd:
+	case s.Frees != "":
 		return 2
-	case isDown:
+	case isDown && n.Etcd:
 		return 3
+	case isDown:
+		return 4
 	case n.Etcd:
-		return 6
+		return 7
 	case n.ControlPlane:
-		return 5
+		return 6
 	}
-	return 4
+	return 5
 }
 
 // rehearse judges each step on the cluster that the steps before it would leave, and notes what each would lose.

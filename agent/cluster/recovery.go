@@ -51,7 +51,10 @@ func (r *removal) awaitRecovery(ctx context.Context) error {
 // recovered returns a retry.Wait unless the latest snapshot shows the node gone and the cluster well.
 // A Machine whose Node was never Ready leaves that Node behind, so this deletes it, which also removes its etcd member.
 func (r *removal) recovered(ctx context.Context, orphaned *retry.Patience) error {
-	node := r.seen.find(r.node)
+	node, err := r.seen.follow(r.node)
+	if err != nil {
+		return err
+	}
 	if r.seen.blank(r.mayEmptyCluster()) || node == nil || node.MachineStatus != nil || node.Kube == nil || r.Info.RKE != nil {
 		orphaned.Reset()
 	} else if orphaned.Lasted() {

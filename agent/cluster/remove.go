@@ -48,7 +48,8 @@ type removal struct {
 	*Cluster
 	step    Step
 	journal Journal
-	lock    *lock
+	// lock orders changes to the cluster's members, and cordon orders the start of drains.
+	lock, cordon *lock
 	// seen is the latest snapshot, and node is the node in the latest one that had it.
 	seen Snapshot
 	node rancherapi.Node
@@ -68,7 +69,8 @@ func (c *Cluster) newRemoval(step Step) *removal {
 	me := lease.Holder{Node: d.Node.Name(), Host: d.Host, Verb: d.Verb, Machine: lockKey(d.Node)}
 	r := &removal{
 		Cluster: c, step: step, journal: d.Journal, lock: &lock{Access: c.Access, me: me, patient: true},
-		seen: step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
+		cordon: &lock{Access: c.Access, me: me, patient: true, forCordon: true},
+		seen:   step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
 	}
 	if r.journal == nil {
 		r.journal = noJournal{}
@@ -84,6 +86,7 @@ func (c *Cluster) Remove(ctx context.Context, step Step) error {
 	}
 	r := c.newRemoval(step)
 	defer r.lock.close(ctx)
+	defer r.cordon.close(ctx)
 	if !step.departure.Gone {
 		wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
 		if err := c.poll(ctx, wait, func() error { return r.advance(ctx) }); err != nil {
@@ -112,6 +115,7 @@ func (r *removal) advance(ctx context.Context) error {
 		r.begun = true
 	}
 	if !listed {
+		r.cordon.drop(ctx)
 		return r.journal.Deleted()
 	}
 	if err := r.drain(ctx); err != nil {
@@ -133,31 +137,38 @@ func (r *removal) admit(ctx context.Context) (listed bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		now := r.seen.find(r.node)
-		if now == nil || now.Removing() {
-			return false, nil
+		now, err := r.seen.follow(r.node)
+		if err != nil || now == nil || now.Removing() {
+			return false, err
 		}
 		r.node = *now
-		if err := r.mayGo(ctx); err != nil {
-			// The lock is not kept while waiting, because the node that is waited for may need it in order to go.
+		if err = r.mayGo(ctx); err == nil {
+			isNew, err = r.takeLocks(ctx)
+		}
+		if err != nil {
+			// No lock is kept while waiting, because the run that is waited for may need it.
 			r.lock.drop(ctx)
-			return false, err
-		}
-		c := r.claimant()
-		want, cordoning := r.locksNeeded()
-		c.cordoning = cordoning
-		if r.locked = want != (Locks{}); !r.locked {
-			r.lock.drop(ctx)
-			break
-		}
-		if err := r.lock.cover(ctx, want); err != nil {
-			return false, err
-		}
-		if isNew, err = r.lock.take(ctx, c); err != nil {
+			r.cordon.drop(ctx)
 			return false, err
 		}
 	}
 	return true, nil
+}
+
+// takeLocks takes the locks that the next step needs, and gives back the others. A drain is started under a lock of its own,
+// which is kept until the node shows as closed to pods. So of several runs at once, the one that would take the last worker
+// sees the others' cordons, and is refused before it has evicted anything.
+func (r *removal) takeLocks(ctx context.Context) (isNew bool, err error) {
+	want, forCordon := r.locksNeeded(), Locks{}
+	if r.needsDrain() && r.seen.member(r.node).Open == Yes {
+		forCordon.ClusterID = r.Info.ID
+	}
+	r.locked = want != Locks{}
+	if isNew, err = r.lock.takeOrDrop(ctx, want, r.claimant()); err != nil {
+		return false, err
+	}
+	cordonIsNew, err := r.cordon.takeOrDrop(ctx, forCordon, claimant{me: r.cordon.me})
+	return isNew || cordonIsNew, err
 }
 
 func (r *removal) claimant() claimant { return claimant{me: r.lock.me, seen: &r.seen, node: &r.node} }
@@ -187,21 +198,18 @@ func (r *removal) mayGo(ctx context.Context) error {
 	return nil
 }
 
-// locksNeeded names the Leases under which the next step is taken. A server has both from before its drain. A worker has the
-// cluster's lock until it is cordoned, so that the last one is refused before it is drained, and the last workers have it again
-// to be deleted. A host on which Kubernetes never started changes nothing by going.
-func (r *removal) locksNeeded() (want Locks, cordoning bool) {
-	all, facts := r.locksFor(r.seen), r.seen.facts(r.node, nil)
+// locksNeeded names the Leases under which the next step is taken. A server has both from before its drain, and the last workers
+// have the cluster's lock to be deleted. A host on which Kubernetes never started changes nothing by going.
+func (r *removal) locksNeeded() Locks {
+	all := r.locksFor(r.seen)
 	switch {
 	case r.node.Pending() && r.step.departure.Started == No:
 	case r.node.Server():
-		return all, false
-	case r.needsDrain() && facts.Node.Open == Yes:
-		return Locks{ClusterID: all.ClusterID}, true
-	case !r.needsDrain() && len(facts.serving(role.Worker, Yes)) < fewWorkers:
-		return Locks{ClusterID: all.ClusterID}, false
+		return all
+	case !r.needsDrain() && len(r.seen.facts(r.node, nil).serving(role.Worker, Yes)) < fewWorkers:
+		return Locks{ClusterID: all.ClusterID}
 	}
-	return Locks{}, false
+	return Locks{}
 }
 
 // needsDrain reports whether the node has yet to be drained. Rancher drains only workers on request, and only while they are up.

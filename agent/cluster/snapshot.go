@@ -116,12 +116,14 @@ func same(a, b rancherapi.Node) bool {
 	switch {
 	case a.Machine != "" && b.Machine != "":
 		return a.Machine == b.Machine
+	case a.ID == b.ID && a.UUID != "" && b.UUID != "" && a.UUID != b.UUID:
+		return false
 	case a.Kube != nil && b.Kube != nil && a.Kube.Metadata.UID != "":
 		return a.Kube.Metadata.UID == b.Kube.Metadata.UID
 	case a.MachineStatus != nil && b.MachineUID != "":
 		return a.MachineStatus.UID == b.MachineUID
 	}
-	return a.ID != "" && a.ID == b.ID && (a.UUID == "" || b.UUID == "" || a.UUID == b.UUID)
+	return a.ID != "" && a.ID == b.ID
 }
 
 // find returns the node as this snapshot has it, or nil. Once its Machine is gone, that can be the Node which the Machine left behind.
@@ -134,6 +136,17 @@ func (s Snapshot) find(node rancherapi.Node) *rancherapi.Node {
 		return nil
 	}
 	return &s.Nodes[i]
+}
+
+// follow is find for a node that is being removed. An RKE1 host that was first seen departing has no UUID, so a record that
+// turns up under its id may be a replacement's as well as its own. follow refuses to guess.
+func (s Snapshot) follow(node rancherapi.Node) (*rancherapi.Node, error) {
+	now := s.find(node)
+	if now != nil && !now.Departing && node.Departing && node.UUID == "" {
+		return nil, fault.Refused.New("node-name-ambiguous", "%s was on its way out, and now a node of that name is listed, which may be a new host", node.Name()).
+			Fix("That node was left alone. If it is the one that should go, run the command again.")
+	}
+	return now, nil
 }
 
 // without returns the snapshot as it would be once the node has gone.

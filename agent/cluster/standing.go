@@ -47,8 +47,6 @@ type claimant struct {
 	seen *Snapshot
 	// node is the node that the run removes, as it was last listed. It is nil for a join.
 	node *rancherapi.Node
-	// cordoning means that the run wants the lock only until a worker is cordoned, so that the next worker's run sees that.
-	cordoning bool
 }
 
 // watched is what a run has seen of a claim over time.
@@ -84,21 +82,14 @@ func (c claimant) standing(claim lease.Claim, w watched) standing {
 	return blocked
 }
 
-// mayPass reports whether the run may go on beside another node's change.
+// mayPass reports whether the run may go on beside another node's change, which only the removal of a node that is down may.
+// The holder may be waiting for that very node to go. Nothing counts on such a node, so its removal harms no other change.
 func (c claimant) mayPass(claim lease.Claim, w watched) bool {
-	h := claim.Holder
-	subject := c.subject(h)
-	switch {
-	case c.node == nil:
-		return false
-	case c.cordoning:
-		return claim.Pinned || h.Verb == lease.Join || subject != nil && subject.Server()
-	case c.seen.ready(*c.node) != No:
+	if c.node == nil || c.seen.ready(*c.node) != No {
 		return false
 	}
-	// The holder may be waiting for this very node to go. Nothing counts on a node that is down, so its removal harms no other change.
-	underWay := h.Machine != "" && (!claim.Pinned || subject != nil && subject.Removing())
-	return claim.Pinned && (c.isJoiner(h) || c.isOver(h)) || underWay && w.stuck
+	h := claim.Holder
+	return claim.Pinned && (c.isJoiner(h) || c.isOver(h)) || h.Machine != "" && w.stuck
 }
 
 // concerns reports whether a holder was adding or removing the node that this run removes.

@@ -53,9 +53,14 @@ func (s *Store) EtcdSlot(cluster string) *Mutex { return &Mutex{store: s, name: 
 // Lock returns the lock of the cluster that InCluster was given.
 func (s *Store) Lock() *Mutex { return &Mutex{store: s, name: ClusterLock} }
 
+// CordonLock returns that cluster's second Lease, under which one run at a time closes a worker to pods.
+func (s *Store) CordonLock() *Mutex { return &Mutex{store: s, name: "nodegate-cordon"} }
+
 // Claim is what a Mutex shows.
 type Claim struct {
 	Holder Holder
+	// Acquired is by the holder's own clock.
+	Acquired time.Time
 	// Pinned means that the claim has no term.
 	Pinned bool
 	// Free means that nobody holds the Lease, or that its holder's term has run out.
@@ -76,7 +81,7 @@ func (m *Mutex) Read(ctx context.Context) (Claim, error) {
 	}
 	m.observe(l)
 	free := (&observedSlot{lease: l, since: m.since}).free()
-	return Claim{Holder: ParseHolder(holderOf(l)), Pinned: pinned(l), Free: free, Silence: time.Since(m.since)}, nil
+	return Claim{Holder: ParseHolder(holderOf(l)), Acquired: infoOf(l).Acquired, Pinned: pinned(l), Free: free, Silence: time.Since(m.since)}, nil
 }
 
 func (m *Mutex) observe(l *coordination.Lease) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/slots"
 	"github.com/nodegate/nodegate/agent/state"
@@ -82,10 +83,10 @@ func (j *rke1Joiner) Queue(ctx context.Context) (err error) {
 	if !slices.Contains(d.Node.Roles, role.Etcd) || d.Resumed && d.Ledger.Join().Registered {
 		return nil
 	}
-	if !d.Slots.Enabled() && d.Cluster == nil {
-		d.Log.Warn("etcd joins are not ordered without an API token or a lease store: add a running cluster's etcd nodes one at a time")
-	}
 	j.turn, err = d.takeEtcdTurn(ctx, d.ClusterID)
+	if err == nil && j.turn.Locks() == (cluster.Locks{}) {
+		d.Log.Warn("etcd joins are not ordered without a lease store, or an API token and a running cluster: add etcd nodes one at a time")
+	}
 	if err != nil || !d.Resumed {
 		return err
 	}
