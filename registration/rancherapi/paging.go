@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,8 +28,17 @@ var (
 // notAList is the error for JSON that is not a page of a list. It must not be taken for an empty list.
 func notAList(path string) error { return notRancher(http.MethodGet, path, "JSON with no list in it") }
 
-// list reads every page of a list in /v3, by following each page's link to the next.
-func list[T any](ctx context.Context, c Client, path string) (items []T, err error) {
+// identified is an object of /v3, whose id is unique in its list.
+type identified interface{ id() string }
+
+func (c Cluster) id() string { return c.ID }
+func (n Node) id() string    { return n.ID }
+
+// list reads every page of a list in /v3, by following each page's link to the next. The link names that page's first item.
+// If that item has been deleted meanwhile, Rancher starts the list again (ApplyPagination in norman's api/handler/query.go).
+// So list skips what an earlier page had, since an etcd node that was listed twice would count twice toward quorum.
+func list[T identified](ctx context.Context, c Client, path string) (items []T, err error) {
+	seen := map[string]bool{}
 	for range maxPages {
 		page, err := get[struct {
 			Type       string
@@ -41,7 +51,12 @@ func list[T any](ctx context.Context, c Client, path string) (items []T, err err
 		if page.Data == nil && page.Type != "collection" {
 			return nil, notAList(path)
 		}
-		items = append(items, page.Data...)
+		fresh := slices.DeleteFunc(page.Data, func(item T) bool { return seen[item.id()] })
+		for _, item := range fresh {
+			// Items that have no id cannot be told apart, so all of them are kept.
+			seen[item.id()] = item.id() != ""
+		}
+		items = append(items, fresh...)
 		next, err := url.Parse(page.Pagination.Next)
 		if page.Pagination.Next == "" || err != nil {
 			return items, err

@@ -85,3 +85,16 @@ func TestLinkToTheNextPageCannotLeadToAnotherServer(t *testing.T) {
 		t.Errorf("got %v and %v, want both pages", nodes, err)
 	}
 }
+
+func TestNodeIsListedOnceWhenRancherStartsTheListAgain(t *testing.T) {
+	// The node c, at which the second page was to start, is deleted after the first page has been sent.
+	pages := map[string]string{
+		"":  `{"data": [{"id": "a"}, {"id": "b"}], "pagination": {"next": "/v3/nodes?marker=c"}}`,
+		"c": `{"data": [{"id": "a"}, {"id": "b"}], "pagination": {"next": "/v3/nodes?marker=d"}}`,
+		"d": `{"data": [{"id": "d"}]}`,
+	}
+	c := clientOf(t, func(r *http.Request) (int, string) { return http.StatusOK, pages[r.FormValue("marker")] })
+	if nodes, err := c.listNodes(t.Context(), &Cluster{ID: "c-1"}, ""); err != nil || nodes.Names() != "a, b, d" {
+		t.Errorf("got %q and %v, want each node once", nodes.Names(), err)
+	}
+}

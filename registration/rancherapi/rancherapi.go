@@ -87,9 +87,12 @@ func (c Client) JoinCommand(ctx context.Context, cluster *Cluster) (string, erro
 	return insist(ctx, c, func(c Client) (string, error) { return c.joinCommand(ctx, cluster) })
 }
 
+type registrationToken struct{ ID, Name, NodeCommand string }
+
+func (t registrationToken) id() string { return t.ID }
+
 func (c Client) joinCommand(ctx context.Context, cluster *Cluster) (string, error) {
-	type token struct{ Name, NodeCommand string }
-	tokens, err := list[token](ctx, c, "/v3/clusterregistrationtokens?limit=50&clusterId="+url.QueryEscape(cluster.ID))
+	tokens, err := list[registrationToken](ctx, c, "/v3/clusterregistrationtokens?limit=50&clusterId="+url.QueryEscape(cluster.ID))
 	if err != nil {
 		return "", err
 	}
@@ -100,10 +103,10 @@ func (c Client) joinCommand(ctx context.Context, cluster *Cluster) (string, erro
 				"opening its registration page in Rancher makes one.")
 	}
 	// The token named "system" is for the cluster's own agents.
-	tokens = slices.DeleteFunc(tokens, func(t token) bool { return t.Name == "system" || t.NodeCommand == "" })
+	tokens = slices.DeleteFunc(tokens, func(t registrationToken) bool { return t.Name == "system" || t.NodeCommand == "" })
 	if len(tokens) == 0 {
 		return "", fault.Passing(fault.Timeout.New("registration-token-pending", "the cluster %s has no registration token yet", cluster.Name).
 			Fix("Open the cluster's registration page in Rancher, which makes one. The API token must be a Cluster Owner's."))
 	}
-	return tokens[max(0, slices.IndexFunc(tokens, func(t token) bool { return t.Name == "default-token" }))].NodeCommand, nil
+	return tokens[max(0, slices.IndexFunc(tokens, func(t registrationToken) bool { return t.Name == "default-token" }))].NodeCommand, nil
 }

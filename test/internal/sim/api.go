@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -97,7 +96,13 @@ func (s *Server) routeCluster(mux *http.ServeMux, pattern string, is func(*http.
 // The size of a page in /v3. It is short, so that most lists take several pages.
 const pageSize = 2
 
-// routeList serves a list of /v3, which pages by marker.
+func idOf(item string) string {
+	var object struct{ ID string }
+	_ = json.Unmarshal([]byte(item), &object)
+	return object.ID
+}
+
+// routeList serves a list of /v3. The marker is the id of a page's first item, and an unknown one starts the list again.
 func (s *Server) routeList(mux *http.ServeMux, pattern string, itemsOf func(*http.Request, *Cluster) []string) {
 	mux.HandleFunc(pattern, s.withToken(func(w http.ResponseWriter, r *http.Request) {
 		var items []string
@@ -105,14 +110,14 @@ func (s *Server) routeList(mux *http.ServeMux, pattern string, itemsOf func(*htt
 			items = append(items, itemsOf(r, c)...)
 		}
 		query, next := r.URL.Query(), ""
-		start, _ := strconv.Atoi(query.Get("marker"))
+		start := max(0, slices.IndexFunc(items, func(item string) bool { return idOf(item) == query.Get("marker") }))
 		end := min(start+pageSize, len(items))
 		if end < len(items) {
-			query.Set("marker", fmt.Sprint(end))
+			query.Set("marker", idOf(items[end]))
 			next = s.URL + r.URL.Path + "?" + query.Encode()
 		}
 		_, _ = fmt.Fprintf(w, `{"type": "collection", "data": [%s], "pagination": {"next": %q}}`,
-			strings.Join(items[min(start, end):end], ","), next)
+			strings.Join(items[start:end], ","), next)
 	}))
 }
 
@@ -139,7 +144,7 @@ func (c *Cluster) asJSON() string {
 }
 
 func (c *Cluster) tokenJSON() string {
-	return fmt.Sprintf(`{"name": "default-token", "nodeCommand": %q}`, c.Command(""))
+	return fmt.Sprintf(`{"id": "%s:default-token", "name": "default-token", "nodeCommand": %q}`, c.ID, c.Command(""))
 }
 
 // routeAPI serves the few requests that nodegate makes.
@@ -159,7 +164,11 @@ func (s *Server) routeAPI(mux *http.ServeMux) {
 		if r.FormValue("clusterId") != c.ID || tokenOf(r) != APIToken {
 			return nil
 		}
-		return []string{`{"name": "system", "nodeCommand": "not for people"}`, `{"name": "unready"}`, c.tokenJSON()}
+		return []string{
+			fmt.Sprintf(`{"id": "%s:system", "name": "system", "nodeCommand": "not for people"}`, c.ID),
+			fmt.Sprintf(`{"id": "%s:unready", "name": "unready"}`, c.ID),
+			c.tokenJSON(),
+		}
 	})
 	s.routeCluster(mux, "GET /v3/clusterregistrationtokens/{id}", func(r *http.Request, c *Cluster) bool {
 		return r.PathValue("id") == c.ID+":default-token" && tokenOf(r) == APIToken

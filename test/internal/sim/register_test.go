@@ -60,7 +60,7 @@ func TestImportedClusterHasACommandThatTimesOut(t *testing.T) {
 	if held := time.Since(started); held < 240*time.Millisecond || len(imported.Machines()) != 0 {
 		t.Errorf("held for %s, with Machines %+v", held, imported.Machines())
 	}
-	h.want(h.get("/v3/clusterregistrationtokens?marker=2&clusterId="+imported.ID, sim.APIToken), http.StatusOK, "system-agent-install.sh")
+	h.want(h.get("/v3/clusterregistrationtokens?marker="+imported.ID+":default-token&clusterId="+imported.ID, sim.APIToken), http.StatusOK, "system-agent-install.sh")
 	object := h.get("/v1/provisioning.cattle.io.clusters/fleet-default/theirs", sim.APIToken)
 	h.want(object, http.StatusOK, imported.ID)
 	if strings.Contains(object.body, "rkeConfig") {
