@@ -182,9 +182,12 @@ func (t *trial) supervise(s *subject) {
 		return commandOf(t.cluster)
 	}
 	current := command()
-	for started := time.Now(); time.Since(started) < 2*time.Minute && !t.Failed(); time.Sleep(200 * time.Millisecond) {
+	for started := time.Now(); time.Since(started) < 8*time.Minute && !t.Failed(); time.Sleep(200 * time.Millisecond) {
+		// Early runs time out soon, which tests resuming. Later ones get longer, because a slow disk can use up a short timeout every time.
+		timeout := max(10*time.Second, time.Since(started)/2).Round(time.Second)
 		s.mu.Lock()
-		p := s.Start("join", "--debug", "--log-format", "json", "--command", current, "--roles", s.roles, "--node-name", s.Name+"-{random}")
+		p := s.Start("join", "--debug", "--log-format", "json", "--command", current, "--roles", s.roles, "--node-name", s.Name+"-{random}",
+			"--timeout", timeout.String())
 		s.process = p
 		s.mu.Unlock()
 		result := p.Wait()
