@@ -32,9 +32,9 @@ type Report struct {
 	Checks    []preflight.Result   `json:"checks"`
 }
 
-// Err returns the error for a report with a failed or unfinished check, and nil for any other.
-func (r *Report) Err() error {
-	return cmp.Or(preflight.Failure(r.Checks), preflight.Unfinished(r.Checks))
+// Unmet returns the error for a report with a failed or unfinished check, or with no check at all.
+func (r *Report) Unmet() error {
+	return cmp.Or(unseen(len(r.Checks) > 0, "the checks pass"), preflight.Failure(r.Checks), preflight.Unfinished(r.Checks))
 }
 
 // Check judges the server and the host, asking each question once. Without fix it changes nothing, and with fix it applies

@@ -21,7 +21,13 @@ type Cleaned struct {
 	Changed    bool                 `json:"changed"`
 	Cleanup    []cleanup.Step       `json:"cleanup"`
 	Quarantine string               `json:"quarantine,omitempty"`
+
+	// clean is set once a scan has found nothing to remove.
+	clean bool
 }
+
+// Unmet returns an error unless the host was seen to be clean, or only the plan was asked for.
+func (c *Cleaned) Unmet() error { return unseen(c.DryRun || c.clean, "the host is clean") }
 
 // Clean runs the cleanup alone, once confirm has accepted the plan. It needs no join command,
 // but only a server can show that a running cluster is gone.
@@ -56,6 +62,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		stage := s.ledger.Stage()
 		stateIsRight := s.ledger.Cleanup() == nil && (stage == ledger.None || stage == ledger.Left && j.HasLeft)
 		if o.DryRun || !result.Changed && stateIsRight {
+			result.clean = !result.Changed
 			return result, nil
 		}
 		if result.Changed {
@@ -66,6 +73,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		if result.Quarantine, err = s.wiper(c.Target).Run(ctx, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
 			return nil, err
 		}
+		result.clean = true
 		return result, nil
 	})
 }

@@ -50,6 +50,14 @@ func (d *Diagnosis) add(findings ...diagnose.Finding) {
 	}
 }
 
+// Unmet returns an error if there is a finding.
+func (d *Diagnosis) Unmet() error {
+	if len(d.Findings) > 0 {
+		return fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
+	}
+	return nil
+}
+
 // Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
 func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)

@@ -33,7 +33,6 @@ type FleetOptions struct {
 }
 
 // Fleet lists every host that has reported or that Rancher knows. It needs no root, and reads nothing of this host.
-// It returns an error along with the view if a host is not well.
 func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error) {
 	s, timing := o.Settings, retry.TimingFor(o.Settings.SettleTime)
 	servers := remote.New(s)
@@ -56,15 +55,13 @@ func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error)
 	defer cancel()
 	switch {
 	case how.Prune:
-		return reader.Prune(ctx, o.DryRun)
+		view, err := reader.Prune(ctx, o.DryRun)
+		return view.Toward(func(*FleetView) error { return err }), err
 	case how.WaitFor > 0:
-		return awaitFleet(ctx, o, reader, how)
+		view, err := awaitFleet(ctx, o, reader, how)
+		return view.Toward(func(v *FleetView) error { return v.Reached(how.WaitFor) }), err
 	}
-	view, err := reader.Read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return view, view.Verdict()
+	return reader.Read(ctx)
 }
 
 func validateFleet(o Options, how FleetOptions) error {

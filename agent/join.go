@@ -111,6 +111,9 @@ type Result struct {
 	Outcome  *registration.Outcome `json:"outcome,omitempty"`
 }
 
+// Unmet returns an error unless the node was looked at, or only the plan was asked for.
+func (r *Result) Unmet() error { return unseen(r.DryRun || r.Outcome != nil, "the host is a node") }
+
 // Join makes this host a member of the cluster, and leaves a member as it is. After a crash it is simply called again.
 func Join(ctx context.Context, o Options) (*Result, error) {
 	if err := checkNodeSettings(o.Settings); err != nil {

@@ -50,6 +50,11 @@ type LeaseSetup struct {
 	HostFile string `json:"-"`
 }
 
+// Unmet returns an error unless there are credentials for the hosts, or the manifest that was asked for.
+func (s *LeaseSetup) Unmet() error {
+	return unseen(s.CredentialsFile != "" || s.Manifest != "", "the slots are ready")
+}
+
 // InitLeases creates the slots and an account that may use only them, and saves that account's credentials.
 // It can be repeated.
 func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) (setup *LeaseSetup, err error) {
@@ -63,8 +68,10 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 	setup = &LeaseSetup{Namespace: s.Lease.Namespace, Slots: how.Slots, HostFile: "/etc/nodegate/" + file}
 	setup.Config = fmt.Sprintf("lease:\n  %s: %s\n  namespace: %s\n", key, setup.HostFile, setup.Namespace)
 	if how.ManifestOnly {
-		setup.Manifest, err = lease.Manifest(setup.Namespace, setup.Slots)
-		return setup, err
+		if setup.Manifest, err = lease.Manifest(setup.Namespace, setup.Slots); err != nil {
+			return nil, err
+		}
+		return setup, nil
 	}
 
 	store, err := openLeases(ctx, s)
@@ -83,7 +90,10 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 	if how.CredentialsFile != "" {
 		setup.CredentialsFile = how.CredentialsFile
 	}
-	return setup, saveLeaseCredentials(setup.CredentialsFile, credentials)
+	if err := saveLeaseCredentials(setup.CredentialsFile, credentials); err != nil {
+		return nil, err
+	}
+	return setup, nil
 }
 
 // saveLeaseCredentials never replaces a file that holds something else, which could be the administrator's own credentials.

@@ -81,9 +81,17 @@ func ListLeases(ctx context.Context, o Options, name string) (all []lease.Info, 
 	return append(all, l.lock.Info()), err
 }
 
+// Released lists the Leases that ReleaseLeases has freed. The list is empty, and not nil, if none was held.
+type Released struct {
+	Slots []lease.Info `json:"slots"`
+}
+
+// Unmet returns an error unless the Leases were read.
+func (r *Released) Unmet() error { return unseen(r.Slots != nil, "the Leases are free") }
+
 // ReleaseLeases frees Leases by their own name, their holder's or their node's, and returns those that were held.
 // No names means every registration slot. If name is not empty, only that cluster's Leases are freed.
-func ReleaseLeases(ctx context.Context, o Options, name string, names []string) ([]lease.Info, error) {
+func ReleaseLeases(ctx context.Context, o Options, name string, names []string) (*Released, error) {
 	l, err := reachLeases(ctx, o, name)
 	if err != nil {
 		return nil, err
@@ -102,7 +110,10 @@ func ReleaseLeases(ctx context.Context, o Options, name string, names []string) 
 		freed = append(freed, lock)
 	}
 	slots, err := l.releaseSlots(ctx, names, lock)
-	return append(freed, slots...), err
+	if err != nil {
+		return nil, err
+	}
+	return &Released{append(freed, slots...)}, nil
 }
 
 // releaseSlots frees the store's slots of those names. A name that fits the cluster's lock need not fit a slot too.

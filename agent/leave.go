@@ -26,6 +26,14 @@ type Departure struct {
 	cluster.Losses
 	Cleanup    []cleanup.Step `json:"cleanup"`
 	Quarantine string         `json:"quarantine,omitempty"`
+
+	// done is set once the node has been seen to be out of its cluster, and the host to be clean.
+	done bool
+}
+
+// Unmet returns an error unless the host has left, or only the plan was asked for.
+func (d *Departure) Unmet() error {
+	return unseen(d.DryRun || d.done, "the node is out of its cluster")
 }
 
 // Leave takes this node out of its cluster in the safe order, and cleans the host. It first shows confirm what it is about
@@ -82,8 +90,11 @@ func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*D
 	reporter := reports.Start(s.options.Settings, s.options.Version, report.JoinPace(), s.log)
 	defer reporter.Close(false)
 	reporter.Left(s.ledger)
-	result.Quarantine, err = s.cleanAfterLeave(ctx, m.target, agreed)
-	return result, err
+	if result.Quarantine, err = s.cleanAfterLeave(ctx, m.target, agreed); err != nil {
+		return nil, err
+	}
+	result.done = true
+	return result, nil
 }
 
 // requireSameNode makes sure that the host is still the node that the operator was shown.

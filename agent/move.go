@@ -27,6 +27,14 @@ type Move struct {
 	Joined *Result `json:"joined,omitempty"`
 }
 
+// Unmet returns an error unless the host is a node of the new cluster, or only the plan was asked for.
+func (m *Move) Unmet() error {
+	if m.Joined == nil {
+		return unseen(m.DryRun, "the host has joined the new cluster")
+	}
+	return m.Joined.Unmet()
+}
+
 // MoveFromRKE1 takes this host out of its RKE1 cluster and joins it to the RKE2 or K3s cluster that the settings name.
 // It leaves only once the new join's checks have passed, the new cluster has shown that it would take the host, and confirm,
 // which may be nil, has returned no error.
@@ -61,8 +69,10 @@ func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, conf
 	if o.DryRun {
 		return move, nil
 	}
-	move.Joined, err = Join(ctx, o)
-	return move, err
+	if move.Joined, err = Join(ctx, o); err != nil {
+		return nil, err
+	}
+	return move, nil
 }
 
 // proveAgainAfter returns a confirm that repeats the proof once it has been answered, since a person may take any time to answer.
@@ -149,7 +159,7 @@ func proveRoom(ctx context.Context, t target.Target, old *config.Settings) error
 // dryRunError returns what the checks say of a join that a dry run will not try.
 func dryRunError(o Options, report *Report) error {
 	if o.DryRun {
-		return report.Err()
+		return report.Unmet()
 	}
 	return nil
 }

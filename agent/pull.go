@@ -19,6 +19,11 @@ type Staged struct {
 	DryRun   bool             `json:"dryRun"`
 }
 
+// Unmet returns an error unless some image or archive was staged, or in a dry run looked for.
+func (s *Staged) Unmet() error {
+	return unseen(len(s.Images)+len(s.Archives) > 0, "the images are staged")
+}
+
 // Pull stages images for a template. It asks the server only if there is an API token.
 func Pull(ctx context.Context, o Options) (*Staged, error) {
 	return withSession(ctx, o, queued, func(ctx context.Context, s *session) (*Staged, error) {
@@ -44,7 +49,10 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 		if staged.Archives, err = stager.Archives(ctx); err != nil {
 			return nil, err
 		}
-		return staged, s.ledger.SaveTemplate(false)
+		if err := s.ledger.SaveTemplate(false); err != nil {
+			return nil, err
+		}
+		return staged, nil
 	})
 }
 

@@ -14,6 +14,14 @@ type Removal struct {
 	DryRun  bool   `json:"dryRun"`
 	// Nodes are in the order of their removal.
 	Nodes []cluster.Step `json:"nodes"`
+
+	// out counts the nodes that have been seen to be out of the cluster.
+	out int
+}
+
+// Unmet returns an error unless every node is out, or only the plan was asked for.
+func (r *Removal) Unmet() error {
+	return unseen(len(r.Nodes) > 0 && (r.DryRun || r.out == len(r.Nodes)), "each node is out of the cluster")
 }
 
 // RemoveOptions says which nodes Remove takes out.
@@ -60,6 +68,7 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 				}
 				return nil, err
 			}
+			result.out++
 			hosts.MarkLeft(ctx, step.Node())
 		}
 		return result, nil

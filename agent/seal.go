@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -29,10 +30,18 @@ type SealOptions struct {
 type Sealed struct {
 	Removed []string `json:"removed"`
 	Left    []string `json:"left"`
+
+	// searched is set once the host has been searched to the end, and unsafe is what that search found.
+	searched bool
+	unsafe   error
+}
+
+// Unmet returns an error unless a search has found nothing that a template must not carry.
+func (s *Sealed) Unmet() error {
+	return cmp.Or(s.unsafe, unseen(s.searched, "the host is safe to clone"))
 }
 
 // Seal makes a host safe to clone. It keeps images, and settings other than tokens.
-// If anything unsafe is left, it returns both a result and an error.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 	// Verifying is seal's dry run.
 	o.DryRun = how.Verify
@@ -51,7 +60,7 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 				return nil, err
 			}
 		}
-		return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil)}, template.Unsafe(left)
+		return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil), searched: true, unsafe: template.Unsafe(left)}, nil
 	})
 }
 

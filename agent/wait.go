@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -63,6 +64,11 @@ func wait(ctx context.Context, root hostfs.Root, waiting progress.Func, throughR
 		}
 		return s, fault.Timeout.New("timed-out", "timed out waiting for %s", s.awaited()).Fix("See \"nodegate status\" and \"journalctl -u nodegate\".")
 	}
+}
+
+// Unmet returns an error unless the latest join has succeeded.
+func (s *Status) Unmet() error {
+	return cmp.Or(s.failure(), unseen(s.Phase == status.Joined, "the host has joined"))
 }
 
 // failure returns the error that ended the latest run. It is nil while a run is under way, and for a run before the last boot.

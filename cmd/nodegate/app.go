@@ -35,6 +35,8 @@ type app struct {
 	started bool
 	// printed is set once a result has been written to standard output.
 	printed bool
+	// concluded is set once a verb's result has been held against what was asked.
+	concluded bool
 }
 
 func newApp() *app {
@@ -82,6 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.netcheckCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
 		a.leaveCommand(), a.removeCommand(), a.moveCommand(), a.healthCommand(), a.doctorCommand(), a.repairCommand(),
 		a.statusCommand(), a.waitCommand(), a.fleetCommand(), a.leaseCommand(), a.versionCommand())
+	a.requireConclusion(root)
 	root.AddCommand(buildCommands()...)
 	revealFlags(root)
 	return root

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -28,14 +27,10 @@ func (a *app) checkCommand() *cobra.Command {
 				return err
 			}
 			report, err := agent.Check(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, fix)
-			if err != nil {
-				return err
+			if err == nil && a.output != "json" {
+				err = summarize(report, report.Unmet())
 			}
-			err = report.Err()
-			if a.output == "json" {
-				return showFailure(a, report, err, nil)
-			}
-			return errors.Join(summarize(report, err), a.print(checkText(report, all)))
+			return conclude(a, report, err, func(t *table) { t.preformatted = checkText(report, all) })
 		},
 	}
 	cmd.Flags().BoolVar(&fix, "fix", false, "apply every fix that nodegate has, the optional ones too")

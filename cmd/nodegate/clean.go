@@ -38,10 +38,7 @@ func (a *app) cleanCommand() *cobra.Command {
 				}
 				return nil
 			})
-			if err != nil {
-				return err
-			}
-			return show(a, result, func(t *table) {
+			return conclude(a, result, err, func(t *table) {
 				t.field("Host state", string(result.HostState)+" ("+result.Reason+")")
 				if result.DryRun {
 					t.evidence(result.Evidence)

@@ -33,10 +33,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if len(d.Findings) > 0 {
-				err = fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
-			}
-			return showFailure(a, d, err, func(t *table) { t.diagnosis(d) })
+			return conclude(a, d, nil, func(t *table) { t.diagnosis(d) })
 		},
 	}
 	cmd.Flags().StringVar(&bundle, "bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")

@@ -34,10 +34,10 @@ func (a *app) fleetCommand() *cobra.Command {
 				how.Watch = (&fleetScreen{app: a}).show
 			}
 			view, err := agent.Fleet(cmd.Context(), o, how)
-			if view == nil || watch {
-				return err
+			if watch {
+				return a.excuse(err)
 			}
-			return showFailure(a, view, err, func(t *table) { t.fleet(view, o.DryRun) })
+			return conclude(a, view, err, func(t *table) { t.fleet(view, o.DryRun) })
 		},
 	}
 	flags := cmd.Flags()

@@ -27,19 +27,14 @@ func (a *app) healthCommand() *cobra.Command {
 				return err
 			}
 			if watch {
-				return agent.WatchHealth(cmd.Context(), o, interval, a.healthChanges())
+				return a.excuse(agent.WatchHealth(cmd.Context(), o, interval, a.healthChanges()))
 			}
 			report, err := agent.Health(cmd.Context(), o)
-			if err != nil {
-				return err
+			if err == nil && a.output != "json" && !report.Healthy {
+				// The text above the error has said the rest.
+				err = fault.Check.New(fault.ReasonOf(report.Unmet()), "the node is not well")
 			}
-			if a.output == "json" {
-				return showFailure(a, report, report.Err(), nil)
-			}
-			if err := a.print(healthText(report, true)); err != nil || report.Healthy {
-				return err
-			}
-			return fault.Check.New(fault.ReasonOf(report.Err()), "the node is not well")
+			return conclude(a, report, err, func(t *table) { t.preformatted = healthText(report, true) })
 		},
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep looking, print each change, and send the results to the configured reports")
@@ -72,7 +67,7 @@ func (a *app) healthChanges() func(*agent.HealthReport) {
 			return
 		}
 		last = now
-		if err := report.Err(); err != nil {
+		if err := report.Unmet(); err != nil {
 			systemd.Status(oneLine(err.Error()))
 			a.log.WithField("reason", string(fault.ReasonOf(err))).Error(err)
 		} else {

@@ -31,12 +31,9 @@ func (a *app) joinCommand() *cobra.Command {
 			}
 			if okIfLeft && fault.ReasonOf(err) == "host-has-left" {
 				a.log.WithField("reason", string(fault.ReasonOf(err))).Infof("%v. %s", err, fault.RemedyOf(err))
-				return nil
+				return a.excuse(nil)
 			}
-			if err != nil {
-				return err
-			}
-			return show(a, result, func(t *table) { t.joinResult(result) })
+			return conclude(a, result, err, func(t *table) { t.joinResult(result) })
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the plan, and change nothing")

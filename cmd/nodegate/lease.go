@@ -48,17 +48,13 @@ func (a *app) leaseInitCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
 				setup, err := agent.InitLeases(ctx, s, how)
-				switch {
-				case err != nil:
-				case a.output == "json":
-					err = show(a, setup, nil)
-				case how.ManifestOnly:
-					_, err = fmt.Printf(manifestText, setup.Namespace, setup.Manifest)
-				default:
-					_, err = fmt.Printf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
-						setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
-				}
-				return err
+				return conclude(a, setup, err, func(t *table) {
+					t.preformatted = fmt.Sprintf(manifestText, setup.Namespace, setup.Manifest)
+					if !how.ManifestOnly {
+						t.preformatted = fmt.Sprintf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
+							setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
+					}
+				})
 			})
 		},
 	}
@@ -128,14 +124,11 @@ func (a *app) leaseReleaseCommand() *cobra.Command {
 			}
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
 				freed, err := agent.ReleaseLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster, names)
-				if err != nil {
-					return err
-				}
-				return show(a, slotList{freed}, func(t *table) {
-					for _, s := range freed {
+				return conclude(a, freed, err, func(t *table) {
+					for _, s := range freed.Slots {
 						t.row("Released " + s.Name + " from " + s.Holder)
 					}
-					if len(freed) == 0 {
+					if len(freed.Slots) == 0 {
 						t.row("Nothing was held.")
 					}
 				})

@@ -28,10 +28,7 @@ func (a *app) leaveCommand() *cobra.Command {
 				ask = func(d *agent.Departure) error { return confirmDeparture(cmd.Context(), d) }
 			}
 			result, err := agent.Leave(cmd.Context(), o, ask)
-			if err != nil {
-				return err
-			}
-			return show(a, result, func(t *table) { t.departure(result) })
+			return conclude(a, result, err, func(t *table) { t.departure(result) })
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "say whether the node may leave, and change nothing")

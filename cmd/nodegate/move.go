@@ -36,10 +36,7 @@ func (a *app) moveCommand() *cobra.Command {
 				ask = func(d *agent.Departure) error { return confirmDeparture(cmd.Context(), d) }
 			}
 			move, err := agent.MoveFromRKE1(cmd.Context(), o, oldToken, ask)
-			if err != nil {
-				return err
-			}
-			return show(a, move, func(t *table) { t.move(move) })
+			return conclude(a, move, err, func(t *table) { t.move(move) })
 		},
 	}
 	flags := cmd.Flags()

@@ -69,7 +69,7 @@ func (a *app) netcheckCommand() *cobra.Command {
 				return err
 			}
 			report.NotTested = append(report.NotTested, notTested...)
-			return showFailure(a, report, report.Failure(), func(t *table) { t.network(report) })
+			return conclude(a, report, nil, func(t *table) { t.network(report) })
 		},
 	}
 	flags := cmd.Flags()

@@ -14,7 +14,11 @@ import (
 )
 
 // table lines up the text form of a result.
-type table struct{ text strings.Builder }
+type table struct {
+	text strings.Builder
+	// preformatted is text that is printed as it is, after the rows.
+	preformatted string
+}
 
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {
@@ -99,5 +103,9 @@ func (t *table) write(to io.Writer) error {
 	if _, err := w.Write([]byte(t.text.String())); err != nil {
 		return err
 	}
-	return w.Flush()
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	_, err := io.WriteString(to, t.preformatted)
+	return err
 }

@@ -21,10 +21,7 @@ func (a *app) pullCommand() *cobra.Command {
 				return err
 			}
 			result, err := agent.Pull(cmd.Context(), o)
-			if err != nil {
-				return err
-			}
-			return show(a, result, func(t *table) {
+			return conclude(a, result, err, func(t *table) {
 				verb := "pulled"
 				if o.DryRun {
 					verb = "missing"

@@ -41,14 +41,13 @@ func (a *app) removeCommand() *cobra.Command {
 				return ask(cmd.Context())
 			}
 			result, err := agent.Remove(cmd.Context(), o, how)
-			if err != nil {
-				return err
-			}
-			heading := "The cluster " + result.Cluster + " no longer has these nodes:"
-			if o.DryRun {
-				heading = "The cluster " + result.Cluster + " can spare these nodes, in this order:"
-			}
-			return show(a, result, func(t *table) { t.removal(result, heading) })
+			return conclude(a, result, err, func(t *table) {
+				heading := "The cluster " + result.Cluster + " no longer has these nodes:"
+				if o.DryRun {
+					heading = "The cluster " + result.Cluster + " can spare these nodes, in this order:"
+				}
+				t.removal(result, heading)
+			})
 		},
 	}
 	flags := cmd.Flags()

@@ -13,9 +13,8 @@ import (
 )
 
 type repaired struct {
-	*rancherapi.Repair
-	DryRun bool   `json:"dryRun"`
-	Saved  string `json:"saved,omitempty"`
+	*agent.Repaired
+	Saved string `json:"saved,omitempty"`
 }
 
 func (a *app) repairCommand() *cobra.Command {
@@ -31,8 +30,8 @@ func (a *app) repairCommand() *cobra.Command {
 			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
 				return err
 			}
-			result := repaired{DryRun: o.DryRun}
-			result.Repair, err = agent.Repair(cmd.Context(), o, args[0], node, func(r *rancherapi.Repair) error {
+			var result repaired
+			result.Repaired, err = agent.Repair(cmd.Context(), o, args[0], node, func(r *rancherapi.Repair) error {
 				fmt.Fprintf(os.Stderr, "%s\n  %s\n", oneLine(r.Object), oneLine(r.Change))
 				if !yes {
 					if err := ask(cmd.Context()); err != nil {
@@ -45,7 +44,7 @@ func (a *app) repairCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(a, result, func(t *table) {
+			return conclude(a, result, nil, func(t *table) {
 				t.field("Object", result.Object)
 				t.field("Change", result.Change)
 				t.field("Done; the original is in", result.Saved)

@@ -23,10 +23,7 @@ func (a *app) sealCommand() *cobra.Command {
 			}
 			how.ConfigFile = a.configFile
 			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, how)
-			if result == nil {
-				return err
-			}
-			return showFailure(a, result, err, func(t *table) {
+			return conclude(a, result, err, func(t *table) {
 				for _, what := range result.Removed {
 					t.row("removed", what)
 				}

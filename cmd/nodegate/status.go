@@ -53,10 +53,7 @@ func (a *app) waitCommand() *cobra.Command {
 				}
 				last = what
 			})
-			if status == nil {
-				return err
-			}
-			return showFailure(a, status, err, func(t *table) { t.status(status) })
+			return conclude(a, status, err, func(t *table) { t.status(status) })
 		},
 	}
 	cmd.Flags().BoolVar(&firstAttempt, "first-attempt", false, "end at the first failure, even if the unit will try again")

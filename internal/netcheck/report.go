@@ -64,8 +64,8 @@ type Gap struct {
 	Remedy   string `json:"remedy"`
 }
 
-// Failure returns an error that sums up the gaps, or nil if there are none.
-func (r *Report) Failure() error {
+// Unmet returns an error that sums up the gaps, or nil if there are none.
+func (r *Report) Unmet() error {
 	if len(r.Gaps) == 0 {
 		return nil
 	}

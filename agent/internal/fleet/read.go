@@ -115,7 +115,7 @@ func (r Reader) Prune(ctx context.Context, dryRun bool) (*View, error) {
 		return nil, err
 	}
 	if len(before.Unread) > 0 {
-		return before, before.Verdict()
+		return before, before.Unmet()
 	}
 	names := make([]string, len(before.prunable))
 	for i, stale := range before.prunable {

@@ -21,6 +21,8 @@ type View struct {
 
 	// prunable holds the selected reports that are stale, or from hosts that have left.
 	prunable []report.Stored
+	// goal, if set, replaces the question whether every host is well, as a wait for some hosts or a prune does.
+	goal func(*View) error
 }
 
 // Group counts the hosts that are in the same state for the same cause.
@@ -65,8 +67,19 @@ func (v *View) Sentence() string {
 	return cmp.Or(strings.Join(parts, ", "), "no hosts")
 }
 
-// Verdict returns nil if every source was read and every host is well.
-func (v *View) Verdict() error {
+// Toward returns the view of a run that has that goal.
+func (v *View) Toward(goal func(*View) error) *View {
+	if v != nil {
+		v.goal = goal
+	}
+	return v
+}
+
+// Unmet returns nil if the run's goal is reached. By default that takes every source to be read and every host to be well.
+func (v *View) Unmet() error {
+	if v.goal != nil {
+		return v.goal(v)
+	}
 	if len(v.Unread) > 0 {
 		return fault.Check.New("fleet-incomplete", "the table is incomplete: %s", strings.Join(v.Unread, "; ")).
 			Fix("Mend that source, or run fleet without it.")

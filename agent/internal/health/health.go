@@ -36,8 +36,8 @@ type Report struct {
 	Checks   []Check   `json:"checks"`
 }
 
-// Err returns nil for a healthy node, and otherwise the error of its first failed check.
-func (r *Report) Err() error {
+// Unmet returns nil for a healthy node, and otherwise the error of its first failed check.
+func (r *Report) Unmet() error {
 	for _, c := range r.Checks {
 		if c.Status == preflight.Fail {
 			return fault.Check.New(c.Reason, "the node is not well: %s", c.Observed).Fix(c.Remedy)
@@ -110,7 +110,7 @@ func (n Node) Look(ctx context.Context) *Report {
 		c := &report.Checks[i]
 		c.Observed, c.Remedy = secret.Redact(c.Observed, l.secrets...), secret.Redact(c.Remedy, l.secrets...)
 	}
-	report.Healthy = report.Err() == nil
+	report.Healthy = report.Unmet() == nil
 	return report
 }
 

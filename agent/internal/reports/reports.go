@@ -175,7 +175,7 @@ func (r *Reporter) Health(look *health.Report, l *ledger.Ledger) {
 		addJoin(latest, l)
 		latest.State, latest.Phase, latest.Health, latest.Registered = report.Joined, status.Joined, summary, true
 		latest.NodeName, latest.Reason, latest.Message, latest.Remedy = cmp.Or(look.NodeName, latest.NodeName), "", "", ""
-		if err := look.Err(); err != nil {
+		if err := look.Unmet(); err != nil {
 			latest.Reason, latest.Message, latest.Remedy = fault.ReasonOf(err), err.Error(), fault.RemedyOf(err)
 		}
 	})
