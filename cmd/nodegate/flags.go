@@ -12,7 +12,7 @@ import (
 
 // settingFlags are the shared flags that set a config key.
 var settingFlags = []struct{ name, key, usage string }{
-	{"command", "joinCommand", "the join command as `TEXT`; other users can see it in the process list"},
+	{"command", "joinCommand", "the join command as `TEXT`; your shell's history and sudo keep it, so prefer --command-file"},
 	{"command-file", "joinCommandFile", "read the join command from `FILE`, or from standard input with -"},
 	{"roles", "roles", "`LIST` of etcd, controlplane and worker, replacing the command's"},
 	{"node-name", "nodeName", "short, fqdn, a `NAME`, or a template such as web-{ip}"},

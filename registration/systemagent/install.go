@@ -160,7 +160,7 @@ func (j *Join) install(ctx context.Context) error {
 
 	limited, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(limited, "sh", append([]string{path}, j.arguments()...)...)
+	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, j.arguments()...)...)
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = j.environment(), filepath.Dir(path), input, input
 	// The installer gets a process group of its own, so that its curl and sleep end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
