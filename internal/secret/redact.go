@@ -30,6 +30,8 @@ var (
 		// Rancher's agent logs its token whole, or the first half of it.
 		regexp.MustCompile(`with token (?:starting with )?([^\s"]+)`),
 		regexp.MustCompile(`\b(?:Bearer|Basic) ([\w+/=:.-]{20,})`),
+		// The kubelet prints the spec of a container that fails to start, with its arguments and its environment.
+		regexp.MustCompile(`Container(?:Common)?\{Name:[^,]*,Image:[^,]*,(.*)\} start failed`),
 		// A service account's token, and the token of an RKE2 or K3s cluster.
 		regexp.MustCompile(`\b(eyJ[\w-]+\.eyJ[\w.-]*|K10[0-9a-f]{64}::[^\s"']+)`),
 	}

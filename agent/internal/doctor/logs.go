@@ -1,5 +1,4 @@
-// Package doctor explains a stuck node from its logs and a stuck cluster from its nodes, and gathers the facts for a
-// support case. It changes nothing.
+// Package doctor explains a stuck node from its logs and a stuck cluster from its nodes. It changes nothing.
 package doctor
 
 import (
@@ -22,7 +21,7 @@ import (
 	"github.com/nodegate/nodegate/internal/units"
 )
 
-// Each log is cut to its last lines of the last hour, and each text of a bundle to maxText bytes.
+// Each log is cut to its last lines of the last hour, and to maxText bytes.
 const (
 	logLines = 300
 	logAge   = time.Hour
