@@ -22,7 +22,9 @@ type SealOptions struct {
 	Verify bool
 	// KeepTokens is for a template whose clones are meant to join with the token that it has.
 	KeepTokens bool
-	// ConfigFile is a config to take tokens out of, besides the one in /etc/nodegate.
+	// KeepLogins is for a template whose clones are meant to share its logins to registries, proxies and webhooks.
+	KeepLogins bool
+	// ConfigFile is a config to take secrets out of, besides the one in /etc/nodegate.
 	ConfigFile string
 }
 
@@ -30,6 +32,8 @@ type SealOptions struct {
 type Sealed struct {
 	Removed []string `json:"removed"`
 	Left    []string `json:"left"`
+	// AuthorizedKeys are the SSH keys that every clone will trust.
+	AuthorizedKeys []template.AuthorizedKey `json:"authorizedKeys"`
 
 	// searched is set once the host has been searched to the end, and unsafe is what that search found.
 	searched bool
@@ -41,12 +45,12 @@ func (s *Sealed) Unmet() error {
 	return cmp.Or(s.unsafe, unseen(s.searched, "the host is safe to clone"))
 }
 
-// Seal makes a host safe to clone. It keeps images, and settings other than tokens.
+// Seal makes a host safe to clone. It keeps images, and settings other than tokens and logins.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 	// Verifying is seal's dry run.
 	o.DryRun = how.Verify
 	return withSession(ctx, o, exclusive, func(ctx context.Context, s *session) (*Sealed, error) {
-		search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens}
+		search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens, KeepLogins: how.KeepLogins}
 		host, before, err := s.findResidue(ctx, search)
 		if err != nil {
 			return nil, err
@@ -60,7 +64,14 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 				return nil, err
 			}
 		}
-		return &Sealed{Removed: template.Names(before, left), Left: template.Names(left, nil), searched: true, unsafe: template.Unsafe(left)}, nil
+		keys, err := template.AuthorizedKeys(host.Root)
+		if err != nil {
+			return nil, err
+		}
+		return &Sealed{
+			Removed: template.Names(before, left), Left: template.Names(left, nil), AuthorizedKeys: keys,
+			searched: true, unsafe: template.Unsafe(left),
+		}, nil
 	})
 }
 

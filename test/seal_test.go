@@ -56,7 +56,7 @@ func TestSealNamesWhatItMayNotRemove(t *testing.T) {
 	others := map[string]string{
 		"opt/shared.env": "NODEGATE_TOKEN=" + cluster.Token,
 		"var/lib/rancher/rke2/agent/containerd/io.containerd.metadata.v1.bolt/meta.db": "PASSWORD=of a pod",
-		"var/lib/kubelet/config.json": `{"auths": {"r.test": {"auth": "YTpi"}}}`,
+		"etc/environment": "https_proxy=http://me:swordfish@proxy.test:3128",
 	}
 	for name, content := range others {
 		kit.Write(t, h.path(name), content)

@@ -69,6 +69,12 @@ func (s *Settings) keys() map[string]func(value) error {
 // sections are the keys that only group others: "lease: {token: x}" sets lease.token.
 var sections = []string{"lease", "report"}
 
+// IsKey reports whether name is a key of the config, such as "roles", "lease" or "lease.namespace".
+func IsKey(name string) bool {
+	_, ok := new(Settings).keys()[name]
+	return ok || slices.Contains(sections, name)
+}
+
 // alternatives are pairs of keys that set the same thing in two ways. One source may give only one key of a pair.
 var alternatives = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}
 

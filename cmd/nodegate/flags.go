@@ -75,7 +75,7 @@ var ownUsage = map[string]string{
 	"leave --node-name":              "the `NAME` that this host joined with, if the config does not give it",
 	"move --force":                   "take a risk that a refusal to leave has named, such as going from two etcd members to one",
 	"remove --force":                 "take a risk that a refusal has named, such as going from two etcd members to one",
-	"seal --config":                  "also take the tokens out of the config `FILE`",
+	"seal --config":                  "also take the tokens and logins out of the config `FILE`",
 	"seal --force":                   "delete etcd data for good; with --root, also seal the copy of a member",
 	"lease release --api-token-file": "read a Rancher API token from `FILE`, to reach the cluster's own lock",
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
@@ -13,7 +15,7 @@ func (a *app) sealCommand() *cobra.Command {
 		Use:   "seal",
 		Short: "Make this host safe to clone, as the last step of a template's build",
 		Long: "Make this host safe to clone, as the last step of a template's build.\n" +
-			"It deletes tokens, cluster identities, quarantines and the machine id for good, and keeps images and other settings.",
+			"It deletes tokens, logins, cluster identities, quarantines and the machine id for good, and keeps images and other settings.",
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// The config is not loaded: a template's is incomplete on purpose.
@@ -30,6 +32,9 @@ func (a *app) sealCommand() *cobra.Command {
 				for _, what := range result.Left {
 					t.row("left", what)
 				}
+				for _, key := range result.AuthorizedKeys {
+					t.row("trusts", "the SSH key "+strings.TrimSpace(key.Fingerprint+" "+key.Comment)+" in "+key.File)
+				}
 				if len(result.Left) == 0 {
 					t.row("The host is safe to clone.")
 				}
@@ -38,5 +43,6 @@ func (a *app) sealCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&how.Verify, "verify", false, "change nothing, and exit 3 if anything is left")
 	cmd.Flags().BoolVar(&how.KeepTokens, "keep-tokens", false, "leave the config's tokens, so that every clone can join by itself")
+	cmd.Flags().BoolVar(&how.KeepLogins, "keep-logins", false, "leave the logins to registries, proxies and webhooks, so that every clone has them")
 	return cmd
 }

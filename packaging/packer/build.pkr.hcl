@@ -15,13 +15,25 @@ variable "settings" {
 variable "files" {
   type        = list(string)
   default     = []
-  description = "Files that stay in the template, such as a registry's CA and password. The settings name them without a folder."
+  description = "Files that the settings name, without a folder, such as a registry's CA and password. Passwords do not stay."
 }
 
 variable "archives" {
   type        = list(string)
   default     = []
   description = "Image archives to stage, as from an RKE2 or K3s release or from docker save."
+}
+
+variable "keep_logins" {
+  type        = bool
+  default     = false
+  description = "Leave the logins to registries and proxies in the template, for every clone to use."
+}
+
+variable "authorized_keys" {
+  type        = list(string)
+  default     = []
+  description = "Public SSH keys that the build's user trusts on every clone. They replace the keys that it had during the build."
 }
 
 build {
@@ -48,5 +60,9 @@ build {
   # This must be the last provisioner, because whatever runs after the seal may give the template an identity again.
   provisioner "shell" {
     script = "${path.root}/bake.sh"
+    env = {
+      KEEP_LOGINS     = var.keep_logins
+      AUTHORIZED_KEYS = base64encode(join("", formatlist("%s\n", var.authorized_keys)))
+    }
   }
 }

@@ -1,8 +1,9 @@
 // Package template finds what a machine image must not carry into its clones, and removes what it safely can.
 //
 // There are three kinds of residue: identities that each clone needs for itself, what a node keeps from its time in a
-// cluster, and the tokens that nodegate could read. Only nodegate's own files and a cluster's identity are ever changed.
-// Everything else is reported with what to do about it, and so is a file that could not be searched.
+// cluster, and tokens and logins. Only nodegate's own files, a cluster's identity and the registry logins of container
+// runtimes are ever changed. Everything else is reported with what to do about it, and so is a file that could not
+// be searched.
 package template
 
 import (
@@ -23,7 +24,8 @@ type Residue struct {
 	// Advice says why seal leaves the residue, and what to do. It is empty if seal removes it.
 	Advice string
 	// remove is nil if the cleanup removes the residue, or if nothing may.
-	remove func(context.Context) error
+	remove  func(context.Context) error
+	isLogin bool
 }
 
 // Search looks at one host, before and after its cleanup. It remembers what the cleanup and the removal erase,
@@ -33,6 +35,8 @@ type Search struct {
 	ConfigFile string
 	// KeepTokens accepts the tokens with which clones are meant to join.
 	KeepTokens bool
+	// KeepLogins accepts the logins to registries, proxies and webhooks.
+	KeepLogins bool
 
 	finder                          *tokens.Finder
 	wasNode                         bool
@@ -43,14 +47,12 @@ type Search struct {
 
 // Find lists the residue on a host. It changes nothing.
 func (s *Search) Find(host *inventory.Host) ([]Residue, error) {
-	found := slices.Concat(clusterParts(host), identities(host.Root), quarantines(host.Root), s.findTraces(host))
-	if !s.KeepTokens {
-		tokenFiles, err := s.findTokens(host.Root)
-		if err != nil {
-			return nil, err
-		}
-		found = append(found, tokenFiles...)
+	found := slices.Concat(clusterParts(host), identities(host.Root), hostKeys(host.Root), quarantines(host.Root), s.findTraces(host))
+	secrets, err := s.findSecrets(host.Root)
+	if err != nil {
+		return nil, err
 	}
+	found = append(found, secrets...)
 	for i, r := range found {
 		if err := s.failures[r.What]; err != nil {
 			found[i].Advice = fmt.Sprintf("It could not be removed: %v.", err)
@@ -62,14 +64,17 @@ func (s *Search) Find(host *inventory.Host) ([]Residue, error) {
 // Remove removes all the residue that it may. A removal that fails does not stop the others,
 // and the next Find reports that residue with the reason.
 func (s *Search) Remove(ctx context.Context, host *inventory.Host) error {
-	found, err := s.Find(host)
-	if err != nil {
-		return err
-	}
 	s.failures = map[string]error{}
-	for _, r := range found {
-		if r.remove != nil && ctx.Err() == nil {
-			s.failures[r.What] = errors.Join(s.failures[r.What], r.remove(ctx))
+	// Logins have a round of their own, since a file may hold a token too, and its second change must start from the first.
+	for _, logins := range []bool{false, true} {
+		found, err := s.Find(host)
+		if err != nil {
+			return err
+		}
+		for _, r := range found {
+			if r.remove != nil && r.isLogin == logins && ctx.Err() == nil {
+				s.failures[r.What] = errors.Join(s.failures[r.What], r.remove(ctx))
+			}
 		}
 	}
 	return ctx.Err()

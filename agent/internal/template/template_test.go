@@ -45,7 +45,6 @@ func TestWhatAUsedNodeHoldsIsNamedAndKept(t *testing.T) {
 		"/var/lib/rancher/k3s/storage/pvc-1/a":                                             "a",
 		"/var/lib/containerd" + containerdDatabase:                                         "\x00\xffKUBERNETES_SERVICE_HOST=10.43.0.1",
 		"/var/lib/docker/containers/1/config.v2.json":                                      `{"Image":"rancher/rancher-agent:v2.8.5"}`,
-		"/var/lib/kubelet/config.json":                                                     `{"auths":{"h":{"auth":"YTpi"}}}`,
 		"/opt/rke/etc/kubernetes/cloud-config":                                             "[Global]\npassword = \"a\"",
 		"/etc/rancher/rke2/config.yaml":                                                    "cni: calico\ntoken: a",
 		"/etc/rancher/k3s/config.yaml.d/a.yaml.bak":                                        `{"agent-token": "a"}`,
@@ -70,7 +69,7 @@ func TestAFreshHostPasses(t *testing.T) {
 		"/var/lib/kubelet/config.json":                `{"auths":{}}`,
 		"/etc/kubernetes/cloud-config":                "[Global]\nzone = a\npassword = \"\"",
 		"/etc/rancher/rke2/config.yaml":               "# token: a\ntoken-file: /run/t",
-		"/etc/rancher/rke2/registries.yaml":           "password: a",
+		"/etc/rancher/rke2/registries.yaml":           "mirrors: {}",
 		"/var/lib/rancher/rke2/agent/images/a.tar":    "a",
 	})
 	if left := seal(t, &Search{}, host); len(left) > 0 {
@@ -79,7 +78,7 @@ func TestAFreshHostPasses(t *testing.T) {
 }
 
 func TestKeepTokensAcceptsOnlyWhatWasBakedIn(t *testing.T) {
-	host := hostWith(t, map[string]string{"/var/lib/kubelet/config.json": `{"password": "a"}`, "/etc/nodegate/config.yaml": "token: a"})
+	host := hostWith(t, map[string]string{"/etc/kubernetes/cloud-config": "password = a", "/etc/nodegate/config.yaml": "token: a"})
 	if left := seal(t, &Search{KeepTokens: true}, host); len(left) > 0 {
 		t.Errorf("on a fresh host, left %v", left)
 	}

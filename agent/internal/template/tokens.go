@@ -2,8 +2,10 @@ package template
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -13,7 +15,8 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
-func (s *Search) findTokens(root hostfs.Root) (found []Residue, err error) {
+// findSecrets lists the files with tokens and those with logins, but not a kind that the user has asked to keep.
+func (s *Search) findSecrets(root hostfs.Root) (found []Residue, err error) {
 	if s.finder == nil {
 		file, err := configInTemplate(root, s.ConfigFile)
 		if err != nil {
@@ -21,15 +24,27 @@ func (s *Search) findTokens(root hostfs.Root) (found []Residue, err error) {
 		}
 		s.finder = &tokens.Finder{Root: root, Config: file, IsKey: config.IsKey}
 	}
-	for _, file := range s.finder.Find() {
-		r := Residue{What: "a token in " + file.Path, Advice: file.Obstacle}
-		if file.Unsearched {
-			r.What = "the unsearched " + file.Path
+	s.finder.Homes, s.finder.KubeletDirs, s.finder.DataDirs = slices.Sorted(maps.Keys(homes(root))), s.kubeletDirs, s.dataDirs
+	const login = "a login"
+	add := func(kind string, files []tokens.File) {
+		for _, file := range files {
+			r := Residue{What: kind + " in " + file.Path, Advice: file.Obstacle, isLogin: kind == login}
+			if file.Unsearched {
+				r.What = "the unsearched " + file.Path
+			}
+			if file.Obstacle == "" {
+				r.remove = func(context.Context) error { return takeOutSecrets(root, file) }
+			}
+			if !slices.ContainsFunc(found, func(other Residue) bool { return other.What == r.What }) {
+				found = append(found, r)
+			}
 		}
-		if file.Obstacle == "" {
-			r.remove = func(context.Context) error { return takeOutTokens(root, file) }
-		}
-		found = append(found, r)
+	}
+	if !s.KeepTokens {
+		add("a token", s.finder.Find())
+	}
+	if !s.KeepLogins {
+		add(login, s.finder.FindLogins())
 	}
 	return found, nil
 }
@@ -63,8 +78,8 @@ func configInTemplate(root hostfs.Root, file string) (string, error) {
 	return "", err
 }
 
-// takeOutTokens deletes a file or rewrites it. A rewritten file keeps its mode and its owner.
-func takeOutTokens(root hostfs.Root, file tokens.File) error {
+// takeOutSecrets deletes a file or rewrites it. A rewritten file keeps its mode and its owner.
+func takeOutSecrets(root hostfs.Root, file tokens.File) error {
 	if len(file.Without) == 0 {
 		return root.Remove(file.Path)
 	}

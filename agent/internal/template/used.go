@@ -34,14 +34,13 @@ var (
 	// containerd's database keeps each container's environment, in free pages even after the container is deleted.
 	podSign        = regexp.MustCompile(`KUBERNETES_SERVICE_HOST=|CATTLE_TOKEN=|/var/lib/kubelet/pods/`)
 	containerSign  = regexp.MustCompile(`"io\.kubernetes\.pod\.name"|"io\.rancher\.rke\.container\.name"|"Image":"[^"]*rancher/rancher-agent`)
-	loginSign      = regexp.MustCompile(`(?i)\b(auth|password|identitytoken)"?\s*[:=]\s*["']?[^\s"',}{]`)
 	cloudSign      = regexp.MustCompile(`(?i)(password|secret|token|key)"?[ \t]*[:=][ \t]*["']?[^\s"',}]`)
 	joinTokenSign  = regexp.MustCompile(`(?m)(^|[{,])\s*"?((agent-)?token|etcd-s3-secret-key)"?: *["']?\w|(RKE2|K3S)_(AGENT_)?TOKEN=["']?\w`)
 	kubeconfigSign = regexp.MustCompile(`(?s)server: https://127\.0\.0\.1:6443\s.*client-key-data: \S`)
 )
 
 // traces lists what to look for, given RKE2's and K3s's data directories and RKE's prefix paths.
-func traces(dataDirs, prefixes, kubeletDirs []string, dockerDir string) []trace {
+func traces(dataDirs, prefixes []string, dockerDir string) []trace {
 	const fresh = " Or build the template from a host that has never been a node."
 	return []trace{{
 		what:     "pods' Secrets and files",
@@ -66,10 +65,6 @@ func traces(dataDirs, prefixes, kubeletDirs []string, dockerDir string) []trace 
 	}, {
 		what: "a cluster's admin key", sign: kubeconfigSign, patterns: []string{"/root/.kube/config", "/home/*/.kube/config"},
 		advice: "It is a copy of this node's kubeconfig. Delete it yourself.",
-	}, {
-		what: "a registry password", sign: loginSign, bakedIn: true,
-		patterns: slices.Concat(below(kubeletDirs, "/config.json"), below(dataDirs, "/agent/etc/containerd/config.toml")),
-		advice:   "The cluster writes this file again on each node. Delete it yourself.",
 	}, {
 		what: "cloud credentials", sign: cloudSign, bakedIn: true,
 		patterns: slices.Concat(below(prefixes, "/etc/kubernetes/cloud-config"), below(dataDirs, "/etc/config-files/cloud-provider-config")),
@@ -103,7 +98,7 @@ func (s *Search) findTraces(host *inventory.Host) (found []Residue) {
 	s.prefixes = distinct(s.prefixes, host.Prefixes, []string{"", "/opt/rke"})
 	s.kubeletDirs = distinct(s.kubeletDirs, host.KubeletDirs, below(s.prefixes, "/var/lib/kubelet"))
 
-	for _, t := range traces(s.dataDirs, s.prefixes, s.kubeletDirs, dockerDir(root)) {
+	for _, t := range traces(s.dataDirs, s.prefixes, dockerDir(root)) {
 		if t.bakedIn && s.KeepTokens && !s.wasNode {
 			continue
 		}

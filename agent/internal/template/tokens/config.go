@@ -1,50 +1,37 @@
 package tokens
 
 import (
-	"bytes"
-	"errors"
-	"io"
 	"path"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // fileKeys are the config keys that name files, at any depth.
 var fileKeys = map[string]role{
 	"joinCommandFile": asCommand, "tokenFile": asToken, "apiTokenFile": asToken, "kubeconfig": asKubeconfig,
 	"lease.tokenFile": asToken, "lease.kubeconfig": asKubeconfig,
-	"caFile": asNeeded, "imageLists": asNeeded, "passwordFile": asExempt, "imageArchives": asExempt,
-	"webhookTokenFile": asExempt, "report.webhookTokenFile": asExempt,
+	"caFile": asNeeded, "imageLists": asNeeded, "passwordFile": asPassword, "imageArchives": asExempt,
+	"webhookTokenFile": asPassword, "report.webhookTokenFile": asPassword,
 }
 
-// addNamed queues a file that another one names. A relative name starts from the folder of the file that gives it.
+// addNamed queues a file that another one names.
 func (f *Finder) addNamed(from candidate, name string, r role) {
-	if name = strings.TrimSpace(name); name == "" || name == "-" {
-		return
+	if name = namedBy(from, name); name != "" {
+		f.add(name, r)
 	}
-	if !path.IsAbs(name) {
-		name = path.Join(path.Dir(from.name), name)
-	}
-	f.add(name, r)
 }
 
-func parseYAML(raw []byte) (text string, documents []*yaml.Node, err error) {
-	if text, err = textfile.Decode(bytes.NewReader(raw)); err != nil {
-		return "", nil, err
+// namedBy returns the path that a name in a file stands for, or "". A relative name starts from that file's folder.
+func namedBy(from candidate, name string) string {
+	switch name = strings.TrimSpace(name); {
+	case name == "", name == "-":
+		return ""
+	case path.IsAbs(name):
+		return name
 	}
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		document := new(yaml.Node)
-		if err := decoder.Decode(document); errors.Is(err, io.EOF) {
-			return text, documents, nil
-		} else if err != nil {
-			return "", nil, err
-		}
-		documents = append(documents, document)
-	}
+	return path.Join(path.Dir(from.name), name)
 }
 
 func (f *Finder) hasOnlyOwnKeys(raw []byte) bool {
@@ -74,15 +61,13 @@ func (f *Finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
 		if len(settings.Content) == 0 && settings.Value == "" {
 			continue
 		}
-		var out strings.Builder
-		encoder := yaml.NewEncoder(&out)
-		encoder.SetIndent(2)
-		if err := errors.Join(encoder.Encode(document), encoder.Close()); err != nil {
+		out, err := encodeYAML(document)
+		if err != nil {
 			return verdict{}, err
 		}
-		kept = append(kept, out.String())
+		kept = append(kept, out)
 	}
-	if !editor.changed && !f.edited(text, text, editor.passwords).holdsToken {
+	if !editor.changed && !f.edited(text, text, editor.passwords).holds {
 		return verdict{}, nil
 	}
 	v := f.edited(text, strings.Join(kept, "---\n"), editor.passwords)
@@ -99,7 +84,7 @@ type configEditor struct {
 	*Finder
 	file    candidate
 	changed bool
-	// passwords are registry logins, which stay.
+	// passwords are registry logins, which are no tokens whatever they look like.
 	passwords []string
 	dropped   map[*yaml.Node]bool
 }
@@ -126,9 +111,7 @@ func (e *configEditor) dropTokens(node *yaml.Node, section string) {
 }
 
 func (e *configEditor) entryHasToken(section, key string, value *yaml.Node) bool {
-	if value.Kind == yaml.AliasNode {
-		value = value.Alias
-	}
+	value = withoutAlias(value)
 	switch r, namesFiles := fileKeys[key]; {
 	case value.Tag == "!!null":
 	case e.dropped[value]:

@@ -109,21 +109,23 @@ func (f *Finder) addCopies(name string) {
 	}
 }
 
-// obstacle says why a file may not be changed, or is empty if the file is nodegate's own.
+// obstacle says why a file may not be changed, or is empty if it may.
 func (f *Finder) obstacle(c candidate, info fs.FileInfo, raw []byte) string {
 	inOwnDir := f.ownDir != "" && strings.HasPrefix(c.real, f.ownDir+"/")
 	// A config elsewhere is nodegate's if it was named directly and has no other program's keys.
 	// A link's target is not, since other hosts may share it.
 	isOwnConfig := c.role == asConfig && !f.Root.IsSymlink(c.name) && f.hasOnlyOwnKeys(raw)
-	if !inOwnDir && !isOwnConfig && !ownOutside.MatchString(c.real) {
-		return "It is outside " + configDir + " and may have other uses. Take the token out yourself."
+	// A runtime's file is not nodegate's, but its format is known well enough to take out the logins and nothing else.
+	isStore := slices.Contains([]role{asRegistries, asDockerConfig, asContainerd}, c.role) && !f.isSharedStore(c)
+	if !inOwnDir && !isOwnConfig && !isStore && !ownOutside.MatchString(c.real) {
+		return "It is outside " + configDir + " and may have other uses. Take the secret out yourself."
 	}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Nlink > 1 {
-		return "It has other hard links, which would keep the token. Find them with find -samefile, and delete them."
+		return "It has other hard links, which would keep the secret. Find them with find -samefile, and delete them."
 	}
 	for name := c.real; name == c.real || inOwnDir && len(name) >= len(f.ownDir); name = path.Dir(name) {
 		if mounted, err := mountinfo.Mounted(f.Root.Literal(name)); mounted || err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return name + " is mounted from elsewhere. Unmount it, or take the token out yourself."
+			return name + " is mounted from elsewhere. Unmount it, or take the secret out yourself."
 		}
 	}
 	return ""

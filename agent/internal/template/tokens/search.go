@@ -58,20 +58,25 @@ func (f *Finder) inText(text string, patterns []*regexp.Regexp) bool {
 	return false
 }
 
-// inBytes is inText for a file of any encoding. It also looks inside gzip and base64.
+// inBytes is inText for a file of any encoding.
 func (f *Finder) inBytes(raw []byte, patterns []*regexp.Regexp) bool {
+	return inAnyForm(raw, func(text string) bool { return f.inText(text, patterns) })
+}
+
+// inAnyForm reports whether holds is true of a file's text, in any encoding, or inside gzip or base64.
+func inAnyForm(raw []byte, holds func(text string) bool) bool {
 	if unzipped, err := gzip.NewReader(bytes.NewReader(raw)); err == nil {
 		// A damaged file still gives what comes before the damage.
 		raw, _ = io.ReadAll(io.LimitReader(unzipped, maxUnzipped))
 	}
 	// A swap file ends its lines with NUL bytes, so the bytes are searched both with and without them.
 	text := withoutNULs(raw)
-	if f.inText(text, patterns) || len(text) != len(raw) && f.inText(string(raw), patterns) {
+	if holds(text) || len(text) != len(raw) && holds(string(raw)) {
 		return true
 	}
 	return slices.ContainsFunc(base64Run.FindAllString(text, -1), func(run string) bool {
 		decoded, _ := base64.RawStdEncoding.DecodeString(strings.Join(strings.Fields(run), ""))
-		return f.inText(string(decoded), patterns)
+		return holds(string(decoded))
 	})
 }
 
@@ -91,7 +96,7 @@ func (f *Finder) isToken(value string) bool {
 }
 
 // commandHasToken judges a join command. One with a placeholder is safe, and gets its token at boot.
-// The command's registry passwords are returned, since they stay although they may look like tokens.
+// The command's registry passwords are returned, since they may look like tokens.
 func (f *Finder) commandHasToken(text string) (has bool, passwords []string) {
 	command, err := joincmd.Parse(text)
 	if err != nil {
@@ -109,11 +114,11 @@ func (f *Finder) commandHasToken(text string) (has bool, passwords []string) {
 func (f *Finder) judgeCommandFile(raw []byte) verdict {
 	text, err := textfile.Decode(bytes.NewReader(raw))
 	if err != nil {
-		return verdict{holdsToken: f.inBytes(raw, settingPatterns)}
+		return verdict{holds: f.inBytes(raw, settingPatterns)}
 	}
 	has, passwords := f.commandHasToken(text)
 	if has {
-		return verdict{holdsToken: true}
+		return verdict{holds: true}
 	}
 	// The command itself must stay, but an older one may be left beside it in a comment.
 	lines := slices.DeleteFunc(strings.SplitAfter(text, "\n"), f.isCommentWithToken)
@@ -136,9 +141,14 @@ func (f *Finder) edited(before, after string, passwords []string) verdict {
 		}
 	}
 	if f.inBytes([]byte(rest), settingPatterns) {
-		return verdict{holdsToken: true, obstacle: "The token is part of a setting that clones may need. Take it out yourself."}
+		return verdict{holds: true, obstacle: "The token is part of a setting that clones may need. Take it out yourself."}
 	}
-	v := verdict{holdsToken: after != before, without: []byte(after)}
+	return rewritten(before, after)
+}
+
+// rewritten gives the verdict on a file that holds no secret once it is changed from before to after.
+func rewritten(before, after string) verdict {
+	v := verdict{holds: after != before, without: []byte(after)}
 	if strings.TrimSpace(after) == "" {
 		v.without = []byte(emptied)
 	}
@@ -149,7 +159,7 @@ func (f *Finder) edited(before, after string, passwords []string) verdict {
 func (f *Finder) judgeKubeconfig(c candidate, raw []byte) verdict {
 	config, err := clientcmd.Load(raw)
 	if err != nil {
-		return verdict{holdsToken: true}
+		return verdict{holds: true}
 	}
 	holds := f.inBytes(raw, strayPatterns)
 	for _, user := range config.AuthInfos {
@@ -157,5 +167,5 @@ func (f *Finder) judgeKubeconfig(c candidate, raw []byte) verdict {
 		f.addNamed(c, user.TokenFile, asToken)
 		f.addNamed(c, user.ClientKey, asToken)
 	}
-	return verdict{holdsToken: holds}
+	return verdict{holds: holds}
 }

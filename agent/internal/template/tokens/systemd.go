@@ -26,6 +26,7 @@ var (
 	fileVariables = map[string]role{
 		"NODEGATE_JOIN_COMMAND_FILE": asCommand, "NODEGATE_TOKEN_FILE": asToken, "NODEGATE_API_TOKEN_FILE": asToken,
 		"NODEGATE_LEASE_TOKEN_FILE": asToken, "NODEGATE_LEASE_KUBECONFIG": asKubeconfig, "NODEGATE_CA_FILE": asNeeded,
+		"NODEGATE_REPORT_WEBHOOK_TOKEN_FILE": asPassword,
 	}
 	fileFlags = map[string]role{"--command-file": asCommand, "--api-token-file": asToken, "--token-file": asToken, "--ca-file": asNeeded}
 )
@@ -99,7 +100,7 @@ func (f *Finder) editUnitLine(line string) string {
 		}
 	case "SetCredential", "SetCredentialEncrypted":
 		r, ours := credentials[id]
-		if ours && (r == asToken && f.isToken(data) || r == asCommand && f.judgeCommandFile([]byte(data)).holdsToken) {
+		if ours && (r == asToken && f.isToken(data) || r == asCommand && f.judgeCommandFile([]byte(data)).holds) {
 			return ""
 		}
 	case "LoadCredential", "LoadCredentialEncrypted":

@@ -1,4 +1,4 @@
-// Package tokens finds the tokens on a host wherever nodegate could read one, and works out each file without them.
+// Package tokens finds the tokens and logins on a host, and works out each file without them.
 //
 // It follows what the config and the units name, as a join would, but needs no config that loads: a template's config
 // is incomplete on purpose. It also searches the raw bytes of the files around them, where backups and editors leave
@@ -17,27 +17,30 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
-// File is a file that holds a token, or that could not be searched for one.
+// File is a file that holds a secret, or that could not be searched for one.
 type File struct {
 	// Path is where the file really is, with every link followed.
 	Path string
-	// Without is the file's content without its tokens. If it is empty, the whole file is to be deleted.
+	// Without is the file's content without its secrets. If it is empty, the whole file is to be deleted.
 	Without []byte
 	// Obstacle says why the file must be left as it is, and what to do. It is empty if the file may be changed.
 	Obstacle string
-	// Unsearched means that the file could not be read, so it may or may not hold a token.
+	// Unsearched means that the file could not be read, so it may or may not hold a secret.
 	Unsearched bool
 }
 
-// Finder searches one host. It remembers each token that it has seen, and so knows a copy after the original is gone.
+// Finder searches one host. It remembers each secret that it has seen, and so knows a copy after the original is gone.
 type Finder struct {
 	Root hostfs.Root
 	// Config is the host path of a config to search besides the default one, or is empty.
 	Config string
 	// IsKey reports whether a top-level key is one of nodegate's.
 	IsKey func(key string) bool
+	// Homes, KubeletDirs and DataDirs are the folders in which Docker, the kubelet, and RKE2 or K3s keep registry logins.
+	Homes, KubeletDirs, DataDirs []string
 
-	known []string
+	// known holds the tokens.
+	known, passwords []string
 	// ownDir is where /etc/nodegate really is. It is empty if that is a link to a folder with other uses.
 	ownDir string
 	queue  []candidate
@@ -55,8 +58,15 @@ const (
 	asEnvironment
 	// asNeeded is for a file that clones need, such as a CA file. It is searched, and never deleted.
 	asNeeded
-	// asExempt is for registry passwords and image archives, which stay whatever they hold.
+	// asExempt is for image archives, which stay whatever they hold.
 	asExempt
+	// asPassword is for a file that holds a registry's password or a webhook's token, and nothing else.
+	asPassword
+	// These are for the files in which container runtimes keep their registry logins.
+	asRegistries
+	asDockerConfig
+	asContainerd
+	asClientKey
 	// asStray is for a file among nodegate's that no setting names, such as a backup.
 	asStray
 	// asBystander is for someone else's file, in which only a token that is clearly Rancher's counts.
@@ -71,14 +81,23 @@ type candidate struct {
 
 // verdict is what reading one file showed.
 type verdict struct {
-	holdsToken bool
-	without    []byte
-	// obstacle is set if the tokens cannot be taken out without harm to the rest.
+	holds   bool
+	without []byte
+	// obstacle is set if the secrets cannot be taken out without harm to the rest.
 	obstacle string
 }
 
-// Find lists the files that hold a token.
+// judge reads one file for one kind of secret.
+type judge func(c candidate, raw []byte) (verdict, error)
+
+// Find lists the files that hold a token, wherever nodegate could read one.
 func (f *Finder) Find() []File {
+	unread := f.gather()
+	return append(unread, f.examineAll(f.judgeTokens)...)
+}
+
+// gather queues nodegate's files and those around them. It returns the folders that it could not search.
+func (f *Finder) gather() (unread []File) {
 	f.queue, f.ownDir = nil, ""
 	if dir, err := f.Root.Resolve(configDir); err == nil && path.Base(dir) == path.Base(configDir) {
 		f.ownDir = dir
@@ -90,12 +109,14 @@ func (f *Finder) Find() []File {
 	f.addUnits()
 	// The first pass learns the tokens and the other files that these name, so the queue grows as it is read.
 	for i := 0; i < len(f.queue); i++ {
-		f.examine(f.queue[i])
+		f.examine(f.queue[i], f.judgeTokens)
 	}
+	return f.addSurroundings()
+}
 
-	found := f.addSurroundings()
+func (f *Finder) examineAll(judge judge) (found []File) {
 	for _, c := range f.queue {
-		if file := f.examine(c); file != nil {
+		if file := f.examine(c, judge); file != nil {
 			found = append(found, *file)
 		}
 	}
@@ -114,8 +135,8 @@ func (f *Finder) add(name string, r role) {
 	}
 }
 
-// examine returns nil for a file that is missing or holds no token.
-func (f *Finder) examine(c candidate) *File {
+// examine returns nil for a file that is missing or holds no secret.
+func (f *Finder) examine(c candidate, judge judge) *File {
 	info, err := os.Lstat(f.Root.Literal(c.real))
 	// Opening a pipe or a device could block for ever, and an image keeps no content for one.
 	if c.role == asExempt || isMissing(err) || err == nil && !info.Mode().IsRegular() {
@@ -123,18 +144,18 @@ func (f *Finder) examine(c candidate) *File {
 	}
 	raw, err := f.Root.ReadFile(c.real)
 	if err != nil {
-		if c.role == asBystander || c.role == asStray && isArchive(c.real) {
+		if c.role == asStray && isArchive(c.real) {
 			return nil
 		}
 		return unsearched(c.real, err)
 	}
-	v, err := f.judge(c, raw)
+	v, err := judge(c, raw)
 	switch {
 	case err != nil && !f.inBytes(raw, strayPatterns):
 		return unsearched(c.real, err)
 	case err != nil:
-		return &File{Path: c.real, Obstacle: "It cannot be edited safely (" + err.Error() + "). Take the token out yourself."}
-	case !v.holdsToken:
+		return &File{Path: c.real, Obstacle: "It cannot be edited safely (" + err.Error() + "). Take the secret out yourself."}
+	case !v.holds:
 		return nil
 	}
 	file := &File{Path: c.real, Without: v.without, Obstacle: f.obstacle(c, info, raw)}
@@ -144,26 +165,28 @@ func (f *Finder) examine(c candidate) *File {
 	return file
 }
 
-func (f *Finder) judge(c candidate, raw []byte) (verdict, error) {
+func (f *Finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
 	switch c.role {
 	case asConfig:
 		return f.judgeConfig(c, raw)
 	case asCommand:
 		return f.judgeCommandFile(raw), nil
 	case asToken:
-		return verdict{holdsToken: f.isToken(withoutNULs(raw)) || f.inBytes(raw, strayPatterns)}, nil
+		return verdict{holds: f.isToken(withoutNULs(raw)) || f.inBytes(raw, strayPatterns)}, nil
 	case asKubeconfig:
 		return f.judgeKubeconfig(c, raw), nil
 	case asUnit:
 		return f.judgeUnit(string(raw)), nil
 	case asEnvironment:
 		return f.judgeEnvironment(string(raw)), nil
+	case asPassword:
+		return verdict{}, nil
 	case asNeeded:
-		return verdict{holdsToken: f.inBytes(raw, rancherPatterns), obstacle: "Clones need this file. Take the token out yourself."}, nil
+		return verdict{holds: f.inBytes(raw, rancherPatterns), obstacle: "Clones need this file. Take the secret out yourself."}, nil
 	case asBystander:
-		return verdict{holdsToken: f.inBytes(raw, rancherPatterns)}, nil
+		return verdict{holds: f.inBytes(raw, rancherPatterns)}, nil
 	}
-	v := verdict{holdsToken: f.inBytes(raw, strayPatterns)}
+	v := verdict{holds: f.inBytes(raw, strayPatterns)}
 	if isArchive(c.real) {
 		v.obstacle = "It is an archive, which holds other files too. Delete it yourself."
 	}

@@ -67,11 +67,17 @@ type scenario struct {
 }
 
 func check(t *testing.T, configFlag string, scenarios []scenario) {
+	compare(t, configFlag, (*tokens.Finder).Find, scenarios)
+}
+
+func compare(t *testing.T, configFlag string, find func(*tokens.Finder) []tokens.File, scenarios []scenario) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			finder := tokens.Finder{Root: s.have.write(t), Config: configFlag, IsKey: config.IsKey}
+			finder := &tokens.Finder{
+				Root: s.have.write(t), Config: configFlag, IsKey: config.IsKey, Homes: []string{"/root"}, KubeletDirs: []string{"/var/lib/kubelet"},
+			}
 			got := files{}
-			for _, file := range finder.Find() {
+			for _, file := range find(finder) {
 				switch {
 				case file.Unsearched:
 					got[file.Path] = unsearched
