@@ -35,7 +35,10 @@ source "qemu" "template" {
   headless             = true
   ssh_username         = var.ssh_username
   ssh_private_key_file = var.ssh_private_key_file
-  shutdown_command     = "sudo poweroff"
+
+  # The free blocks are discarded, since they still hold the passwords and the keys that seal has deleted.
+  disk_discard     = "unmap"
+  shutdown_command = "sudo sh -c 'sync; fstrim --all; poweroff'"
 
   cd_label = "cidata"
   cd_content = {
