@@ -78,6 +78,7 @@ func (a *app) netcheckCommand() *cobra.Command {
 	flags.StringVar(&o.Network.Distribution, "distribution", "", "test the ports of `NAME`: rke2, k3s or rke1 (default: the cluster's or the config's, else rke2)")
 	flags.StringVar(&o.Network.CNI, "cni", "", "the pod network's `NAME`: canal, calico, cilium, flannel or none (default: flannel for K3s, else canal)")
 	flags.BoolVar(&o.Network.WireGuard, "wireguard", false, "the pod network is encrypted with WireGuard")
+	flags.BoolVar(&o.AllowUntested, "allow-untested", false, "exit 0 although something could not be tested, such as UDP to a running node")
 	flags.StringSliceVar(&o.Network.Extra, "port", nil, "also test `PORT`, such as 30000/tcp, between all hosts; repeatable")
 	return cmd
 }

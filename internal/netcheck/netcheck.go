@@ -46,6 +46,8 @@ type Options struct {
 	// IsNode means that this host belongs to a cluster. It then listens on nothing, because a service that is restarting
 	// would find its port taken.
 	IsNode bool
+	// AllowUntested lets a run pass in which something could not be tested.
+	AllowUntested bool
 	// Wait is how long to wait for netcheck to be started on the other hosts.
 	Wait time.Duration
 }
@@ -98,6 +100,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 		return nil, ctx.Err()
 	}
 	report := s.report()
+	report.allowUntested = o.AllowUntested
 	report.NotTested = append(report.NotTested, o.Network.notTested()...)
 	return report, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	kit "github.com/nodegate/nodegate/internal/testkit"
 )
 
@@ -103,5 +104,11 @@ func TestLargestStatusFitsTheLimit(t *testing.T) {
 	raw, err := json.Marshal(status{Digest: digestOf(nil, nil), Paths: slices.Repeat([]pathStatus{full}, MaxHosts)})
 	if err != nil || len(raw) > maxStatus {
 		t.Errorf("%d bytes: %v", len(raw), err)
+	}
+}
+
+func TestReportOfNothingIsNoPass(t *testing.T) {
+	if err := new(Report).Unmet(); fault.ReasonOf(err) != reasonUntested {
+		t.Error(err)
 	}
 }

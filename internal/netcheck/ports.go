@@ -142,7 +142,7 @@ func (n Network) podPorts() ([]Port, error) {
 // notTested says which of the pod network's traffic no port stands for.
 func (n Network) notTested() []string {
 	switch {
-	case n.cni() == "none":
+	case n.cni() == "none" && len(n.Extra) == 0:
 		return []string{"The pod network, because its plugin is not known. Give its ports with --port."}
 	case n.cni() == "calico" && n.Distribution == "rke1":
 		return []string{"IP-in-IP (protocol 4), which Calico on RKE1 may use for the traffic of pods."}

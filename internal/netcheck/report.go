@@ -20,6 +20,9 @@ type Report struct {
 	// NotTested says what could not be tested and why. Notes are findings that need not stop a cluster.
 	NotTested []string `json:"notTested"`
 	Notes     []string `json:"notes"`
+
+	// allowUntested means that what is in NotTested was not asked for.
+	allowUntested bool
 }
 
 // Path is the way from one host to another.
@@ -64,10 +67,10 @@ type Gap struct {
 	Remedy   string `json:"remedy"`
 }
 
-// Unmet returns an error that sums up the gaps, or nil if there are none.
+// Unmet returns an error that sums up the gaps, or else what was not tested. It is nil only if some port was seen open.
 func (r *Report) Unmet() error {
 	if len(r.Gaps) == 0 {
-		return nil
+		return r.untested()
 	}
 	first := r.Gaps[0]
 	if len(r.Gaps) == 1 {
@@ -75,6 +78,22 @@ func (r *Report) Unmet() error {
 	}
 	return fault.Check.New(first.Reason, "the network has %d gaps, and the first is that %s", len(r.Gaps), first.Observed).Fix(first.Remedy)
 }
+
+func (r *Report) untested() error {
+	sawOpen := slices.ContainsFunc(r.Paths, func(path Path) bool {
+		return slices.ContainsFunc(path.Ports, func(p PortResult) bool { return p.State == Open })
+	})
+	switch {
+	case !sawOpen:
+		return fault.Check.New(reasonUntested, "no port was tested").Fix("Name at least one other host that is up.")
+	case len(r.NotTested) == 0 || r.allowUntested:
+		return nil
+	}
+	return fault.Check.New(reasonUntested, "no gap was found, but this was not tested: %s", strings.Join(r.NotTested, " ")).
+		Fix("Free any port that is held, and run netcheck as root on every host. A running node can answer only in part: to accept that, use --allow-untested.")
+}
+
+const reasonUntested fault.Reason = "netcheck-untested"
 
 // report is called once every goroutine of the session has ended.
 func (s *session) report() *Report {
@@ -133,7 +152,6 @@ func (s *session) senders(rows []*status, to int, fits func(pathStatus) bool) (n
 
 func (s *session) portGaps(rows []*status, to int) (gaps []Gap) {
 	target := s.hosts[to].Name
-	isNode := slices.ContainsFunc(s.peers, func(p *peer) bool { return p.index == to && p.isNode }) || to == s.self && s.isNode
 	for i, port := range s.ports {
 		for _, failure := range []result{dropped, refused, unreachable, intercepted} {
 			names, addresses := s.senders(rows, to, func(p pathStatus) bool { return p.Ports[i] == failure })
@@ -144,7 +162,7 @@ func (s *session) portGaps(rows []*status, to int) (gaps []Gap) {
 			gap.Observed = fmt.Sprintf("%s, for %s, is %s from %s to %s", port, port.Use, states[failure], strings.Join(names, ", "), target)
 			gap.Remedy = fmt.Sprintf("Allow %s port %d from %s to %s.", strings.ToUpper(port.Protocol), port.Number, strings.Join(addresses, ", "), target)
 			switch {
-			case failure == refused && isNode:
+			case failure == refused && s.isNodeAt(to):
 				gap.Remedy += " If no firewall rejects it, the service on that node is not running."
 			case failure == unreachable:
 				gap.Remedy += " If no firewall rejects it, a route is missing or a host is down."
@@ -208,19 +226,39 @@ func (s *session) portsOf(p *peer) string {
 	return strings.Join(needed, ", ")
 }
 
-// peersWhere names the peers that fit. A long list is cut short.
+// peersWhere names the peers that fit.
 func (s *session) peersWhere(fits func(*peer) bool) string {
-	const shown = 10
 	var names []string
 	for _, p := range s.peers {
 		if fits(p) {
 			names = append(names, p.Name)
 		}
 	}
+	return shortList(names)
+}
+
+// shortList joins names, and cuts a long list short.
+func shortList(names []string) string {
+	const shown = 10
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}
 	return strings.Join(names, ", ")
+}
+
+// isNodeAt reports whether the host with that index is a running node.
+func (s *session) isNodeAt(index int) bool {
+	return index == s.self && s.isNode || slices.ContainsFunc(s.peers, func(p *peer) bool { return p.index == index && p.isNode })
+}
+
+// wasSkipped reports whether any host's path to one host has a port untested. A peer whose test did not finish has a gap instead.
+func (s *session) wasSkipped(paths []Path, to int, port Port) bool {
+	if slices.ContainsFunc(s.peers, func(p *peer) bool { return p.index == to && !p.measured }) {
+		return false
+	}
+	return slices.ContainsFunc(paths, func(path Path) bool {
+		return path.To == s.hosts[to].Name && slices.ContainsFunc(path.Ports, func(r PortResult) bool { return r.String() == port.String() && r.State == Untested })
+	})
 }
 
 func (s *session) notTested(paths []Path) (lines []string) {
@@ -230,15 +268,22 @@ func (s *session) notTested(paths []Path) (lines []string) {
 		}
 	}
 	for _, port := range s.ports {
-		skipped := func(p *peer) bool {
-			return slices.ContainsFunc(paths, func(path Path) bool {
-				return path.From == s.hosts[s.self].Name && path.To == p.Name && slices.ContainsFunc(path.Ports, func(r PortResult) bool {
-					return r.String() == port.String() && r.State == Untested
-				})
-			})
+		var nodes, others []string
+		for i, host := range s.hosts {
+			switch {
+			case !s.wasSkipped(paths, i, port):
+			case s.isNodeAt(i):
+				nodes = append(nodes, host.Name)
+			default:
+				others = append(others, host.Name)
+			}
 		}
-		add(port.String()+" to %s, because a running node answers no probe on that port.", func(p *peer) bool { return p.isNode && skipped(p) })
-		add(port.String()+" to %s, because netcheck could not use that port.", func(p *peer) bool { return !p.isNode && skipped(p) })
+		if len(nodes) > 0 {
+			lines = append(lines, fmt.Sprintf("%s to %s, because a running node answers no probe on that port.", port, shortList(nodes)))
+		}
+		if len(others) > 0 {
+			lines = append(lines, fmt.Sprintf("%s to %s, because netcheck could not use that port.", port, shortList(others)))
+		}
 	}
 	add("The path MTU to %s. It takes an open UDP port of netcheck's there, or else root here and an answer to ping.",
 		func(p *peer) bool { return p.mtu.Measured == 0 })

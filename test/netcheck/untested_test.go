@@ -1,0 +1,33 @@
+package netcheck
+
+import (
+	"strings"
+	"testing"
+
+	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/internal/fleet"
+)
+
+func TestNetcheckFailsOnEveryHostIfAPortCouldNotBeTested(t *testing.T) {
+	l := newLab(t)
+	// An earlier cluster's link holds the pod network's port, so netcheck cannot show that the firewall drops it.
+	l.sh(b, "ip link add flannel.1 type vxlan id 1 dstport 8472; ip link set flannel.1 up; iptables -A INPUT -p udp --dport 8472 -j DROP")
+	for _, p := range []*fleet.Process{l.start(a, a, b), l.start(b, a, b)} {
+		r := l.report(p, 3)
+		wantGaps(t, r)
+		kit.Contains(t, strings.Join(r.NotTested, "\n"), "8472/udp to "+b)
+		kit.Contains(t, p.Log(), "netcheck-untested")
+	}
+	for _, p := range []*fleet.Process{l.start(a, a, b, "--allow-untested"), l.start(b, a, b, "--allow-untested")} {
+		l.report(p, 0)
+	}
+}
+
+func TestNetcheckFailsIfThePodNetworkIsNotKnown(t *testing.T) {
+	l := newLab(t)
+	for code, args := range map[int][]string{3: {a, b, "--cni", "none"}, 0: {a, b, "--cni", "none", "--port", "6081/udp"}} {
+		for _, p := range []*fleet.Process{l.start(a, args...), l.start(b, args...)} {
+			wantGaps(t, l.report(p, code))
+		}
+	}
+}
