@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/internal/method"
@@ -13,12 +14,13 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
 )
 
-// Check asks each question once, and gives the server and Docker this long to answer.
+// Check asks the servers and Docker each question once, and gives them this long to answer.
 const (
 	checkServerTimeout = 15 * time.Second
 	checkDockerTimeout = 5 * time.Second
@@ -32,12 +34,12 @@ type Report struct {
 	Checks    []preflight.Result   `json:"checks"`
 }
 
-// Unmet returns the error for a report with a failed or unfinished check, or with no check at all.
+// Unmet returns an error unless every check that a join depends on has looked, and none has failed.
 func (r *Report) Unmet() error {
-	return cmp.Or(unseen(len(r.Checks) > 0, "the checks pass"), preflight.Failure(r.Checks), preflight.Unfinished(r.Checks))
+	return cmp.Or(unseen(len(r.Checks) > 0, "the checks pass"), preflight.Failure(r.Checks), preflight.Unfinished(r.Checks), preflight.Unseen(r.Checks))
 }
 
-// Check judges the server and the host, asking each question once. Without fix it changes nothing, and with fix it applies
+// Check judges the server and the host. Without fix it changes nothing, and with fix it applies
 // the optional fixes too. Without a command it judges the host for every role, and for RKE1 if Docker is installed.
 func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 	if err := needRoot(o); fix && err != nil {
@@ -66,17 +68,20 @@ func Check(ctx context.Context, o Options, fix bool) (*Report, error) {
 func (s *session) check(ctx context.Context, fix bool) (*Report, error) {
 	t, results := checkServer(ctx, s.target)
 	t = t.Assuming(s.likelyMethod(t))
-	node := s.nodeToCheck(ctx, t)
+	node, nodeErr := s.nodeToCheck(ctx, t)
 	t, host, j, err := s.judgeOnce(ctx, t, node)
 	if err != nil {
 		return nil, err
 	}
-	results = append(results, s.hostStateResult(t, j), nodeNameResult(ctx, t, node, j), s.imagesResult(ctx, t, host))
+	results = append(results, s.hostStateResult(t, j), nodeNameResult(ctx, t, node, nodeErr, j), s.imagesResult(ctx, t, host), leaseStoreResult(ctx, t, j))
 
 	subject := s.checkSubject(t, host, node, false)
-	hostResults := subject.Check(ctx)
+	subject.Network = clusterNetwork(ctx, t)
 	if fix {
 		subject.Fixes = []string{"all"}
+	}
+	hostResults := subject.Settle(ctx)
+	if fix {
 		hostResults = subject.Fix(ctx, hostResults)
 	}
 	results = append(results, hostResults...)
@@ -86,18 +91,56 @@ func (s *session) check(ctx context.Context, fix bool) (*Report, error) {
 	return &Report{HostState: j.state, Reason: j.reason, Evidence: j.evidence, Checks: results}, nil
 }
 
-// imagesResult reports what the images phase would refuse before it pulls anything, such as a damaged archive.
+// imagesResult reports what the images phase would refuse, such as a damaged archive or an image that no registry gives.
 func (s *session) imagesResult(ctx context.Context, t target.Target, host *inventory.Host) preflight.Result {
 	stager := s.stager(t, host)
 	if t.Traits().NeedsDocker || len(stager.Requested())+len(t.Settings.ImageArchives) == 0 {
 		return notAsked("images", "no images or archives are given for RKE2 or K3s")
 	}
-	var missing []string
-	store, err := stager.Store(ctx)
-	if err == nil {
-		missing, err = store.Missing(ctx, stager.Requested())
+	missing, err := stager.Find(ctx, checkServerTimeout)
+	return resultOf("images", err, fmt.Sprintf("the archives are whole, and their registries have the %d images that are left to pull", len(missing)))
+}
+
+// leaseStoreResult tries the lease store. Only an etcd host that has yet to join cannot do without it.
+func leaseStoreResult(ctx context.Context, t target.Target, j judgement) preflight.Result {
+	const id = "lease-store"
+	switch l := t.Settings.Lease; {
+	case !l.Enabled():
+		return notAsked(id, "no lease store is set")
+	case l.Kubeconfig == "" && t.Settings.Server == "":
+		return notAsked(id, "the store is in Rancher's own cluster, and no server is given")
 	}
-	return resultOf("images", err, fmt.Sprintf("the archives are whole, and %d images are left to pull", len(missing)))
+	ctx, cancel := context.WithTimeout(ctx, checkServerTimeout)
+	defer cancel()
+	isEtcd := slices.Contains(t.Settings.Roles, role.Etcd)
+	store, err := t.Access().Store(ctx)
+	if err == nil {
+		err = store.Try(ctx, isEtcd)
+	}
+	result := resultOf(id, err, "the store has slots, and lets this host take them")
+	if err == nil {
+		return result
+	}
+	result.Remedy = cmp.Or(fault.RemedyOf(err), "Check the store with: nodegate lease status")
+	if (!isEtcd || j.state == preflight.Member) && !t.Settings.Strict {
+		result.Status, result.Observed = preflight.Warn, result.Observed+"; this host can do without the store"
+	}
+	return result
+}
+
+// clusterNetwork returns the pod network of a cluster that Rancher's API has described. Without an API token it is empty,
+// and the checks go by the plan alone.
+func clusterNetwork(ctx context.Context, t target.Target) (network nodeplan.Network) {
+	if t.Cluster == nil {
+		return network
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkServerTimeout)
+	defer cancel()
+	if api, err := t.Access().API(ctx); err == nil {
+		// The settings came with the cluster, so this fails only where an earlier step has reported that they did not.
+		network, _ = api.Network(ctx, t.Cluster)
+	}
+	return network
 }
 
 // likelyMethod returns the method to judge a host for when no join command says.
@@ -108,14 +151,14 @@ func (s *session) likelyMethod(t target.Target) method.Method {
 	return method.RKE1
 }
 
-// nodeToCheck returns the node that a join would register. If its address cannot be found, a check of its own says so.
-func (s *session) nodeToCheck(ctx context.Context, t target.Target) registration.Node {
+// nodeToCheck returns the node that a join would register. With an error, it returns as much of it as the host alone tells.
+func (s *session) nodeToCheck(ctx context.Context, t target.Target) (registration.Node, error) {
 	node, err := t.Node(ctx, s.ledger.RandomName())
 	if err != nil {
 		local, _ := t.Settings.LocalNode(s.ledger.RandomName())
-		return registration.Node{Name: local.Name, Roles: t.Settings.Roles}
+		return registration.Node{Name: local.Name, Roles: t.Settings.Roles}, err
 	}
-	return node
+	return node, nil
 }
 
 // checkSubject describes the host and its node to the checks.
@@ -177,6 +220,7 @@ func checkServer(ctx context.Context, t target.Target) (target.Target, []preflig
 	token := resultOf("token", err, "the server accepts the token")
 	if err == nil && t.Token == target.TokenDoubted {
 		token.Status, token.Observed = preflight.Unproven, "the server did not confirm the token, and only registering can tell for sure"
+		token.Remedy = "Copy the join command from Rancher again."
 	}
 	return t, []preflight.Result{server, token}
 }
@@ -206,8 +250,11 @@ func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result
 	return result
 }
 
-func nodeNameResult(ctx context.Context, t target.Target, node registration.Node, j judgement) preflight.Result {
+func nodeNameResult(ctx context.Context, t target.Target, node registration.Node, nodeErr error, j judgement) preflight.Result {
 	holdsName := j.state == preflight.Member || j.state == preflight.Joining
+	if nodeErr != nil && t.NamesCluster() && !holdsName {
+		return resultOf("node-name", nodeErr, "")
+	}
 	if t.Token == target.TokenUnasked || node.Name == "" || holdsName {
 		return notAsked("node-name", "the server was not asked")
 	}

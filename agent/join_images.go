@@ -14,7 +14,7 @@ func (f *joinFlow) stageImages(ctx context.Context) error {
 	requested := stager.Requested()
 	var optional []string
 	if f.target.Settings.Prefetch && (f.target.Traits().NeedsDocker || f.options.DryRun) {
-		optional = stager.ClusterImages(ctx)
+		optional = stager.TryClusterImages(ctx)
 	}
 	if len(requested)+len(optional)+len(f.target.Settings.ImageArchives) == 0 {
 		return nil

@@ -18,7 +18,7 @@ import (
 
 // check runs the host checks that need no plan.
 func (f *joinFlow) check(ctx context.Context) error {
-	if err := f.judgeHost(ctx, f.checkSubject(f.target, f.host, f.node, f.resumed)); err != nil {
+	if err := f.judgeHost(ctx, nil); err != nil {
 		return err
 	}
 	if f.target.Traits().NeedsDocker && f.survey.Docker() == nil {
@@ -30,18 +30,29 @@ func (f *joinFlow) check(ctx context.Context) error {
 // checkPlan is the second round of checks. The plan has told the version, the profile and the directories, and nothing
 // is installed yet.
 func (f *joinFlow) checkPlan(ctx context.Context, plan *nodeplan.Plan) error {
-	subject := f.checkSubject(f.target, f.host, f.node, f.resumed)
-	subject.Plan = plan
-	return f.judgeHost(ctx, subject)
+	return f.judgeHost(ctx, plan)
 }
 
-// judgeHost runs one round of checks. It applies fixes only if they can mend every failure, so that a host which cannot
-// join is left as it was.
-func (f *joinFlow) judgeHost(ctx context.Context, subject *preflight.Subject) error {
-	results := subject.Check(ctx)
-	unfixable := preflight.Failure(slices.DeleteFunc(slices.Clone(results), subject.Fixable))
-	if unfixable == nil && !f.options.DryRun {
+// judgeHost runs one round of checks, with a plan once there is one. It applies fixes only if every check has answered
+// and they can mend every failure, so that a host which cannot join is left as it was.
+//
+// A check that cannot look, as where /sys is hidden, only draws a warning unless the settings are strict. Rancher's own
+// command does not look either, and the join ends by seeing the node itself.
+func (f *joinFlow) judgeHost(ctx context.Context, plan *nodeplan.Plan) error {
+	subject := f.checkSubject(f.target, f.host, f.node, f.resumed)
+	subject.Plan, subject.Network = plan, clusterNetwork(ctx, f.target)
+	inTheWay := func(results []preflight.Result) error {
+		err := cmp.Or(subject.Unfixable(results), preflight.Unfinished(results))
+		if subject.Strict {
+			return cmp.Or(err, preflight.Unseen(results))
+		}
+		return err
+	}
+	results := subject.Settle(ctx)
+	err := inTheWay(results)
+	if err == nil && !f.options.DryRun {
 		results = subject.Fix(ctx, results)
+		err = cmp.Or(preflight.Failure(results), inTheWay(results))
 	}
 	f.reports.Checked(results, subject.Plan == nil)
 	for _, result := range results {
@@ -55,11 +66,11 @@ func (f *joinFlow) judgeHost(ctx context.Context, subject *preflight.Subject) er
 		if result.Status == preflight.Warn {
 			f.status.WarnOnce(fault.Reason(result.ID), "check "+result.ID+": "+result.Observed+". "+result.Remedy)
 		}
+		if result.Blind() && err == nil {
+			f.status.WarnOnce(fault.Reason(result.ID), "check "+result.ID+" could not look: "+result.Observed)
+		}
 	}
-	if f.options.DryRun {
-		return cmp.Or(unfixable, ctx.Err())
-	}
-	return cmp.Or(preflight.Failure(results), ctx.Err())
+	return cmp.Or(err, ctx.Err())
 }
 
 // clean removes what an earlier cluster left, if the classify phase found proof that it may.

@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/internal/target"
@@ -17,11 +19,18 @@ type Staged struct {
 	// Archives describes the archives that were given for RKE2 or K3s.
 	Archives []images.Archive `json:"archives,omitempty"`
 	DryRun   bool             `json:"dryRun"`
+
+	// looked is set once the host's store has been read after the pulls, and lacking holds what was not in it then.
+	looked  bool
+	lacking []string
 }
 
-// Unmet returns an error unless some image or archive was staged, or in a dry run looked for.
+// Unmet returns an error unless every image was seen on the host in the end. A dry run is asked only to list them.
 func (s *Staged) Unmet() error {
-	return unseen(len(s.Images)+len(s.Archives) > 0, "the images are staged")
+	if len(s.lacking) > 0 && !s.DryRun {
+		return unseen(false, "these images are staged: "+strings.Join(s.lacking, ", "))
+	}
+	return unseen(s.looked, "the images are staged")
 }
 
 // Pull stages images for a template. It asks the server only if there is an API token.
@@ -32,7 +41,11 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 			return nil, err
 		}
 		stager := s.stager(t, nil)
-		wanted := append(stager.Requested(), stager.ClusterImages(ctx)...)
+		own, err := stager.ClusterImages(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("asking Rancher for the cluster's images: %w", err)
+		}
+		wanted := append(stager.Requested(), own...)
 		switch {
 		case len(wanted)+len(t.Settings.ImageArchives) == 0:
 			return nil, fault.Usage.New("nothing-to-pull", "there is nothing to pull").
@@ -41,11 +54,10 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 			return nil, fault.Check.New("docker-missing", "there is no Docker engine to pull into").
 				Fix("Install Docker. For RKE2 and K3s, give --kubernetes-version.")
 		}
-		pulled, err := s.pull(ctx, t, wanted)
+		staged, err := s.pull(ctx, t, wanted)
 		if err != nil {
 			return nil, err
 		}
-		staged := &Staged{Images: append([]string{}, wanted...), Pulled: append([]string{}, pulled...), DryRun: o.DryRun}
 		if staged.Archives, err = stager.Archives(ctx); err != nil {
 			return nil, err
 		}
@@ -77,8 +89,8 @@ func (s *session) targetToPull(ctx context.Context) (t target.Target, err error)
 	return t.Assuming(method.SystemAgent), err
 }
 
-// pull fetches the missing images and returns them. A dry run only returns them.
-func (s *session) pull(ctx context.Context, t target.Target, wanted []string) ([]string, error) {
+// pull fetches the missing images, and then looks for them all on the host. A dry run only looks.
+func (s *session) pull(ctx context.Context, t target.Target, wanted []string) (*Staged, error) {
 	takeInventory := s.survey.WithoutContainers
 	if t.Traits().NeedsDocker {
 		// This also waits for a Docker that is still starting.
@@ -92,8 +104,18 @@ func (s *session) pull(ctx context.Context, t target.Target, wanted []string) ([
 	if err != nil {
 		return nil, err
 	}
-	if s.options.DryRun {
-		return store.Missing(ctx, wanted)
+	var pulled []string
+	if !s.options.DryRun {
+		if pulled, err = store.Ensure(ctx, wanted); err != nil {
+			return nil, err
+		}
 	}
-	return store.Ensure(ctx, wanted)
+	lacking, err := store.Missing(ctx, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if s.options.DryRun {
+		pulled = lacking
+	}
+	return &Staged{Images: append([]string{}, wanted...), Pulled: append([]string{}, pulled...), DryRun: s.options.DryRun, looked: true, lacking: lacking}, nil
 }

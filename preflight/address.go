@@ -18,8 +18,16 @@ func firstOf(addresses string) string {
 	return first
 }
 
+// nodeIPs returns the addresses that RKE2 or K3s is told to use. With none, it takes those of the default route.
+func (s *Subject) nodeIPs() []string {
+	if s.Plan != nil && len(s.Plan.NodeIPs) > 0 {
+		return s.Plan.NodeIPs
+	}
+	return strings.FieldsFunc(s.InternalAddress, func(r rune) bool { return r == ',' })
+}
+
 // withAddresses passes on the host's real addresses, and the one of them that nodes will use, if it is among them.
-// On RKE2 and K3s, the address setting gives only the external address, so without an internal one the default route decides.
+// On RKE2 and K3s, the address setting never decides that.
 func (s *Subject) withAddresses(judge func(all []netinfo.Address, used *netinfo.Address) Result) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
@@ -29,8 +37,10 @@ func (s *Subject) withAddresses(judge func(all []netinfo.Address, used *netinfo.
 		return unproven(err.Error())
 	}
 	isUsed := func(a netinfo.Address) bool { return a.Addr.String() == firstOf(cmp.Or(s.InternalAddress, s.Address)) }
-	if !s.RKE1 && s.InternalAddress == "" {
-		isUsed = func(a netinfo.Address) bool { return a.Default }
+	if chosen := s.nodeIPs(); !s.RKE1 {
+		isUsed = func(a netinfo.Address) bool {
+			return len(chosen) == 0 && a.Default || len(chosen) > 0 && a.Addr.String() == chosen[0]
+		}
 	}
 	var used *netinfo.Address
 	if i := slices.IndexFunc(all, isUsed); i >= 0 {
@@ -52,7 +62,16 @@ func checkDefaultRoute(_ context.Context, s *Subject) Result {
 	case s.InternalAddress == "" && len(s.config().NodeIPs) == 0:
 		return failed("there is no default route, from which RKE2 and K3s take the node's address", remedy+" Or set internalAddress.")
 	}
-	return warned("there is no default route, so the host cannot reach the addresses of services", remedy)
+	switch n := s.network(); {
+	case s.distribution() == k3s && n.Plugin == "flannel" && s.Plan != nil && s.config().FlannelInterface == "" && !s.config().OwnVPN:
+		return failed("there is no default route, from which Flannel takes its interface", remedy+" Or set flannel-iface.")
+	case s.distribution() == rke2 && slices.Contains([]string{"calico", "canal", "flannel"}, n.Plugin) && len(n.Services) > 0:
+		// The plugin's pod is on the host's network, and asks the API server at the first address of the services.
+		if _, err := netinfo.RouteTo(n.Services[0].Addr().Next()); err != nil {
+			return failed("there is no default route and none to "+n.Services[0].String()+", so "+n.Plugin+" cannot reach the API server", remedy)
+		}
+	}
+	return warned("there is no default route, so the host may not reach the addresses of services", remedy)
 }
 
 func checkAddress(_ context.Context, s *Subject) Result {
@@ -77,13 +96,37 @@ func otherCard(all []netinfo.Address, used *netinfo.Address) *netinfo.Address {
 
 const natAddress = "10.0.2.15"
 
+// lackingFamily names an address family that an IPv6 or dual-stack cluster has and the node lacks, or nothing.
+// RKE2 and K3s refuse to start in that case (k3s-io/k3s, pkg/agent/run.go).
+func (s *Subject) lackingFamily(all []netinfo.Address) string {
+	n, ips := s.network(), s.nodeIPs()
+	if !n.HasIPv6() {
+		return ""
+	}
+	if len(ips) == 0 {
+		for _, a := range all {
+			ips = append(ips, a.Addr.String())
+		}
+	}
+	for _, pods := range n.Pods {
+		is6 := pods.Addr().Is6()
+		if !slices.ContainsFunc(ips, func(ip string) bool { return strings.Contains(ip, ":") == is6 }) {
+			return map[bool]string{false: "IPv4", true: "IPv6"}[is6]
+		}
+	}
+	return ""
+}
+
 func (s *Subject) judgeNodeIP(all []netinfo.Address, used *netinfo.Address) Result {
 	const remedy = "Set internalAddress (--internal-address) to the interface or CIDR that other nodes can reach."
 	switch {
-	case used == nil && s.InternalAddress != "":
-		return failed("the internal address "+s.InternalAddress+" is not on this host", "Set internalAddress to one that is.")
+	case used == nil && len(s.nodeIPs()) > 0:
+		return failed("the internal address "+s.nodeIPs()[0]+" is not on this host", "Set internalAddress, or node-ip in the distribution's config, to one that is.")
 	case used == nil:
 		return unproven("the address is not known before the join")
+	case s.lackingFamily(all) != "":
+		return failed("the cluster's pods have "+s.lackingFamily(all)+" addresses and the node has none, so "+cmp.Or(s.distribution(), "the node")+" exits",
+			"Give the host such an address. If internalAddress is set, list one of each family there, with a comma between them.")
 	case used.Addr.String() == natAddress:
 		return warned("nodes will use "+natAddress+", which every VirtualBox and QEMU guest behind NAT has", remedy)
 	}

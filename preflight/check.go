@@ -3,9 +3,12 @@ package preflight
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/engine"
@@ -13,14 +16,16 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/internal/progress"
 )
 
+// checkTimeout bounds the first try of a check.
 const checkTimeout = 10 * time.Second
 
 // Status is how a check ended.
 type Status string
 
-// The statuses. Only a failure stops a join.
+// The statuses.
 const (
 	Pass     Status = "pass"
 	Warn     Status = "warn"
@@ -42,7 +47,12 @@ type Result struct {
 	// apply carries out Fix, and returns what it did.
 	apply    func(context.Context) (string, error)
 	timedOut bool
+	// excused marks a result that the verdict can do without if it is unknown.
+	excused bool
 }
+
+// Blind reports whether the check could not look at something that the join depends on.
+func (r Result) Blind() bool { return r.Status == Unproven && !r.excused }
 
 // withFix returns the result with a fix that nodegate can apply.
 func (r Result) withFix(description string, apply func(context.Context) (string, error)) Result {
@@ -85,6 +95,8 @@ type Subject struct {
 	PinnedCA   bool
 	// Plan is nil until Rancher has made this host's plan.
 	Plan *nodeplan.Plan
+	// Network is the cluster's pod network, as far as Rancher's API has told it.
+	Network nodeplan.Network
 	// Extra names the optional sets of checks to run, and Fixes the checks whose optional fixes may be applied.
 	Extra, Fixes []string
 	// Strict makes every warning a failure.
@@ -102,6 +114,8 @@ type check struct {
 	byPlan bool
 	// optionalFix means that the fix changes something that a site may have set on purpose, so it is applied only if asked for.
 	optionalFix bool
+	// advice means that the check can only warn, so the join does not depend on what it sees.
+	advice bool
 }
 
 func passed(format string, args ...any) Result {
@@ -177,11 +191,39 @@ func (s *Subject) Check(ctx context.Context) []Result {
 					return
 				}
 			}
-			results[i] = s.runOne(ctx, c)
+			results[i] = s.runOne(ctx, c, checkTimeout)
 		}()
 	}
 	for i := range due {
 		<-done[i]
+	}
+	return results
+}
+
+// Settle is Check for a caller that needs every answer. It tries each check that ran out of time again, until ctx ends.
+func (s *Subject) Settle(ctx context.Context) []Result { return s.finish(ctx, s.Check(ctx)) }
+
+// finish repeats the checks that ran out of time, with twice the time for each new try, so that one which is only slow gets
+// through. It stops at a failure that no fix mends, since no other answer could change the verdict.
+func (s *Subject) finish(ctx context.Context, results []Result) []Result {
+	due := s.due()
+	for limit := 2 * checkTimeout; ctx.Err() == nil && s.Unfixable(results) == nil; limit *= 2 {
+		late := idsWhere(results, func(r Result) bool { return r.timedOut })
+		if late == "" {
+			break
+		}
+		progress.Say(ctx, reasonUnfinished, "these checks to answer: "+late)
+		var tries sync.WaitGroup
+		for i, r := range results {
+			if at := slices.IndexFunc(due, func(c check) bool { return c.id == r.ID }); r.timedOut && at >= 0 {
+				tries.Go(func() {
+					results[i] = s.runOne(ctx, due[at], limit)
+					results[i].Fixed = r.Fixed
+				})
+			}
+		}
+		tries.Wait()
+		progress.Say(ctx, "", "")
 	}
 	return results
 }
@@ -192,11 +234,11 @@ func listed(ids []string, id string) bool {
 	return slices.Contains(ids, id) || slices.Contains(ids, "all")
 }
 
-func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
+func (s *Subject) runOne(ctx context.Context, c check, limit time.Duration) (r Result) {
 	if c.applies != nil && !c.applies(s) {
 		return Result{ID: c.id, Status: Skipped, Observed: "not for this join method, role or cluster"}
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	answer := make(chan Result, 1)
 	go func() { answer <- c.run(ctx, s) }()
@@ -204,6 +246,8 @@ func (s *Subject) runOne(ctx context.Context, c check) (r Result) {
 	case r = <-answer:
 	case <-ctx.Done():
 	}
+	// Under --root only files are asked about, and what belongs to a running system is not.
+	r.excused = !s.Root.Live() || c.advice && !s.Strict
 	if ctx.Err() != nil {
 		// What a check makes of being cut off says nothing about the host.
 		r = Result{Status: Unproven, Observed: "time ran out before it had an answer", timedOut: true}
@@ -219,11 +263,16 @@ func (s *Subject) weigh(r Result) Result {
 		r.Status, r.Observed = Warn, r.Observed+" (failure ignored)"
 		fallthrough
 	case waived:
-		r.Fix, r.apply, r.timedOut = "", nil, false
+		r.Fix, r.apply, r.timedOut, r.excused = "", nil, false, true
 	case s.Strict && r.Status == Warn:
 		r.Status = Fail
 	}
 	return r
+}
+
+// Unfixable returns the error for the failures that Fix would not mend, or nil.
+func (s *Subject) Unfixable(results []Result) error {
+	return Failure(slices.DeleteFunc(slices.Clone(results), s.Fixable))
 }
 
 // Fixable reports whether Fix would act on a result.
@@ -242,51 +291,21 @@ func (s *Subject) Fix(ctx context.Context, results []Result) []Result {
 		}
 		// One fix can bring up the next, as a module brings its sysctls.
 		if slices.ContainsFunc(results, func(r Result) bool { return r.Fixed != "" && slices.Contains(c.needs, r.ID) }) {
-			results[i] = s.runOne(ctx, c)
+			results[i] = s.runOne(ctx, c, checkTimeout)
 		}
 		if !s.Fixable(results[i]) {
 			continue
 		}
 		done, err := results[i].apply(ctx)
-		results[i] = s.runOne(ctx, c)
+		results[i] = s.runOne(ctx, c, checkTimeout)
 		results[i].Fixed = done
 		if err != nil {
 			results[i].Observed += fmt.Sprintf(" (the fix failed: %v)", err)
 		}
-	}
-	return results
-}
-
-// Failure returns the error for the checks that failed, or nil. Its reason is the id of the first of them.
-func Failure(results []Result) error {
-	var first string
-	var seen, remedies []string
-	for _, r := range results {
-		if r.Status == Fail {
-			first, seen, remedies = cmp.Or(first, r.ID), append(seen, r.ID+": "+r.Observed), append(remedies, r.Remedy)
+		// The warning was only a warning because the join would mend it, and a program has now refused to.
+		if errors.As(err, new(*exec.ExitError)) && !c.optionalFix && results[i].Status == Warn {
+			results[i] = Result{ID: c.id, Status: Fail, Observed: results[i].Observed, Remedy: "Mend what the fix reports.", Fixed: done}
 		}
 	}
-	if len(seen) == 0 {
-		return nil
-	}
-	if strings.HasPrefix(first, sitePrefix) || slices.ContainsFunc(checks, func(c check) bool { return c.id == first }) {
-		// The checks of the server and the settings cannot be waived.
-		remedies = append(remedies, "To go on regardless, use --ignore-check ID.")
-	}
-	return fault.Check.New(fault.Reason(first), "a check failed: %s", strings.Join(seen, "; ")).Fix(strings.Join(remedies, " "))
-}
-
-// Unfinished returns an error if time ran out for a check that is not waived, and otherwise nil.
-func Unfinished(results []Result) error {
-	var ids []string
-	for _, r := range results {
-		if r.timedOut {
-			ids = append(ids, r.ID)
-		}
-	}
-	if len(ids) == 0 {
-		return nil
-	}
-	return fault.Timeout.New("checks-unfinished", "time ran out for these checks: %s", strings.Join(ids, ", ")).
-		Fix("Raise --timeout if it is short. Otherwise something that the check reads or runs hangs, such as a dead mount.")
+	return s.finish(ctx, results)
 }

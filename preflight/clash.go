@@ -6,46 +6,80 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/netinfo"
+	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/proxyenv"
 )
-
-// defaultRanges are Rancher's default ranges for pods and services.
-var defaultRanges = []string{"10.42.0.0/16", "10.43.0.0/16"}
 
 // dependency is an address that the host must go on reaching once the cluster's routes and rules are in place.
 type dependency struct {
 	addr netip.Addr
 	what string
+	// vital means that the node cannot work without it.
+	vital bool
 }
 
 func checkClash(ctx context.Context, s *Subject) Result {
-	ranges, kind := s.config().Ranges, "a range of the cluster's"
-	if len(ranges) == 0 {
-		ranges, kind = defaultRanges, "a default range for"
-	}
-	return s.withAddresses(func(all []netinfo.Address, _ *netinfo.Address) Result {
-		for _, d := range s.dependencies(ctx, all) {
-			for _, text := range ranges {
-				if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Contains(d.addr) {
-					return warned(fmt.Sprintf("%s %s is in %s, %s pods and services", d.addr, d.what, prefix, kind), "Make sure that the cluster uses other ranges.")
-				}
+	known := s.network()
+	likely := known.Or(s.config().Network).Or(nodeplan.DefaultRanges())
+	return s.withAddresses(func(all []netinfo.Address, used *netinfo.Address) Result {
+		result := passed("no address that the host depends on is in the pod and service ranges")
+		for _, d := range slices.Concat(ownAddresses(all, used), s.nameServers(likely), s.wayOut(ctx)) {
+			if prefix, in := rangeOf(known, d.addr); in && d.vital {
+				return failed(fmt.Sprintf("%s %s is in %s, which the cluster uses for pods or services", d.addr, d.what, prefix),
+					"Move the host to another network, or make a cluster with another cluster-cidr and service-cidr.")
+			} else if prefix, in = rangeOf(likely, d.addr); in && result.Status == Pass {
+				result = warned(fmt.Sprintf("%s %s is in %s, which the cluster may use for pods or services", d.addr, d.what, prefix),
+					"Make sure that the cluster uses other ranges. With an API token, nodegate reads them from Rancher.")
 			}
 		}
-		return passed("no address that the host depends on is in the pod and service ranges")
+		return result
 	})
 }
 
-func (s *Subject) dependencies(ctx context.Context, own []netinfo.Address) (all []dependency) {
-	for _, a := range own {
-		all = append(all, dependency{a.Addr, "on " + a.Interface})
-	}
-	for _, file := range resolvFiles {
-		for _, server := range s.readResolvConf(file).servers {
-			all = append(all, dependency{server, "(a name server)"})
+func rangeOf(n nodeplan.Network, addr netip.Addr) (netip.Prefix, bool) {
+	for _, prefix := range n.Ranges() {
+		if prefix.Contains(addr) {
+			return prefix, true
 		}
+	}
+	return netip.Prefix{}, false
+}
+
+// ownAddresses returns the host's addresses. Only the node's own is vital, since another card may have nothing to do with the cluster.
+func ownAddresses(all []netinfo.Address, used *netinfo.Address) (own []dependency) {
+	if used != nil {
+		own = append(own, dependency{used.Addr, "on " + used.Interface, true})
+	}
+	for _, a := range all {
+		own = append(own, dependency{a.Addr, "on " + a.Interface, false})
+	}
+	return own
+}
+
+// nameServers returns the name servers that pods get. They are vital only if none lies outside the ranges, because some
+// sites list the cluster's own DNS service beside their usual servers.
+func (s *Subject) nameServers(n nodeplan.Network) (all []dependency) {
+	servers := s.podResolvConf().servers
+	hasOther := slices.ContainsFunc(servers, func(addr netip.Addr) bool {
+		_, in := rangeOf(n, addr)
+		return !in
+	})
+	for _, server := range servers {
+		all = append(all, dependency{server, "(a name server)", !hasOther})
+	}
+	return all
+}
+
+// wayOut returns the default gateways, Rancher or its proxy, the cluster's server, and the gateways to those.
+func (s *Subject) wayOut(ctx context.Context) (all []dependency) {
+	// The check default-route reports a routing table that cannot be read.
+	gateways, _ := netinfo.DefaultGateways()
+	for _, gateway := range gateways {
+		all = append(all, dependency{gateway, "(the default gateway)", true})
 	}
 	addHost := func(u *url.URL, what string) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -53,9 +87,9 @@ func (s *Subject) dependencies(ctx context.Context, own []netinfo.Address) (all 
 		// A name that does not resolve is the business of the server and dns checks.
 		addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", u.Hostname())
 		for _, addr := range addrs {
-			all = append(all, dependency{addr.Unmap(), what})
+			all = append(all, dependency{addr.Unmap(), what, true})
 			if route, err := netinfo.RouteTo(addr); err == nil && route.Gateway.IsValid() {
-				all = append(all, dependency{route.Gateway, "(a gateway)"})
+				all = append(all, dependency{route.Gateway, "(a gateway)", true})
 			}
 		}
 	}
@@ -64,7 +98,7 @@ func (s *Subject) dependencies(ctx context.Context, own []netinfo.Address) (all 
 	} else if server, err := url.Parse(s.Server); err == nil && server.Host != "" {
 		addHost(server, "(Rancher)")
 	}
-	if server, err := url.Parse(s.config().Server); err == nil && server.Host != "" {
+	if server, err := url.Parse(s.config().Server); err == nil && server.Host != "" && s.Plan != nil {
 		addHost(server, "(the cluster's server)")
 	}
 	return all

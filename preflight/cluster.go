@@ -57,6 +57,18 @@ func (s *Subject) config() nodeplan.Config {
 	return (&nodeplan.Plan{Distribution: cmp.Or(distribution, rke2)}).OnHost(s.Root).Config
 }
 
+// network returns what is certain about the cluster's pod network.
+func (s *Subject) network() nodeplan.Network {
+	switch {
+	case s.Plan != nil:
+		return s.Plan.NetworkFor(s.isServer()).Or(s.Network)
+	case len(s.config().Network.Ranges()) > 0:
+		// The host's own files may overrule Rancher's settings, and only the plan tells whether they do.
+		return nodeplan.Network{}
+	}
+	return s.Network
+}
+
 // dataDir returns the folder in which RKE2 or K3s keeps its programs, images and datastore.
 func (s *Subject) dataDir() string { return cmp.Or(s.config().DataDir, "/var/lib/rancher") }
 

@@ -59,7 +59,7 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 			dirs[1] = info.DockerRootDir
 		}
 	}
-	const remedy = "Free space or grow the disk. The kubelet evicts pods below 15%."
+	const remedy = "Free space or grow the disk. The kubelet admits no pod to a disk that is nearly full."
 	var worst Result
 	for _, dir := range dirs {
 		stat, err := s.Root.FreeSpace(dir)
@@ -69,7 +69,7 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 		free, share := float64(stat.Bavail)*float64(stat.Bsize), float64(stat.Bavail)/float64(stat.Blocks)
 		observed := fmt.Sprintf("%s has %s free (%.0f%%)", dir, units.BytesSize(free), 100*share)
 		switch {
-		case free < 500*units.MiB:
+		case free < 500*units.MiB, share < s.evictionShare():
 			return failed(observed, remedy)
 		case free < 5*units.GiB || share < 0.15:
 			worst = warned(observed, remedy)
@@ -78,6 +78,17 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 		}
 	}
 	return worst
+}
+
+// evictionShare returns the share of a disk below which the kubelet is sure to evict pods and admit none, or 0 while that
+// is not known. RKE2 and K3s set 5% (k3s-io/k3s, pkg/daemons/agent), unless the cluster or the host sets its own.
+func (s *Subject) evictionShare() float64 {
+	args := s.config().KubeletArgs
+	if s.Plan == nil || !s.Root.Live() || args["eviction-hard"]+args["config"]+args["config-dir"] != "" ||
+		len(s.Root.Match(s.dataDir()+"/agent/etc/kubelet.conf.d/*.conf")) > 0 {
+		return 0
+	}
+	return 0.05
 }
 
 // cniDir is where the network plugins of RKE1 and RKE2 put their programs. K3s has them in its data directory.
@@ -121,6 +132,7 @@ const zfsMagic = 0x2fc12fc1
 func checkSnapshotter(_ context.Context, s *Subject) Result {
 	const remedy = "Put that folder on ext4 or XFS, or set snapshotter to native in the cluster's config."
 	dir := path.Join(s.dataDir(), "agent/containerd")
+	zfs := s.Root.Text("/sys/module/zfs/version")
 	stat, err := s.Root.FreeSpace(dir)
 	switch {
 	case !s.Root.Live():
@@ -131,8 +143,8 @@ func checkSnapshotter(_ context.Context, s *Subject) Result {
 		return unproven(err.Error())
 	case noUpperLayer[stat.Type] != "":
 		return failedIf(s.Plan != nil, dir+" is on "+noUpperLayer[stat.Type]+", where containerd's overlayfs snapshotter cannot work", remedy)
-	case stat.Type == zfsMagic && compareVersions(s.Root.Text("/sys/module/zfs/version"), 2, 2) < 0:
-		return warned(dir+" is on a ZFS older than 2.2, where containerd's overlayfs snapshotter cannot work", remedy)
+	case stat.Type == zfsMagic && compareVersions(zfs, 2, 2) < 0:
+		return failedIf(s.Plan != nil && zfs != "", dir+" is on ZFS, where containerd's overlayfs snapshotter takes release 2.2 or later", remedy)
 	}
 	return passed("%s can hold overlays", dir)
 }

@@ -85,7 +85,7 @@ func checkResolvConf(_ context.Context, s *Subject) Result {
 	case len(conf.servers) > maxNameServers:
 		return warned(fmt.Sprintf("%s has %d name servers, and pods get only the first three", conf.file, len(conf.servers)), "Put the ones that matter first.")
 	case len(conf.servers) == 0:
-		return unproven("no file gives pods a name server")
+		return warned("no file on the host gives pods a name server", remedy)
 	}
 	return passed("pods get their name servers from %s", conf.file)
 }

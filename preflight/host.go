@@ -19,7 +19,7 @@ func checkRoot(_ context.Context, s *Subject) Result {
 	case !s.Root.Live():
 		return skipped(notLive)
 	case os.Geteuid() != 0:
-		return warned("not run as root, so some checks see less", "Run it with sudo, as a join must be.")
+		return Result{Status: Unproven, Observed: "not run as root, so some checks see less", Remedy: "Run it with sudo, as a join must be."}
 	}
 	return passed("run as root")
 }

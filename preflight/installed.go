@@ -3,6 +3,7 @@ package preflight
 import (
 	"context"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/nodeplan"
@@ -10,13 +11,17 @@ import (
 
 // This file holds the checks for what a template or a playbook has already installed of RKE2 or K3s.
 
+// installsRPM reports whether RKE2's installer is told to use its rpm packages.
+func (s *Subject) installsRPM() bool {
+	return s.Env["INSTALL_RKE2_METHOD"] == "rpm" || s.Plan != nil && s.Plan.Env["INSTALL_RKE2_METHOD"] == "rpm"
+}
+
 // checkRPMs looks for the package that makes RKE2's installer refuse Rancher's tarball (rancher/rke2, install.sh).
 func checkRPMs(ctx context.Context, s *Subject) Result {
-	byRPM := s.Env["INSTALL_RKE2_METHOD"] == "rpm" || s.Plan != nil && s.Plan.Env["INSTALL_RKE2_METHOD"] == "rpm"
 	switch {
 	case !s.Root.Live():
 		return unproven(notLive)
-	case byRPM || !s.hasProgram("rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
+	case s.installsRPM() || !s.hasProgram("rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
 		return passed("no rpm of RKE2 is in the way")
 	}
 	return failedIf(s.distribution() == rke2, "the rpm rke2-common is installed, so RKE2's installer will refuse to run",
@@ -25,6 +30,9 @@ func checkRPMs(ctx context.Context, s *Subject) Result {
 
 // checkDistributionConfig looks for files that will clash with those of Rancher's plan.
 func checkDistributionConfig(_ context.Context, s *Subject) Result {
+	if s.Plan != nil {
+		return s.judgeOverrides()
+	}
 	var problems, remedies []string
 	for _, distribution := range []string{rke2, k3s} {
 		dir := "/etc/rancher/" + distribution
@@ -45,4 +53,19 @@ func checkDistributionConfig(_ context.Context, s *Subject) Result {
 		return warned(strings.Join(problems, "; "), strings.Join(remedies, " "))
 	}
 	return passed("no file of RKE2 or K3s clashes with Rancher's")
+}
+
+// judgeOverrides fails if the host's own files would make the node another one than Rancher's plan describes.
+func (s *Subject) judgeOverrides() Result {
+	given, merged := s.Plan.Given(), s.Plan.Config
+	files := "/etc/rancher/" + s.Plan.Distribution + "/config.yaml, or a file in config.yaml.d, "
+	switch {
+	case given.Server == "" && merged.Server != "" && s.isEtcd():
+		return failed(files+"sets a server, so this host would try to join that one, and Rancher's plan is for the cluster's first server", "Remove the key server.")
+	case given.NodeName != "" && merged.NodeName != given.NodeName:
+		return failed(files+"names the node "+merged.NodeName+" and not "+given.NodeName, "Remove the key node-name.")
+	case len(given.NodeIPs) > 0 && !slices.Contains(merged.NodeIPs, given.NodeIPs[0]):
+		return failed(files+"takes the address "+given.NodeIPs[0]+" from the node", "Remove the key node-ip.")
+	}
+	return passed("no file of the host's overrules the plan's server, name or address")
 }

@@ -29,7 +29,11 @@ func checkKernel(_ context.Context, s *Subject) Result {
 	case compareVersions(release, 3, 10) < 0:
 		return failed("the kernel is "+release, "Containers need Linux 3.10 or later.")
 	case markBug.MatchString(release):
-		return warned("the kernel "+release+" refuses the ip6tables MARK rules that kube-proxy writes", "Upgrade the kernel, or boot the one before it.")
+		// Cilium may take kube-proxy's place.
+		return failedIf(s.network().HasIPv6() && s.network().Plugin != "cilium",
+			"the kernel "+release+" refuses the ip6tables MARK rules that kube-proxy writes", "Upgrade the kernel, or boot the one before it.")
+	case compareVersions(release, 4, 18) < 0 && s.network().Plugin == "cilium" && compareVersions(s.version(), 1, 28) >= 0:
+		return failed("the kernel is "+release+", on which the cluster's Cilium cannot run", "Boot Linux 4.18 or later.")
 	case compareVersions(release, 4, 18) < 0:
 		return warned("the kernel is "+release, "Recent Kubernetes releases and network plugins expect 4.18 or later.")
 	}

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -27,18 +28,18 @@ func (s *Subject) ports() []port {
 	ports := []port{
 		{"tcp", 10250, "the kubelet", true}, {"tcp", health, "the kubelet", true},
 		// Nodes without an API server run a proxy to one on its port, except on K3s.
-		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane") || s.distribution() == rke2},
+		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane") || s.distribution() == rke2 || s.isServer() && s.distribution() == k3s},
 		{"tcp", 10249, "kube-proxy", false}, {"tcp", 10256, "kube-proxy", false},
-		{"tcp", 9099, "Canal or Calico", false}, {"udp", 8472, "the pod network", false},
 	}
+	ports = append(ports, s.podNetworkPorts()...)
 	if s.isEtcd() {
 		ports = append(ports, port{"tcp", 2379, "etcd", true}, port{"tcp", 2380, "etcd", true})
 	}
 	if s.isEtcd() && !s.RKE1 {
-		ports = append(ports, port{"tcp", 2381, "etcd's metrics", true}, port{"tcp", 2382, "etcd's HTTP client port", false})
+		ports = append(ports, port{"tcp", 2381, "etcd's metrics", true}, port{"tcp", 2382, "etcd's HTTP client port", compareVersions(s.version(), 1, 28) >= 0})
 	}
 	if !s.RKE1 {
-		ports = append(ports, port{"tcp", 10010, "containerd's streams", !s.config().OwnSnapshotter}, port{"tcp", 6444, "the proxy to the servers", !s.isServer()})
+		ports = append(ports, port{"tcp", 10010, "containerd's streams", !s.config().OwnSnapshotter}, port{"tcp", 6444, "the proxy to the servers", !s.isServer() || s.distribution() == k3s})
 	}
 	if s.has("controlplane") {
 		ports = append(ports, port{"tcp", 10257, "the controller manager", true}, port{"tcp", 10259, "the scheduler", true})
@@ -50,6 +51,24 @@ func (s *Subject) ports() []port {
 		ports = append(ports, port{"tcp", 80, "the ingress", false}, port{"tcp", 443, "the ingress", false})
 	}
 	return ports
+}
+
+// podNetworkPorts returns the ports that the cluster's network plugin opens on each node, or those of the usual ones.
+func (s *Subject) podNetworkPorts() []port {
+	n := s.network()
+	health, tunnel := port{"tcp", 9099, "Canal or Calico", n.Plugin != ""}, port{"udp", 8472, "the pod network", n.Plugin != ""}
+	if s.distribution() == rke2 && (n.Plugin == "calico" || n.Plugin == "flannel") {
+		tunnel.number = 4789
+	}
+	switch {
+	case n.Plugin == "calico" && s.RKE1:
+		return []port{health}
+	case n.Plugin == "", n.Plugin == "canal", n.Plugin == "calico":
+		return []port{health, tunnel}
+	case n.Plugin == "cilium", n.Plugin == "flannel" && cmp.Or(n.Backend, "vxlan") == "vxlan":
+		return []port{tunnel}
+	}
+	return nil
 }
 
 // listeners maps "tcp/80" to the socket's inode.
@@ -96,7 +115,8 @@ func checkPorts(ctx context.Context, s *Subject) Result {
 		key := fmt.Sprint(p.protocol, "/", p.number)
 		if inode, ok := listeners[key]; ok {
 			taken = append(taken, fmt.Sprintf("%s, for %s, is held by %s", key, p.user, s.ownerOf(ctx, inode)))
-			if p.needed {
+			// The kernel holds a VXLAN port for a link, and can share it with the cluster's own.
+			if p.needed && (inode != "0" || p.protocol != "udp") {
 				verdict = failed
 			}
 		}

@@ -37,12 +37,27 @@ func checkCPULevel(_ context.Context, s *Subject) Result {
 			continue
 		}
 		if lacking := slices.DeleteFunc(slices.Clone(levelTwo), func(flag string) bool { return slices.Contains(flags, flag) }); len(lacking) > 0 {
-			return warned("the CPU is below x86-64-v2, which the images of Calico and Canal need: it lacks "+strings.Join(lacking, ", "),
-				"Give the virtual machine the host's CPU model, or x86-64-v2.")
+			return s.judgeOldCPU(strings.Join(lacking, ", "))
 		}
 		return passed("the CPU is x86-64-v2 or later")
 	}
 	return unreadable("/proc/cpuinfo")
+}
+
+// judgeOldCPU judges a CPU below x86-64-v2. Calico is built for that level from 3.31 (projectcalico/calico, lib.Makefile),
+// which RKE2 has from 1.32.11, 1.33.7 and 1.34.3 (rancher/rke2, scripts/build-images). Canal's image is Rancher's own build,
+// whose needs follow a base image that no release pins.
+func (s *Subject) judgeOldCPU(lacking string) Result {
+	const remedy = "Give the virtual machine the host's CPU model, or x86-64-v2."
+	observed := "the CPU is below x86-64-v2, for it lacks " + lacking
+	since := func(minor, patch int) bool {
+		return compareVersions(s.version(), 1, minor) == 0 && compareVersions(s.version(), 1, minor, patch) >= 0
+	}
+	hasNewCalico := since(32, 11) || since(33, 7) || compareVersions(s.version(), 1, 34, 3) >= 0
+	if s.distribution() == rke2 && s.network().Plugin == "calico" && hasNewCalico {
+		return failed(observed+", and the Calico of RKE2 "+s.version()+" cannot run on it", remedy)
+	}
+	return warned(observed+", and Calico 3.31 and later, like many other images, cannot run on it", remedy)
 }
 
 // meminfo returns a line of /proc/meminfo in bytes.
@@ -77,6 +92,8 @@ func checkSwap(_ context.Context, s *Subject) Result {
 	switch {
 	case !ok:
 		return unreadable("/proc/meminfo")
+	case total > 0 && s.Plan != nil && s.config().KubeletArgs["fail-swap-on"] == "true":
+		return failed(units.BytesSize(total)+" of swap is on, and the cluster sets fail-swap-on, so the kubelet exits", "Turn it off with swapoff -a, and in /etc/fstab.")
 	case total > 0:
 		return warned(units.BytesSize(total)+" of swap is on", "Rancher's kubelets allow it, but memory limits are then inexact. Turn it off with swapoff -a, and in /etc/fstab.")
 	}
@@ -86,6 +103,9 @@ func checkSwap(_ context.Context, s *Subject) Result {
 const syncRemedy = "Synchronize the clock, with chrony or systemd-timesyncd."
 
 func checkClock(_ context.Context, s *Subject) Result {
+	if s.Server == "" && !s.SkewKnown {
+		return skipped("no server is given")
+	}
 	if !s.SkewKnown {
 		return unproven("there is no server's time to compare with")
 	}

@@ -1,9 +1,13 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/inventory"
 )
 
 func (s *Subject) inService(program string) bool {
@@ -26,8 +30,10 @@ func checkSELinux(ctx context.Context, s *Subject) Result {
 		return passed("SELinux is not enforcing")
 	}
 	if !s.RKE1 {
-		if !s.hasPolicy("rke2", "k3s") {
-			return warned("SELinux is enforcing, with no policy for RKE2 or K3s", "Install rke2-selinux or k3s-selinux.")
+		if !slices.ContainsFunc([]string{rke2, k3s}, func(name string) bool { return s.mayBe(name) && s.hasPolicy(name) }) {
+			// RKE2's rpm brings the policy with it.
+			return failedIf(s.Plan != nil && s.config().SELinux && !s.installsRPM(),
+				"SELinux is enforcing, with no policy for "+cmp.Or(s.distribution(), "RKE2 or K3s"), "Install rke2-selinux or k3s-selinux.")
 		}
 		return passed("SELinux is enforcing, with the distribution's policy")
 	}
@@ -54,18 +60,32 @@ func checkAppArmor(_ context.Context, s *Subject) Result {
 	return warned(observed+", so pods get no AppArmor profile, and a containerd before 1.6.19 starts none", remedy)
 }
 
-var allowsRancher = regexp.MustCompile(`(?m)^allow .*dir=/var/lib/rancher`)
+var (
+	allowsRancher = regexp.MustCompile(`(?m)^allow .*dir=/var/lib/rancher`)
+	deniesTheRest = regexp.MustCompile(`(?m)^deny\w* +perm=(execute|any) +all *: *all`)
+	// mayAllow matches whatever else could let the installer run: a wider rule, the permissive mode, or any word of Rancher.
+	mayAllow = regexp.MustCompile(`(?m)^allow\w* +perm=(execute|any) +(all|[ag]?uid=\S+) *: *(all|dir=/(var/?(lib/?)?)?)\s*$|^permissive *= *1|^[^#]*rancher`)
+)
+
+// deniesInstaller reports whether fapolicyd's rules, settings and trust files leave no way for Rancher's installer to run.
+func deniesInstaller(settings string) bool {
+	return deniesTheRest.MatchString(settings) && !mayAllow.MatchString(settings)
+}
 
 func checkFapolicyd(_ context.Context, s *Subject) Result {
 	if !s.inService("fapolicyd") {
 		return passed("fapolicyd is off")
 	}
-	for _, file := range append(s.Root.Match("/etc/fapolicyd/rules.d/*.rules"), "/etc/fapolicyd/fapolicyd.rules") {
-		if allowsRancher.MatchString(s.Root.Text(file)) {
+	var settings strings.Builder
+	for _, file := range slices.Concat(s.Root.Match("/etc/fapolicyd/rules.d/*.rules"), s.Root.Match("/etc/fapolicyd/fapolicyd.*"), s.Root.Match("/etc/fapolicyd/trust.d/*")) {
+		text := s.Root.Text(file)
+		if allowsRancher.MatchString(text) {
 			return passed("%s lets the cluster's programs run", file)
 		}
+		settings.WriteString(text + "\n")
 	}
-	return warned("fapolicyd is on, and no rule lets programs run below /var/lib/rancher",
+	blocks := s.Host.Runs("fapolicyd") && deniesInstaller(settings.String())
+	return failedIf(blocks && !s.RKE1 && s.agentDir() == inventory.AgentVarDir, "fapolicyd is on, and no rule lets programs run below /var/lib/rancher",
 		"In /etc/fapolicyd/rules.d/80-rancher.rules, add \"allow perm=any all : dir=DIR\" for /var/lib/rancher/, /opt/cni/, /run/k3s/ and "+
 			"/var/lib/kubelet/. Then run: fagenrules --load")
 }

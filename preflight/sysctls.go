@@ -28,6 +28,17 @@ func (s *Subject) differing(wanted []sysctl) []sysctl {
 	})
 }
 
+const readOnlyRemedy = "Set that on the machine that runs this container, or mount /proc/sys for writing."
+
+// stuck returns those of the settings that differ, and that no program of the node could change.
+func (s *Subject) stuck(wanted []sysctl) []sysctl {
+	return slices.DeleteFunc(s.differing(wanted), func(c sysctl) bool {
+		// What counts is the view of the units that systemd starts. nodegate's own unit may have been given a stricter one.
+		var stat unix.Statfs_t
+		return !s.Root.Live() || unix.Statfs("/proc/1/root"+sysctlFile(c.name), &stat) != nil || stat.Flags&unix.ST_RDONLY == 0
+	})
+}
+
 func describeSysctls(settings []sysctl) string {
 	var lines []string
 	for _, c := range settings {
@@ -101,6 +112,9 @@ func checkSysctls(_ context.Context, s *Subject) Result {
 	if !s.Root.Exists(sysctlFile(forwarding[0].name)) {
 		return unreadable(sysctlFile(forwarding[0].name))
 	}
+	if stuck := s.stuck(forwarding[:1]); len(stuck) > 0 {
+		return failed(stuck[0].name+" is off and /proc/sys is read-only, so no traffic would reach or leave a pod", readOnlyRemedy)
+	}
 	var off []sysctl
 	var names []string
 	for _, c := range forwarding {
@@ -147,11 +161,7 @@ func checkKubeletSysctls(_ context.Context, s *Subject) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
 	}
-	stuck := slices.DeleteFunc(s.differing(kubeletSysctls), func(c sysctl) bool {
-		// What counts is the view of the units that systemd starts. nodegate's own unit may have been given a stricter one.
-		var stat unix.Statfs_t
-		return unix.Statfs("/proc/1/root"+sysctlFile(c.name), &stat) != nil || stat.Flags&unix.ST_RDONLY == 0
-	})
+	stuck := s.stuck(kubeletSysctls)
 	if len(stuck) == 0 {
 		return passed("the kubelet's kernel settings are in place, or it can set them")
 	}
@@ -159,6 +169,5 @@ func checkKubeletSysctls(_ context.Context, s *Subject) Result {
 	ids := strings.Fields(s.Root.Text("/proc/self/uid_map"))
 	inUserNamespace := len(ids) > 0 && !slices.Equal(ids, []string{"0", "0", "4294967295"})
 	// If the first process is not systemd, nodegate runs in a container of its own, and cannot see what the kubelet will.
-	return failedIf(!inUserNamespace && s.Root.Text("/proc/1/comm") == "systemd", "/proc/sys is read-only, and the kubelet exits unless it has "+describeSysctls(stuck),
-		"Set those on the machine that runs this container, or mount /proc/sys for writing.")
+	return failedIf(!inUserNamespace && s.Root.Text("/proc/1/comm") == "systemd", "/proc/sys is read-only, and the kubelet exits unless it has "+describeSysctls(stuck), readOnlyRemedy)
 }

@@ -59,7 +59,7 @@ var statusColors = []struct {
 	color  int
 }{{preflight.Fail, 31}, {preflight.Warn, 33}, {preflight.Unproven, 36}, {preflight.Pass, 32}, {preflight.Skipped, 90}}
 
-// resultsText lists the failures, the warnings and what was fixed, or with all set every result. counts sums all of them up.
+// resultsText lists what is wrong, could not be seen or was fixed, or with all set every result. counts sums all of them up.
 func resultsText(results []preflight.Result, color, all bool) (list, counts string) {
 	var text strings.Builder
 	var sums []string
@@ -70,7 +70,7 @@ func resultsText(results []preflight.Result, color, all bool) (list, counts stri
 		}
 		inGroup := slices.DeleteFunc(slices.Clone(results), func(r preflight.Result) bool { return r.Status != group.status })
 		for _, r := range inGroup {
-			if !all && r.Status != preflight.Fail && r.Status != preflight.Warn && r.Fixed == "" {
+			if !all && r.Status != preflight.Fail && r.Status != preflight.Warn && !r.Blind() && r.Fixed == "" {
 				continue
 			}
 			fmt.Fprintf(&text, "%s  %-19s  %s\n", label, r.ID, oneLine(r.Observed))

@@ -80,6 +80,22 @@ func (c *Client) Update(ctx context.Context, l *coordination.Lease) (*coordinati
 	return send[coordination.Lease](ctx, c, func() *rest.Request { return c.leases(http.MethodPut).Name(l.Name).Body(next) })
 }
 
+// Rehearse has the store judge a write of a Lease, and keep nothing of it. A Lease with no version is one to be created.
+func (c *Client) Rehearse(ctx context.Context, l *coordination.Lease) error {
+	_, err := send[coordination.Lease](ctx, c, func() *rest.Request {
+		request := c.leases(http.MethodPut).Name(l.Name)
+		if l.ResourceVersion == "" {
+			request = c.leases(http.MethodPost)
+		}
+		return request.Param("dryRun", meta.DryRunAll).Body(l)
+	})
+	// The store looks for conflicts only once it has allowed the write.
+	if HasStatus(err, http.StatusConflict) {
+		return nil
+	}
+	return err
+}
+
 // Delete deletes a Lease. If version is not empty, it fails with a conflict unless that is the Lease's current version.
 func (c *Client) Delete(ctx context.Context, name, version string) error {
 	options := &meta.DeleteOptions{}

@@ -61,19 +61,32 @@ func list() ([]Address, error) {
 
 // HasDefaultRoute reports whether the main table has a default route, for IPv4 or IPv6.
 func HasDefaultRoute() (bool, error) {
-	routes, err := Whole(func() (found []*netlink.Route, err error) {
-		for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-			route, err := defaultRoute(family)
-			if err != nil {
-				return nil, err
-			}
-			if route != nil {
-				found = append(found, route)
-			}
-		}
-		return found, nil
-	})
+	routes, err := Whole(defaultRoutes)
 	return len(routes) > 0, err
+}
+
+// DefaultGateways returns the gateways of the default routes.
+func DefaultGateways() (gateways []netip.Addr, err error) {
+	routes, err := Whole(defaultRoutes)
+	for _, route := range routes {
+		if gateway, ok := netip.AddrFromSlice(route.Gw); ok {
+			gateways = append(gateways, gateway.Unmap())
+		}
+	}
+	return gateways, err
+}
+
+func defaultRoutes() (found []*netlink.Route, err error) {
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		route, err := defaultRoute(family)
+		if err != nil {
+			return nil, err
+		}
+		if route != nil {
+			found = append(found, route)
+		}
+	}
+	return found, nil
 }
 
 func defaultRoute(family int) (*netlink.Route, error) {

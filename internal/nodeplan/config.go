@@ -22,6 +22,10 @@ type Config struct {
 	NodeName string
 	// NodeIPs are the addresses that the kubelet is told to use.
 	NodeIPs []string
+	// ExternalIPs are the node's external addresses, and AdvertiseAddress is the one that its API server gives out.
+	ExternalIPs      []string
+	AdvertiseAddress string
+	CloudProvider    string
 	// Profile is RKE2's hardening profile, such as "cis".
 	Profile               string
 	ProtectKernelDefaults bool
@@ -33,8 +37,16 @@ type Config struct {
 	OwnSnapshotter bool
 	// ResolvConf is the file that the kubelet is told to give pods.
 	ResolvConf string
-	// Ranges are the ranges of pods and services, as far as they are set.
-	Ranges []string
+	// Network holds only what is set. NetworkFor adds the defaults.
+	Network Network
+	// FlannelInterface is the card that Flannel is told to use on K3s.
+	FlannelInterface string
+	// OwnVPN means that K3s brings up a VPN, through which it reaches its server.
+	OwnVPN bool
+	// SELinux means that containerd is told to label containers.
+	SELinux bool
+	// KubeletArgs maps the kubelet's extra flags, without their dashes, to their values.
+	KubeletArgs map[string]string
 }
 
 // values is a setting, which may be written as one scalar or as a list of strings.
@@ -66,8 +78,13 @@ func (p *Plan) configFrom(files map[string]string) Config {
 		}
 	}
 	text := func(key string) string { return strings.Join(settings[key], ",") }
-	items := func(key string) []string {
-		return strings.FieldsFunc(text(key), func(r rune) bool { return r == ',' || r == ' ' })
+	kubeletArgs := map[string]string{}
+	for _, arg := range slices.Concat(settings["kubelet-arg"], settings["kubelet-arg+"]) {
+		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !hasValue {
+			value = "true"
+		}
+		kubeletArgs[name] = value
 	}
 	dir := cmp.Or(text("data-dir"), p.Env[strings.ToUpper(p.Distribution)+"_DATA_DIR"])
 	if !path.IsAbs(dir) {
@@ -75,12 +92,22 @@ func (p *Plan) configFrom(files map[string]string) Config {
 	}
 	return Config{
 		DataDir: path.Clean(dir), Server: text("server"), NodeName: text("node-name"),
-		NodeIPs: items("node-ip"), Ranges: append(items("cluster-cidr"), items("service-cidr")...),
+		NodeIPs: splitList(text("node-ip")), ExternalIPs: splitList(text("node-external-ip")),
+		AdvertiseAddress: text("advertise-address"), CloudProvider: text("cloud-provider-name"),
+		Network: networkFrom(text), FlannelInterface: text("flannel-iface"), OwnVPN: text("vpn-auth")+text("vpn-auth-file") != "",
+		SELinux: text("selinux") == "true", KubeletArgs: kubeletArgs,
 		Profile: text("profile"), ProtectKernelDefaults: text("protect-kernel-defaults") == "true",
 		Registry: text("system-default-registry"), HasToken: text("token")+text("token-file") != "", ResolvConf: text("resolv-conf"),
 		OwnSnapshotter: cmp.Or(text("snapshotter"), "overlayfs") != "overlayfs" || text("container-runtime-endpoint") != "" || text("docker") == "true",
 	}
 }
+
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// Given returns the settings as Rancher gave them, without those in the host's own files.
+func (p *Plan) Given() Config { return p.configFrom(p.Files) }
 
 func (p *Plan) configFile() string { return "/etc/rancher/" + p.Distribution + "/config.yaml" }
 

@@ -8,11 +8,13 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/proxyenv"
 	"github.com/nodegate/nodegate/internal/role"
 )
@@ -64,6 +66,13 @@ func (p *Plan) ServerPorts(roles []string, env map[string]string) []Port {
 		ports = append(ports, at("6443", "the cluster's API server"))
 	}
 	return ports
+}
+
+// HasOwnWay reports whether the distribution may reach its server by a way that this process lacks: a VPN that it brings
+// up itself, or a proxy in a file of variables that its unit reads.
+func (p *Plan) HasOwnWay(root hostfs.Root) bool {
+	files := slices.Concat(root.Match("/etc/default/"+p.Distribution+"*"), root.Match("/etc/sysconfig/"+p.Distribution+"*"))
+	return p.OwnVPN || slices.ContainsFunc(files, func(file string) bool { return strings.Contains(strings.ToLower(root.Text(file)), "https_proxy") })
 }
 
 // Unreachable dials all the ports at once, sends nothing, and returns those that did not accept the connection.

@@ -21,6 +21,8 @@ import (
 
 var pullPace = retry.Policy{First: time.Second, Max: 30 * time.Second, Within: 5 * time.Minute}
 
+const unavailableRemedy = "See that the registry can be reached from this host, set a mirror, or bake the image into the template."
+
 // fetch calls once for each origin until one works, and starts over while any failure may pass.
 // A refusal is final only when it comes twice in a row, since a registry's balancer may refuse while it restarts.
 func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin, once func(origin) error) error {
@@ -57,8 +59,7 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin
 		return fault.Passing(refusal)
 	})
 	if err != nil && !fault.Final(err) {
-		return fault.Timeout.New("registry-unavailable", "gave up pulling %s: %w", image, err).
-			Fix("See that the registry can be reached from this host, set a mirror, or bake the image into the template.")
+		return fault.Timeout.New("registry-unavailable", "gave up pulling %s: %w", image, err).Fix(unavailableRemedy)
 	}
 	if err == nil {
 		s.Log.Infof("pulled %s in %s", image, time.Since(started).Round(100*time.Millisecond))

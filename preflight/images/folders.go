@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,9 +12,11 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sync/errgroup"
 
@@ -166,18 +169,11 @@ func (f Folders) pull(ctx context.Context, image string) error {
 	if err != nil {
 		return err
 	}
-	return f.fetch(ctx, ref, slices.Concat(f.ownMirror(ref), f.hostMirrors(ref), []origin{f.home(ref)}), func(from origin) error {
+	return f.fetch(ctx, ref, f.origins(ref), func(from origin) error {
 		watcher := &answerWatcher{}
-		found, err := f.open(ctx, from, runtime.GOARCH, watcher)
+		found, err := f.openForHost(ctx, from, image, watcher)
 		if err != nil {
-			return watcher.explain(err)
-		}
-		config, err := found.ConfigFile()
-		if err != nil {
-			return watcher.explain(err)
-		}
-		if config.Architecture != runtime.GOARCH {
-			return wrongArchitecture(image, config.Architecture, runtime.GOARCH)
+			return err
 		}
 		err = f.place(folder, file, compressedSize(found), func(w io.Writer) error { return tarball.Write(tag, found, w) })
 		if err == nil {
@@ -185,6 +181,54 @@ func (f Folders) pull(ctx context.Context, image string) error {
 		}
 		return watcher.explain(err)
 	})
+}
+
+func (f Folders) origins(ref reference.Named) []origin {
+	return slices.Concat(f.ownMirror(ref), f.hostMirrors(ref), []origin{f.home(ref)})
+}
+
+// openForHost reads an image's manifest and config, and fails unless the image is built for this host.
+func (f Folders) openForHost(ctx context.Context, from origin, image string, watcher *answerWatcher) (v1.Image, error) {
+	found, err := f.open(ctx, from, runtime.GOARCH, watcher)
+	if err != nil {
+		return nil, watcher.explain(err)
+	}
+	config, err := found.ConfigFile()
+	if err != nil {
+		return nil, watcher.explain(err)
+	}
+	if config.Architecture != runtime.GOARCH {
+		return nil, wrongArchitecture(image, config.Architecture, runtime.GOARCH)
+	}
+	return found, nil
+}
+
+// Find fails unless a registry gives each of the images. It downloads no layer, and gives each registry patience to answer.
+func (f Folders) Find(ctx context.Context, images []string, patience time.Duration) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelPulls)
+	for _, image := range images {
+		group.Go(func() error { return f.find(ctx, image, patience) })
+	}
+	return group.Wait()
+}
+
+func (f Folders) find(ctx context.Context, image string, patience time.Duration) error {
+	ref, err := parse(image)
+	if err != nil {
+		return err
+	}
+	var refusal, silence error
+	for _, from := range f.origins(ref) {
+		asking, cancel := context.WithTimeout(ctx, patience)
+		_, err := f.openForHost(asking, from, image, &answerWatcher{})
+		cancel()
+		if err == nil || fault.Final(err) {
+			return err
+		}
+		refusal, silence = cmp.Or(refusal, refusalOf(from, err)), cmp.Or(silence, err)
+	}
+	return cmp.Or(refusal, error(fault.Timeout.New("registry-unavailable", "asking for %s: %w", image, silence).Fix(unavailableRemedy)))
 }
 
 // place writes a file under another name and then renames it. That name ends in .json, because any other stray file

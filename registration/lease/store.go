@@ -89,6 +89,20 @@ func (s *Store) list(ctx context.Context, selection meta.ListOptions) (*coordina
 	return list, err
 }
 
+// Try does what a joining host would, and changes nothing: it lists the slots, and has the store judge a claim of one.
+// An etcd host must also be able to make its cluster's etcd slot.
+func (s *Store) Try(ctx context.Context, etcd bool) error {
+	list, err := s.list(ctx, registrationSlots())
+	if err != nil {
+		return err
+	}
+	slot := &list.Items[0]
+	if err := s.client.Rehearse(ctx, slot); err != nil || !etcd {
+		return err
+	}
+	return s.client.Rehearse(ctx, &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: slot.Name}})
+}
+
 func holderOf(l *coordination.Lease) string {
 	if l.Spec.HolderIdentity == nil {
 		return ""

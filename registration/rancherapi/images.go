@@ -12,6 +12,9 @@ type rkeConfig struct {
 	Network           struct{ Plugin string }
 	Ingress           struct{ Provider string }
 	PrivateRegistries []privateRegistry
+	Services          struct {
+		KubeController struct{ ClusterCIDR, ServiceClusterIPRange string }
+	}
 }
 
 type privateRegistry struct {

@@ -1,7 +1,7 @@
 // Package staging decides which images a host needs, where they go, and which of them a join may wait for.
 //
 // The images that the operator asked for are staged before the host registers, and a failure stops the join.
-// The cluster's own images are nodegate's idea, so a failure to stage them only warns.
+// The cluster's own images are nodegate's idea, so in a join a failure to stage them only warns.
 package staging
 
 import (
@@ -61,11 +61,11 @@ func (g Stager) Requested() (requested []string) {
 }
 
 // ClusterImages returns the images that the cluster is sure to run on this host, as far as they are known.
-func (g Stager) ClusterImages(ctx context.Context) []string {
+func (g Stager) ClusterImages(ctx context.Context) ([]string, error) {
 	t, s := g.Target, g.Target.Settings
 	if t.Cluster == nil || !method.Of(t.Cluster).Traits().NeedsDocker {
 		_, own := images.DistributionImages(s.KubernetesVersion)
-		return g.inDefaultRegistry(own)
+		return g.inDefaultRegistry(own), nil
 	}
 	roles := s.Roles
 	if len(roles) == 0 {
@@ -76,10 +76,29 @@ func (g Stager) ClusterImages(ctx context.Context) []string {
 		own, err = api.RKEImages(ctx, t.Cluster, roles)
 		return err
 	})
+	return g.inDefaultRegistry(own), err
+}
+
+// TryClusterImages is ClusterImages for a join, which can do without them.
+func (g Stager) TryClusterImages(ctx context.Context) []string {
+	own, err := g.ClusterImages(ctx)
 	if err != nil {
 		g.warnUnstaged(err)
 	}
-	return g.inDefaultRegistry(own)
+	return own
+}
+
+// Find returns the requested images that an RKE2 or K3s host has yet to pull, and fails if a registry would not give one.
+func (g Stager) Find(ctx context.Context, patience time.Duration) (missing []string, err error) {
+	kind, err := g.Kind(ctx)
+	if err != nil {
+		return nil, err
+	}
+	folders := g.folders(ctx, kind)
+	if missing, err = folders.Missing(ctx, g.Requested()); err != nil {
+		return nil, err
+	}
+	return missing, folders.Find(ctx, missing, patience)
 }
 
 // askAside asks Rancher's API something that the run can do without, for a short time.
