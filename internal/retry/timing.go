@@ -35,8 +35,6 @@ type Timing struct {
 	StuckHolder time.Duration
 	// AskWhy is the pause between two questions to Rancher about why a wait lasts.
 	AskWhy time.Duration
-	// ServerPort is how long the installation is put off while the server that the plan names cannot be reached.
-	ServerPort time.Duration
 	// Prefetch is how long a host waits for its plan before it starts to pull the images that the plan will need.
 	Prefetch time.Duration
 	// TunnelClosed is how long after its last connection has closed an RKE1 tunnel counts as unused.
@@ -63,7 +61,6 @@ func TimingFor(settle time.Duration) Timing {
 		GoneWhileJoining:     4 * settle,
 		StuckHolder:          8 * settle,
 		AskWhy:               2 * settle,
-		ServerPort:           2 * settle,
 		Prefetch:             min(settle/5, 3*time.Second),
 		TunnelClosed:         settle / 5,
 		TunnelSilent:         4 * settle,

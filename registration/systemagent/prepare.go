@@ -10,7 +10,6 @@ import (
 
 	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
 // prepare does what can be done only once the plan is known, and must be done before anything is installed.
@@ -20,7 +19,7 @@ func (j *Join) prepare(ctx context.Context, plan *nodeplan.Plan) error {
 			return err
 		}
 	}
-	return nodewatch.TimedOut("the host is registered", j.awaitServer(ctx, plan))
+	return j.awaitServer(ctx)
 }
 
 // unreachablePorts dials the server that the plan names. Under --root it dials nothing, since the network is not the host's.
@@ -31,14 +30,12 @@ func (j *Join) unreachablePorts(ctx context.Context, plan *nodeplan.Plan) []node
 	return nodeplan.Unreachable(ctx, plan.ServerPorts(j.node.Roles, j.Trust.Env))
 }
 
-// awaitServer warns of each port of the plan's server that cannot be reached, and waits a while for them. It then goes on
-// regardless, because RKE2 and K3s keep trying by themselves, and may know a way that this dial does not.
-func (j *Join) awaitServer(ctx context.Context, plan *nodeplan.Plan) error {
-	timing := retry.TimingFor(j.Settle)
-	patience := retry.Patience{Limit: timing.ServerPort}
+// awaitServer warns of each port of the plan's server that cannot be reached, and waits for the one that the host joins
+// through, since nothing that is installed could work without it. It follows the plan, which may come to name another server.
+func (j *Join) awaitServer(ctx context.Context) error {
 	var warned []string
-	wait := retry.Wait{Reason: "server-port-blocked", What: "the cluster's server"}
-	return timing.Polling().Until(ctx, j.Waiting, wait, func() error {
+	return j.watchPlan(ctx, func(p *nodeplan.Secret) error {
+		plan := p.Plan.OnHost(j.Root)
 		ports := j.unreachablePorts(ctx, plan)
 		if len(ports) == 0 || ctx.Err() != nil {
 			return ctx.Err()
@@ -50,10 +47,10 @@ func (j *Join) awaitServer(ctx context.Context, plan *nodeplan.Plan) error {
 			}
 		}
 		// Only the first port is needed in any case. The others may be served by another of the cluster's servers.
-		if first := plan.ServerPorts(j.node.Roles, j.Trust.Env)[0]; ports[0].Address != first.Address || patience.Lasted() {
+		if first := plan.ServerPorts(j.node.Roles, j.Trust.Env)[0]; ports[0].Address != first.Address || plan.HasOwnWay(j.Root) {
 			return nil
 		}
-		return retry.Wait{Reason: wait.Reason, What: fmt.Sprintf("%s (%s)", wait.What, ports[0]), Remedy: ports[0].Remedy()}
+		return retry.Wait{Reason: "server-port-blocked", What: fmt.Sprintf("the cluster's server (%s)", ports[0]), Remedy: ports[0].Remedy()}
 	})
 }
 

@@ -43,7 +43,10 @@ func clone(t *testing.T, image, name, command, roles string) testGuest {
 
 func newRKE2(t *testing.T) (*sim.Server, *sim.Cluster) {
 	server := newServer(t, sim.Options{Dialect: sim.V215, Installer: unitInstaller})
-	return server, server.NewDistribution("prod", rke2Version)
+	cluster := server.NewDistribution("prod", rke2Version)
+	// A host waits until the server that its plan names takes connections, and no guest here runs a supervisor.
+	cluster.Configure(sim.Spec{Config: map[string]string{"server": server.URL}})
+	return server, cluster
 }
 
 func TestCloudInitBoot(t *testing.T) {
