@@ -64,6 +64,8 @@ var usedGroups = []group{
 	{dir: AgentVarDir, entries: []string{"work", "tmp"}, disposal: Delete},
 	{dir: path.Dir(NodePassword), entries: []string{path.Base(NodePassword)}, disposal: Quarantine},
 	{dir: AgentConfigDir, entries: []string{"config.yaml"}, disposal: Quarantine},
+	{dir: "/etc/rancher/rke2/config.yaml.d", entries: []string{"55-nodegate-address.yaml"}, disposal: Quarantine},
+	{dir: "/etc/rancher/k3s/config.yaml.d", entries: []string{"55-nodegate-address.yaml"}, disposal: Quarantine},
 	{dir: "/var/lib/rancher/capr", entries: []string{"idempotence"}, disposal: Delete},
 	{dir: "/etc/systemd/system", disposal: Quarantine, entries: []string{
 		AgentUnit, "rancher-system-agent.env", "k3s.service", "k3s.service.env", "k3s-agent.service", "k3s-agent.service.env",

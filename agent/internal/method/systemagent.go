@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/netinfo"
 	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -24,8 +25,8 @@ import (
 // systemAgentMethod joins RKE2 and K3s clusters.
 type systemAgentMethod struct{}
 
-// Traits leaves SendsDefaultAddress unset. On this method an address is the node's external one, and the distribution
-// picks its own unless one was asked for.
+// Traits leaves SendsDefaultAddress unset. On this method the distribution picks the node's address by itself, and one that
+// is sent would be added to it as an external address.
 func (systemAgentMethod) Traits() Traits { return Traits{Name: config.SystemAgent, UsesPlan: true} }
 
 // ProveToken tries the lookup of nodes first, because it names the cluster. Where that is not served, a token can only be confirmed.
@@ -179,7 +180,26 @@ func (j *systemAgentJoiner) admitAgent(ctx context.Context, cluster string) erro
 		return err
 	}
 	j.prefetch.FollowPlan(j.plan)
-	return nil
+	return j.ensureAddress()
+}
+
+// ensureAddress gives the node the address that was asked for, where Rancher has left it out of the plan.
+func (j *systemAgentJoiner) ensureAddress() error {
+	node := j.deps.Node
+	all, err := netinfo.List()
+	if err != nil {
+		return err
+	}
+	// The distribution takes one address of the default route's card. It adds an IPv6 one only in a dual-stack cluster.
+	var own []string
+	if i := slices.IndexFunc(all, func(a netinfo.Address) bool { return a.Default }); i >= 0 {
+		own = append(own, all[i].Addr.String())
+	}
+	file, err := j.plan.EnsureAddress(j.deps.Settings.Root, node.Address, own, slices.Contains(node.Roles, role.ControlPlane))
+	if file != "" && err == nil {
+		j.deps.Log.Infof("Rancher's plan lacks the address %s, so %s makes it the node's external address", node.Address, file)
+	}
+	return err
 }
 
 // takeTurn returns once an etcd host may add its member. Any other host has no turn to wait for.
