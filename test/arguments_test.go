@@ -1,6 +1,7 @@
 package test
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -15,7 +16,8 @@ import (
 func TestNoProcessShowsTheJoinToken(t *testing.T) {
 	t.Parallel()
 	for _, attached := range []bool{false, true} {
-		server := newServer(t, sim.Options{Dialect: sim.V215, Installer: stock.RegisteringInstaller})
+		// The seed gives a token that no other test's process has.
+		server := newServer(t, sim.Options{Dialect: sim.V215, Installer: stock.RegisteringInstaller, Seed: rand.Uint64()})
 		h, cluster := newHost(t, "node"), server.NewDistribution("prod", rke2Version)
 		var byCurl atomic.Bool
 		// The process list is read while each request is open, so its sender is in the list.
