@@ -25,7 +25,7 @@ tests:
             exp_annotations:
               summary: slow has been joining for 40 minutes.
               description: '"nodegate status" on the host says what it is waiting for.'
-  - name: a sick or silent node alerts, unless it has left
+  - name: a sick, blind or silent node alerts, and one that Rancher denies does so only as that
     interval: 1m
     input_series:
       - {series: 'nodegate_health_check{instance="sick", check="kubelet", status="fail", reason="down"}', values: "1x30"}
@@ -34,6 +34,8 @@ tests:
       - {series: 'nodegate_health_timestamp_seconds{instance="silent"}', values: "0x30"}
       - {series: 'nodegate_health_check{instance="gone", check="kubelet", status="fail", reason="down"}', values: "1x30"}
       - {series: 'nodegate_health_timestamp_seconds{instance="gone"}', values: "0x30"}
+      - {series: 'nodegate_health_check{instance="gone", check="record", status="fail", reason="machine-deleted"}', values: "1x30"}
+      - {series: 'nodegate_health_check{instance="blind", check="node", status="unknown"}', values: "1x30"}
       - {series: 'nodegate_state{instance="gone", state="left"}', values: "1x30"}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
@@ -41,3 +43,5 @@ tests:
         exp_samples:
           - {labels: '{alertname="NodegateNodeUnhealthy", instance="sick"}', value: 1}
           - {labels: '{alertname="NodegateHealthStale", instance="silent"}', value: 1}
+          - {labels: '{alertname="NodegateHealthUnknown", instance="blind"}', value: 1}
+          - {labels: '{alertname="NodegateNodeDenied"}', value: 1}
