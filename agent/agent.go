@@ -8,9 +8,13 @@
 package agent
 
 import (
+	"cmp"
+	"time"
+
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/retry"
 )
 
 // Options is what a command asks of the agent.
@@ -28,6 +32,17 @@ type Options struct {
 	ForceLeave bool
 	// AbandonVolumes lets a node leave its cluster with the only copy of a volume.
 	AbandonVolumes bool
+	// Patience is how long health, doctor and fleet go on asking for an answer that does not come. It is --timeout, typed for
+	// this run, since the settings' timeout is a join's. Zero means a few seconds.
+	Patience time.Duration
 	// Version is the calling program's. A join saves it for "status", and puts it in its reports.
 	Version string
 }
+
+func (o Options) patience() time.Duration {
+	return cmp.Or(o.Patience, retry.TimingFor(o.Settings.SettleTime).Poll)
+}
+
+// openingTime bounds the first questions to Rancher. It is longer than the patience, since a refusal has to last before
+// it is believed, and a slow link needs time for the handshakes.
+func (o Options) openingTime() time.Duration { return cmp.Or(o.Patience, 15*time.Second) }

@@ -70,7 +70,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 				return nil, err
 			}
 		}
-		if result.Quarantine, err = s.wiper(c.Target).Run(ctx, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
+		if result.Quarantine, err = s.wipeAndReport(ctx, c.Target, o.Settings, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
 			return nil, err
 		}
 		result.clean = true

@@ -7,23 +7,24 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/health"
 	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/reports"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// HealthReport is the result of one look at a node. Its Err is nil if the node is well.
+// HealthReport is the result of one look at a node. Its Unmet is nil if the node was seen to be well.
 type HealthReport = health.Report
 
-// Health looks at this node now. It only reads, and needs neither the join command nor an API token.
+// Health looks at this node now, and again while a check gets no answer. It only reads, and needs neither the join
+// command nor an API token.
 func Health(ctx context.Context, o Options) (*HealthReport, error) {
-	look, _, err := lookAtNode(ctx, o)
+	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+	defer cancel()
+	look, _, err := lookAtNode(o, func(node health.Node) *HealthReport { return node.Await(ctx, o.patience()) })
 	return look, err
 }
 
-func lookAtNode(ctx context.Context, o Options) (*HealthReport, *ledger.Ledger, error) {
+func lookAtNode(o Options, look func(health.Node) *HealthReport) (*HealthReport, *ledger.Ledger, error) {
 	if err := needRoot(o); err != nil {
 		return nil, nil, err
 	}
@@ -38,7 +39,7 @@ func lookAtNode(ctx context.Context, o Options) (*HealthReport, *ledger.Ledger, 
 	if docker != nil {
 		defer docker.Close()
 	}
-	return healthOf(o, saved, docker).Look(ctx), saved, nil
+	return look(healthOf(o, saved, docker)), saved, nil
 }
 
 func healthOf(o Options, saved *ledger.Ledger, docker *engine.Client) health.Node {
@@ -55,24 +56,16 @@ func WatchHealth(ctx context.Context, o Options, interval time.Duration, show fu
 	if interval < time.Second {
 		return fault.Usage.New("bad-usage", "the interval must be at least 1s")
 	}
-	reporter := reports.Start(o.Settings, o.Version, report.WatchPace(), o.Log)
-	defer func() { reporter.Close(false) }()
+	watcher := reports.Watch(o.Settings, o.Version, o.Log)
+	defer watcher.Close()
 	systemd.Ready()
 	for {
-		look, saved, err := lookAtNode(ctx, o)
+		look, saved, err := lookAtNode(o, func(node health.Node) *HealthReport { return node.Look(ctx) })
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
 		show(look)
-		// While a join runs or has failed, and after a leave, the host's report is theirs.
-		join := saved.Join()
-		if (join != nil && join.Joined && !join.Left || join == nil && look.Checks[0].Reason == "") && !state.Running(o.Settings.Root) {
-			reporter.Health(look, saved)
-		} else {
-			// Starting afresh ends the repeats of the last result.
-			reporter.Close(false)
-			reporter = reports.Start(o.Settings, o.Version, report.WatchPace(), o.Log)
-		}
+		watcher.Saw(look, saved)
 		select {
 		case <-ctx.Done():
 			return nil

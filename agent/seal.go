@@ -7,12 +7,14 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/template"
 	"github.com/nodegate/nodegate/agent/internal/wipe"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 )
 
@@ -26,6 +28,8 @@ type SealOptions struct {
 	KeepLogins bool
 	// ConfigFile is a config to take secrets out of, besides the one in /etc/nodegate.
 	ConfigFile string
+	// Reports, if set, are the settings that say where the host has reported to. A template's own settings are not loaded.
+	Reports *config.Settings
 }
 
 // Sealed lists what seal removed, and what a template must not carry that is still there.
@@ -57,7 +61,7 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 		}
 		left := before
 		if !how.Verify {
-			if err := s.seal(ctx, host, search); err != nil {
+			if err := s.seal(ctx, host, search, cmp.Or(how.Reports, o.Settings)); err != nil {
 				return nil, err
 			}
 			if _, left, err = s.findResidue(ctx, search); err != nil {
@@ -86,7 +90,7 @@ func (s *session) findResidue(ctx context.Context, search *template.Search) (*in
 }
 
 // seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
-func (s *session) seal(ctx context.Context, host *inventory.Host, search *template.Search) error {
+func (s *session) seal(ctx context.Context, host *inventory.Host, search *template.Search, reportTo *config.Settings) error {
 	c := s.caseFor(hoststate.Seal, s.target, host)
 	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(host.Root)
 	q := c.Inquiry()
@@ -99,9 +103,13 @@ func (s *session) seal(ctx context.Context, host *inventory.Host, search *templa
 		if err != nil {
 			return err
 		}
-		if _, err := s.wiper(s.target).Run(ctx, wipe.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
+		if _, err := s.wipeAndReport(ctx, s.target, reportTo, wipe.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
 			return err
 		}
+	}
+	// Every clone would serve these metrics as its own.
+	if err := report.Textfiles(reportTo.Report.TextfileDir).RemoveAll(); err != nil {
+		return err
 	}
 	if err := s.ledger.SaveTemplate(true); err != nil {
 		return err

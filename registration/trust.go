@@ -81,13 +81,16 @@ func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) 
 	if err != nil {
 		return nil, err
 	}
-	if reply.Status != http.StatusOK || strings.TrimSpace(reply.Body) != "pong" {
+	if !reply.IsPong() {
 		s.Transport.CloseIdleConnections()
 		return nil, t.notRancher("/ping", reply)
 	}
 	s.Skew, s.SkewKnown = skew(reply)
 	return s, nil
 }
+
+// IsPong reports whether the reply is Rancher's own answer to /ping, and not the page of something in front of it.
+func (r Reply) IsPong() bool { return r.Status == http.StatusOK && strings.TrimSpace(r.Body) == "pong" }
 
 // getUnverified sends a request without verifying the server. The request must carry no secret, and its answer must be
 // checked in another way or only shown.

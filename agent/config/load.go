@@ -42,6 +42,20 @@ func Load(src Sources) (*Settings, error) {
 	return s, nil
 }
 
+// LoadForReports is Load for a command that must work with any config, and needs from it only where reports go.
+// From a config that is not valid, and from an image that is not running, it takes no more than the folder of the metrics.
+func LoadForReports(src Sources) *Settings {
+	src.CommandOptional, src.Stdin = true, strings.NewReader("")
+	if s, err := Load(src); err == nil && src.Root.Live() {
+		return s
+	}
+	partial, s := Defaults(src.Root), Defaults(src.Root)
+	// What was read before an error still holds.
+	_ = partial.read(src)
+	s.Report.TextfileDir = partial.Report.TextfileDir
+	return s
+}
+
 // read applies the sources in order, and then reads the files that they name.
 func (s *Settings) read(src Sources) error {
 	for _, step := range []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags} {

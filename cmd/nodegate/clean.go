@@ -18,7 +18,7 @@ import (
 )
 
 func (a *app) cleanCommand() *cobra.Command {
-	o := agent.Options{Log: a.log}
+	o := agent.Options{Log: a.log, Version: buildVersion()}
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "clean",

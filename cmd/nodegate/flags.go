@@ -3,11 +3,13 @@ package main
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/config"
 )
 
 // settingFlags are the shared flags that set a config key.
@@ -46,7 +48,7 @@ var flagsRead = map[string][]string{
 	"join":          {everyFlag},
 	"config":        {everyFlag},
 	"move":          {everyFlag},
-	"health":        {"config", "root", "ca-file"},
+	"health":        {"config", "root", "ca-file", "timeout"},
 	"remove":        slices.Concat(clusterFlags, []string{"force"}),
 	"check":         slices.Concat(nodeFlags, []string{"roles", "internal-address", "kubernetes-version", "ignore-check"}),
 	"netcheck":      slices.Concat(clusterFlags, []string{"roles", "kubernetes-version", "force"}),
@@ -71,6 +73,9 @@ var ownUsage = map[string]string{
 	"netcheck --force":               "listen on the cluster's ports although this host is or was a node",
 	"netcheck --roles":               "`LIST` of this host's roles, against a running cluster that it has not joined (default worker)",
 	"netcheck --timeout":             "wait up to `DURATION` for netcheck to be started on the peers (default 2m)",
+	"health --timeout":               "ask again for up to `DURATION` while a check gets no answer (default 5s)",
+	"doctor --timeout":               "ask again for up to `DURATION` while the host or Rancher gives no answer (default 5s)",
+	"fleet --timeout":                "ask a silent source again for up to `DURATION` (default 5s), or with --wait, wait that long (default 30m)",
 	"leave --force":                  "take a risk that a refusal has named, such as going from two etcd members to one",
 	"leave --node-name":              "the `NAME` that this host joined with, if the config does not give it",
 	"move --force":                   "take a risk that a refusal to leave has named, such as going from two etcd members to one",
@@ -115,6 +120,14 @@ func revealFlags(cmd *cobra.Command) {
 	for _, child := range cmd.Commands() {
 		revealFlags(child)
 	}
+}
+
+// typedTimeout returns the value of --timeout, or zero if that flag was not given.
+func typedTimeout(cmd *cobra.Command, s *config.Settings) time.Duration {
+	if cmd.Flag("timeout").Changed {
+		return s.Timeout
+	}
+	return 0
 }
 
 // keyAnnotation names the annotation in which a flag carries its config key.

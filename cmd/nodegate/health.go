@@ -20,7 +20,7 @@ func (a *app) healthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health",
 		Short: "Look at this node now, and change nothing",
-		Long:  "Look at this node now, and change nothing.\nIt exits 0 if the node is well, and 3 if it is not.",
+		Long:  "Look at this node now, and change nothing.\nIt exits 0 if the node is well, 3 if it is not, and 6 if a check could not look.",
 		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
@@ -29,8 +29,9 @@ func (a *app) healthCommand() *cobra.Command {
 			if watch {
 				return a.excuse(agent.WatchHealth(cmd.Context(), o, interval, a.healthChanges()))
 			}
+			o.Patience = typedTimeout(cmd, o.Settings)
 			report, err := agent.Health(cmd.Context(), o)
-			if err == nil && a.output != "json" && !report.Healthy {
+			if err == nil && a.output != "json" && fault.KindOf(report.Unmet()) == fault.Check {
 				// The text above the error has said the rest.
 				err = fault.Check.New(fault.ReasonOf(report.Unmet()), "the node is not well")
 			}
@@ -48,9 +49,11 @@ func healthText(report *agent.HealthReport, all bool) string {
 		results = append(results, c.Result)
 	}
 	text, counts := resultsText(results, wantsColor(), all)
-	verdict := "Well"
-	if !report.Healthy {
-		verdict = "Not well"
+	verdict := "Not well"
+	if report.Healthy {
+		verdict = "Well"
+	} else if fault.KindOf(report.Unmet()) == fault.Timeout {
+		verdict = "Not known to be well"
 	}
 	return text + fmt.Sprintf("%s at %s. Checks: %s.\n", verdict, report.Time.Local().Format(time.DateTime), counts)
 }

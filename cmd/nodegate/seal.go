@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,8 @@ func (a *app) sealCommand() *cobra.Command {
 				s.Cleanup = config.CleanupForce
 			}
 			how.ConfigFile = a.configFile
-			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, how)
+			how.Reports = config.LoadForReports(config.Sources{Root: a.root, File: a.configFile, Environ: os.Environ()})
+			result, err := agent.Seal(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force, Version: buildVersion()}, how)
 			return conclude(a, result, err, func(t *table) {
 				for _, what := range result.Removed {
 					t.row("removed", what)

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -32,6 +33,9 @@ func Healthy(ctx context.Context, healthURL string) error {
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the kubelet is not healthy: %s answered %s", healthURL, response.Status)
+	}
+	if body, _ := io.ReadAll(io.LimitReader(response.Body, 16)); strings.TrimSpace(string(body)) != "ok" {
+		return fmt.Errorf("what answers at %s is not a kubelet", healthURL)
 	}
 	return nil
 }

@@ -50,6 +50,8 @@ type Report struct {
 	Server      string `json:"server,omitempty"`
 	ClusterID   string `json:"clusterId,omitempty"`
 	ClusterName string `json:"clusterName,omitempty"`
+	// TokenFingerprint tells which join command the host has, and so its cluster, even if Rancher has never answered it.
+	TokenFingerprint string `json:"tokenFingerprint,omitempty"`
 	// Registered means that Rancher may have a record of this host.
 	Registered bool `json:"registered"`
 
@@ -70,6 +72,18 @@ type Report struct {
 	// Health is set only in the reports of "health --watch".
 	Health *Health `json:"health,omitempty"`
 }
+
+// Fingerprint returns the TokenFingerprint for a join token. It is empty for no token.
+func Fingerprint(token secret.Value) string {
+	if token == "" {
+		return ""
+	}
+	return ShortDigest(token.Digest())
+}
+
+// ShortDigest cuts a token's digest down to a fingerprint. The whole digest must not be published, since Rancher
+// accepts it in place of the token when asked for its CA.
+func ShortDigest(digest string) string { return digest[:min(len(digest), 8)] }
 
 // Health is the result of one look at a node that has joined.
 type Health struct {
@@ -95,7 +109,7 @@ func (r Report) SameNews(other Report) bool {
 		r.Health != nil && other.Health != nil && slices.Equal(r.Health.Checks, other.Health.Checks)
 	return sameHealth && r.State == other.State && r.Phase == other.Phase && r.Reason == other.Reason &&
 		r.Retrying == other.Retrying && r.Registered == other.Registered && slices.Equal(r.FailedChecks, other.FailedChecks) &&
-		r.NodeName == other.NodeName && r.ClusterID == other.ClusterID && r.Machine == other.Machine
+		r.NodeName == other.NodeName && r.ClusterID == other.ClusterID && r.Machine == other.Machine && r.TokenFingerprint == other.TokenFingerprint
 }
 
 // These limits keep a report to a few kilobytes, so that a page of reports fits in one answer of the store.
@@ -123,7 +137,7 @@ func (r Report) bounded() Report {
 	for _, name := range []*string{&r.NodeName, &r.Server, &r.ClusterName, &r.Machine} {
 		*name = plain(*name, maxName)
 	}
-	for _, id := range []*string{&r.Host, &r.Version, &r.Address, &r.ClusterID, &r.Phase} {
+	for _, id := range []*string{&r.Host, &r.Version, &r.Address, &r.ClusterID, &r.TokenFingerprint, &r.Phase} {
 		*id = plain(*id, maxID)
 	}
 	r.Reason, r.Message, r.Remedy = plain(r.Reason, maxID), plain(r.Message, maxText+3), plain(r.Remedy, maxText+3)

@@ -1,9 +1,13 @@
 package report
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -14,15 +18,50 @@ import (
 // so each has a file of its own there, and no metric is in both.
 type Textfiles string
 
-// Send replaces the file that the report belongs in. The library renames it into place, so node-exporter never reads half.
+const (
+	joinFile   = "nodegate.prom"
+	healthFile = "nodegate-health.prom"
+)
+
+// Send replaces the file that the report belongs in, and keeps the other file from contradicting it.
 func (dir Textfiles) Send(_ context.Context, r Report) error {
-	g := gauges{prometheus.NewRegistry()}
-	if r.Health != nil {
-		g.addHealth(r)
-		return prometheus.WriteToTextfile(filepath.Join(string(dir), "nodegate-health.prom"), g)
+	if r.Health == nil {
+		err := dir.write(joinFile, gauges.addJoin, r)
+		if r.State == Left {
+			err = errors.Join(err, dir.RemoveHealth())
+		}
+		return err
 	}
-	g.addJoin(r)
-	return prometheus.WriteToTextfile(filepath.Join(string(dir), "nodegate.prom"), g)
+	err := dir.write(healthFile, gauges.addHealth, r)
+	// No join runs when a cluster is deleted or restored, so the watcher corrects the join's state. A missing file says neither.
+	saved, _ := os.ReadFile(filepath.Join(string(dir), joinFile))
+	if saysLeft := bytes.Contains(saved, []byte(`nodegate_state{state="left"} 1`)); saysLeft != (r.State == Left) {
+		err = errors.Join(err, dir.write(joinFile, gauges.addJoin, r))
+	}
+	return err
+}
+
+// write replaces one file. The library renames it into place, so node-exporter never reads half.
+func (dir Textfiles) write(name string, add func(gauges, Report), r Report) error {
+	g := gauges{prometheus.NewRegistry()}
+	add(g, r)
+	return prometheus.WriteToTextfile(filepath.Join(string(dir), name), g)
+}
+
+// RemoveHealth deletes the metrics of "health --watch", which say nothing of a host that is no node.
+func (dir Textfiles) RemoveHealth() error { return dir.remove(healthFile) }
+
+// RemoveAll deletes all of nodegate's metrics.
+func (dir Textfiles) RemoveAll() error { return errors.Join(dir.remove(joinFile), dir.RemoveHealth()) }
+
+func (dir Textfiles) remove(name string) error {
+	if dir == "" {
+		return nil
+	}
+	if err := os.Remove(filepath.Join(string(dir), name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 type gauges struct{ *prometheus.Registry }
@@ -69,7 +108,7 @@ func (g gauges) addJoin(r Report) {
 }
 
 func (g gauges) addHealth(r Report) {
-	g.add("healthy", "1 if the node was well at the last look, and 0 if not.").WithLabelValues().Set(oneIf(r.Health.Healthy))
+	g.add("healthy", "1 if the last look saw the node to be well, and 0 if not.").WithLabelValues().Set(oneIf(r.Health.Healthy))
 	g.add("health_timestamp_seconds", "When this file was written.").WithLabelValues().Set(float64(r.Time.Unix()))
 	checks := g.add("health_check", "The status of each thing that was looked at, with its reason.", "check", "status", "reason")
 	for _, c := range r.Health.Checks {

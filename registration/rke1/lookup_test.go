@@ -23,6 +23,7 @@ func serverOf(t *testing.T, pingStatus int, answer func() (int, string)) *regist
 	return &registration.Server{URL: memserver.URL, Transport: memserver.Start(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/ping" {
 			w.WriteHeader(pingStatus)
+			_, _ = io.WriteString(w, "pong")
 			return
 		}
 		status, body := answer()

@@ -151,7 +151,7 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 		// Rancher gives an empty 503 for a node that exists and is not ready. So can a balancer with no backend, but that
 		// would not answer the ping.
 		ping, err := server.Get(ctx, "/ping", nil)
-		return reply, err == nil && ping.Status == http.StatusOK, err
+		return reply, err == nil && ping.IsPong(), err
 	}
 	if hasPlan(reply) {
 		return registration.Reply{}, true, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/link"
 	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/kubelet"
 	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/program"
@@ -44,13 +45,14 @@ type setup interface {
 
 // agentsWay returns a link that trusts what Rancher's agent trusts. Health needs no join command, which may be long gone.
 func (l *look) agentsWay(url, ca string, env map[string]string) *link.Link {
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM([]byte(ca)) {
-		if system, err := x509.SystemCertPool(); err == nil {
-			roots = system
-		}
+	// An agent falls back on the system's CAs, unless its unit makes it strict.
+	isStrict := strings.Contains(l.Settings.Root.Text("/etc/systemd/system/"+inventory.AgentUnit), "CATTLE_AGENT_STRICT_VERIFY=true")
+	roots, err := x509.SystemCertPool()
+	if err != nil || isStrict && ca != "" {
+		roots = x509.NewCertPool()
 	}
-	if l.Settings.CAFile != "" {
+	// The agent never reads caFile, so that file must not hide that the CA which the agent has saved is out of date.
+	if !roots.AppendCertsFromPEM([]byte(ca)) && l.Settings.CAFile != "" {
 		// Loading the settings has already refused a file that cannot be read.
 		extra, _ := textfile.Read(l.Settings.CAFile)
 		roots.AppendCertsFromPEM([]byte(extra))
@@ -62,14 +64,23 @@ func (l *look) rancher(ctx context.Context) Check {
 	if l.setup.way() == nil {
 		return unknown("nothing on the host names its Rancher server")
 	}
-	server := l.setup.way().Verified()
 	const remedy = "See that Rancher is up. Pods keep running without it, but the node cannot be managed."
-	reply, err := server.Get(ctx, "/ping", nil)
-	switch {
+	var reply registration.Reply
+	server, err := l.setup.way().Server(ctx)
+	if err == nil {
+		reply, err = server.Get(ctx, "/ping", nil)
+	}
+	switch reason := fault.ReasonOf(err); {
+	case reason == "certificate-untrusted", reason == "certificate-chain-incomplete":
+		return failed(reason, err.Error(), "If Rancher's CA has changed, run Rancher's own registration command on this host again, "+
+			"which gives the agent the new one. Otherwise have the server send its full chain, or add a proxy's CA to the system's CAs.")
 	case err != nil:
-		return failed(fault.ReasonOf(err), err.Error(), cmp.Or(fault.RemedyOf(err), remedy))
+		return unanswered(reason, err.Error(), cmp.Or(fault.RemedyOf(err), remedy))
 	case reply.Status >= http.StatusInternalServerError:
-		return failed("server-unavailable", server.URL+" answers "+reply.String(), remedy)
+		return unanswered("server-unavailable", server.URL+" answers "+reply.String(), remedy)
+	case !reply.IsPong():
+		page := connect.BadAnswer(reply.Status, server.URL+"/ping did not answer as Rancher does: "+reply.String())
+		return unanswered(fault.ReasonOf(page), page.Error(), fault.RemedyOf(page))
 	}
 	return passed("%s answers", server.URL)
 }
@@ -77,10 +88,10 @@ func (l *look) rancher(ctx context.Context) Check {
 func (l *look) servers(ctx context.Context) Check {
 	ports := l.setup.serverPorts(ctx)
 	switch {
-	case !l.Settings.Root.Live():
-		return unknown(notLive)
 	case len(ports) == 0:
 		return skipped("this node names no other server")
+	case !l.Settings.Root.Live():
+		return unknown(notLive)
 	}
 	down := nodeplan.Unreachable(ctx, ports)
 	if len(down) == 0 {
@@ -90,7 +101,7 @@ func (l *look) servers(ctx context.Context) Check {
 	if presence := l.setup.ownNode(ctx).Presence; presence == kubelet.Exists {
 		return warned("server-port-blocked", down[0].String(), down[0].Remedy())
 	}
-	return failed("server-port-blocked", down[0].String(), down[0].Remedy())
+	return unanswered("server-port-blocked", down[0].String(), down[0].Remedy())
 }
 
 // judgeProgram turns the status of a unit or container into a check. A known error gives its own reason.
@@ -143,6 +154,8 @@ func (l *look) node(ctx context.Context) Check {
 		return unknown(node.Detail)
 	case node.Presence == kubelet.Exists && !node.Ready:
 		return failed(reason, "the Node "+node.Name+" is not Ready: "+node.Detail, remedy)
+	case node.Presence == kubelet.NoAnswer:
+		return unanswered(reason, node.Detail, remedy)
 	case !node.Ready:
 		return failed(reason, node.Detail, remedy)
 	case len(node.Troubles) > 0:

@@ -86,7 +86,7 @@ func (d *distribution) record(context.Context) Check {
 	_, err := d.secret()
 	switch {
 	case errors.Is(err, nodeplan.ErrGone):
-		return failed("machine-deleted", "Rancher denies this host's plan, as it does once the Machine or its cluster has been deleted",
+		return failed(machineDeleted, "Rancher denies this host's plan, as it does once the Machine or its cluster has been deleted",
 			"If Rancher is being restored, wait. Otherwise clean this host, or join it again with: nodegate join --rejoin")
 	case err != nil:
 		return unknown(err.Error())

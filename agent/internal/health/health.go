@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -24,8 +26,10 @@ const lookTimeout = 8 * time.Second
 // Check is one thing that was looked at.
 type Check struct {
 	preflight.Result
-	// Reason is set for a warning or a failure.
+	// Reason is set for a warning, a failure and an unknown.
 	Reason fault.Reason `json:"reason,omitempty"`
+	// unanswered marks a failure that is only the lack of an answer, so that asking again may bring one.
+	unanswered bool
 }
 
 // Report is the result of one look.
@@ -36,14 +40,40 @@ type Report struct {
 	Checks   []Check   `json:"checks"`
 }
 
-// Unmet returns nil for a healthy node, and otherwise the error of its first failed check.
+// Unseen is the reason of a check that could not look.
+const Unseen fault.Reason = "health-unknown"
+
+// Unmet returns nil only if every check that applies has looked, and none has failed. A failure is named before an unknown.
 func (r *Report) Unmet() error {
+	var unseen []string
 	for _, c := range r.Checks {
-		if c.Status == preflight.Fail {
+		switch c.Status {
+		case preflight.Fail:
 			return fault.Check.New(c.Reason, "the node is not well: %s", c.Observed).Fix(c.Remedy)
+		case preflight.Unproven:
+			unseen = append(unseen, c.ID+" ("+c.Observed+")")
 		}
 	}
+	if len(r.Checks) == 0 {
+		unseen = []string{"all of them"}
+	}
+	if len(unseen) > 0 {
+		return fault.Timeout.New(Unseen, "these checks could not look: %s", strings.Join(unseen, ", ")).
+			Fix("Mend what keeps them from looking. To wait longer for an answer, give --timeout.")
+	}
 	return nil
+}
+
+// Denied reports whether the look shows that the host is in no cluster any more: Rancher denies its node, or its files are gone.
+func (r *Report) Denied() bool {
+	return slices.ContainsFunc(r.Checks, func(c Check) bool {
+		return slices.Contains([]fault.Reason{NotANode, filesGone, machineDeleted, nodeDeleted}, c.Reason)
+	})
+}
+
+// settled reports whether looking again is pointless, because the node is well or something on it is seen to be broken.
+func (r *Report) settled() bool {
+	return r.Healthy || slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Status == preflight.Fail && !c.unanswered })
 }
 
 // Node is the host to look at.
@@ -83,8 +113,32 @@ var checks = []struct {
 	{"quarantines", (*look).quarantines},
 }
 
-// NotANode is the reason of the only check of a host that belongs to no cluster.
-const NotANode fault.Reason = "not-a-node"
+// These reasons say that a host belongs to no cluster. NotANode and filesGone are those of a look's only check.
+const (
+	NotANode       fault.Reason = "not-a-node"
+	filesGone      fault.Reason = "node-files-gone"
+	machineDeleted fault.Reason = "machine-deleted"
+	nodeDeleted    fault.Reason = "node-deleted"
+)
+
+// DockerSilent is the reason of the only check of a host that may be a node of RKE1, and whose containers cannot be listed.
+const DockerSilent fault.Reason = "docker-not-answering"
+
+// Await looks until every check has an answer or one finds a fault, and starts no new look once patience is over.
+// It returns the last look that ctx did not cut short, or else the first.
+func (n Node) Await(ctx context.Context, patience time.Duration) (last *Report) {
+	// The error is the last look's, which the caller gets from the report.
+	_ = retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: patience}.Do(ctx, func() error {
+		if report := n.Look(ctx); last == nil || ctx.Err() == nil {
+			last = report
+		}
+		if last.settled() {
+			return nil
+		}
+		return fault.Passing(last.Unmet())
+	})
+	return last
+}
 
 // Look judges the node as it is now. What it returns is redacted.
 func (n Node) Look(ctx context.Context) *Report {
@@ -129,11 +183,11 @@ func (n Node) begin(ctx context.Context) (*look, Check) {
 	case host.Connection != nil || slices.ContainsFunc(host.Units, func(u inventory.Unit) bool { return len(u.Links) > 0 }):
 		l.setup = newDistribution(ctx, l)
 	case err != nil:
-		return l, failed("docker-not-answering", "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
+		return l, unanswered(DockerSilent, "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
 	case len(host.Agents) > 0 || host.Has(inventory.Kubelet):
 		l.setup = newRKE1(ctx, l)
 	case isOurs:
-		return l, failed("node-files-gone", "this host joined as "+n.Join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
+		return l, failed(filesGone, "this host joined as "+n.Join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
 	default:
 		return l, failed(NotANode, "this host is not a node of a Rancher cluster", "To see how far a join has come, run: nodegate status")
 	}
@@ -158,7 +212,7 @@ func passed(format string, args ...any) Check {
 }
 
 func unknown(why string) Check {
-	return Check{Result: preflight.Result{Status: preflight.Unproven, Observed: why}}
+	return Check{Result: preflight.Result{Status: preflight.Unproven, Observed: why}, Reason: Unseen}
 }
 
 func skipped(why string) Check {
@@ -173,4 +227,11 @@ func failed(reason fault.Reason, observed, remedy string) Check {
 	return Check{Result: preflight.Result{Status: preflight.Fail, Observed: observed, Remedy: remedy}, Reason: reason}
 }
 
-const notLive = "not checked under --root"
+// unanswered is a failure to get an answer from a server that the node needs.
+func unanswered(reason fault.Reason, observed, remedy string) Check {
+	c := failed(reason, observed, remedy)
+	c.unanswered = true
+	return c
+}
+
+const notLive = "only the running system shows this, and not --root"

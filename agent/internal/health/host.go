@@ -24,11 +24,11 @@ import (
 func (l *look) address(context.Context) Check {
 	join := l.Join
 	switch {
-	case !l.Settings.Root.Live():
-		return unknown(notLive)
 	case join == nil || !join.AddressWasLocal:
 		// Only an address that was the host's own can be missed.
 		return skipped("nodegate does not know the host to have joined with an address of its own")
+	case !l.Settings.Root.Live():
+		return unknown(notLive)
 	}
 	was, _, _ := strings.Cut(cmp.Or(join.Node.InternalAddress, join.LocalAddress), ",")
 	if netinfo.Has(was) {

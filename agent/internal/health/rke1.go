@@ -22,7 +22,8 @@ import (
 type rke1 struct {
 	*look
 	link *link.Link
-	// credentials are those of the newest agent. Its token is the most likely to be still valid.
+	// credentials are those of the newest agent that has the cluster's system token, which outlives the join command's.
+	// Without such an agent they are the newest agent's.
 	credentials inventory.Agent
 	asked       func() kubelet.Node
 }
@@ -33,38 +34,45 @@ const serverCAFile = "/etc/kubernetes/ssl/certs/serverca"
 func newRKE1(ctx context.Context, l *look) *rke1 {
 	r := &rke1{look: l}
 	for _, agent := range l.host.Agents {
-		if agent.Token != "" && agent.Created >= r.credentials.Created {
+		isBetter := agent.System
+		if agent.System == r.credentials.System {
+			isBetter = agent.Created >= r.credentials.Created
+		}
+		if agent.Token != "" && isBetter {
 			r.credentials = agent
 		}
 	}
 	if server := r.credentials.Server; server != "" {
 		r.link = l.agentsWay(server, l.Settings.Root.Text(serverCAFile), l.Settings.AgentEnv())
 		if !l.Settings.Root.Exists(serverCAFile) && r.credentials.CAChecksum != "" {
-			r.link = r.pinnedWay(ctx)
+			r.link = r.pinnedWay()
 		}
 	}
 	r.asked = sync.OnceValue(func() kubelet.Node {
 		// Without the container, the query uses RKE's usual paths.
 		details, _ := engine.Inspect(ctx, l.Docker, "kubelet")
-		node := kubelet.ContainerQuery(l.Settings.Root, details, l.registeredName()).Ask(ctx)
+		query := kubelet.ContainerQuery(l.Settings.Root, details, l.registeredName())
+		node := query.Ask(ctx)
+		// Where a cloud provider has named the Node, the agent that the cluster deployed has been given that name.
+		for _, name := range l.host.NodeNames {
+			if query.Name = name; node.NameUnknown {
+				node = query.Ask(ctx)
+			}
+		}
 		node.NameUpstreams(kubelet.ContainerUpstreams(ctx, l.Docker))
 		return node
 	})
 	return r
 }
 
-// pinnedWay fetches the server's CA by the agent's checksum. If that fails it returns the way so far, whose check says why.
-func (r *rke1) pinnedWay(ctx context.Context) *link.Link {
+// pinnedWay returns a link that fetches the server's CA by the agent's checksum.
+func (r *rke1) pinnedWay() *link.Link {
 	s := r.Settings.Clone()
 	if !serverurl.Same(s.Server, r.credentials.Server) {
 		s.CAFile = ""
 	}
 	s.Method, s.Server, s.CAChecksum = method.RKE1.Traits().Name, r.credentials.Server, r.credentials.CAChecksum
-	pinned := target.LinkFor(s)
-	if _, err := pinned.Server(ctx); err != nil {
-		return r.link
-	}
-	return pinned
+	return target.LinkFor(s)
 }
 
 func (r *rke1) way() *link.Link                      { return r.link }
@@ -73,7 +81,11 @@ func (r *rke1) hasKubelet() bool                     { return true }
 func (r *rke1) plan(context.Context) Check {
 	return skipped("an RKE1 node keeps no plan that can be judged")
 }
-func (r *rke1) certificateFiles() []string { return []string{"/etc/kubernetes/ssl/kube-*.pem"} }
+
+// certificateFiles looks below the prefix path of a host that has one, as on Flatcar.
+func (r *rke1) certificateFiles() []string {
+	return []string{cmp.Or(r.host.Prefixes...) + "/etc/kubernetes/ssl/kube-*.pem"}
+}
 
 func (r *rke1) close() {
 	if r.link != nil {
@@ -95,7 +107,7 @@ func (r *rke1) record(ctx context.Context) Check {
 	case answer.Refused && !r.credentials.System:
 		return unknown("Rancher no longer accepts the join command's token, which may only have been replaced")
 	}
-	return failed("node-deleted", "Rancher denies the node "+name+", as it does once the node or its cluster has been deleted",
+	return failed(nodeDeleted, "Rancher denies the node "+name+", as it does once the node or its cluster has been deleted",
 		"If Rancher is being restored, wait. Otherwise clean this host, or join it again with: nodegate join --rejoin")
 }
 

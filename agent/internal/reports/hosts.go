@@ -69,8 +69,8 @@ func (h Hosts) MarkLeft(ctx context.Context, node rancherapi.Node) {
 	store, found, err := h.of(ctx, node)
 	for i := 0; i < len(found) && err == nil; i++ {
 		r := found[i].Report
-		r.State, r.Phase, r.Registered, r.Time = report.Left, string(report.Left), false, time.Now().UTC()
-		r.Reason, r.Message, r.Remedy, r.ExitCode, r.Retrying, r.FailedChecks, r.Health = "", "", "", 0, false, nil, nil
+		markLeft(&r)
+		r.Time = time.Now().UTC()
 		err = store.Write(ctx, r)
 	}
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/health"
 	"github.com/nodegate/nodegate/agent/internal/ledger"
 	"github.com/nodegate/nodegate/agent/internal/remote"
 	"github.com/nodegate/nodegate/agent/internal/status"
@@ -33,6 +32,8 @@ type Reporter struct {
 	mu      sync.Mutex
 	secrets []secret.Value
 	latest  report.Report
+	// aimed holds only the cluster and the join token that this run is for, which may not be those of the saved join.
+	aimed report.Report
 }
 
 // Start returns a reporter that sends at the given pace until Close. A place that fails is warned of once.
@@ -43,7 +44,7 @@ func Start(s *config.Settings, version string, pace report.Pace, log logrus.Fiel
 	local, _ := s.LocalNode("")
 	r.latest = report.Report{
 		Host: hostDigest(s, hostname), Version: version, NodeName: cmp.Or(local.Name, hostname), Address: cmp.Or(local.InternalAddress, local.Address),
-		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster,
+		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster, TokenFingerprint: report.Fingerprint(s.Token),
 	}
 	if sinks := r.sinks(s, pace); len(sinks) > 0 {
 		r.publisher = report.Start(sinks, func(sink string, err error) {
@@ -95,10 +96,13 @@ func (r *Reporter) update(change func(*report.Report)) {
 func (r *Reporter) Aim(t target.Target, nodeName string) {
 	r.update(func(latest *report.Report) {
 		r.secrets = t.Settings.Secrets()
-		latest.NodeName, latest.ClusterID = cmp.Or(nodeName, latest.NodeName), cmp.Or(t.ClusterID, latest.ClusterID)
+		r.aimed = report.Report{ClusterID: t.ClusterID, ClusterName: t.Settings.Cluster, TokenFingerprint: report.Fingerprint(t.Settings.Token)}
 		if t.Cluster != nil {
-			latest.ClusterID, latest.ClusterName = t.Cluster.ID, t.Cluster.Name
+			r.aimed.ClusterID, r.aimed.ClusterName = t.Cluster.ID, t.Cluster.Name
+			latest.ClusterName = t.Cluster.Name
 		}
+		latest.NodeName, latest.ClusterID = cmp.Or(nodeName, latest.NodeName), cmp.Or(r.aimed.ClusterID, latest.ClusterID)
+		latest.TokenFingerprint = cmp.Or(r.aimed.TokenFingerprint, latest.TokenFingerprint)
 	})
 }
 
@@ -119,13 +123,20 @@ func (r *Reporter) Checked(results []preflight.Result, firstRound bool) {
 	})
 }
 
-func addJoin(latest *report.Report, l *ledger.Ledger) {
+// addJoin adds the saved join, unless that is another host's or another cluster's.
+func (r *Reporter) addJoin(latest *report.Report, l *ledger.Ledger) {
 	join := l.Join()
 	if join == nil || l.Cloned() {
 		latest.Registered, latest.Machine = false, ""
 		return
 	}
+	if r.aimed.ClusterID != "" && join.ClusterID != "" && r.aimed.ClusterID != join.ClusterID {
+		latest.Registered, latest.Machine = false, ""
+		latest.ClusterID, latest.ClusterName, latest.TokenFingerprint = r.aimed.ClusterID, r.aimed.ClusterName, r.aimed.TokenFingerprint
+		return
+	}
 	latest.NodeName, latest.Server, latest.Machine = join.Node.Name, join.Server, ledger.MachineName(join)
+	latest.TokenFingerprint = report.ShortDigest(join.TokenDigest)
 	latest.Registered = (join.Attempted || join.Registered) && !join.Left
 	latest.ClusterID, latest.ClusterName = cmp.Or(join.ClusterID, latest.ClusterID), cmp.Or(join.ClusterName, join.Cluster, latest.ClusterName)
 	if len(join.Node.Roles) > 0 {
@@ -136,7 +147,7 @@ func addJoin(latest *report.Report, l *ledger.Ledger) {
 // Progress reports where a join stands.
 func (r *Reporter) Progress(run state.Run, l *ledger.Ledger) {
 	r.update(func(latest *report.Report) {
-		addJoin(latest, l)
+		r.addJoin(latest, l)
 		latest.Phase, latest.Reason, latest.Attempts, latest.PhaseSeconds = run.Phase, fault.Reason(run.Reason), run.Attempts, run.PhaseSeconds
 		latest.Message, latest.Remedy, latest.ExitCode = cmp.Or(run.LastError, run.WaitingFor), run.Remedy, run.ExitCode
 		latest.Retrying = run.Supervised && run.ExitCode != 0 && !fault.Kind(run.ExitCode).StopsUnit()
@@ -160,25 +171,22 @@ func (r *Reporter) Progress(run state.Run, l *ledger.Ledger) {
 // Left reports that the host has left its cluster.
 func (r *Reporter) Left(l *ledger.Ledger) {
 	r.update(func(latest *report.Report) {
-		addJoin(latest, l)
-		latest.State, latest.Phase = report.Left, string(report.Left)
+		r.addJoin(latest, l)
+		markLeft(latest)
 	})
 }
 
-// Health reports one look at a node that has joined.
-func (r *Reporter) Health(look *health.Report, l *ledger.Ledger) {
-	summary := &report.Health{Healthy: look.Healthy}
-	for _, c := range look.Checks {
-		summary.Checks = append(summary.Checks, report.HealthCheck{ID: c.ID, Status: string(c.Status), Reason: c.Reason})
-	}
-	r.update(func(latest *report.Report) {
-		addJoin(latest, l)
-		latest.State, latest.Phase, latest.Health, latest.Registered = report.Joined, status.Joined, summary, true
-		latest.NodeName, latest.Reason, latest.Message, latest.Remedy = cmp.Or(look.NodeName, latest.NodeName), "", "", ""
-		if err := look.Unmet(); err != nil {
-			latest.Reason, latest.Message, latest.Remedy = fault.ReasonOf(err), err.Error(), fault.RemedyOf(err)
-		}
-	})
+// markLeft makes a report say that its host is in no cluster, and nothing else.
+func markLeft(r *report.Report) {
+	r.State, r.Phase, r.Registered = report.Left, string(report.Left), false
+	r.Reason, r.Message, r.Remedy, r.ExitCode, r.Retrying, r.FailedChecks, r.Health = "", "", "", 0, false, nil, nil
+}
+
+// Cleaned reports that a cleanup has taken the host out of its cluster. before is the state from before that cleanup.
+func Cleaned(s *config.Settings, version string, before *ledger.Ledger, log logrus.FieldLogger) {
+	r := Start(s, version, report.JoinPace(), log)
+	r.Left(before)
+	r.Close(false)
 }
 
 // The last report gets this long. Nobody waits for a unit to exit, so there a store that is down gets more time, and more tries.
