@@ -3,8 +3,10 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
@@ -14,6 +16,7 @@ import (
 	"github.com/nodegate/nodegate/internal/diagnose"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/registration"
@@ -24,10 +27,14 @@ type Diagnosis struct {
 	Findings []diagnose.Finding `json:"findings"`
 	// Warnings are worth mending, and do not explain a stuck node.
 	Warnings []diagnose.Finding `json:"warnings"`
-	// NotChecked says what could not be looked at, and why.
+	// NotChecked says what was asked about and could not be looked at, and why.
 	NotChecked []string `json:"notChecked"`
 	// Logs are by container or unit.
 	Logs map[string]string `json:"-"`
+
+	// unseen is the cause of the first entry in NotChecked. looked means that the host or a cluster was asked about.
+	unseen error
+	looked bool
 
 	// The rest is for the bundle.
 	health *health.Report
@@ -50,54 +57,87 @@ func (d *Diagnosis) add(findings ...diagnose.Finding) {
 	}
 }
 
-// Unmet returns an error if there is a finding.
+// miss records that something which was asked about could not be looked at.
+func (d *Diagnosis) miss(what string, why error) {
+	d.NotChecked, d.unseen = append(d.NotChecked, d.redact(what+": "+why.Error())), cmp.Or(d.unseen, why)
+}
+
+// Unmet returns nil only if all that was asked about was seen, and there is no finding.
 func (d *Diagnosis) Unmet() error {
-	if len(d.Findings) > 0 {
+	switch {
+	case len(d.Findings) > 0:
 		return fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
+	case d.unseen == nil:
+		return unseen(d.looked, "the host or its cluster is well")
 	}
-	return nil
+	kind, reason := fault.Timeout, fault.Reason("doctor-could-not-look")
+	if fault.Known(d.unseen) {
+		kind, reason = fault.KindOf(d.unseen), fault.ReasonOf(d.unseen)
+	}
+	return kind.New(reason, "could not look at %s", strings.Join(d.NotChecked, "; ")).Fix(fault.RemedyOf(d.unseen))
 }
 
 // Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
 func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Patience, 2*time.Minute))
 	defer cancel()
 	return withSession(ctx, o, forgiving, func(ctx context.Context, s *session) (*Diagnosis, error) { return s.diagnose(ctx), nil })
 }
 
 func (s *session) diagnose(ctx context.Context) *Diagnosis {
-	d := &Diagnosis{Findings: []diagnose.Finding{}, Warnings: []diagnose.Finding{}, NotChecked: []string{}}
-	host, err := s.survey.Try(ctx, 10*time.Second)
-	if err != nil {
-		d.NotChecked = append(d.NotChecked, "the containers and the host's files: "+err.Error())
+	d := &Diagnosis{Findings: []diagnose.Finding{}, Warnings: []diagnose.Finding{}, NotChecked: []string{}, looked: true}
+	host, unscanned := s.survey.Try(ctx, 10*time.Second)
+	if unscanned != nil {
 		host, _ = inventory.Glance(ctx, s.options.Settings.Root, nil)
 	}
 	d.redact = doctor.Redactor(host, s.options.Settings.Secrets())
 	if s.stateErr != nil {
 		d.AddFailure("nodegate's saved state cannot be read", s.stateErr)
 	}
-	s.diagnoseNode(ctx, host, d)
+	aboutCluster := s.options.Settings.APIToken != ""
+	if !aboutCluster || s.mayBeNode(host) {
+		if err := needRoot(s.options); err != nil {
+			d.miss("this host", err)
+		}
+		if unscanned != nil {
+			d.miss("the containers and the host's files", unscanned)
+		}
+		s.diagnoseNode(ctx, host, d)
+	}
 	if run := s.ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(preflight.Left) {
 		d.add(diagnose.Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
-	found, err := s.diagnoseCluster(ctx)
-	d.add(found...)
-	if err != nil {
-		d.NotChecked = append(d.NotChecked, "the cluster: "+err.Error())
-	}
-	for i, what := range d.NotChecked {
-		d.NotChecked[i] = d.redact(what)
+	if aboutCluster {
+		found, err := s.diagnoseCluster(ctx)
+		if d.add(found...); err != nil {
+			d.miss("the cluster", err)
+		}
+	} else if membership := d.health.Checks[0]; membership.Reason == health.NotANode && len(d.Findings) == 0 && needRoot(s.options) == nil {
+		d.add(diagnose.Finding{
+			ID: string(health.NotANode), Cause: "there is no node here to look at, and no cluster was asked about", Evidence: membership.Observed,
+			NextStep: "To see whether this host can join, run: nodegate check. To look at a cluster, give --api-token-file.",
+		})
 	}
 	return d
 }
 
-const reasonJoinFailed fault.Reason = "join-failed"
+// mayBeNode tells a node, or a host that has tried to become one, from an operator's own machine. The units and RKE1's
+// folder show even without root, and while Docker is down.
+func (s *session) mayBeNode(host *inventory.Host) bool {
+	return host.Connection != nil || len(host.Units)+len(host.Containers) > 0 || host.Root.Exists("/etc/kubernetes/ssl") ||
+		s.ledger.Join() != nil || s.ledger.LastRun().Phase != "" || s.stateErr != nil
+}
+
+const (
+	reasonJoinFailed fault.Reason = "join-failed"
+	reasonLogUnread  fault.Reason = "log-unread"
+)
 
 // diagnoseNode adds what this host shows: known messages in its logs, its health, and the checks of a join.
 func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Diagnosis) {
+	// The host gets half of the patience, so that a Rancher which is down leaves time for the checks and the cluster.
+	d.health = healthOf(s.options, s.ledger, s.survey.Docker()).Await(ctx, s.options.patience()/2)
 	logs, unread := doctor.Logs(ctx, host, s.survey.Docker())
-	d.NotChecked = append(d.NotChecked, unread...)
-	d.health = healthOf(s.options, s.ledger, s.survey.Docker()).Look(ctx)
 	// An RKE2 or K3s that is well has got past whatever it logged on its way.
 	if !d.health.Healthy || host.Connection == nil {
 		d.add(doctor.Symptoms(host, logs)...)
@@ -113,6 +153,16 @@ func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Dia
 		inLogs := slices.ContainsFunc(d.Findings, func(f diagnose.Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
 		if isNode && !inLogs {
 			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+		}
+	}
+	for _, what := range unread {
+		// Logs only explain what is wrong, so a node that is seen to be well does not need them.
+		if d.health.Healthy || !isNode {
+			d.Warnings = append(d.Warnings, diagnose.Finding{
+				ID: string(reasonLogUnread), Cause: "a log could not be read", Evidence: d.redact("could not read " + what), NextStep: "Read it yourself if the node fails.",
+			})
+		} else {
+			d.miss("the logs", errors.New(what))
 		}
 	}
 	// On an operator's own machine, the checks of a join would say nothing about any node.
@@ -133,7 +183,7 @@ func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
 	case preflight.Warn:
 		d.Warnings = append(d.Warnings, diagnose.Finding{ID: id, Cause: what + " warns", Evidence: d.redact(r.Observed), NextStep: r.Remedy})
 	case preflight.Unproven:
-		d.NotChecked = append(d.NotChecked, what+": "+r.Observed)
+		d.miss(what, errors.New(r.Observed))
 	}
 }
 
@@ -156,21 +206,21 @@ func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []prefl
 	return subject.Check(ctx)
 }
 
-func (s *session) diagnoseCluster(ctx context.Context) ([]diagnose.Finding, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+// diagnoseCluster asks until Rancher has shown the cluster and its nodes. The findings may come along with an error.
+func (s *session) diagnoseCluster(ctx context.Context) (findings []diagnose.Finding, err error) {
+	opening, cancel := context.WithTimeout(ctx, s.options.openingTime())
 	defer cancel()
-	c, err := cluster.Open(ctx, s.target.Access(), s.target.Ref(s.ledger.Join()))
+	c, err := cluster.Open(opening, s.target.Access(), s.target.Ref(s.ledger.Join()))
 	if err != nil {
 		return nil, err
 	}
-	api, err := c.API(ctx)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := api.Nodes(ctx, c.Info)
-	if err != nil {
-		return nil, err
-	}
-	blocked, err := api.BlockedInitNode(ctx, c.Info)
-	return doctor.Cluster(c.Info, nodes, blocked), err
+	pace := retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: s.options.patience()}
+	err = pace.Until(ctx, nil, c.Link.Wait(), func() error {
+		api, err := c.API(ctx)
+		if err == nil {
+			findings, err = doctor.LookAtCluster(ctx, api, c.Info)
+		}
+		return err
+	})
+	return findings, err
 }

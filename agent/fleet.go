@@ -38,6 +38,9 @@ func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error)
 	servers := remote.New(s)
 	defer servers.Close()
 	how.Filter.Cluster = cmp.Or(how.Filter.Cluster, s.Cluster)
+	if err := validateFleet(o, how); err != nil {
+		return nil, err
+	}
 	reader := fleet.Reader{Filter: how.Filter, StaleAfter: how.StaleAfter, Patience: timing.Poll}
 	if s.Lease.Enabled() {
 		reader.Reports = servers.Reports
@@ -45,14 +48,21 @@ func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error)
 	if s.APIToken != "" {
 		reader.Rancher = servers.API
 	}
-	if err := validateFleet(o, how); err != nil {
+	bounded, cancel := context.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	if how.WaitFor > 0 {
+		o.Patience, reader.Began = s.Timeout, time.Now()
+	}
+	var err error
+	if reader.Filter, err = withCommandsCluster(bounded, o, how.Filter); err != nil {
 		return nil, err
 	}
 	if how.Watch != nil && how.WaitFor == 0 {
 		return watchFleet(ctx, reader, timing, how.Watch)
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
-	defer cancel()
+	if ctx = bounded; how.WaitFor == 0 {
+		reader.Patience = o.patience()
+	}
 	switch {
 	case how.Prune:
 		view, err := reader.Prune(ctx, o.DryRun)
@@ -78,8 +88,8 @@ func validateFleet(o Options, how FleetOptions) error {
 		return usage("--prune does not go with --wait or --watch", "Prune first, in a run of its own.")
 	case how.Prune && !s.Lease.Enabled():
 		return usage("--prune deletes reports, and no lease store is configured", "Give --lease-kubeconfig or --lease-token-file.")
-	case how.WaitFor > 0 && s.APIToken != "" && how.Filter.Cluster == "":
-		return usage("--wait would count the nodes of every cluster that the API token sees", "Name the cluster with --cluster.")
+	case how.WaitFor > 0 && s.APIToken != "" && how.Filter.Cluster == "" && s.Token == "":
+		return usage("--wait would count the nodes of every cluster that the API token sees", "Name the cluster with --cluster, or give its join command.")
 	case how.WaitFor > 0 && len(how.Filter.States)+len(how.Filter.Reasons) > 0:
 		return usage("--wait does not go with --state or --reason, which would hide the hosts that end the wait",
 			"Select hosts with --cluster, --name or --role.")

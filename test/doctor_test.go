@@ -37,7 +37,7 @@ func TestDoctorReadsAHostThatAPersonJoined(t *testing.T) {
 		h := newHost(t, "node")
 		h.addContainer("share-mnt", container.Config{Image: stock.AgentImage})
 		h.Docker.Log("share-mnt", "Unable to authenticate the request: x509: certificate signed by unknown authority \"kube-ca\"\n")
-		kit.Contains(t, h.run(0, "doctor").Stdout, "No known cause", "Not checked: the cluster")
+		kit.Contains(t, h.run(3, "doctor").Stdout, "not-a-node")
 		h.Docker.Log("share-mnt", line+"\n")
 		h.unchanged(func() {
 			found := decode[struct{ Findings []map[string]string }](t, h.run(3, "doctor", "-o", "json")).Findings
@@ -50,8 +50,8 @@ func TestDoctorReadsAHostThatAPersonJoined(t *testing.T) {
 
 func TestDoctorOnACluster(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, version string) {
-		hosts, _, cluster := joinedCluster(t, version, allRoles, "etcd", "worker")
-		kit.Contains(t, hosts[0].doctor(0, cluster), "No known cause")
+		_, _, cluster := joinedCluster(t, version, allRoles, "etcd", "worker")
+		kit.Contains(t, newHost(t, "desk").doctor(0, cluster), "No known cause")
 		cluster.Pause(true)
 		cluster.SetState("node-1", "unavailable")
 		cluster.Remove("node-2")
@@ -66,6 +66,7 @@ func TestBundleHoldsNoSecret(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := joinedHost(t, sim.Options{})
 	h.settle(cluster)
+	h.showNode()
 	serverToken := "K10" + strings.Repeat("ab", 32) + "::server:hunter22"
 	h.Docker.Log("kubelet", "joining with "+serverToken+"\npassword: swordfish\n"+cluster.SystemToken+"\nAuthorization: Bearer abcdef.0123456789abcdef\n")
 	path := filepath.Join(t.TempDir(), "bundle.tar.gz")
@@ -124,6 +125,7 @@ func TestHealthOnRKE1(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := joinedHost(t, sim.Options{})
 	h.settle(cluster)
+	h.showNode()
 	h.unchanged(func() {
 		kit.Contains(t, h.run(0, "health").Stdout, "Rancher has the node node", "the container kubelet is running")
 	})

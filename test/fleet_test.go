@@ -75,11 +75,11 @@ func TestFleet(t *testing.T) {
 	// A node that a person joined has no report, and only Rancher knows of it.
 	cluster.AddMachine("by-hand", "worker")
 	both := laptop.withAPI(cluster).Start("fleet", "--command", commandOf(cluster), "-o", "json").Wait()
-	if rows := decode[fleetTable](t, both).rows(); len(rows) != 6 || !strings.HasPrefix(rows[3], "by-hand") {
+	if rows := decode[fleetTable](t, both).rows(); len(rows) != 5 || !strings.HasPrefix(rows[2], "by-hand") {
 		t.Errorf("from both sources: %q", rows)
 	}
 	kit.Write(t, laptop.path("api.token"), sim.APIToken)
-	kit.Contains(t, newHost(t, "gate").run(2, "fleet", "--command", commandOf(cluster), "--wait", "1", "--api-token-file", laptop.path("api.token")).Stderr, "--cluster")
+	kit.Contains(t, newHost(t, "gate").run(2, "fleet", "--server", server.URL, "--wait", "1", "--api-token-file", laptop.path("api.token")).Stderr, "--cluster")
 	alone := newHost(t, "ci").withAPI(cluster).Start("fleet", "--command", commandOf(cluster), "--name", "good", "-o", "json").Wait()
 	if rows := decode[fleetTable](t, alone).rows(); alone.Code != 0 || !slices.Equal(rows, []string{"good joined"}) {
 		t.Errorf("from Rancher alone: %s", alone)

@@ -24,6 +24,7 @@ func TestResultThatSawNothingIsNoSuccess(t *testing.T) {
 	for _, result := range []outcome{
 		&agent.Result{}, &agent.Move{}, &agent.Move{Joined: &agent.Result{}}, &agent.Departure{}, &agent.Removal{}, &agent.Cleaned{}, &agent.Sealed{},
 		&agent.Report{}, &agent.Staged{}, &agent.Status{}, &agent.Repaired{}, &agent.LeaseSetup{}, &agent.Released{},
+		&agent.HealthReport{}, &agent.Diagnosis{}, &agent.FleetView{},
 	} {
 		if result.Unmet() == nil {
 			t.Errorf("an empty %T counts as success", result)

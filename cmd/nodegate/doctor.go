@@ -23,7 +23,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			if unloaded != nil {
 				s = config.Defaults(a.root)
 			}
-			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log})
+			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log, Patience: typedTimeout(cmd, s)})
 			if err == nil && unloaded != nil {
 				d.AddFailure("the settings cannot be loaded, so the host was looked at without them", unloaded)
 			}
@@ -46,7 +46,7 @@ func (t *table) diagnosis(d *agent.Diagnosis) {
 		t.field("  Evidence", f.Evidence)
 		t.field("  Next step", f.NextStep)
 	}
-	if len(d.Findings) == 0 {
+	if d.Unmet() == nil {
 		t.row("No known cause was found.")
 	}
 	for _, w := range d.Warnings {

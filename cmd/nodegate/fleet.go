@@ -30,6 +30,7 @@ func (a *app) fleetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			o.Patience = typedTimeout(cmd, o.Settings)
 			if watch {
 				how.Watch = (&fleetScreen{app: a}).show
 			}
@@ -43,7 +44,7 @@ func (a *app) fleetCommand() *cobra.Command {
 	flags := cmd.Flags()
 	addLeaseFlags(flags)
 	// This replaces the shared flag, which needs an API token because it looks up the join command.
-	flags.StringVar(&how.Filter.Cluster, "cluster", "", "show only the cluster with this `NAME` or id")
+	flags.StringVar(&how.Filter.Cluster, "cluster", "", "show only the cluster with this `NAME` or id (default: the join command's, if one is given)")
 	flags.StringSliceVar(&how.Filter.Names, "name", nil, "show only nodes whose name fits `PATTERN`, such as 'web-*'")
 	flags.StringSliceVar(&how.Filter.Roles, "role", nil, "show only nodes with a role in `LIST`")
 	flags.StringSliceVar(&how.Filter.States, "state", nil, "show only hosts with a state in `LIST`, such as failed,unhealthy")
@@ -91,6 +92,9 @@ func (t *table) fleet(view *agent.FleetView, dryRun bool) {
 	}
 	for _, unread := range view.Unread {
 		t.row("Incomplete: " + unread)
+	}
+	if len(view.Unplaced) > 0 {
+		t.row("Left out, since their cluster is not known: " + shorten(strings.Join(view.Unplaced, ", "), 400))
 	}
 	if len(view.Pruned) > 0 {
 		verb := "Pruned"

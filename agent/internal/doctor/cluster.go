@@ -1,7 +1,10 @@
 package doctor
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +16,32 @@ import (
 // A first provisioning with cold image caches takes about this long.
 const stuckAfter = 15 * time.Minute
 
-// Cluster finds what keeps a cluster from settling. blockedMachine is an etcd Machine that a snapshot request holds up, if any.
-func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine string) (findings []diagnose.Finding) {
+// LookAtCluster asks once for a cluster and its nodes, and returns what keeps the cluster from settling.
+// It also returns an error if Rancher has not shown all of them.
+func LookAtCluster(ctx context.Context, api rancherapi.Client, opened *rancherapi.Cluster) ([]diagnose.Finding, error) {
+	cluster, err := api.Reread(ctx, opened)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := api.Nodes(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	blocked, err := api.BlockedInitNode(ctx, cluster)
+	return judgeCluster(cluster, nodes, blocked), cmp.Or(cluster.CheckListed(nodes), checkMachinesListed(nodes), err)
+}
+
+// checkMachinesListed fails if Nodes name Machines and Rancher lists none. A host that is stuck shows only as a Machine.
+func checkMachinesListed(nodes rancherapi.Nodes) error {
+	named := slices.ContainsFunc(nodes, func(n rancherapi.Node) bool { return n.Machine != "" })
+	if named && !slices.ContainsFunc(nodes, func(n rancherapi.Node) bool { return n.MachineStatus != nil }) {
+		return rancherapi.NothingListed("Machine of the cluster's nodes")
+	}
+	return nil
+}
+
+// judgeCluster finds what keeps a cluster from settling. blockedMachine is an etcd Machine that a snapshot request holds up, if any.
+func judgeCluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine string) (findings []diagnose.Finding) {
 	add := func(id fault.Reason, cause, evidence, next string) {
 		findings = append(findings, diagnose.Finding{ID: string(id), Cause: cause, Evidence: evidence, NextStep: next})
 	}
@@ -26,6 +53,11 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 	}
 	if len(missing) > 0 && cluster.State != "active" {
 		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "), "Join hosts with those roles.")
+	}
+	if cluster.Disconnected() && slices.ContainsFunc(nodes, rancherapi.Node.Healthy) {
+		add("cluster-out-of-reach", "Rancher cannot reach the cluster, so the states of its nodes are old ones",
+			strings.TrimSuffix(cluster.Name+" is not connected: "+cluster.TransitioningMessage, ": "),
+			"Run nodegate doctor on a control-plane host, and read the log of the pod cattle-cluster-agent.")
 	}
 	// On RKE2 and K3s, hosts register first and then queue for the etcd slot, so only a long wait there is a finding.
 	pending := nodes.With("etcd").Where(func(n rancherapi.Node) bool {
@@ -53,6 +85,9 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+exactName(nodes, n))
 		case !n.Pending() && !n.Healthy():
 			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(nodes, n))
+		case n.Healthy() && n.MachineStatus != nil && !n.MachineStatus.Reconciled && n.MachineStatus.Waiting != "":
+			add("cluster-waiting", "a Node is Ready, and Rancher is still waiting for its host", n.Name()+": "+n.MachineStatus.Waiting,
+				"That is normal for a few minutes after a change. If it stays, run nodegate doctor on that host.")
 		}
 	}
 	for i, n := range nodes {
@@ -68,9 +103,9 @@ func Cluster(cluster *rancherapi.Cluster, nodes rancherapi.Nodes, blockedMachine
 		add("init-node", "on Rancher 2.7.5 to 2.7.8, a manual snapshot's request stops the init node from being replaced",
 			"etcdSnapshotCreate is set, and the etcd Machine "+blockedMachine+" is being deleted", "nodegate repair snapshot-request")
 	}
-	if len(findings) == 0 && cluster.State != "active" && cluster.TransitioningMessage != "" {
+	if len(findings) == 0 && cluster.State != "active" {
 		add("cluster-waiting", "Rancher is waiting for something before the cluster is active",
-			cluster.Name+" is "+cluster.State+": "+cluster.TransitioningMessage,
+			strings.TrimSuffix(cluster.Name+" is "+cluster.State+": "+cluster.TransitioningMessage, ": "),
 			"That is normal for a few minutes after a change. If it stays, run nodegate doctor on the host that it names.")
 	}
 	return findings

@@ -65,20 +65,28 @@ func (h Host) Cause() string { return cmp.Or(strings.Join(h.FailedChecks, "+"), 
 // Well reports whether the host needs no attention.
 func (h Host) Well() bool { return h.State == Joined || h.State == Left }
 
+// HasJoined reports whether the host is a node that is up.
+func (h Host) HasJoined() bool { return h.State == Joined }
+
 // FailedForGood reports whether the host has failed and will not try again by itself.
 func (h Host) FailedForGood() bool { return h.State == Failed && !h.Retrying }
+
+// Command is what is known of a join command that Rancher has confirmed. ClusterID is empty if Rancher does not tell it.
+type Command struct{ ClusterID, TokenFingerprint string }
 
 // Filter selects hosts. A host must fit every field that is set, and any one entry of a list.
 type Filter struct {
 	// Cluster is a name or an id.
 	Cluster string
+	// Command is the join command whose cluster is meant.
+	Command Command
 	// Names are shell patterns.
-	Names, States, Roles []string
-	// Reasons are reason ids and check ids.
-	Reasons []string
+	Names, Roles []string
+	// States and Reasons only narrow the table: the hosts that they hide are still judged. Reasons are reason ids and check ids.
+	States, Reasons []string
 }
 
-// Validate refuses a filter that could only select nothing, since an empty table would pass for a well fleet.
+// Validate refuses a filter that could only select nothing.
 func (f Filter) Validate() error {
 	for _, state := range f.States {
 		if !slices.Contains(states, State(state)) {
@@ -102,18 +110,33 @@ func badFilter(format string, args ...any) error {
 	return fault.Usage.New("fleet-usage", format, args...).Fix("See: nodegate fleet --help")
 }
 
-// selects reports whether a host fits. A host that failed before it learnt which cluster its command is for fits every
-// cluster, since leaving it out would hide the very hosts that only a report can show.
-func (f Filter) selects(h Host) bool {
-	anyOf := func(list []string, fits func(string) bool) bool {
-		return len(list) == 0 || slices.ContainsFunc(list, fits)
+func anyOf(list []string, fits func(string) bool) bool {
+	return len(list) == 0 || slices.ContainsFunc(list, fits)
+}
+
+// inCluster reports whether a host is known to be of the cluster that is meant, or of an earlier one with its name.
+func (f Filter) inCluster(r row) bool {
+	named := f.Cluster == "" || f.Cluster == r.Cluster || f.Cluster == r.ClusterID
+	switch {
+	case f.Command == Command{}:
+		return named
+	case f.Command.ClusterID != "" && r.ClusterID != "":
+		return f.Command.ClusterID == r.ClusterID && (named || r.Cluster == r.ClusterID)
 	}
-	return (f.Cluster == "" || h.Cluster == "" || f.Cluster == h.Cluster || f.Cluster == h.ClusterID) &&
-		anyOf(f.States, func(state string) bool { return State(state) == h.State || State(state) == Stale && h.Stale }) &&
-		anyOf(f.Roles, func(role string) bool { return slices.Contains(h.Roles, role) }) &&
-		anyOf(f.Reasons, func(reason string) bool { return reason == string(h.Reason) || slices.Contains(h.FailedChecks, reason) }) &&
+	return r.report != nil && r.report.TokenFingerprint == f.Command.TokenFingerprint && (named || r.Cluster == r.ClusterID)
+}
+
+// asksAbout reports whether a host has a name and a role that were asked about.
+func (f Filter) asksAbout(h Host) bool {
+	return anyOf(f.Roles, func(role string) bool { return slices.Contains(h.Roles, role) }) &&
 		anyOf(f.Names, func(pattern string) bool {
 			fits, _ := path.Match(pattern, h.NodeName) // Validate has checked the pattern.
 			return fits
 		})
+}
+
+// shows reports whether a host has a state and a reason that the table is to show.
+func (f Filter) shows(h Host) bool {
+	return anyOf(f.States, func(state string) bool { return State(state) == h.State || State(state) == Stale && h.Stale }) &&
+		anyOf(f.Reasons, func(reason string) bool { return reason == string(h.Reason) || slices.Contains(h.FailedChecks, reason) })
 }

@@ -18,22 +18,31 @@ var roles = []string{"etcd", "controlplane", "worker"}
 // failureLifetime is how long a last word of "failed" or "stopped" is believed. Such hosts are often destroyed and never report again.
 const failureLifetime = 24 * time.Hour
 
-const reasonNodeGone fault.Reason = "report-node-gone"
-
 // listing is one cluster's nodes, as Rancher has them.
 type listing struct {
 	id, name string
-	nodes    rancherapi.Nodes
+	created  time.Time
+	// disconnected means that Rancher cannot reach the cluster, so that its nodes keep their last states.
+	disconnected bool
+	nodes        rancherapi.Nodes
 }
 
 // evidence is everything that one reading of the sources found.
 type evidence struct {
-	reports  []report.Stored
-	clusters []listing
-	now      time.Time
+	reports []report.Stored
+	// askedRancher means that Rancher is a source, whether or not it answered. Only its list then shows that a host is a node.
+	askedRancher bool
+	clusters     []listing
+	// deleted holds the clusters that reports name and that Rancher is proved not to have, by clusterOf.
+	deleted map[string]bool
+	// began is when the run began.
+	began, now time.Time
 	// staleAfter, if not zero, replaces the usual limits on a report's age.
 	staleAfter time.Duration
 }
+
+// clusterOf returns the most exact name that a report has for its cluster. It may be empty.
+func clusterOf(r report.Stored) string { return cmp.Or(r.ClusterID, r.ClusterName) }
 
 // row is a host, with the report that it came from if any.
 type row struct {
@@ -50,25 +59,13 @@ type listed struct {
 
 // merge returns one row for each host. It does no I/O and reads no clock.
 func merge(e evidence) []row {
-	index := newIndex(e)
 	// The newest reports come first, so that of two hosts with one name it is the later that gets the node.
-	reports := slices.SortedStableFunc(slices.Values(e.reports), func(a, b report.Stored) int { return b.Written.Compare(a.Written) })
-	rows := make([]row, 0, len(reports))
-	for i := range reports {
-		r := &reports[i]
-		h, node := fromReport(*r), index.claimNode(*r)
-		h.Cluster = cmp.Or(r.ClusterName, index.clusterNames[r.ClusterID], r.ClusterID)
-		if node == nil && index.isGone(*r) {
-			// The host of a node that was removed from outside is not told, and may be dead, so its report does not say so.
-			h.State, h.Phase, h.Reason, h.Message, h.Remedy = Left, string(Left), reasonNodeGone, "Rancher no longer lists this node", ""
-		} else if why, text := index.whyStale(*r, node); why != "" {
-			h.Stale, h.State, h.Reason, h.FailedChecks, h.Remedy, h.Retrying = true, Stale, why, nil, "", false
-			h.Message = text
-		}
-		if node != nil {
-			h = withNode(h, node)
-		}
-		rows = append(rows, row{h, r})
+	e.reports = slices.SortedStableFunc(slices.Values(e.reports), func(a, b report.Stored) int { return b.Written.Compare(a.Written) })
+	placeByToken(e.reports)
+	index := newIndex(e)
+	rows := make([]row, 0, len(e.reports))
+	for i := range e.reports {
+		rows = append(rows, row{index.judge(e.reports[i]), &e.reports[i]})
 	}
 	for _, node := range index.nodes {
 		if !node.matched {
@@ -81,6 +78,56 @@ func merge(e evidence) []row {
 	})
 	return rows
 }
+
+// placeByToken gives each report that names no cluster the cluster of another host with the same join token.
+func placeByToken(reports []report.Stored) {
+	placed := map[string]*report.Stored{}
+	for i, r := range reports {
+		if r.TokenFingerprint != "" && clusterOf(r) != "" && placed[r.TokenFingerprint] == nil {
+			placed[r.TokenFingerprint] = &reports[i]
+		}
+	}
+	for i, r := range reports {
+		if sibling := placed[r.TokenFingerprint]; sibling != nil && clusterOf(r) == "" {
+			reports[i].ClusterID, reports[i].ClusterName = sibling.ClusterID, sibling.ClusterName
+		}
+	}
+}
+
+// judge holds a report against Rancher's lists and the other reports. A host is not told when its node or its cluster is
+// deleted, and may be dead, so its own word that it has joined is never enough for long.
+func (x *index) judge(r report.Stored) Host {
+	h := fromReport(r)
+	h.Cluster = cmp.Or(r.ClusterName, x.clusterNames[r.ClusterID], r.ClusterID)
+	overrule := func(state State, reason fault.Reason, message string) {
+		h.State, h.Reason, h.Message, h.Remedy, h.FailedChecks, h.Retrying = state, reason, message, "", nil, false
+		if state == Left || r.State == report.Joined {
+			h.Phase = ""
+		}
+	}
+	if r.State != report.Left && x.clusterIsGone(r) {
+		overrule(Left, "report-cluster-gone", "its cluster has been deleted")
+		return h
+	}
+	node := x.claimNode(r)
+	switch why, text := x.whyStale(r, node); {
+	case node == nil && x.isGone(r):
+		overrule(Left, "report-node-gone", "Rancher no longer lists this node")
+	case why != "":
+		h.Stale = true
+		overrule(Stale, why, text)
+	case node == nil && h.State == Joined && x.askedRancher:
+		overrule(Stale, reasonUnconfirmed, "the host once joined, and Rancher has not shown its node")
+	case node == nil && h.State == Joined && x.staleAfter == 0 && x.began.Sub(r.Written) > report.Silence:
+		overrule(Stale, reasonUnconfirmed, "the host once joined, and only an API token or nodegate-health.service can show that it still is a node")
+	}
+	if node != nil {
+		h = withNode(h, node)
+	}
+	return h
+}
+
+const reasonUnconfirmed fault.Reason = "report-unconfirmed"
 
 func fromReport(r report.Stored) Host {
 	h := Host{
@@ -111,6 +158,8 @@ func withNode(h Host, n *listed) Host {
 	switch {
 	case n.Removing():
 		h.State, h.Reason = Leaving, ""
+	case n.Healthy() && n.cluster.disconnected:
+		h.State, h.Reason, h.Message = Stale, "cluster-out-of-reach", "Rancher cannot reach the cluster, so it knows only the node's last state"
 	case n.Healthy():
 		h.State, h.Reason = Joined, ""
 	case n.Pending():
@@ -131,18 +180,29 @@ type index struct {
 	namesakes map[string][]*report.Stored
 	// clusterNames maps ids to names. Many hosts know only their cluster's id.
 	clusterNames map[string]string
+	// latest has, for each name of a cluster, the newest report of a host that has reached a cluster of that name.
+	latest map[clusterName]*report.Stored
 }
 
+// clusterName is a cluster's name on one server.
+type clusterName struct{ server, name string }
+
+// newIndex needs the reports in order, with the newest first.
 func newIndex(e evidence) *index {
 	x := &index{
 		evidence: e, byMachine: map[string]*listed{}, byName: map[string][]*listed{},
-		namesakes: map[string][]*report.Stored{}, clusterNames: map[string]string{},
+		namesakes: map[string][]*report.Stored{}, clusterNames: map[string]string{}, latest: map[clusterName]*report.Stored{},
 	}
 	for i, r := range e.reports {
 		name := strings.ToLower(r.NodeName)
 		x.namesakes[name] = append(x.namesakes[name], &e.reports[i])
 		if r.ClusterID != "" && r.ClusterName != "" {
 			x.clusterNames[r.ClusterID] = r.ClusterName
+			// A host of a deleted cluster may go on watching its health, or failing to join.
+			key := clusterName{r.Server, r.ClusterName}
+			if x.latest[key] == nil && r.Registered && r.State != report.Failed && (r.Health == nil || r.Health.Healthy) {
+				x.latest[key] = &e.reports[i]
+			}
 		}
 	}
 	for i, cluster := range e.clusters {
@@ -157,6 +217,20 @@ func newIndex(e evidence) *index {
 
 func (l *listing) holds(r report.Stored) bool {
 	return r.ClusterID == l.id || r.ClusterID == "" && r.ClusterName == l.name
+}
+
+// clusterIsGone reports whether a report's cluster has been deleted. Another that has its name now shows that too.
+func (x *index) clusterIsGone(r report.Stored) bool {
+	// A host that has never got further than a cluster's name may only have that name wrong.
+	if x.deleted[clusterOf(r)] && (r.ClusterID != "" || r.Registered) {
+		return true
+	}
+	if !x.askedRancher {
+		latest := x.latest[clusterName{r.Server, r.ClusterName}]
+		return r.ClusterID != "" && latest != nil && latest.ClusterID != r.ClusterID && latest.Written.After(r.Written)
+	}
+	holds := func(l listing) bool { return l.holds(r) && (r.ClusterID != "" || !r.Written.Before(l.created)) }
+	return !slices.ContainsFunc(x.clusters, holds) && slices.ContainsFunc(x.clusters, func(l listing) bool { return l.name == r.ClusterName })
 }
 
 // claimNode returns the node of a report's host, or nil. A host that has not registered has none, even if a node has its
@@ -194,7 +268,8 @@ func (x *index) whyStale(r report.Stored, node *listed) (fault.Reason, string) {
 	return "", ""
 }
 
-// lifetime returns how long a report is believed. Zero means for ever: a host that has joined has nothing more to say.
+// lifetime returns how long a report is believed. Zero means for ever: a host that has joined has nothing more to
+// say, and judge decides what its last word is still worth.
 func (x *index) lifetime(r report.Stored) time.Duration {
 	switch {
 	case x.staleAfter > 0:

@@ -30,13 +30,20 @@ func retrying(r *report.Stored)     { r.Retrying = true }
 func registered(r *report.Stored)   { r.Registered = true }
 func sick(r *report.Stored)         { r.Health, r.Reason = &report.Health{}, "disk-full" }
 func noCluster(r *report.Stored)    { r.ClusterID = "" }
+func withToken(r *report.Stored)    { r.TokenFingerprint = "prod" }
+
+// in puts a host into the cluster of that id, which is named prod.
+func in(id string) func(*report.Stored) {
+	return func(r *report.Stored) { r.ClusterID, r.ClusterName = id, "prod" }
+}
+
 func machine(name string) func(*report.Stored) {
 	return func(r *report.Stored) { r.Machine = name }
 }
 
 // prod lists nodes that are given as "name state" or "name state machine".
 func prod(nodes ...string) []listing {
-	l := listing{id: "c-1", name: "prod"}
+	l := listing{id: "c-1", name: "prod", created: now.Add(-time.Hour)}
 	for _, node := range nodes {
 		words := append(strings.Fields(node), "")
 		l.nodes = append(l.nodes, rancherapi.Node{NodeName: words[0], State: words[1], Machine: words[2], Worker: true})
@@ -55,7 +62,7 @@ func TestMerge(t *testing.T) {
 		"Rancher alone": {nil, prod("a active", "b registering", "c unavailable", "d removing", "e cordoned"),
 			"2 joined, 1 leaving, 1 waiting: rancher-node-pending, 1 unhealthy: rancher-node-unavailable"},
 		"reports alone": {reports{said("a", report.Joined, 90*day), said("b", report.Failed, 0, failingClock), said("c", report.Left, 9*day)}, nil,
-			"1 joined, 1 left, 1 failed: clock"},
+			"1 left, 1 stale: report-unconfirmed, 1 failed: clock"},
 		"a host is one row, whatever the case of its name": {reports{said("A", report.Joined, 0)}, prod("a active"), "1 joined"},
 		"a host that knows no cluster finds its node":      {reports{said("a", report.Joined, 0, noCluster)}, prod("a active"), "1 joined"},
 		"a joining host knows more than Rancher":           {reports{said("a", report.Failed, 0, registered)}, prod("a registering"), "1 failed"},
@@ -66,7 +73,7 @@ func TestMerge(t *testing.T) {
 		"two Machines with one name": {reports{said("a", report.Failed, 0, registered, machine("m2"))}, prod("a active m1", "a registering m2"),
 			"1 joined, 1 failed"},
 		"a deleted node":               {reports{said("a", report.Joined, 0)}, prod("b active"), "1 joined, 1 left: report-node-gone"},
-		"an empty list proves nothing": {reports{said("a", report.Joined, 0)}, prod(), "1 joined"},
+		"an empty list proves nothing": {reports{said("a", report.Joined, 0)}, prod(), "1 stale: report-unconfirmed"},
 		"silence": {reports{
 			said("a", report.Waiting, 14*time.Minute), said("b", report.Waiting, 16*time.Minute), said("c", report.Failed, time.Hour, retrying),
 			said("d", report.Failed, time.Hour), said("e", report.Failed, 2*day), said("f", report.Joined, time.Hour, sick),
@@ -74,10 +81,19 @@ func TestMerge(t *testing.T) {
 		"a silent host whose node came up": {reports{said("a", report.Waiting, day, registered)}, prod("a active"), "1 joined"},
 		"a rebuilt host": {reports{said("a", report.Failed, time.Hour), said("a", report.Joining, 0)}, nil,
 			"1 joining, 1 stale: report-replaced"},
-		"a failed clone does not replace a member": {reports{said("a", report.Joined, time.Hour), said("a", report.Failed, 0)}, nil, "1 joined, 1 failed"},
-		"a damaged report":                         {reports{{Unreadable: true, Written: now}}, nil, "1 stale: report-unreadable"},
+		"a failed clone does not replace a member": {reports{said("a", report.Joined, time.Minute), said("a", report.Failed, 0)}, nil, "1 joined, 1 failed"},
+		"an earlier cluster of the name": {reports{said("a", report.Joined, 0, in("c-0")), said("b", report.Failed, 0, in("c-0"))}, prod("a registering"),
+			"2 left: report-cluster-gone, 1 waiting: rancher-node-pending"},
+		"an earlier cluster, known only by name": {reports{said("a", report.Failed, 2*time.Hour, in(""), registered), said("b", report.Failed, 0, in(""))},
+			prod("a active"), "1 joined, 1 left: report-cluster-gone, 1 failed"},
+		"an earlier cluster, by the reports alone": {reports{
+			said("a", report.Joined, 2*time.Minute, in("c-0")), said("b", report.Joined, time.Minute, in("c-1")), said("c", report.Failed, 0, in("c-2")),
+		}, nil, "1 joined, 1 left: report-cluster-gone, 1 failed"},
+		"a cluster that Rancher has not listed": {reports{said("a", report.Joined, 0)}, []listing{}, "1 stale: report-unconfirmed"},
+		"a cluster that Rancher cannot reach":   {nil, []listing{{disconnected: true, nodes: prod("a active")[0].nodes}}, "1 stale: cluster-out-of-reach"},
+		"a damaged report":                      {reports{{Unreadable: true, Written: now}}, nil, "1 stale: report-unreadable"},
 	} {
-		if got := newView(merge(evidence{reports: c.reports, clusters: c.clusters, now: now}), Filter{}).Sentence(); got != c.want {
+		if got := newView(merge(evidence{reports: c.reports, askedRancher: c.clusters != nil, clusters: c.clusters, began: now, now: now}), Filter{}).Sentence(); got != c.want {
 			t.Errorf("%s: want %q, got %q", name, c.want, got)
 		}
 	}
@@ -85,15 +101,17 @@ func TestMerge(t *testing.T) {
 
 func TestFilters(t *testing.T) {
 	rows := merge(evidence{now: now, clusters: prod("web-1 active", "db-1 active"), reports: []report.Stored{
-		said("web-2", report.Failed, 0, failingClock), said("lost", report.Failed, 0, noCluster), said("web-1", report.Waiting, time.Hour, registered),
+		said("web-2", report.Failed, 0, failingClock, withToken), said("lost", report.Failed, 0, noCluster),
+		said("early", report.Failed, 0, noCluster, withToken), said("web-1", report.Waiting, time.Hour, registered),
 	}})
 	for want, filter := range map[string]Filter{
-		"db-1 web-1 lost web-2": {Cluster: "prod"},
-		"lost":                  {Cluster: "other"},
-		"web-1 web-2":           {Names: []string{"web-*"}},
-		"web-2":                 {Reasons: []string{"clock"}, States: []string{"failed", "joined"}},
-		"db-1 web-1":            {Roles: []string{"worker"}},
-		"web-1":                 {States: []string{"stale"}},
+		"db-1 web-1 early web-2": {Cluster: "prod"},
+		"":                       {Cluster: "other"},
+		"early web-2":            {Command: Command{TokenFingerprint: "prod"}},
+		"web-1 web-2":            {Names: []string{"web-*"}},
+		"web-2":                  {Reasons: []string{"clock"}, States: []string{"failed", "joined"}},
+		"db-1 web-1":             {Roles: []string{"worker"}},
+		"web-1":                  {States: []string{"stale"}},
 	} {
 		var got []string
 		for _, h := range newView(rows, filter).Hosts {
@@ -116,15 +134,35 @@ func TestReached(t *testing.T) {
 		view        View
 		done, final bool
 	}{
-		"enough":                       {View{Hosts: []Host{joined, joined}}, true, false},
-		"enough, and a spare failed":   {View{Hosts: []Host{joined, joined, failed}}, true, false},
-		"too few":                      {View{Hosts: []Host{joined, {State: Left}, {State: Unhealthy}}}, false, false},
-		"one will try again":           {View{Hosts: []Host{joined, failing}}, false, false},
-		"one has failed for good":      {View{Hosts: []Host{joined, failed}}, false, true},
-		"enough, with a source unread": {View{Hosts: []Host{joined, joined}, Unread: []string{"down"}}, false, false},
+		"enough":                       {View{judged: []Host{joined, joined}}, true, false},
+		"enough, and a spare failed":   {View{judged: []Host{joined, joined, failed}}, true, false},
+		"too few":                      {View{judged: []Host{joined, {State: Left}, {State: Unhealthy}}}, false, false},
+		"one will try again":           {View{judged: []Host{joined, failing}}, false, false},
+		"one has failed for good":      {View{judged: []Host{joined, failed}}, false, true},
+		"enough, with a source unread": {View{judged: []Host{joined, joined}, Unread: []string{"down"}}, false, false},
 	} {
 		if err := c.view.Reached(2); (err == nil) != c.done || fault.Final(err) != c.final {
 			t.Errorf("%s: want done=%t and final=%t, got %v", name, c.done, c.final, err)
+		}
+	}
+}
+
+func TestUnmet(t *testing.T) {
+	joined, failed, left := said("a", report.Joined, 0), said("b", report.Failed, 0), said("c", report.Left, 0)
+	for name, c := range map[string]struct {
+		reports []report.Stored
+		filter  Filter
+		want    fault.Reason
+	}{
+		"all well":                     {[]report.Stored{joined, left}, Filter{}, ""},
+		"none in the state asked for":  {[]report.Stored{joined}, Filter{States: []string{"failed"}}, ""},
+		"a state hides a failed host":  {[]report.Stored{joined, failed}, Filter{States: []string{"joined"}}, "fleet-not-well"},
+		"no host":                      {nil, Filter{}, "fleet-empty"},
+		"every host has left":          {[]report.Stored{left}, Filter{}, "fleet-empty"},
+		"no host of the cluster named": {[]report.Stored{joined}, Filter{Cluster: "prdo"}, "fleet-empty"},
+	} {
+		if err := newView(merge(evidence{reports: c.reports, began: now, now: now}), c.filter).Unmet(); fault.ReasonOf(err) != c.want {
+			t.Errorf("%s: want the reason %q, got %v", name, c.want, err)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/serverurl"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
@@ -29,11 +30,13 @@ type Reader struct {
 	StaleAfter time.Duration
 	// Patience is how long a source that does not answer is tried again within one reading.
 	Patience time.Duration
+	// Began is when a wait began, so that a long one keeps counting the hosts that joined early in it. It is zero for other runs.
+	Began time.Time
 }
 
 // Read returns the fleet as it is now. It fails only if no source could be read.
 func (r Reader) Read(ctx context.Context) (*View, error) {
-	e := evidence{staleAfter: r.StaleAfter}
+	e := evidence{staleAfter: r.StaleAfter, askedRancher: r.Rancher != nil}
 	var unread []string
 	var failures []error
 	sources := 0
@@ -55,44 +58,74 @@ func (r Reader) Read(ctx context.Context) (*View, error) {
 		})
 	}
 	if r.Rancher != nil {
-		read(retry.Wait{Reason: "fleet-incomplete", What: "Rancher's list of nodes"}, func() (err error) {
-			e.clusters, err = r.listClusters(ctx)
-			return err
-		})
+		read(retry.Wait{Reason: "fleet-incomplete", What: "Rancher's list of nodes"}, func() error { return r.readRancher(ctx, &e) })
 	}
-	if len(failures) == sources {
+	if len(failures) == sources && e.clusters == nil {
 		return nil, errors.Join(failures...)
 	}
 	e.now = time.Now()
-	view := newView(merge(e), r.Filter)
+	e.began = cmp.Or(r.Began, e.now)
+	filter := r.Filter
+	if filter.Cluster != "" && len(e.clusters) == 1 {
+		// The filter may have the id, and some hosts know only the name.
+		filter.Cluster = e.clusters[0].name
+	}
+	view := newView(merge(e), filter)
 	view.Unread = unread
 	return view, nil
 }
 
-// listClusters lists the nodes of the cluster that the filter names, or else of every cluster that the token sees.
-func (r Reader) listClusters(ctx context.Context) ([]listing, error) {
+// readRancher adds to the evidence the nodes of the cluster that the filter names, or else of every cluster that the token
+// sees. It keeps what it has read even if it then fails.
+func (r Reader) readRancher(ctx context.Context, e *evidence) error {
 	api, err := r.Rancher(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	clusters, err := r.selectClusters(ctx, api)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	listings := make([]listing, len(clusters))
-	group, ctx := errgroup.WithContext(ctx)
+	group, listingCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, c := range clusters {
 		group.Go(func() error {
-			nodes, err := api.Nodes(ctx, &c)
-			listings[i] = listing{c.ID, c.Name, nodes}
+			nodes, err := api.Nodes(listingCtx, &c)
+			listings[i] = listing{id: c.ID, name: c.Name, created: c.Created, disconnected: c.Disconnected(), nodes: nodes}
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return nil, err
+		return err
 	}
-	return listings, nil
+	e.clusters = listings
+	if r.Filter.Cluster == "" {
+		e.deleted = findDeleted(ctx, api, e)
+	}
+	for i, c := range clusters {
+		err = cmp.Or(err, c.CheckListed(listings[i].nodes))
+	}
+	return err
+}
+
+// findDeleted asks Rancher about the clusters that reports name and that it has not listed.
+func findDeleted(ctx context.Context, api rancherapi.Client, e *evidence) map[string]bool {
+	// Any host can write any report, so the number of questions needs a limit.
+	const mostQuestions = 100
+	deleted := map[string]bool{}
+	for _, r := range e.reports {
+		name := clusterOf(r)
+		_, asked := deleted[name]
+		isListed := slices.ContainsFunc(e.clusters, func(l listing) bool { return l.holds(r) })
+		if asked || isListed || name == "" || len(deleted) == mostQuestions || !serverurl.Same(r.Server, api.Server.URL) {
+			continue
+		}
+		// An error proves nothing, and leaves the cluster's reports unconfirmed.
+		exists, err := api.HasCluster(ctx, name)
+		deleted[name] = err == nil && !exists
+	}
+	return deleted
 }
 
 func (r Reader) selectClusters(ctx context.Context, api rancherapi.Client) ([]rancherapi.Cluster, error) {
@@ -164,17 +197,19 @@ func (r Reader) Follow(ctx context.Context, interval time.Duration, seen func(*V
 // Reached judges a wait for n hosts. It returns nil once that many have joined, a final fault if one has failed for good,
 // and otherwise a retry.Wait.
 func (v *View) Reached(n int) error {
-	joined := v.count(func(h Host) bool { return h.State == Joined })
-	if joined >= n && len(v.Unread) == 0 {
+	if v.count(Host.HasJoined) >= n && len(v.Unread) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(v.Hosts, Host.FailedForGood); i >= 0 {
-		h := v.Hosts[i]
+	if i := slices.IndexFunc(v.judged, Host.FailedForGood); i >= 0 {
+		h := v.judged[i]
 		return fault.Check.New("fleet-host-failed", "%s has failed and will not try again (%s): %s", h.NodeName, h.Cause(), h.Message).Fix(h.Remedy)
 	}
 	standing := v.Sentence()
 	if len(v.Unread) > 0 {
 		standing += "; " + v.Unread[0]
+	}
+	if len(v.Unplaced) > 0 {
+		standing += fmt.Sprintf("; %d more have not learnt their cluster", len(v.Unplaced))
 	}
 	return retry.Wait{
 		Reason: "fleet-joining", What: fmt.Sprintf("%d hosts to join (%s)", n, standing),

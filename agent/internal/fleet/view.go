@@ -16,9 +16,13 @@ type View struct {
 	Summary []Group `json:"summary"`
 	// Unread says which sources could not be read, and why. The table then lacks what they would have added.
 	Unread []string `json:"unread,omitempty"`
+	// Unplaced names the hosts that were left out of one cluster's table because nothing shows which cluster they are for.
+	Unplaced []string `json:"unplaced,omitempty"`
 	// Pruned names the hosts whose reports were deleted, or in a dry run would be.
 	Pruned []string `json:"pruned,omitempty"`
 
+	// judged holds the hosts that were asked about, with those that a state or a reason keeps out of the table.
+	judged []Host
 	// prunable holds the selected reports that are stale, or from hosts that have left.
 	prunable []report.Stored
 	// goal, if set, replaces the question whether every host is well, as a wait for some hosts or a prune does.
@@ -36,7 +40,16 @@ func newView(rows []row, filter Filter) *View {
 	v := &View{Hosts: []Host{}, Summary: []Group{}}
 	counts := map[Group]int{}
 	for _, r := range rows {
-		if !filter.selects(r.Host) {
+		if !filter.asksAbout(r.Host) {
+			continue
+		}
+		if !filter.inCluster(r) {
+			if r.Cluster == "" && r.State != Left {
+				v.Unplaced = append(v.Unplaced, r.NodeName)
+			}
+			continue
+		}
+		if v.judged = append(v.judged, r.Host); !filter.shows(r.Host) {
 			continue
 		}
 		v.Hosts = append(v.Hosts, r.Host)
@@ -75,7 +88,8 @@ func (v *View) Toward(goal func(*View) error) *View {
 	return v
 }
 
-// Unmet returns nil if the run's goal is reached. By default that takes every source to be read and every host to be well.
+// Unmet returns nil if the run's goal is reached. By default that takes every source to be read, every host to be well,
+// and at least one to have joined.
 func (v *View) Unmet() error {
 	if v.goal != nil {
 		return v.goal(v)
@@ -85,14 +99,18 @@ func (v *View) Unmet() error {
 			Fix("Mend that source, or run fleet without it.")
 	}
 	if unwell := v.count(func(h Host) bool { return !h.Well() }); unwell > 0 {
-		return fault.Check.New("fleet-not-well", "%d of %d hosts have not joined, or are not well", unwell, len(v.Hosts)).
+		return fault.Check.New("fleet-not-well", "%d of %d hosts have not joined, or are not well", unwell, len(v.judged)).
 			Fix("The manual has a remedy for each reason, and -o json has each host's own.")
+	}
+	if v.count(Host.HasJoined) == 0 {
+		return fault.Check.New("fleet-empty", "no host that was asked about is a node").
+			Fix("Check --cluster, --name and --role, and that the lease store and the API token are those of the cluster.")
 	}
 	return nil
 }
 
 func (v *View) count(fits func(Host) bool) (n int) {
-	for _, h := range v.Hosts {
+	for _, h := range v.judged {
 		if fits(h) {
 			n++
 		}

@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"context"
+	"strings"
+
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/internal/fleet"
+	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/registration/rancherapi"
+)
+
+// withCommandsCluster narrows a filter to the cluster of the join command, if one is given. Rancher must confirm the
+// command, since that shows that its cluster is still there. A name that an API token can look up decides by itself.
+func withCommandsCluster(ctx context.Context, o Options, filter FleetFilter) (FleetFilter, error) {
+	s := o.Settings
+	if s.Token == "" || s.APIToken != "" && filter.Cluster != "" {
+		return filter, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.openingTime())
+	defer cancel()
+	run := status.New(o.Log, s.Secrets())
+	defer run.Close()
+	resolver := &target.Resolver{Status: run}
+	defer resolver.Close()
+	t, err := resolver.Start(s)
+	if err != nil {
+		return filter, err
+	}
+	if t, err = t.ConfirmToken(ctx); err != nil {
+		return filter, t.Link.Wait().GaveUp(err)
+	}
+	switch {
+	case s.APIToken != "" && t.ClusterID == "":
+		err = t.Access().Ask(ctx, func(api rancherapi.Client) (err error) {
+			filter.Cluster, err = clusterWithToken(ctx, api, string(s.Token))
+			return err
+		})
+	case s.APIToken != "":
+		filter.Cluster = t.ClusterID
+	case t.Token == target.TokenDoubted:
+		err = fault.Timeout.New("token-in-doubt", "%s does not confirm the join command's token, so its cluster may be gone", s.Server).
+			Fix("Copy the current join command from Rancher, or give an API token and --cluster.")
+	default:
+		filter.Command = fleet.Command{ClusterID: t.ClusterID, TokenFingerprint: report.Fingerprint(s.Token)}
+	}
+	return filter, err
+}
+
+// clusterWithToken returns the id of the cluster whose join command has the token. It is for a server that does not tell by itself.
+func clusterWithToken(ctx context.Context, api rancherapi.Client, token string) (string, error) {
+	clusters, err := api.Clusters(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, c := range clusters {
+		// The API token may see a cluster and not its join command.
+		if command, err := api.JoinCommand(ctx, &c); err == nil && strings.Contains(command, token) {
+			return c.ID, nil
+		}
+	}
+	return "", cluster.ErrNotNamed
+}
