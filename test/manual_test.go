@@ -54,6 +54,11 @@ func TestFirstJoinGuide(t *testing.T) {
 		if i := slices.Index(args, "join.txt"); i >= 0 {
 			args[i] = h.path("join.txt")
 		}
+		if args[0] == "health" {
+			// This host is only a folder, in which no unit can be seen to run.
+			kit.Contains(t, h.run(6, args...).Stdout, "0 fail", "not --root")
+			continue
+		}
 		h.run(0, args...)
 	}
 	if !cluster.Healthy("first") {
