@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/internal/testkit/owncluster"
@@ -137,5 +138,22 @@ func TestMetricsSayJoinedOnlyOfANode(t *testing.T) {
 	}
 	if h.run(0, "seal", "--force"); kit.Exists(h.path(joinFile)) {
 		t.Error("a sealed host still has metrics")
+	}
+}
+
+func TestHealthNeedsNoFlagOnAnyRoleThatAPersonJoined(t *testing.T) {
+	t.Parallel()
+	cluster, hosts := newServer(t, sim.Options{Backoff: time.Second}).NewCluster(), newHosts(t, 3)
+	for i, role := range strings.Split(allRoles, ",") {
+		kit.Must(t, hosts[i].JoinByHand(t.Context(), commandOf(cluster), role, fastAgent))
+	}
+	for _, h := range hosts {
+		h.settle(cluster)
+		h.showNode()
+	}
+	// The cluster's own agents have a token that outlives the command's.
+	cluster.RotateToken()
+	for _, h := range hosts {
+		kit.Contains(t, h.run(0, "health").Stdout, "Rancher has the node "+h.Name, "0 unknown")
 	}
 }
