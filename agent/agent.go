@@ -26,6 +26,8 @@ type Options struct {
 	DryRun bool
 	// Rejoin lets a host that left its cluster join it again.
 	Rejoin bool
+	// AtBoot means that a unit runs the join, which must not fail on a member while Rancher cannot be reached.
+	AtBoot bool
 	// Force is --force, typed for this run. Unlike "cleanup: force" in the settings, it lets a member be cleaned.
 	Force bool
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.

@@ -242,7 +242,7 @@ func (s *session) judgeOnce(ctx context.Context, t target.Target, node registrat
 }
 
 func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result {
-	result := resultOf("host-state", s.refusal(j), string(j.state)+": "+j.reason)
+	result := resultOf("host-state", s.refusal(t, j), string(j.state)+": "+j.reason)
 	if j.state == preflight.Foreign && t.Settings.Server == "" {
 		// With no server named, there is no cluster to be foreign to. The host may well be a healthy member.
 		result.Status = preflight.Warn

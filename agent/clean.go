@@ -39,7 +39,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		}
 		q := c.Inquiry()
 		j := s.announce(q.Decide(ctx))
-		if err := s.refusal(j); err != nil {
+		if err := s.refusal(c.Target, j); err != nil {
 			return nil, err
 		}
 		if c.Intent.Force != hoststate.NoForce && !q.Host.Cluster {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/internal/drift"
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/internal/reports"
 	"github.com/nodegate/nodegate/agent/internal/slots"
@@ -26,7 +27,7 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-const firstPhase = "validate"
+const firstPhase, lastPhase = "validate", "wait"
 
 // joinPhases is the whole join. Nothing on the host changes before the fixes of the check phase.
 // A member's run ends after classify, and a dry run at the first phase that has no inDryRun.
@@ -40,7 +41,7 @@ var joinPhases = []phase{
 	{name: "lease", run: (*joinFlow).queue},
 	{name: "register", run: (*joinFlow).register},
 	{name: "handover", run: (*joinFlow).handOver},
-	{name: "wait", run: (*joinFlow).await},
+	{name: lastPhase, run: (*joinFlow).await},
 }
 
 // phase is one step of a join. Every phase can be repeated, which is how a join that was cut off is resumed.
@@ -80,7 +81,7 @@ type joinFlow struct {
 	gate *slots.Gate
 	// The handover phase sets prefetch, on a method that has a plan to wait for.
 	prefetch *staging.Prefetch
-	// hasJoined is set once the host is known to be a member.
+	// hasJoined is set once the node has been seen up in this run.
 	hasJoined bool
 
 	result Result
@@ -109,10 +110,14 @@ type Result struct {
 	Pulled   []string              `json:"pulled,omitempty"`
 	Archives []images.Archive      `json:"archives,omitempty"`
 	Outcome  *registration.Outcome `json:"outcome,omitempty"`
-}
 
-// Unmet returns an error unless the node was looked at, or only the plan was asked for.
-func (r *Result) Unmet() error { return unseen(r.DryRun || r.Outcome != nil, "the host is a node") }
+	// asked is held against registered, which is what the host is known to have sent, and seen, which is the last look at it.
+	asked      drift.Request
+	registered registration.Node
+	seen       registration.Sight
+	// excused is set for a member that has booted while Rancher cannot be reached.
+	excused bool
+}
 
 // Join makes this host a member of the cluster, and leaves a member as it is. After a crash it is simply called again.
 func Join(ctx context.Context, o Options) (*Result, error) {
@@ -137,8 +142,13 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	defer f.end(ctx)
 	if err := f.runPhases(bounded); err != nil {
 		err = f.fail(bounded, err)
+		if f.isMember() && f.bootsInOutage(ctx) {
+			f.log.Warnf("Rancher cannot be reached, so this member is left as it is, although: %v", err)
+			f.result.excused = true
+			return &f.result, nil
+		}
 		if f.hasJoined {
-			// Only the wait for Ready has failed. Other hosts must not go on waiting for this one's etcd slot.
+			// Only the last look at the node has failed. Other hosts must not go on waiting for this one's etcd slot.
 			err = errors.Join(err, f.letGo(ctx))
 		}
 		return nil, err

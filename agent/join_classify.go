@@ -26,7 +26,7 @@ func (f *joinFlow) classify(ctx context.Context) (err error) {
 	if f.target.Token != target.TokenUnasked && (f.ledger.Join() == nil || f.ledger.Cloned()) {
 		f.node, _ = f.target.Node(ctx, f.ledger.RandomName())
 	}
-	decision, err := f.decide(ctx)
+	decision, err := f.awaitMembership(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (f *joinFlow) classify(ctx context.Context) (err error) {
 			f.log.Warn(err)
 		}
 	}
-	if err := f.refusal(f.judgement); err != nil {
+	if err := f.refusal(f.target, f.judgement); err != nil {
 		return err
 	}
 	if err := f.completeTarget(ctx); err != nil {
@@ -93,7 +93,9 @@ func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
 	f.resumed = f.judgement.Action == hoststate.Resume && f.ledger.Join().Attempted
 	if f.resumed {
 		f.node = f.ledger.Join().Node
-		f.warnOfDrift(f.node)
+		if err := f.requireSameRequest(ctx); err != nil {
+			return err
+		}
 	} else if f.node.Name == "" {
 		if f.node, err = f.target.Node(ctx, f.ledger.RandomName()); err != nil {
 			return err
@@ -105,6 +107,20 @@ func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
 		return nil
 	}
 	return f.checkNameFree(ctx)
+}
+
+// requireSameRequest refuses to resume a join under a name, roles or an address other than those that it may have sent.
+func (f *joinFlow) requireSameRequest(ctx context.Context) error {
+	asked, err := f.request(ctx)
+	if err != nil {
+		return err
+	}
+	if differences := asked.Differences(f.node); len(differences) > 0 {
+		return refuseDifferences(differences, "To finish that join, ask for what it sent. To start afresh, run \"nodegate remove "+f.node.Name+
+			"\", then \"nodegate clean --force\", and join again.")
+	}
+	f.warnOfMarks()
+	return nil
 }
 
 // prepareJoiner hands the node to the join method, and names it in the result and the log.

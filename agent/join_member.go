@@ -1,9 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/nodegate/nodegate/agent/internal/drift"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hoststate"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -15,32 +19,82 @@ func (f *joinFlow) reportMember(ctx context.Context) error {
 		f.node = join.Node
 	}
 	f.prepareJoiner()
-	f.warnOfDrift(f.node)
+	f.warnOfMarks()
 
-	if join := f.ledger.Join(); join != nil && join.Leaving {
+	switch join := f.ledger.Join(); {
+	case join != nil && join.Leaving && join.Deleted:
+		return fault.Refused.New("host-is-leaving", "a leave has deleted the node %s in Rancher, and did not finish", f.node.Name).Fix("To finish it, run: nodegate leave")
+	case join != nil && join.Leaving:
 		f.log.Warn("a leave of this host did not finish, so it may be cordoned and hold its cluster's lock; to finish it, run: nodegate leave")
 	}
-
+	if err := f.target.Contradiction(); err != nil {
+		return err
+	}
 	registered := registration.Unknown("the server did not answer, or no longer accepts the token")
 	if verdict.Confirmed() {
 		registered = registration.Yes("")
 		f.saveConfirmedMembership()
 	}
-	if !verdict.Vouched() && f.target.Traits().UsesPlan {
-		registered = registration.Unknown("the server does not say whether the host's cluster is the command's")
-		f.log.Warn(registered.Detail + "; to move the host, delete its Machine first")
+	if verdict.Confirmed() && !verdict.Vouched() && f.target.Traits().UsesPlan {
+		registered = registration.Unknown("the command's cluster has a node of this host's name, and only an API token can show that it is this host")
+		f.log.Warn(registered.Detail)
 	}
-	if doubt := verdict.Doubt(); doubt != "" {
-		registered = registration.Unknown(doubt)
-		f.log.Warn("this member is left as it is: " + doubt)
-	}
-	if err := f.finish(ctx, registered); err != nil {
-		return err
-	}
-	if kubelet := f.result.Outcome.KubeletHealthy; kubelet.State == "no" {
-		f.log.Warnf("this member is left as it is, although %s", kubelet.Detail)
+	f.status.Enter(lastPhase)
+	return f.confirm(ctx, registered)
+}
+
+// awaitMembership decides what the join may do. For a member it asks until the host is shown to be in the cluster that was
+// asked for, since a host of another cluster, or one that Rancher has lost, is not what a script takes exit 0 to mean.
+func (f *joinFlow) awaitMembership(ctx context.Context) (d hoststate.Decision, err error) {
+	pace := f.target.Timing().Polling()
+	pace.Within = f.target.Timing().SurveyLimit
+	var failed error
+	err = pace.Until(ctx, nil, f.target.Link.Wait(), func() error {
+		latest, err := f.decide(ctx)
+		if ctx.Err() != nil && d.Action == hoststate.Keep {
+			// The deadline has cut this round short, so the one before it stands.
+			return ctx.Err()
+		}
+		if d, failed = latest, err; failed != nil || d.Action != hoststate.Keep {
+			return nil
+		}
+		if doubt := unprovenMembership(d.Verdict); doubt != nil && !f.bootsInOutage(ctx) {
+			return doubt
+		}
+		return nil
+	})
+	return d, cmp.Or(failed, err)
+}
+
+// unprovenMembership says what has yet to be shown of a member's cluster, or returns nil.
+func unprovenMembership(v hoststate.Verdict) error {
+	switch {
+	case v.Doubt() != "":
+		return retry.Wait{
+			Reason: "member-denied", What: "Rancher to know this member again (" + v.Doubt() + ")",
+			Remedy: `The host is left as it is. If its node or cluster is gone for good, run "nodegate clean --force" and join again.`,
+		}
+	case !v.InAskedCluster():
+		return retry.Wait{
+			Reason: "member-cluster-unknown", What: "Rancher to show whether the command is for this member's cluster",
+			Remedy: `The host is left as it is. Give --api-token-file and --cluster, which tell clusters apart. To move the host to another cluster, run "nodegate leave" first.`,
+		}
 	}
 	return nil
+}
+
+// isMember reports whether the host is a node of some cluster on the target's server, as far as the run has found out.
+func (f *joinFlow) isMember() bool {
+	if f.judgement.state != "" {
+		return f.judgement.Action == hoststate.Keep
+	}
+	j := f.ledger.Join()
+	return j != nil && j.Joined && !j.Left && !f.ledger.Cloned() && f.target.SameServer(j)
+}
+
+// bootsInOutage reports whether a unit runs this join while Rancher cannot be reached.
+func (f *joinFlow) bootsInOutage(ctx context.Context) bool {
+	return f.options.AtBoot && !f.target.Reachable(ctx) && ctx.Err() == nil
 }
 
 // saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
@@ -56,9 +110,14 @@ func (f *joinFlow) saveConfirmedMembership() {
 	}
 }
 
-// warnOfDrift warns where the settings differ from what the host registered as. Rancher ignores such changes.
-func (f *joinFlow) warnOfDrift(registered registration.Node) {
-	for _, difference := range drift.FromSettings(registered, f.target.Settings, f.ledger.RandomName()) {
-		f.status.WarnOnce(drift.Reason, difference)
+// warnOfMarks warns if the labels or taints in the settings differ from those that the host registered with.
+// They are the Node's to change from then on, so the difference is no failure.
+func (f *joinFlow) warnOfMarks() {
+	now, err := f.target.Settings.LocalNode(f.ledger.RandomName())
+	if err != nil {
+		return
+	}
+	for _, difference := range drift.OfMarks(f.node, f.target.Settings, now) {
+		f.status.WarnOnce(drift.Reason, difference+"; change them on the Node")
 	}
 }

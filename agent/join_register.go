@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/inventory"
@@ -101,37 +100,12 @@ func (f *joinFlow) succeed(ctx context.Context) error {
 	if err := f.ledger.MarkJoined(); err != nil {
 		return err
 	}
-	if err := f.finish(ctx, registration.Yes("")); err != nil {
+	f.hasJoined = true
+	if err := f.confirm(ctx, registration.Yes("")); err != nil {
 		return err
 	}
 	f.log.Infof("joined as %s", f.node.Name)
 	return nil
-}
-
-// finish waits for a member's Node to be Ready if the settings ask for that, and then reports how the node is.
-func (f *joinFlow) finish(ctx context.Context, registered registration.Answer) error {
-	f.hasJoined = true
-	wantReady := f.target.Settings.Wait == config.WaitReady && !f.options.DryRun
-	if wantReady {
-		if err := f.joiner.AwaitReady(ctx); err != nil {
-			return err
-		}
-	}
-	f.result.Outcome = f.outcome(ctx, registered)
-	if exists := f.result.Outcome.NodeExists; exists.State == "unknown" && (f.result.Changed || wantReady) {
-		f.log.Warnf("whether the Node exists could not be checked: %s", exists.Detail)
-	}
-	f.status.Succeed(f.result.Outcome)
-	return nil
-}
-
-func (f *joinFlow) outcome(ctx context.Context, registered registration.Answer) *registration.Outcome {
-	o := f.joiner.Outcome(ctx)
-	o.Registered = registered
-	for _, answer := range []*registration.Answer{&o.Registered, &o.AgentRunning, &o.KubeletHealthy, &o.NodeExists, &o.NodeReady} {
-		answer.Detail = f.status.Redact(answer.Detail)
-	}
-	return &o
 }
 
 // letGo ends a run that has succeeded. It stays while the server needs this process, and then frees the etcd slot.

@@ -53,13 +53,13 @@ func (s *session) announce(d hoststate.Decision) judgement {
 }
 
 // refusal returns the decision's refusal, if any, and points to move where that fits. A refused dry run prints no result, so it logs the evidence.
-func (s *session) refusal(j judgement) error {
+func (s *session) refusal(t target.Target, j judgement) error {
 	if j.Refusal != nil && s.options.DryRun {
 		for _, e := range j.evidence {
 			s.log.Infof("evidence: %s", e)
 		}
 	}
-	if j.state == preflight.Foreign && j.Verdict.Facts.Containers.Yes() && s.target.Traits().UsesPlan && j.Refusal != nil {
+	if j.state == preflight.Foreign && j.Verdict.Facts.Containers.Yes() && t.Traits().UsesPlan && j.Refusal != nil {
 		return fault.Refused.New(fault.ReasonOf(j.Refusal), "%w", j.Refusal).
 			Fix("To move a live RKE1 node to this cluster safely, run: nodegate move. Otherwise: " + fault.RemedyOf(j.Refusal))
 	}

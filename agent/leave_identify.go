@@ -57,7 +57,7 @@ func (s *session) identifyByServer(ctx context.Context, host *inventory.Host) (m
 	q.Join = nil
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Remove {
-		return member{}, s.refusal(j)
+		return member{}, s.refusal(s.target, j)
 	}
 	m := member{target: t, cluster: c, host: host, join: s.memberJoin(t, host, registration.Node{Name: j.Verdict.NodeName()}), evidence: j.evidence}
 	if saved := s.ledger.Join(); saved != nil {
@@ -74,7 +74,7 @@ func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host,
 	}
 	j := s.announce(s.savedJoinInquiry(m.target, host).Decide(ctx))
 	if j.Action == hoststate.Refuse {
-		return m, s.refusal(j)
+		return m, s.refusal(s.target, j)
 	}
 	m.evidence = j.evidence
 	ref := s.target.Ref(nil)

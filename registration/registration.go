@@ -59,6 +59,20 @@ type Outcome struct {
 	NodeReady  Answer `json:"nodeReady"`
 }
 
+// Sight is what one look shows of a host that has registered.
+type Sight struct {
+	Outcome Outcome
+	// Lacks is nil once the kubelet has stayed up and its Node is as wanted. Otherwise it says what is awaited, or why it will not come.
+	Lacks error
+	// Name and Roles are the node's, as far as Rancher or its own cluster has shown them. RolesByLabel means that the roles
+	// come from the Node's labels, which anyone may edit.
+	Name         string
+	Roles        []string
+	RolesByLabel bool
+	// Addresses holds every address that they give the node, and InternalAddresses those that are used between nodes.
+	Addresses, InternalAddresses []string
+}
+
 // Attempt holds what one call of Register needs.
 type Attempt struct {
 	Server *Server

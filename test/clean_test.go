@@ -64,7 +64,7 @@ func TestCheck(t *testing.T) {
 	}
 	cluster.Delete()
 	kit.Contains(t, h.check(3, with...), "token=fail", "node-name=skipped")
-	server.Close()
+	server.Stop()
 	kit.Contains(t, h.check(3, with...), "server=fail", "token=skipped", "clock=unknown")
 	h.Docker.Intercept(func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) })
 	kit.Contains(t, h.check(3), "state=unknown", "docker=fail", "docker-api=skipped")
@@ -83,7 +83,7 @@ func TestCleanNeverTakesALiveMemberWithoutForce(t *testing.T) {
 		refusesAll()
 		cluster.RotateToken()
 		refusesAll()
-		server.Close()
+		server.Stop()
 		refusesAll()
 
 		h.Docker.Intercept(func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) })

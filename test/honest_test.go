@@ -29,6 +29,7 @@ func TestJoinWaitsForTheNode(t *testing.T) {
 		if version != "" {
 			name = "ip-192-0-2-7.internal"
 			login = owncluster.Login{Kubeconfig: "/data/rke2/agent/kubelet.kubeconfig", CommonName: "system:node:" + name}
+			h.Env = append(h.Env, "NODEGATE_NODE_NAME=")
 			cluster.Configure(sim.Spec{DataDirectories: sim.DataDirectories{Distribution: "/data/rke2"}})
 		}
 		own := owncluster.Start(t, name)
@@ -46,17 +47,6 @@ func TestJoinWaitsForTheNode(t *testing.T) {
 		if got := decode[report](t, h.expect(0, p.Wait(), cluster)).Outcome; got["nodeExists"].State != "yes" || got["nodeReady"].State != "no" {
 			t.Fatalf("want a Node that exists and is not Ready, got %v", got)
 		}
-	})
-}
-
-func TestNodeThatCannotBeAskedForIsSaidToBeUnknown(t *testing.T) {
-	forEachMethod(t, func(t *testing.T, version string) {
-		h, cluster := newHost(t, "node"), newCluster(newServer(t, sim.Options{}), version)
-		r := h.join(0, cluster)
-		if got := decode[report](t, r).Outcome["nodeExists"].State; got != "unknown" {
-			t.Errorf("nodeExists is %q on a host with no kubeconfig", got)
-		}
-		kit.Contains(t, r.Stdout, "the Node cannot be asked for: there is no usable kubeconfig")
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
@@ -117,7 +118,7 @@ func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
 	// The command's token decides where the host would go, so another cluster's health proves nothing.
 	healthy := server.NewDistribution("healthy", rke2Version)
 	healthy.AddMachine("server", "etcd", "controlplane", "worker")
-	kit.Contains(t, move(3, "--roles", "worker", "--dry-run", "--cluster", "healthy", "--api-token-file", token, "--kubernetes-version", "v1.30.4"), "the cluster next")
+	kit.Contains(t, move(3, "--roles", "worker", "--dry-run", "--cluster", "healthy", "--api-token-file", token, "--kubernetes-version", "v1.30.4"), "the join command is for next")
 
 	next.AddMachine("server", "etcd", "controlplane", "worker")
 	kit.Eventually(t, "the new cluster", func() bool { return next.NodeStates()["server"] == "active" })
@@ -127,6 +128,13 @@ func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
 	next.Disconnect(false)
 	next.BreakEtcd("server")
 	stays("waiting for probes")
+	// Lists that are empty for a moment do not make the broken cluster a new one, which a host with every role could start.
+	var lists atomic.Int32
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+		isNodes := r.URL.Path == "/v3/nodes" || strings.Contains(r.URL.Path, "machines") && !strings.Contains(r.URL.RawQuery, "labelSelector")
+		return isNodes && lists.Add(1) <= 2 && emptyLists(w, r, next)
+	})
+	kit.Contains(t, move(3, "--roles", allRoles, "--dry-run"), "cluster-cannot-take-host")
 	if changes := old.Stats().Changes; len(changes) > 0 {
 		t.Errorf("the old cluster was changed: %v", changes)
 	}

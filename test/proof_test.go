@@ -36,6 +36,8 @@ func newLiveNode(t *testing.T, server *sim.Server, name string, byHand bool) liv
 	n.join(0, n.cluster)
 	n.enableUnits()
 	n.own.InstallRKE2(t, n.Root)
+	// The Node has the name that the cloud gave it, so later runs ask for none.
+	n.Env = append(n.Env, "NODEGATE_NODE_NAME=")
 	kit.Write(t, n.path(rke2Datastore), "live")
 	if byHand {
 		kit.Must(t, os.RemoveAll(n.path(stateDir)))
@@ -82,7 +84,7 @@ func TestDeniedPlanAloneChangesNothing(t *testing.T) {
 			if byHand {
 				kit.Contains(t, n.refused(4, n.cluster), "foreign", "second source", "not enough")
 			} else {
-				n.unchanged(func() { kit.Contains(t, n.join(0, n.cluster).Stderr, "this member is left as it is") })
+				n.memberFails(6, "member-denied", n.cluster, "--timeout", "2s")
 			}
 			kit.Contains(t, n.cleanRefused("--command", commandOf(n.cluster)), "API token", "killall", "--force")
 		}
@@ -90,6 +92,7 @@ func TestDeniedPlanAloneChangesNothing(t *testing.T) {
 		n.unchanged(func() { n.run(4, "seal") }, stateDir)
 
 		n.server.Intercept(nil)
+		n.own.Set(owncluster.Ready)
 		n.staysMember(n.cluster)
 	})
 }
@@ -162,7 +165,7 @@ func TestMemberInMaintenanceIsStillAMember(t *testing.T) {
 		kit.Contains(t, n.cleanRefused("--command", commandOf(n.cluster)), "member")
 		n.cleanRefused()
 		n.unchanged(func() { kit.Contains(t, n.run(4, "seal").Stderr, "member") }, stateDir)
-		n.staysMember(n.cluster)
+		n.memberFails(6, "api-server-unreachable", n.cluster, "--timeout", "3s")
 		// A connection file that cannot be parsed shows nothing about the plan.
 		kit.Write(t, n.path(agentDir+"rancher2_connection_info.json"), "{")
 		n.cleanRefused("--command", commandOf(n.cluster))
@@ -183,7 +186,7 @@ func TestForceKeyIsNotEnoughForAMember(t *testing.T) {
 func TestHandJoinedNodeOfAnotherClusterIsForeign(t *testing.T) {
 	t.Parallel()
 	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V28}), "node", true)
-	kit.Must(t, os.RemoveAll(n.path("var/lib/rancher/rke2/agent")))
+	owncluster.Start(t, "node").InstallRKE2(t, n.Root)
 	other := n.server.NewDistribution("other", rke2Version)
 	kit.Contains(t, n.refused(4, other, "--force"), "foreign", "has no node named node", "API token")
 	kit.Contains(t, n.refused(4, other, "--api-token-file", writeConfig(t, sim.APIToken)), "foreign", "the command is for the cluster other")
@@ -210,7 +213,7 @@ func TestResumedCleanupGathersItsProofAgain(t *testing.T) {
 	kit.Contains(t, n.refused(4, n.cluster), "foreign")
 	n.server.Intercept(nil)
 	n.disableUnits()
-	n.staysMember(n.cluster)
+	n.memberFails(6, "api-server-unreachable", n.cluster, "--timeout", "3s")
 	kit.Contains(t, n.read(rke2Datastore), "live")
 }
 

@@ -82,7 +82,7 @@ func TestBurstHasNoRace(t *testing.T) {
 				t.Errorf("%s: %d creates, record %+v, tunnel %t", h.Name, creates[h.Name], cluster.Records()[h.Name], cluster.HasTunnel(h.Name))
 			}
 			got := wantState(t, results[i], "fresh").Outcome
-			if got["registered"].State != "yes" || got["agentRunning"].State != "yes" || got["kubeletHealthy"].State != "yes" || got["nodeReady"].State != "unknown" {
+			if got["registered"].State != "yes" || got["agentRunning"].State != "yes" || got["kubeletHealthy"].State != "yes" || got["nodeExists"].State != "yes" {
 				t.Errorf("%s: %s", h.Name, results[i].Stdout)
 			}
 		}

@@ -92,7 +92,8 @@ func TestResumeAfterTheClusterTookOverDisturbsNothing(t *testing.T) {
 	h.settle(cluster)
 	// A new token would call for a new agent, and a starting agent restarts the kubelet.
 	cluster.RotateToken()
-	h.unchanged(func() { wantState(t, h.join(0, cluster, "--force", "--node-name", "other"), "joining") }, stateDir)
+	h.memberFails(4, "member-differs", cluster, "--force", "--node-name", "other")
+	h.unchanged(func() { wantState(t, h.join(0, cluster, "--force"), "joining") }, stateDir)
 }
 
 // The host has a kubelet that it does not know of yet, and only the server can say that it is this cluster's.
@@ -171,7 +172,12 @@ func TestFormat1StillOpens(t *testing.T) {
 	if s := h.status(); s.Phase != "joined" || s.NodeName != "db-3" {
 		t.Fatalf("%+v", s)
 	}
-	h.unchanged(func() { wantState(t, h.run(0, "join", "-o", "json"), "member") })
+	// The saved host's server is down, and its kubelet is not here.
+	h.Env = append(h.Env, "NODEGATE_NODE_NAME=db-3", "NODEGATE_ADDRESS=192.0.2.7")
+	h.unchanged(func() { wantState(t, h.run(0, "join", atBoot, "--timeout", "3s", "-o", "json"), "member") }, stateDir)
+	if s := h.status(); s.HostState != "member" || s.NodeName != "db-3" {
+		t.Fatalf("%+v", s)
+	}
 }
 
 func TestSystemdNotifications(t *testing.T) {

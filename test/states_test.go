@@ -45,20 +45,40 @@ func (h host) staysMember(c *sim.Cluster, args ...string) (r report) {
 	return r
 }
 
+// memberFails runs a join that must end with the code and the reason, and change neither the host nor its cluster.
+func (h host) memberFails(code int, reason string, c *sim.Cluster, args ...string) (stderr string) {
+	h.t.Helper()
+	writes := c.Stats().Writes
+	h.unchanged(func() {
+		r := h.join(code, c, args...)
+		if got := decode[struct{ Error struct{ Reason string } }](h.t, r).Error.Reason; got != reason {
+			h.t.Fatalf("want the reason %s, got %s", reason, r)
+		}
+		stderr = r.Stderr
+	}, stateDir)
+	if c.Stats().Writes != writes {
+		h.t.Fatal("a member's run wrote to the server")
+	}
+	return stderr
+}
+
+// atBoot is the flag with which the unit runs a join.
+const atBoot = "--ok-if-left"
+
 func TestMemberIsLeftAlone(t *testing.T) {
 	forEachMember(t, func(t *testing.T, h host, server *sim.Server, cluster *sim.Cluster) {
 		if got := h.staysMember(cluster, "--force").Outcome["registered"].State; got != "yes" {
 			t.Errorf("registered is %s", got)
 		}
 		h.unchanged(func() { h.join(0, cluster) })
-		kit.Contains(t, h.join(0, cluster, "--node-name", "renamed").Stderr, "registered with the name node", "renamed")
+		kit.Contains(t, h.memberFails(4, "member-differs", cluster, "--node-name", "renamed"), "the name node", "renamed")
 
 		before := commandOf(cluster)
 		cluster.RotateToken()
 		h.staysMember(cluster, "--command", before)
 		h.staysMember(cluster, "--force")
 
-		server.Close()
+		server.Stop()
 		if got := h.staysMember(cluster).Outcome["registered"].State; got != "unknown" {
 			t.Errorf("with the server down, registered is %s", got)
 		}
@@ -348,7 +368,7 @@ func TestConfirmedMemberNeedsNoServerAtTheNextBoot(t *testing.T) {
 		}
 		cluster.RotateToken()
 		h.staysMember(cluster)
-		server.Close()
+		server.Stop()
 		h.unchanged(func() { wantState(t, h.join(0, cluster), "member") })
 	})
 }

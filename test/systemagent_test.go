@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
@@ -237,8 +238,8 @@ func TestWaitForAPlanNamesTheRolesAndUndoesNothing(t *testing.T) {
 	kit.Contains(t, etcd.join(6, cluster, "--roles", "etcd", "--timeout", "10s").Stderr, "is registered", "a plan", "controlplane, worker")
 	rest := newHost(t, "rest")
 	p := rest.startJoin(cluster, "--roles", "controlplane,worker")
-	// A K3s node with only the etcd role has no probes.
-	if got := wantState(t, etcd.join(0, cluster, "--roles", "etcd"), "joining").Outcome["kubeletHealthy"].State; got != "unknown" || len(cluster.Machines()) != 2 {
+	// A K3s node with only the etcd role has no probes, and its kubelet is watched all the same.
+	if got := wantState(t, etcd.join(0, cluster, "--roles", "etcd"), "joining").Outcome["kubeletHealthy"].State; got != "yes" || len(cluster.Machines()) != 2 {
 		t.Fatal(got, cluster.Machines())
 	}
 	rest.expect(0, p.Wait(), cluster)
@@ -303,10 +304,15 @@ func TestSystemAgentHostStates(t *testing.T) {
 			http.NotFound(w, r)
 			return true
 		})
-		h.staysMember(cluster)
+		h.staysMember(cluster, atBoot)
 		server.Intercept(nil)
 		cluster.RotateToken()
-		h.staysMember(cluster, "--command", own)
+		if byHand {
+			// Nothing ties a token that has been deleted to this host.
+			h.memberFails(6, "member-cluster-unknown", cluster, "--command", own, "--timeout", "3s")
+		} else {
+			h.staysMember(cluster, "--command", own)
+		}
 		h.staysMember(cluster)
 
 		old := h.read(cattleID)
@@ -379,7 +385,7 @@ func TestTokenFileAndLookedUpCommand(t *testing.T) {
 		join("fresh")
 		cluster.RotateToken()
 		join("member")
-		server.Close()
+		server.Stop()
 		join("member")
 	}
 }
@@ -477,8 +483,8 @@ func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
 		return writeConfig(t, fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\ncluster: %s\nroles: all", server.URL, server.Checksum(), sim.APIToken, name))
 	}
 	kit.Contains(t, h.run(4, "join", "--config", named("other")).Stderr, "foreign")
-	server.Close()
-	kit.Contains(t, h.run(0, "join", "--config", named("prod")).Stdout, "member")
+	server.Stop()
+	kit.Contains(t, h.run(0, "join", atBoot, "--config", named("prod")).Stdout, "member")
 }
 
 func TestStaleConnectionDoesNotCondemnAStandaloneCluster(t *testing.T) {
@@ -494,9 +500,16 @@ func TestVerdictFromAnOutageCleansNothing(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := memberWithoutState(t)
 	// The server denies the plan for as long as it cannot confirm the token, and then recovers.
+	// Until then the host's own cluster seems to agree.
 	var tries atomic.Int32
+	own := owncluster.Start(t, "node")
+	own.InstallRKE2(t, h.Root)
+	own.Set(owncluster.Unauthorized)
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if r.Header.Get("X-Cattle-Nonce") != "" {
+			if tries.Load() >= 1 {
+				own.Set(owncluster.Ready)
+			}
 			return tries.Add(1) <= 2 && answer(w, http.StatusInternalServerError, "")
 		}
 		if tries.Load() < 2 && r.URL.Path == "/v3/connect" {

@@ -67,9 +67,7 @@ func TestRKE1MemberWithoutDockerIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := joinedHost(t, sim.Options{})
 	h.Env = append(h.Env, "DOCKER_HOST=")
-	if outcome := wantState(t, h.join(0, cluster), "member").Outcome; outcome["agentRunning"].State != "unknown" {
-		t.Errorf("the outcome is %v", outcome)
-	}
+	h.memberFails(3, "docker-missing", cluster)
 }
 
 func TestLogsCarryFields(t *testing.T) {

@@ -14,7 +14,13 @@ import (
 
 // CanTake refuses unless the cluster shows that it would set up a new host with these roles now.
 func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
-	s, err := c.Look(ctx)
+	// A cluster with no nodes takes a host that has every role, so an empty list is believed only once it has lasted.
+	s, err := c.settled(ctx, true, func(s Snapshot) string {
+		if len(s.Nodes) == 0 {
+			return "any node"
+		}
+		return ""
+	})
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,11 @@ func (s *Settings) LocalNode(random string) (Node, error) {
 	return s.resolve(context.Background(), nodename.Host{Random: random})
 }
 
+// Resolved reports whether n has a value for the name and for each address that the settings set.
+func (s *Settings) Resolved(n Node) bool {
+	return (s.nodeName == "" || n.Name != "") && (s.address == "" || n.Address != "") && (s.internalAddress == "" || n.InternalAddress != "")
+}
+
 func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err error) {
 	host.Hostname, err = os.Hostname()
 	if err != nil {

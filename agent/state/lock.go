@@ -43,7 +43,7 @@ func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
 		_ = dir.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return nil, fault.Refused.New("another-run", "another nodegate is running on this host").
-				Fix("Follow it with \"nodegate status\" or \"nodegate wait\".")
+				Fix("Follow it with \"nodegate status\". If it is the unit's join, \"systemctl stop nodegate\" ends it safely.")
 		}
 		return nil, err
 	}

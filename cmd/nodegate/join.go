@@ -21,7 +21,7 @@ func (a *app) joinCommand() *cobra.Command {
 		Example: "  nodegate join --command-file join.txt --roles worker",
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			o.Force = a.force
+			o.Force, o.AtBoot = a.force, okIfLeft || systemd.Supervised()
 			var result *agent.Result
 			if o.Settings, err = a.loadSettings(cmd, false); err == nil {
 				result, err = agent.Join(cmd.Context(), o)
@@ -39,7 +39,7 @@ func (a *app) joinCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the plan, and change nothing")
 	settingFlag(cmd.Flags(), "wait", "wait", "return once the node is `STATE`: joined, or ready (default joined)")
 	cmd.Flags().BoolVar(&o.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
-	cmd.Flags().BoolVar(&okIfLeft, "ok-if-left", false, "exit 0, and not 4, on a host that has left its cluster")
+	cmd.Flags().BoolVar(&okIfLeft, "ok-if-left", false, "for a unit: exit 0 on a host that has left its cluster, and on a member while Rancher is down")
 	addCheckFlags(cmd.Flags())
 	return cmd
 }

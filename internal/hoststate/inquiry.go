@@ -49,6 +49,8 @@ type Command struct {
 type Witnesses struct {
 	// Lookup asks Rancher about a token and a node name.
 	Lookup lookup.Func
+	// LookupNode asks the same in the one way that shows a node of an RKE2 or K3s cluster on every server.
+	LookupNode lookup.Func
 	// Plan asks for the plan Secret in the host's connection file. It is nil unless that file is for the command's server.
 	Plan func(context.Context) (lookup.Answer, error)
 	// OwnNode asks the host's own cluster. AskOwnCluster is the usual one.

@@ -94,6 +94,13 @@ func (v Verdict) Vouched() bool {
 	return v.State == Member && v.Facts.InCommandsCluster.Yes()
 }
 
+// InAskedCluster reports whether a member is shown to be in the command's cluster. That takes less than Vouched does: the
+// host may hold the command's own token, or that cluster may have a node of its name.
+func (v Verdict) InAskedCluster() bool {
+	f := v.Facts
+	return v.Vouched() || f.Record.Yes() || f.Recognized.Yes() && !f.SystemAgent || f.Plan.Yes() && f.NameInCluster.Yes()
+}
+
 // NodeName is the name that a member, or a host that has begun to join, goes by.
 func (v Verdict) NodeName() string {
 	if v.Facts.ownJoin() {

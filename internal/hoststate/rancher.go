@@ -82,14 +82,21 @@ func (q Inquiry) surveyPlan(ctx context.Context, f *Facts) {
 
 // askNameInCluster asks whether the command's RKE2 or K3s cluster has a node under any of the host's names. Rancher says
 // "not found" for a name that the token's cluster lacks, whatever kind of cluster that is (getMachine in
-// pkg/tunnelserver/mcmauthorizer/tunnel.go). Any other answer settles nothing, since two clusters can share a name.
+// pkg/tunnelserver/mcmauthorizer/tunnel.go).
 func (q Inquiry) askNameInCluster(ctx context.Context, names ...string) Fact {
 	names = slices.Compact(slices.DeleteFunc(names, func(name string) bool { return name == "" }))
 	if len(names) == 0 || q.Command.ClusterID == "" {
 		return Fact{}
 	}
 	for _, name := range names {
-		if answer, err := q.Lookup(ctx, q.Command.Token, name); err != nil || answer.ClusterID == "" {
+		answer, err := q.Lookup(ctx, q.Command.Token, name)
+		if err != nil && q.LookupNode != nil {
+			answer, err = q.LookupNode(ctx, q.Command.Token, name)
+		}
+		switch {
+		case err == nil && answer.Exists:
+			return Yes("the command's cluster, " + q.Command.ClusterID + ", has a node named " + name)
+		case err != nil || answer.ClusterID == "":
 			return Fact{}
 		}
 	}

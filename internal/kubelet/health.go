@@ -12,7 +12,11 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 var direct = &http.Transport{DisableKeepAlives: true}
@@ -66,6 +70,25 @@ func Listener(healthURL string) string {
 		}
 	}
 	return ""
+}
+
+// Uptime returns how long the kubelet that listens at healthURL has run, or zero if that cannot be told.
+func Uptime(healthURL string) time.Duration {
+	socket := "socket:[" + Listener(healthURL) + "]"
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		if name, _ := process.Comm(); name != "kubelet" && !strings.HasPrefix(name, "k3s") {
+			continue
+		}
+		// A process that ends while it is read has no files and no start time, and so no uptime.
+		files, _ := process.FileDescriptorTargets()
+		stat, _ := process.Stat()
+		if started, err := stat.StartTime(); err == nil && stat.Starttime > 0 && slices.Contains(files, socket) {
+			// The kernel gives the time of the boot in whole seconds, so the start may be a second later than it says.
+			return max(0, time.Since(time.Unix(int64(started)+2, 0)))
+		}
+	}
+	return 0
 }
 
 func findListener(table string, address *net.TCPAddr) string {

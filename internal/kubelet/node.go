@@ -45,19 +45,20 @@ type Node struct {
 	Ready bool
 	// Detail says what was seen. For a Node that exists, it says why the Node is not Ready.
 	Detail string
-	// NameUnknown is set if the API server has no Node of a name that was only a guess. Asking again will not settle that.
+	// NameUnknown is set if the API server has no Node of a name that was only a guess, and none that runs this boot of the host.
 	NameUnknown bool
 
 	// The rest is set for a Node that exists. Troubles lists its other conditions that are not as they should be.
 	InternalIPs, Troubles []string
-	Labels                map[string]string
+	// Addresses holds all that the Node lists, and the external one that RKE1 keeps in an annotation.
+	Addresses []string
+	Labels    map[string]string
 	// Taints are written as key=value:Effect, or key:Effect.
 	Taints   []string
 	Cordoned bool
 }
 
-// CannotAsk reports whether no amount of waiting would bring an answer about the Node. An API server that is out of reach
-// is not such a case, because the kubelet cannot reach it either.
+// CannotAsk reports whether the host lacks what a question about its Node takes: the kubelet's credentials, or the Node's name.
 func (n Node) CannotAsk() bool { return n.Presence == NoCredentials || n.NameUnknown }
 
 // NameUpstreams adds the real API servers to the detail of a question that got no answer. The kubelet's kubeconfig on most
@@ -68,8 +69,11 @@ func (n *Node) NameUpstreams(servers []string) {
 	}
 }
 
-// Advice gives the reason id and the remedy for a Node that could be asked for and is not Ready.
+// Advice gives the reason id and the remedy for a Node that was not seen to be Ready.
 func (n Node) Advice() (reason fault.Reason, remedy string) {
+	if n.CannotAsk() {
+		return "node-unseen", "See whether RKE2, K3s or the kubelet's container has started. nodegate asks for the Node with the kubelet's own credentials."
+	}
 	switch n.Presence {
 	case Exists:
 		return "node-not-ready", "Mend what the Node's condition names. Most often the pods of the network plugin have not started."
@@ -120,6 +124,11 @@ func (q Query) Ask(ctx context.Context) Node {
 	case code == http.StatusOK:
 		node.readConditions(body)
 	case code == http.StatusNotFound && fromAPIServer && q.NameIsGuess:
+		if name, object := findByBoot(ctx, login.config); name != "" {
+			node.Name = name
+			node.readConditions(object)
+			break
+		}
 		node.NameUnknown = true
 		node.Detail = fmt.Sprintf("the API server at %s has no Node %s, but nothing on the host shows that this is the Node's name", node.Server, node.Name)
 	case code == http.StatusNotFound && fromAPIServer:
@@ -136,7 +145,7 @@ func (q Query) Ask(ctx context.Context) Node {
 
 func (n *Node) readConditions(body []byte) {
 	var object struct {
-		Metadata struct{ Labels map[string]string }
+		Metadata struct{ Labels, Annotations map[string]string }
 		Spec     struct {
 			Unschedulable bool
 			Taints        []struct{ Key, Value, Effect string }
@@ -162,7 +171,11 @@ func (n *Node) readConditions(body []byte) {
 	for _, taint := range object.Spec.Taints {
 		n.Taints = append(n.Taints, strings.TrimSuffix(taint.Key+"="+taint.Value, "=")+":"+taint.Effect)
 	}
+	if external := object.Metadata.Annotations["rke.cattle.io/external-ip"]; external != "" {
+		n.Addresses = append(n.Addresses, external)
+	}
 	for _, address := range object.Status.Addresses {
+		n.Addresses = append(n.Addresses, address.Address)
 		if address.Type == "InternalIP" {
 			n.InternalIPs = append(n.InternalIPs, address.Address)
 		}

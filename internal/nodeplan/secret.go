@@ -8,8 +8,10 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -18,8 +20,8 @@ type Secret struct {
 	// Plan is never nil. It is empty until Rancher has made one.
 	Plan *Plan
 
-	labels map[string]string
-	data   map[string][]byte
+	labels, annotations map[string]string
+	data                map[string][]byte
 }
 
 // ErrGone means that Rancher denies the plan Secret, as it does once the Machine or its cluster has been deleted.
@@ -35,13 +37,13 @@ func Request(c *inventory.Connection) (path string, header http.Header) {
 func Decode(status int, body string) (*Secret, error) {
 	var object struct {
 		Kind     string
-		Metadata struct{ Labels map[string]string }
+		Metadata struct{ Labels, Annotations map[string]string }
 		Data     map[string][]byte
 	}
 	decoded := json.Unmarshal([]byte(body), &object) == nil
 	switch {
 	case status == http.StatusOK && decoded && object.Kind == "Secret":
-		return &Secret{Plan: parse(object.Data["plan"]), labels: object.Metadata.Labels, data: object.Data}, nil
+		return &Secret{Plan: parse(object.Data["plan"]), labels: object.Metadata.Labels, annotations: object.Metadata.Annotations, data: object.Data}, nil
 	// A deleted Machine's Secret gives 404 for a few seconds, and 401 once its account is gone too. Only a Status from the
 	// API server counts, since an ingress or a firewall can send the same codes.
 	case decoded && object.Kind == "Status" && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, status):
@@ -52,6 +54,17 @@ func Decode(status int, body string) (*Secret, error) {
 
 // Label returns one of the labels that Rancher gives the Secret, such as "cluster-name".
 func (s *Secret) Label(name string) string { return s.labels["rke.cattle.io/"+name] }
+
+// Roles returns the roles of the Secret's Machine.
+func (s *Secret) Roles() []string { return role.Labelled(s.labels, "rke.cattle.io/", "-role") }
+
+// Addresses returns the addresses that the Secret's Machine registered with.
+func (s *Secret) Addresses() (external, internal []string) {
+	list := func(name string) []string {
+		return strings.FieldsFunc(s.annotations["rke.cattle.io/"+name], func(r rune) bool { return r == ',' })
+	}
+	return list("address"), list("internal-address")
+}
 
 func (s *Secret) text(key string) string { return string(s.data[key]) }
 

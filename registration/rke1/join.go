@@ -10,8 +10,10 @@ import (
 	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
 // Options is the host's side of a join.
@@ -40,12 +42,13 @@ type Join struct {
 	server *registration.Server
 	node   registration.Node
 	tunnel *tunnel
+	watch  *nodewatch.Watch
 	// writeTook is how long the server took to answer our last write.
 	writeTook time.Duration
 }
 
 // New returns a Join. It touches neither the host nor the server.
-func New(o Options) *Join { return &Join{Options: o} }
+func New(o Options) *Join { return &Join{Options: o, watch: nodewatch.New(retry.TimingFor(o.Settle))} }
 
 // Register creates the record, holds a tunnel open for it and stores Docker's info. It can be repeated.
 func (j *Join) Register(ctx context.Context, a registration.Attempt) error {

@@ -29,12 +29,12 @@ var awaitPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second
 // kubelet container, so any that appears is the new cluster's.
 func (j *Join) Await(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
-	gone, watch, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, nodewatch.New(timing), nodewatch.NewExplainer(j.Explain, timing)
+	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, nodewatch.NewExplainer(j.Explain, timing)
 	var asked time.Time
 	var tokenRefused bool
 	wait := retry.Wait{Reason: "provisioning-awaited", What: "Rancher to provision this host", Remedy: "Read the cluster's provisioning log in Rancher."}
 	return nodewatch.TimedOut("the node is registered", awaitPace.Until(ctx, j.Waiting, wait, func() error {
-		err := j.checkNode(ctx, watch, wait)
+		err := j.checkNode(ctx, wait)
 		pending, isPending := errors.AsType[*nodewatch.Pending](err)
 		if !isPending {
 			return err
@@ -59,10 +59,10 @@ func (j *Join) Await(ctx context.Context) error {
 
 // checkNode looks once. It returns nil if the node is up, a fault if it will plainly not come up, and otherwise a
 // *nodewatch.Pending, which is unprovisioned while there is no kubelet container.
-func (j *Join) checkNode(ctx context.Context, watch *nodewatch.Watch, unprovisioned retry.Wait) error {
+func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	pending := &nodewatch.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
 	if _, err := engine.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
-		err = watch.Confirm(ctx, j.lookAt(j.node.Name), j.Waiting)
+		err = j.watch.Confirm(ctx, j.lookAt(j.node.Name), j.Waiting)
 		if !errors.As(err, &pending) {
 			return err
 		}
@@ -76,16 +76,11 @@ func (j *Join) checkNode(ctx context.Context, watch *nodewatch.Watch, unprovisio
 		if err != nil || c.State.Status == engine.Created {
 			continue
 		}
-		if err := watch.Blame(pending, "control-plane-down", program.Container(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
+		if err := j.watch.Blame(pending, "control-plane-down", program.Container(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
 			return err
 		}
 	}
 	return pending
-}
-
-// AwaitReady returns once the joined host's Node is Ready, or at once if the Node cannot be asked for.
-func (j *Join) AwaitReady(ctx context.Context, _ *registration.Server, nodeName string) error {
-	return nodewatch.AwaitReady(ctx, retry.TimingFor(j.Settle), j.lookAt(nodeName), j.Waiting)
 }
 
 // lookAt returns a function that looks at the kubelet container of the host that registered under that name.
@@ -93,6 +88,7 @@ func (j *Join) lookAt(nodeName string) func(context.Context) nodewatch.Sighting 
 	return func(ctx context.Context) nodewatch.Sighting {
 		s := nodewatch.Sighting{
 			Log: j.kubeletLog, LogHint: "docker logs kubelet", Secrets: []secret.Value{j.Token},
+			Uptime:    func() time.Duration { return kubelet.Uptime(j.KubeletHealthURL) },
 			Upstreams: func(ctx context.Context) []string { return kubelet.ContainerUpstreams(ctx, j.Docker) },
 		}
 		c, err := engine.Inspect(ctx, j.Docker, "kubelet")
@@ -120,15 +116,15 @@ func (j *Join) kubeletLog(ctx context.Context) string {
 	return log
 }
 
-// Outcome checks the host's side of success as it is now. The caller says whether the host is registered.
-func (j *Join) Outcome(ctx context.Context, _ *registration.Server, nodeName string) registration.Outcome {
+// Observe looks at a host that has joined under that name. The caller says whether it is registered.
+func (j *Join) Observe(ctx context.Context, nodeName string, wantReady bool) registration.Sight {
 	if j.Docker == nil {
-		unknown := registration.Unknown("Docker was not found")
-		return registration.Outcome{AgentRunning: unknown, KubeletHealthy: unknown, NodeExists: unknown, NodeReady: unknown}
+		return registration.Sight{Lacks: fault.Check.New("docker-missing", "this host is an RKE1 node, and its Docker engine was not found").Fix("Install Docker.")}
 	}
-	o := j.lookAt(nodeName)(ctx).Outcome(ctx)
-	o.AgentRunning = j.agentRunning(ctx)
-	return o
+	seen := j.watch.Observe(ctx, j.lookAt(nodeName), wantReady)
+	// Rancher knows an RKE1 node by the name that it registered, even if a cloud provider gives its Node another.
+	seen.Name, seen.Outcome.AgentRunning = nodeName, j.agentRunning(ctx)
+	return seen
 }
 
 func (j *Join) agentRunning(ctx context.Context) registration.Answer {

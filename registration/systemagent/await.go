@@ -21,16 +21,15 @@ import (
 func (j *Join) Await(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
 	w := &wait{
-		kubeletView: kubeletView{Join: j, nodeName: j.node.Name, since: time.Now()}, watch: nodewatch.New(timing),
-		abandoned: retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError},
+		kubeletView: &j.view,
+		abandoned:   retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError},
 	}
 	return j.watchPlan(ctx, func(p *nodeplan.Secret) error { return w.judge(ctx, p) })
 }
 
 // wait is what Await remembers from one reading of the plan Secret to the next.
 type wait struct {
-	kubeletView
-	watch               *nodewatch.Watch
+	*kubeletView
 	abandoned, rejected retry.Patience
 	// failedAttempt and failure are the last failed attempt at the plan and its output, so that the journal is read once for each.
 	failedAttempt, failure string
@@ -38,11 +37,7 @@ type wait struct {
 
 // judge returns nil if the host has joined, a fault if it will not, and otherwise what is still awaited.
 func (w *wait) judge(ctx context.Context, p *nodeplan.Secret) error {
-	first := w.plan == nil
-	w.plan = p.Plan.OnHost(w.Root)
-	if first {
-		w.logStart = program.Size(w.Root, w.files().LogFile())
-	}
+	w.follow(p.Plan.OnHost(w.Root), w.node.Name)
 	if p.EtcdIsUp() {
 		if err := w.EtcdUp(ctx); err != nil {
 			return err
@@ -54,7 +49,7 @@ func (w *wait) judge(ctx context.Context, p *nodeplan.Secret) error {
 	}
 	pending := w.lacking(p, unit)
 	switch {
-	case pending == nil && !w.plan.HasKubelet():
+	case pending == nil && !w.expectsKubelet():
 		return nil
 	case pending == nil:
 		return w.watch.Confirm(ctx, w.look, w.Waiting)
@@ -163,7 +158,7 @@ func (w *wait) explainPrograms(ctx context.Context, p *nodeplan.Secret, unit pro
 	if w.plan.HasKubelet() {
 		err := w.watch.Check(ctx, w.look(ctx))
 		// A Node that is merely not there yet is no cause: the wait for it comes later.
-		if node, ok := errors.AsType[*nodewatch.Pending](err); ok && len(node.Causes) > 0 && node.Reason != "node-absent" {
+		if node, ok := errors.AsType[*nodewatch.Pending](err); ok && len(node.Causes) > 0 && node.Reason != "node-absent" && node.Reason != "node-unseen" {
 			pending.Because(node.Reason, strings.Join(node.Causes, "; "), node.Remedy)
 		}
 		failures = append(failures, err)

@@ -12,7 +12,6 @@ import (
 	"github.com/nodegate/nodegate/internal/kubelet"
 	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/internal/program"
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/internal/units"
@@ -30,6 +29,15 @@ type kubeletView struct {
 	// earlier cluster's.
 	since    time.Time
 	logStart int64
+}
+
+// follow makes the view go by a plan. The first call also marks where the logs stand.
+func (v *kubeletView) follow(plan *nodeplan.Plan, nodeName string) {
+	first := v.plan == nil
+	v.plan, v.nodeName = plan, nodeName
+	if first {
+		v.since, v.logStart = time.Now(), program.Size(v.Root, v.files().LogFile())
+	}
 }
 
 func (v *kubeletView) files() kubelet.Distribution {
@@ -56,10 +64,9 @@ func (v *kubeletView) look(ctx context.Context) nodewatch.Sighting {
 	query.Timeout = nodewatch.AskTimeout
 	s := nodewatch.Sighting{
 		Down: kubelet.Healthy(ctx, healthURL), Run: kubelet.Listener(healthURL),
-		// A plan that was read from the host has no list of probes, so there the kubeconfig alone shows that a kubelet is due.
-		Optional: !v.Root.Live() || !files.HasStarted() || v.plan.Probes != nil && probed == "",
-		Log:      func(ctx context.Context) string { return v.log(ctx, files) },
-		LogHint:  "journalctl -u " + cmp.Or(v.unit(), "'rke2-*' -u 'k3s*'"), Secrets: v.secrets(),
+		Uptime:  func() time.Duration { return kubelet.Uptime(healthURL) },
+		Log:     func(ctx context.Context) string { return v.log(ctx, files) },
+		LogHint: "journalctl -u " + cmp.Or(v.unit(), "'rke2-*' -u 'k3s*'"), Secrets: v.secrets(),
 		Ask: query.Ask, Upstreams: func(context.Context) []string { return files.Upstreams() },
 	}
 	if v.Root.Exists(files.LogFile()) {
@@ -87,48 +94,56 @@ func (v *kubeletView) journal(ctx context.Context, lines int, age time.Duration)
 	return text
 }
 
-// view returns a view of a joined host's kubelet, and the plan Secret. That is nil if server is nil or does not answer soon.
-func (j *Join) view(ctx context.Context, server *registration.Server, nodeName string) (*kubeletView, *nodeplan.Secret) {
-	v := &kubeletView{Join: j, plan: nodeplan.ReadConfig(j.Root), nodeName: nodeName, since: time.Now()}
+// expectsKubelet reports whether the host has a kubelet to wait for. Rancher does not probe that of a K3s node with only
+// the etcd role, which starts only once the cluster has a control plane, so there it counts once K3s has set it up.
+func (v *kubeletView) expectsKubelet() bool { return v.plan.HasKubelet() || v.files().HasStarted() }
+
+// planNow returns the plan Secret. It is nil if server is nil or does not answer soon.
+func (j *Join) planNow(ctx context.Context, server *registration.Server) *nodeplan.Secret {
 	connection, ok := inventory.ParseConnection([]byte(j.Root.Text(j.varDir() + "/" + inventory.ConnectionFile)))
 	if !ok || server == nil {
-		return v, nil
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	p, err := readPlan(ctx, server, connection)
-	if err != nil {
-		return v, nil
-	}
-	v.plan = p.Plan.OnHost(j.Root)
-	return v, p
+	// A member is judged by its own files while Rancher is down.
+	p, _ := readPlan(ctx, server, connection)
+	return p
 }
 
-// AwaitReady returns once the joined host's Node is Ready, or at once if the Node cannot be asked for. server may be nil.
-func (j *Join) AwaitReady(ctx context.Context, server *registration.Server, nodeName string) error {
-	view, p := j.view(ctx, server, nodeName)
-	if p != nil && !p.Plan.HasKubelet() {
-		return nil
+// Observe looks at a host that has joined. server is nil if it cannot be asked. The caller says whether the host is registered.
+func (j *Join) Observe(ctx context.Context, server *registration.Server, nodeName string, wantReady bool) registration.Sight {
+	v, p := &j.view, j.planNow(ctx, server)
+	if p != nil {
+		v.follow(p.Plan.OnHost(j.Root), nodeName)
+	} else if v.plan == nil {
+		v.follow(nodeplan.ReadConfig(j.Root), nodeName)
 	}
-	return nodewatch.AwaitReady(ctx, retry.TimingFor(j.Settle), view.look, j.Waiting)
-}
-
-// Outcome checks the host's side of success as it is now. server is nil if it cannot be asked.
-func (j *Join) Outcome(ctx context.Context, server *registration.Server, nodeName string) registration.Outcome {
-	view, p := j.view(ctx, server, nodeName)
-	sighting := view.look(ctx)
-	o := sighting.Outcome(ctx)
-	if sighting.Down != nil && sighting.Optional {
-		o.KubeletHealthy = kubeletByProbe(p)
+	seen := j.watch.Observe(ctx, v.look, wantReady)
+	// A plan that was read from the host has no list of probes, and so excuses nothing.
+	if v.plan.Probes != nil && !v.expectsKubelet() && !wantReady {
+		seen.Lacks = nil
+		seen.Outcome.KubeletHealthy = registration.Unknown("the plan has no kubelet probe, as on a K3s node with only the etcd role")
 	}
-	o.AgentRunning = registration.Unknown("not checked under --root")
-	if j.Root.Live() {
-		o.AgentRunning = registration.Yes("")
-		if state := unitState(ctx, inventory.AgentUnit); state != "active" {
-			o.AgentRunning = registration.No(inventory.AgentUnit + " is " + state)
+	if p != nil {
+		address, internal := p.Addresses()
+		seen.Addresses, seen.InternalAddresses = slices.Concat(seen.Addresses, address, internal), slices.Concat(seen.InternalAddresses, internal)
+		if roles := p.Roles(); len(roles) > 0 {
+			seen.Roles, seen.RolesByLabel = roles, false
 		}
 	}
-	return o
+	seen.Outcome.AgentRunning = j.agentRunning(ctx)
+	return seen
+}
+
+func (j *Join) agentRunning(ctx context.Context) registration.Answer {
+	if !j.Root.Live() {
+		return registration.Unknown("not checked under --root")
+	}
+	if state := unitState(ctx, inventory.AgentUnit); state != "active" {
+		return registration.No(inventory.AgentUnit + " is " + state)
+	}
+	return registration.Yes("")
 }
 
 // unitState returns a unit's state, or "unknown".
@@ -137,20 +152,6 @@ func unitState(ctx context.Context, unit string) string {
 	defer cancel()
 	state, _ := units.State(ctx, unit)
 	return cmp.Or(state, "unknown")
-}
-
-// kubeletByProbe gives the agent's word on a kubelet that nodegate cannot see for itself. p is nil if the plan could not be read.
-func kubeletByProbe(p *nodeplan.Secret) registration.Answer {
-	if p == nil {
-		return registration.Unknown("the plan could not be read")
-	}
-	switch healthy, _ := p.Probes(); {
-	case !p.Plan.HasKubelet():
-		return registration.Unknown("the plan has no kubelet probe, as on a K3s node with only the etcd role")
-	case slices.Contains(healthy, "kubelet"):
-		return registration.Yes("by the agent's probe only")
-	}
-	return registration.No("the plan's kubelet probe does not pass")
 }
 
 // Serving reports whether the host's own cluster has its Node as Ready, whatever Rancher says.

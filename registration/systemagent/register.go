@@ -29,6 +29,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
 // Options holds what a Join needs from its caller.
@@ -63,6 +64,9 @@ type Options struct {
 // Join is one host's join.
 type Join struct {
 	Options
+	// view and watch follow the kubelet from the wait for the plan to the last look.
+	view       kubeletView
+	watch      *nodewatch.Watch
 	server     *registration.Server
 	node       registration.Node
 	id         string
@@ -70,7 +74,11 @@ type Join struct {
 }
 
 // New returns a Join. It touches neither the host nor the server.
-func New(o Options) *Join { return &Join{Options: o} }
+func New(o Options) *Join {
+	j := &Join{Options: o, watch: nodewatch.New(retry.TimingFor(o.Settle))}
+	j.view.Join = j
+	return j
+}
 
 // NewID makes a cattle-id.
 func NewID() string { return secret.Value(rand.Text()).Digest()[:63] }

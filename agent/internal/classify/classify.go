@@ -36,7 +36,7 @@ func (c Case) Inquiry() hoststate.Inquiry {
 		Command: hoststate.Command{
 			Server: s.Server, Token: s.Token, SystemAgent: t.Traits().UsesPlan, NodeName: cmp.Or(c.NodeName, local.Name), ClusterID: t.ClusterID,
 		},
-		Witnesses: hoststate.Witnesses{Lookup: t.Lookup(), OwnNode: hoststate.AskOwnCluster},
+		Witnesses: hoststate.Witnesses{Lookup: t.Lookup(), LookupNode: method.NodeLookup(t.Link), OwnNode: hoststate.AskOwnCluster},
 	}
 	if t.Token == target.TokenGood {
 		q.Command.TokenWorks = hoststate.Yes("")
@@ -67,10 +67,12 @@ func (c Case) PlanIsOnServer() bool {
 		join != nil && c.Target.SameServer(join) && method.IsPlanOf(connection, join)
 }
 
-// WithClusterIdentified asks which cluster the command is for, on an RKE2 or K3s host that a person joined.
-// Nothing else tells such a member from a node of another cluster on the same server.
+// WithClusterIdentified asks which cluster the command is for, on an RKE2 or K3s host that nodegate has not joined with this
+// very token and cluster name. Nothing else tells such a member from a node of another cluster on the same server.
 func (c Case) WithClusterIdentified(ctx context.Context) Case {
-	if c.Target.Traits().UsesPlan && c.Host.Connection != nil && c.Ledger.Join() == nil {
+	j, s := c.Ledger.Join(), c.Target.Settings
+	asSaved := j != nil && (s.Token == "" || j.TokenDigest == s.Token.Digest()) && (s.Cluster == "" || j.Cluster == s.Cluster)
+	if c.Target.Traits().UsesPlan && c.Host.Connection != nil && !asSaved {
 		c.Target = c.Target.GlanceAtCluster(ctx)
 	}
 	return c

@@ -20,33 +20,34 @@ const Reason fault.Reason = "settings-drifted"
 
 // FromSettings returns one sentence for each difference. random fills {random} in the node name.
 // What either side does not know, such as the labels of a host that a person joined, is no difference.
-func FromSettings(registered registration.Node, s *config.Settings, random string) (differences []string) {
+func FromSettings(registered registration.Node, s *config.Settings, random string) []string {
 	now, err := s.LocalNode(random)
 	if err != nil {
 		return []string{fmt.Sprintf("the settings no longer fit this host: %v", err)}
 	}
-	type field struct{ what, was, is string }
-	fields := []field{
-		{"name", strings.ToLower(registered.Name), now.Name},
-		{"address", registered.Address, now.Address},
-		{"internal address", registered.InternalAddress, now.InternalAddress},
-		{"roles", strings.Join(registered.Roles, ","), strings.Join(s.Roles, ",")},
-	}
+	return append(Asked(s, now).Differences(registered), OfMarks(registered, s, now)...)
+}
+
+// OfMarks returns a sentence if the labels differ, and one if the taints do. now is what the settings give on this host.
+func OfMarks(registered registration.Node, s *config.Settings, now config.Node) (differences []string) {
 	// The saved node has roles only if nodegate registered it. The settings are whole only with the join command's token.
-	if len(registered.Roles) > 0 && s.Token != "" {
-		fields = append(fields, field{"taints", listOf(registered.Taints), listOf(s.Taints)})
-		// A label keeps its braces if it needs a value that only DNS or the cloud can give.
-		if labels := listOf(pairs(now.Labels)); !strings.Contains(labels, "{") {
-			fields = append(fields, field{"labels", listOf(pairs(registered.Labels)), labels})
-		}
+	if len(registered.Roles) == 0 || s.Token == "" {
+		return nil
 	}
-	for _, f := range fields {
-		if f.was != "" && f.is != "" && f.was != f.is {
-			differences = append(differences,
-				fmt.Sprintf("the node registered with the %s %s, and the settings now give %s; the node keeps the first", f.what, f.was, f.is))
-		}
+	differences = differ("taints", listOf(registered.Taints), listOf(s.Taints))
+	// A label keeps its braces if it needs a value that only DNS or the cloud can give.
+	if labels := listOf(pairs(now.Labels)); !strings.Contains(labels, "{") {
+		differences = append(differences, differ("labels", listOf(pairs(registered.Labels)), labels)...)
 	}
 	return differences
+}
+
+// differ returns one sentence if both values are known and are not the same.
+func differ(what, has, asked string) []string {
+	if has == "" || asked == "" || strings.EqualFold(has, asked) {
+		return nil
+	}
+	return []string{fmt.Sprintf("the node has the %s %s, and the settings give %s", what, has, asked)}
 }
 
 func pairs(labels map[string]string) (items []string) {

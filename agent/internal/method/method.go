@@ -145,10 +145,8 @@ type Joiner interface {
 	HandOver(ctx context.Context) error
 	// Await returns once the node has joined.
 	Await(ctx context.Context) error
-	// AwaitReady returns once the node is Ready, or at once if that cannot be asked. It also serves for a member.
-	AwaitReady(ctx context.Context) error
-	// Outcome looks at the node now. It also serves for a member, on which nothing else was called.
-	Outcome(ctx context.Context) registration.Outcome
+	// Observe looks at the node now. It also serves for a member, on which nothing else was called.
+	Observe(ctx context.Context, wantReady bool) registration.Sight
 	// Linger returns once the server no longer needs this process.
 	Linger(ctx context.Context)
 	// Close ends whatever the join still has open. It can be repeated.

@@ -136,15 +136,8 @@ func (j *rke1Joiner) Await(ctx context.Context) error {
 	return j.awaitEtcdMember(ctx)
 }
 
-func (j *rke1Joiner) AwaitReady(ctx context.Context) error {
-	if j.deps.Docker == nil {
-		return nil
-	}
-	return j.join.AwaitReady(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
-}
-
-func (j *rke1Joiner) Outcome(ctx context.Context) registration.Outcome {
-	return j.join.Outcome(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
+func (j *rke1Joiner) Observe(ctx context.Context, wantReady bool) registration.Sight {
+	return j.join.Observe(ctx, j.deps.Node.Name, wantReady)
 }
 
 // Linger waits for our tunnel to go idle, since closing it would cut the calls that Rancher is making through it.

@@ -162,12 +162,8 @@ func (j *systemAgentJoiner) checkPlan(ctx context.Context, plan *nodeplan.Plan) 
 	return j.deps.CheckPlan(ctx, plan)
 }
 
-func (j *systemAgentJoiner) AwaitReady(ctx context.Context) error {
-	return j.join.AwaitReady(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
-}
-
-func (j *systemAgentJoiner) Outcome(ctx context.Context) registration.Outcome {
-	return j.join.Outcome(ctx, j.deps.Link.Verified(), j.deps.Node.Name)
+func (j *systemAgentJoiner) Observe(ctx context.Context, wantReady bool) registration.Sight {
+	return j.join.Observe(ctx, j.deps.Link.Verified(), j.deps.Node.Name, wantReady)
 }
 
 // Linger returns at once, since the server never depends on this process.

@@ -22,13 +22,18 @@ var ErrTokenRefused = errors.New("it refuses the token")
 
 // RecordLookup returns a function that asks Rancher about a token and a node name, as an RKE1 agent would.
 // Rancher answers for the token of any kind of cluster.
-func RecordLookup(rancher *link.Link) lookup.Func {
+func RecordLookup(rancher *link.Link) lookup.Func { return over(rancher, rke1.Lookup) }
+
+// NodeLookup is like RecordLookup, but asks where agents open their tunnels.
+func NodeLookup(rancher *link.Link) lookup.Func { return over(rancher, rke1.LookupByTunnel) }
+
+func over(rancher *link.Link, ask func(context.Context, *registration.Server, secret.Value, string) (lookup.Answer, error)) lookup.Func {
 	return func(ctx context.Context, token secret.Value, name string) (lookup.Answer, error) {
 		server, err := rancher.Server(ctx)
 		if err != nil {
 			return lookup.Answer{}, err
 		}
-		return rke1.Lookup(ctx, server, token, name)
+		return ask(ctx, server, token, name)
 	}
 }
 

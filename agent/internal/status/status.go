@@ -26,6 +26,9 @@ const Joined = "joined"
 // A phase or a wait that is shorter than this is not worth a line in the log or a write to disk.
 const brief = 300 * time.Millisecond
 
+// slowBoot is longer than a healthy node takes to start its kubelet.
+const slowBoot = 2 * time.Minute
+
 // maxWarnings bounds the memory that WarnOnce uses.
 const maxWarnings = 1000
 
@@ -45,7 +48,9 @@ type Reporter struct {
 	// deferWrites holds back writes to the state file while a joined host may turn out to need nothing.
 	deferWrites bool
 	// notice fires when the present phase or wait has outlasted brief.
-	notice   *time.Timer
+	notice *time.Timer
+	// slow fires when a member has been waited for during slowBoot.
+	slow     *time.Timer
 	warned   map[string]bool
 	watchers []func(state.Run)
 }
@@ -93,11 +98,14 @@ func (r *Reporter) Watch(watcher func(state.Run)) {
 	r.watchers = append(r.watchers, watcher)
 }
 
-// Close stops the reporter's timer.
+// Close stops the reporter's timers.
 func (r *Reporter) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.cancelNotice()
+	if r.slow != nil {
+		r.slow.Stop()
+	}
 }
 
 // Responsive returns true, but blocks while a write to the state file hangs. The watchdog calls it.

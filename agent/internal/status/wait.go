@@ -46,12 +46,26 @@ func (r *Reporter) scheduleNotice() {
 		}
 		r.notice = nil
 		if r.run.WaitingFor != "" {
-			r.deferWrites = false
+			r.endDeferringSoon()
 			r.log.WithField(ReasonField, r.run.Reason).Info("waiting for " + r.run.WaitingFor)
 		}
 		r.publish()
 	})
 	r.notice = timer
+}
+
+// endDeferringSoon has a member's progress saved if the run is still waiting after slowBoot. A node that comes up in the
+// usual time then changes no file, and one that does not shows in "status".
+func (r *Reporter) endDeferringSoon() {
+	if !r.deferWrites || r.slow != nil {
+		return
+	}
+	r.slow = time.AfterFunc(slowBoot, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.deferWrites = false
+		r.publish()
+	})
 }
 
 func (r *Reporter) cancelNotice() {

@@ -3,11 +3,14 @@ package target
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
@@ -49,6 +52,9 @@ func (t Target) TryDetails(ctx context.Context) (Target, error) {
 	if t, err = t.findCluster(ctx, api); err != nil {
 		return t, err
 	}
+	if err := t.Contradiction(); err != nil {
+		return t, err
+	}
 	if err := api.CheckJoinable(ctx, t.Cluster); err != nil {
 		return t, err
 	}
@@ -65,6 +71,16 @@ func (t Target) TryDetails(ctx context.Context) (Target, error) {
 	}
 	t.Settings = s
 	return t, nil
+}
+
+// Contradiction returns an error if the settings name one cluster, and the join command's token is known to be another's.
+func (t Target) Contradiction() error {
+	named, found := t.Settings.Cluster, t.Cluster
+	if named == "" || found == nil || named == found.ID || strings.EqualFold(named, found.Name) {
+		return nil
+	}
+	return fault.Usage.New("cluster-contradicted", "the settings name the cluster %s, and the join command is for %s (%s)", secret.Quote(named), found.Name, found.ID).
+		Fix("Give only one of the two, or make them agree.")
 }
 
 // AwaitDetails repeats TryDetails until it succeeds or fails for good.

@@ -13,6 +13,7 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/internal/status"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/serverurl"
@@ -135,6 +136,15 @@ func (t Target) SameCommand(j *state.Join) bool {
 	s := t.Settings
 	byName := s.Cluster != "" && s.Cluster == j.Cluster && (t.ClusterID == "" || j.ClusterID == "" || t.ClusterID == j.ClusterID)
 	return t.SameServer(j) && (byName || j.TokenDigest == s.Token.Digest())
+}
+
+// Reachable reports whether the server answers as Rancher does now. A server that nodegate does not trust counts as
+// reachable, since that is no outage.
+func (t Target) Reachable(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, Glance)
+	defer cancel()
+	_, err := t.reconnected().Link.Server(ctx)
+	return err == nil || fault.Final(err)
 }
 
 // Lookup returns the function that asks the server about a token and a node name.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/kubelet"
 	"github.com/nodegate/nodegate/internal/program"
+	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -18,9 +19,8 @@ type Sighting struct {
 	Run string
 	// Restarts is the count that the kubelet's supervisor keeps, if it keeps one.
 	Restarts int
-	// Optional means that the host shows no sign of a kubelet that nodegate could watch. Then a kubelet that has never
-	// answered does not hold the join back.
-	Optional bool
+	// Uptime returns how long the kubelet has run, or zero if that cannot be told.
+	Uptime func() time.Duration
 
 	// Log returns the kubelet's recent output, and LogHint tells an operator where that is.
 	Log     func(context.Context) string
@@ -62,13 +62,22 @@ func (s Sighting) node(ctx context.Context) kubelet.Node {
 	return node
 }
 
-// Outcome answers for the kubelet and the Node as they are now.
-func (s Sighting) Outcome(ctx context.Context) (o registration.Outcome) {
+// sight describes the host by its kubelet and its Node.
+func (s Sighting) sight(node kubelet.Node) registration.Sight {
+	seen := registration.Sight{Outcome: s.outcome(node), Addresses: node.Addresses, InternalAddresses: node.InternalIPs, RolesByLabel: true}
+	if node.Presence == kubelet.Exists {
+		seen.Name = node.Name
+	}
+	seen.Roles = role.Labelled(node.Labels, "node-role.kubernetes.io/", "")
+	return seen
+}
+
+func (s Sighting) outcome(node kubelet.Node) (o registration.Outcome) {
 	o.KubeletHealthy = registration.Yes("")
 	if s.Down != nil {
 		o.KubeletHealthy = registration.No(s.Down.Error())
 	}
-	switch node := s.node(ctx); {
+	switch {
 	case node.Presence == kubelet.Exists && node.Ready:
 		o.NodeExists, o.NodeReady = registration.Yes(node.Name), registration.Yes("")
 	case node.Presence == kubelet.Exists:

@@ -11,6 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/program"
 	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // A kubelet that was seen to restart n times must stay up n times as long, up to this factor.
@@ -19,9 +20,11 @@ const maxSteadyFactor = 6
 // Watch follows one node through a join.
 type Watch struct {
 	timing retry.Timing
+	// member is set if the first look was at a node that had joined already, whose kubelet is then not merely starting.
+	member bool
 
-	// answered is set once the kubelet has been seen healthy, and run is its last run that was.
-	answered bool
+	// looked is set after the first sighting, and run is the last run of the kubelet that was seen healthy.
+	looked   bool
 	run      string
 	restarts int
 	// upSince is when the present stretch of health began. It is zero while the kubelet is down.
@@ -37,8 +40,7 @@ func New(timing retry.Timing) *Watch { return &Watch{timing: timing, failing: ma
 // otherwise a *Pending. Calling it while other things are awaited lets that time count towards the kubelet's.
 func (w *Watch) Check(ctx context.Context, s Sighting) error {
 	w.note(s)
-	steady := s.Down == nil && w.remaining() <= 0
-	if steady || s.Down != nil && s.Optional && !w.answered {
+	if s.Down == nil && w.remaining() <= 0 {
 		delete(w.failing, kubeletName)
 		return awaitNode(s.node(ctx), false)
 	}
@@ -51,6 +53,9 @@ func (w *Watch) Check(ctx context.Context, s Sighting) error {
 	}
 	if s.Down != nil {
 		pending.What = "the kubelet to become healthy"
+		if w.member {
+			pending.Reason = "kubelet-down"
+		}
 		// K3s does not start its kubelet until the API server answers, so the cause may lie there.
 		if node := s.node(ctx); node.Presence == kubelet.NoAnswer && !node.NameUnknown {
 			reason, remedy := node.Advice()
@@ -62,9 +67,27 @@ func (w *Watch) Check(ctx context.Context, s Sighting) error {
 	return pending
 }
 
-// Confirm is Check for a join that waits for nothing else. While the kubelet is healthy and only has to stay so, it keeps
-// looking, so that the join ends on time and not at the caller's next poll.
+// Confirm is Check for a join that waits for nothing else.
 func (w *Watch) Confirm(ctx context.Context, look func(context.Context) Sighting, say progress.Func) error {
+	return w.Check(ctx, w.steady(ctx, look, say))
+}
+
+// Observe is Confirm for a host that has joined, and also returns what was seen.
+func (w *Watch) Observe(ctx context.Context, look func(context.Context) Sighting, wantReady bool) registration.Sight {
+	w.member = w.member || !w.looked
+	s := w.steady(ctx, look, nil)
+	node := s.node(ctx)
+	seen := s.sight(node)
+	s.Ask, s.Upstreams = func(context.Context) kubelet.Node { return node }, func(context.Context) []string { return nil }
+	if seen.Lacks = w.Check(ctx, s); seen.Lacks == nil {
+		seen.Lacks = awaitNode(node, wantReady)
+	}
+	return seen
+}
+
+// steady returns the latest sighting. While the kubelet is healthy and only has to stay so, it keeps looking, so that the
+// join ends on time and not at the caller's next poll.
+func (w *Watch) steady(ctx context.Context, look func(context.Context) Sighting, say progress.Func) Sighting {
 	s := look(ctx)
 	w.note(s)
 	// After a restart, the caller should show why, so Check is reached at once.
@@ -76,10 +99,15 @@ func (w *Watch) Confirm(ctx context.Context, look func(context.Context) Sighting
 		s = look(ctx)
 		w.note(s)
 	}
-	return w.Check(ctx, s)
+	return s
 }
 
 func (w *Watch) note(s Sighting) {
+	if !w.looked && w.member && s.Down == nil {
+		// The time for which a member's kubelet has run already counts, so that a run on a healthy member ends at once.
+		w.upSince = time.Now().Add(-s.Uptime())
+	}
+	w.looked = true
 	if s.Down != nil {
 		w.upSince = time.Time{}
 		return
@@ -94,7 +122,6 @@ func (w *Watch) note(s Sighting) {
 	if s.Run != "" {
 		w.run = s.Run
 	}
-	w.answered = true
 }
 
 // remaining is how much longer the kubelet must stay up. One restart does not lengthen the time, since Rancher's RKE1
@@ -103,9 +130,9 @@ func (w *Watch) remaining() time.Duration {
 	return w.timing.SteadyKubelet*time.Duration(min(max(1, w.restarts), maxSteadyFactor)) - time.Since(w.upSince)
 }
 
-// awaitNode returns nil if the Node is as wanted or cannot be asked for, and otherwise a *Pending.
+// awaitNode returns nil if the Node is as wanted, and otherwise a *Pending.
 func awaitNode(node kubelet.Node, wantReady bool) error {
-	if node.CannotAsk() || node.Presence == kubelet.Exists && (node.Ready || !wantReady) {
+	if node.Presence == kubelet.Exists && (node.Ready || !wantReady) {
 		return nil
 	}
 	pending := &Pending{What: "the Node " + node.Name + " to appear"}
@@ -115,18 +142,4 @@ func awaitNode(node kubelet.Node, wantReady bool) error {
 	reason, remedy := node.Advice()
 	pending.Because(reason, node.Detail, remedy)
 	return pending
-}
-
-// AwaitReady returns once the kubelet is healthy and its Node is Ready, or at once if the Node cannot be asked for.
-func AwaitReady(ctx context.Context, timing retry.Timing, look func(context.Context) Sighting, say progress.Func) error {
-	ready := retry.Wait{Reason: "node-not-ready", What: "the Node to be Ready"}
-	return TimedOut("the host has joined", timing.Polling().Until(ctx, say, ready, func() error {
-		s := look(ctx)
-		node := s.node(ctx)
-		// A Node stays Ready for most of a minute after its kubelet has stopped.
-		if node.Ready && s.Down != nil && !s.Optional {
-			return &Pending{Reason: "kubelet-down", What: "the kubelet to become healthy", Causes: []string{s.Down.Error()}, Remedy: "See " + s.LogHint + "."}
-		}
-		return awaitNode(node, true)
-	}))
 }

@@ -64,6 +64,19 @@ func TestJoinSucceedsOnlyOnceTheKubeletHasStayedUp(t *testing.T) {
 	}
 }
 
+func TestMembersKubeletCountsTheTimeThatItHasRun(t *testing.T) {
+	for uptime, want := range map[time.Duration]time.Duration{time.Hour: 0, 2 * time.Second: 3 * time.Second, 0: timing.SteadyKubelet} {
+		synctest.Test(t, func(t *testing.T) {
+			s, started := healthy("1"), time.Now()
+			s.Uptime = func() time.Duration { return uptime }
+			seen := New(timing).Observe(t.Context(), func(context.Context) Sighting { return s }, false)
+			if took := time.Since(started); seen.Lacks != nil || took != want {
+				t.Errorf("a kubelet that had run for %s was watched for %s, with %v", uptime, took, seen.Lacks)
+			}
+		})
+	}
+}
+
 func TestOnlyALastingCrashLoopEndsTheWait(t *testing.T) {
 	const words = "an error that nodegate does not know"
 	for name, c := range map[string]struct {

@@ -60,7 +60,7 @@ func NewHost(binary, dir, name string) (*Host, error) {
 	h.stopAgent = cancel
 	go func() {
 		defer journal.Close()
-		stock.Agent{Root: h.Root, Hostname: name, Log: journal, Addresses: map[string]string{"127.0.0.1:10248": h.health}}.Run(ctx)
+		stock.Agent{Root: h.Root, Hostname: name, Log: journal, Kubelet: h.health, Addresses: map[string]string{"127.0.0.1:10248": h.health}}.Run(ctx)
 	}()
 	h.Docker, err = fakedocker.Start(filepath.Join(dir, "docker.sock"), stock.Process{Hostname: name, Root: h.Root, HealthAddress: h.health})
 	return h, err

@@ -122,7 +122,7 @@ func (c *Cluster) deploy(ctx context.Context, r *Record, startMember func(string
 func (c *Cluster) kubelet(r *Record) stock.Container {
 	k := stock.Container{
 		Image: stock.KubeletImage,
-		Args:  []string{"--hostname-override=" + r.RequestedHostname, "--cluster=" + c.ID},
+		Args:  []string{"--hostname-override=" + r.RequestedHostname, "--cluster=" + c.ID, "--api-server=" + c.ownAPI()},
 		Binds: []string{"/etc/kubernetes:/etc/kubernetes", "/var/lib/kubelet:/var/lib/kubelet:shared"},
 	}
 	if r.Etcd {

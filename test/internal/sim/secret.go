@@ -49,7 +49,12 @@ func (m *Machine) secret() stock.Secret {
 	secret := stock.Secret{APIVersion: "v1", Kind: "Secret", Type: "rke.cattle.io/machine-plan", Data: m.data}
 	meta := &secret.Metadata
 	meta.Name, meta.Namespace, meta.ResourceVersion = m.Name+"-machine-plan", workspace, strconv.Itoa(m.version)
-	meta.Labels, meta.Annotations = m.labels(), map[string]string{}
+	meta.Labels, meta.Annotations = m.labels(), map[string]string{stock.APIServerNote: m.cluster.ownAPI()}
+	for name, value := range map[string]string{"address": m.Address, "internal-address": m.InternalAddress} {
+		if value != "" {
+			meta.Annotations["rke.cattle.io/"+name] = value
+		}
+	}
 	meta.Labels["rke.cattle.io/machine-name"] = m.Name
 	if m == m.cluster.initNode {
 		meta.Labels["rke.cattle.io/init-node"] = "true"

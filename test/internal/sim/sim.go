@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -105,7 +106,9 @@ type Server struct {
 	// CA is the cacerts setting, which has no final newline.
 	CA string
 
-	options     Options
+	options Options
+	// ownURL leads to the clusters' own API servers.
+	ownURL      string
 	http        atomic.Pointer[http.Server]
 	certificate tls.Certificate
 	tunnels     *remotedialer.Server
@@ -149,6 +152,9 @@ func Start(o Options) (*Server, error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.tunnels = remotedialer.New(s.authorizeTunnel, s.refuse)
 	s.clusters = []*Cluster{{ID: localID, Name: localID, Token: "unused-local-token", server: s, imported: true}}
+	if err := s.serveOwnAPIs(host); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	s.serve(listener)
 	return s, nil
 }
@@ -203,7 +209,7 @@ func (s *Server) DropTunnels() {
 	}
 }
 
-// Close takes the server down.
+// Close takes the server down, and its clusters with it.
 func (s *Server) Close() {
 	s.stop()
 	s.Stop()

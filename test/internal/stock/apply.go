@@ -2,6 +2,7 @@ package stock
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -58,6 +59,8 @@ func (r *agentRun) work(ctx context.Context, secret Secret, plan NodePlan) {
 		r.succeeded, r.tried = r.apply(ctx, plan), time.Now()
 		if !r.succeeded {
 			r.failures++
+		} else if r.Install == nil && r.Kubelet != "" {
+			r.setUpKubelet(secret, plan)
 		}
 	}
 	if due || time.Since(r.probed) >= period {
@@ -99,6 +102,18 @@ func (r *agentRun) apply(ctx context.Context, plan NodePlan) bool {
 		}
 	}
 	return true
+}
+
+// setUpKubelet gives the stand-in kubelet its credentials, as RKE2 and K3s do when they start.
+func (a Agent) setUpKubelet(secret Secret, plan NodePlan) {
+	name := cmp.Or(secret.Metadata.Labels["rke.cattle.io/node-name"], a.Hostname)
+	for _, instruction := range plan.Instructions {
+		file := a.path(instruction.DataDir() + "/agent/kubelet.kubeconfig")
+		if err := writeKubeconfig(file, secret.Metadata.Annotations[APIServerNote], "system:node:"+name); err != nil {
+			a.logf("error", "setting up the kubelet: %v", err)
+		}
+		a.kubeconfig.Store(&file)
+	}
 }
 
 func (a Agent) write(name string, content []byte) error {

@@ -2,6 +2,10 @@ package stock
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -9,8 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
+
+	"k8s.io/client-go/util/cert"
 )
 
 // ClusterPath is where the stand-in kubelet tells a test which cluster it could serve. A real kubelet has no such path.
@@ -22,11 +27,10 @@ const KubeletFailureFile = "/etc/kubernetes/standin-kubelet-failure"
 // kubelet leaves the files that a node has. Like a real one, it answers /healthz as soon as it runs, even with another
 // cluster's certificates, of which only its log tells.
 func (p Process) kubelet(ctx context.Context) error {
-	var cluster string
-	for _, arg := range p.Args {
-		if value, ok := strings.CutPrefix(arg, "--cluster="); ok {
-			cluster = value
-		}
+	flags := Process{Env: p.Args}
+	cluster := flags.getenv("--cluster")
+	if err := writeKubeconfig(filepath.Join(p.Root, "/etc/kubernetes/ssl/kubecfg-kube-node.yaml"), flags.getenv("--api-server"), ""); err != nil {
+		return err
 	}
 	files := []string{"/etc/kubernetes/ssl/kube-ca.pem", "/var/lib/kubelet/pods/" + cluster + "/etc-hosts"}
 	if slices.Contains(p.Args, "--with-etcd") {
@@ -59,6 +63,71 @@ func (p Process) kubelet(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// KubeletStoppedFile keeps the stand-in kubelet of RKE2 or K3s from running, for as long as the file exists.
+const KubeletStoppedFile = "/standin-kubelet-stopped"
+
+// runKubelet answers the health check of RKE2's or K3s's kubelet for as long as the host has that kubelet's credentials.
+func (a Agent) runKubelet(ctx context.Context) {
+	isDue := func() bool {
+		file := a.kubeconfig.Load()
+		return file != nil && exists(*file) && !exists(a.path(KubeletStoppedFile))
+	}
+	for sleep(ctx, pollTime/4) {
+		if !isDue() {
+			continue
+		}
+		server := &http.Server{Addr: a.Kubelet, ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != "/healthz" || !isDue() {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		})}
+		running, ended := context.WithCancel(ctx)
+		go func() {
+			// The port may still be an RKE1 kubelet's, in which case the next round tries again.
+			_ = server.ListenAndServe()
+			ended()
+		}()
+		for isDue() && sleep(running, pollTime) {
+			continue
+		}
+		_ = server.Close()
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// writeKubeconfig gives a kubelet the credentials for an API server, unless it has some. If commonName is not empty, a
+// certificate of that name is put beside them.
+func writeKubeconfig(file, server, commonName string) error {
+	if server == "" || exists(file) {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	if commonName != "" {
+		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		if err != nil {
+			return err
+		}
+		certificate, err := cert.NewSelfSignedCACert(cert.Config{CommonName: commonName}, key)
+		if err != nil {
+			return err
+		}
+		text := pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: certificate.Raw})
+		if err := os.WriteFile(filepath.Join(filepath.Dir(file), "client-kubelet.crt"), text, 0o600); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(file, fmt.Appendf(nil, `current-context: default
+contexts: [{name: default, context: {cluster: local}}]
+clusters: [{name: local, cluster: {server: %q}}]
+`, server), 0o600)
 }
 
 // klog logs an error as the kubelet does.

@@ -28,6 +28,9 @@ type Secret struct {
 // A real server has no such annotation.
 const InventedProbes = "simulator.test/invented-probes"
 
+// APIServerNote is the annotation by which the simulator tells the stand-in agent the URL of the cluster's own API server.
+const APIServerNote = "simulator.test/api-server"
+
 // HostnameNote is the annotation by which the stand-in agent tells the simulator its host's name. A real server learns a
 // name that was not sent from the cluster's Node.
 const HostnameNote = "simulator.test/hostname"

@@ -38,7 +38,7 @@ func (p Process) Run(ctx context.Context, image string) error {
 	case strings.Contains(image, "rancher-agent"):
 		return p.agent(ctx)
 	case image == "system-agent":
-		Agent{Root: p.Root, Hostname: p.Hostname, Log: p.Log}.Run(ctx)
+		Agent{Root: p.Root, Hostname: p.Hostname, Log: p.Log, Kubelet: p.HealthAddress}.Run(ctx)
 	case strings.Contains(image, "hyperkube"):
 		return p.kubelet(ctx)
 	}

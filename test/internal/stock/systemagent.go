@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -53,6 +54,11 @@ type Agent struct {
 	Install func(ctx context.Context, instruction Instruction, output io.Writer) error
 	// Addresses redirects probes from one host:port to another, for hosts that share a network namespace.
 	Addresses map[string]string
+	// Kubelet is the host:port at which a stand-in kubelet answers once a plan is applied. It is used only if Install is nil.
+	Kubelet string
+
+	// kubeconfig is the path of that kubelet's credentials, once it has any.
+	kubeconfig *atomic.Pointer[string]
 }
 
 // SystemAgent runs an Agent that has no log and installs nothing.
@@ -65,6 +71,10 @@ const pollTime = 100 * time.Millisecond
 func (a Agent) Run(ctx context.Context) {
 	hostname, _ := os.Hostname()
 	a.Root, a.Hostname = cmp.Or(a.Root, "/"), cmp.Or(a.Hostname, hostname)
+	a.kubeconfig = new(atomic.Pointer[string])
+	if a.Install == nil && a.Kubelet != "" {
+		go a.runKubelet(ctx)
+	}
 	for sleep(ctx, pollTime) {
 		file := a.connectionFile()
 		secrets, err := newSecretClient(file)
