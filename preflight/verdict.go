@@ -10,10 +10,9 @@ import (
 
 // This file turns a round's results into the error that ends a command.
 
-const (
-	reasonUnfinished fault.Reason = "checks-unfinished"
-	waiverHint                    = "To go on regardless, use --ignore-check ID."
-)
+const reasonUnfinished fault.Reason = "checks-unfinished"
+
+const waiverHint = "To go on regardless, use --ignore-check ID."
 
 // Failure returns the error for the checks that failed, or nil. Its reason is the id of the first of them.
 func Failure(results []Result) error {
