@@ -19,10 +19,12 @@ type leases struct {
 	lock  *lease.Mutex
 	// cluster lists the names by which the cluster is known.
 	cluster []string
+	// unread says why the lock of a cluster that may exist is missing. The command goes on with the store, and then fails.
+	unread error
 }
 
 // reachLeases opens what the settings name, and reads the cluster's lock. With a lease store it does without that lock if
-// the cluster cannot be found, because a slot is often released just because its cluster is gone.
+// Rancher has no such cluster, because a slot is often released just because its cluster is gone.
 func reachLeases(ctx context.Context, o Options, name string) (l leases, err error) {
 	s := o.Settings
 	access, lockOf := cluster.Access{Settings: s, Link: target.LinkFor(s)}, cmp.Or(name, s.Cluster)
@@ -43,7 +45,12 @@ func reachLeases(ctx context.Context, o Options, name string) (l leases, err err
 		l.cluster = append(l.cluster, found.Name, found.ID)
 	}
 	if err != nil && l.store != nil {
-		o.Log.Warnf("the cluster's own lock is left out: %v", err)
+		if fault.ReasonOf(err) == "cluster-not-found" {
+			o.Log.Warnf("the cluster's own lock is left out: %v", err)
+		} else {
+			l.unread = fault.Timeout.New("cluster-lock-unread", "the cluster's own lock could not be read: %w", err).
+				Fix("The lease store's slots were dealt with. Run the command again once Rancher reaches the cluster.")
+		}
 		return l, nil
 	}
 	if err == nil {
@@ -73,7 +80,7 @@ func ListLeases(ctx context.Context, o Options, name string) (all []lease.Info, 
 		all, err = l.store.Status(ctx)
 	}
 	if l.lock == nil {
-		return all, err
+		return all, cmp.Or(err, l.unread)
 	}
 	if err != nil {
 		o.Log.Infof("the cluster's lock is held by %s", cmp.Or(l.lock.Info().Holder, "nobody"))
@@ -113,7 +120,7 @@ func ReleaseLeases(ctx context.Context, o Options, name string, names []string) 
 	if err != nil {
 		return nil, err
 	}
-	return &Released{append(freed, slots...)}, nil
+	return &Released{append(freed, slots...)}, l.unread
 }
 
 // releaseSlots frees the store's slots of those names. A name that fits the cluster's lock need not fit a slot too.

@@ -19,7 +19,8 @@ func TestReleaseOfANameThatTwoClustersHave(t *testing.T) {
 	kit.Contains(t, s.admin.run(2, "lease", "release", "db").Stderr, "nodegate-etcd-prod", "nodegate-etcd-staging", "--cluster")
 	s.admin.run(2, "lease", "release", "db", "--cluster", "other")
 	s.admin.run(0, "lease", "release", "db", "--cluster", "staging")
-	s.admin.withAPI(rke1).run(0, "lease", "release", "db", "--command", commandOf(rke1), "--cluster", rke1.Name)
+	// This cluster has no API yet, so its slot is freed and its own lock cannot be seen.
+	kit.Contains(t, s.admin.withAPI(rke1).run(6, "lease", "release", "db", "--command", commandOf(rke1), "--cluster", rke1.Name).Stderr, "cluster-lock-unread")
 	if holders := s.holders(); !slices.Equal(holders, []string{"db/1"}) {
 		t.Errorf("the holders are %v, want only prod's", holders)
 	}

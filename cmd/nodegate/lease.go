@@ -86,10 +86,10 @@ func (a *app) leaseStatusCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
 				slots, err := agent.ListLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster)
-				if err != nil {
+				if err != nil && len(slots) == 0 {
 					return err
 				}
-				return show(a, slotList{slots}, func(t *table) { t.slots(slots) })
+				return showFailure(a, slotList{slots}, err, func(t *table) { t.slots(slots) })
 			})
 		},
 	}
