@@ -3,6 +3,7 @@ package test
 import (
 	"net/http"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -79,6 +80,21 @@ func TestHealthIsWellOnlyIfItSawRancherAndTheNode(t *testing.T) {
 	kit.Write(t, h.path("ca.pem"), server.CA)
 	kit.Write(t, h.path(agentsCA), h.read("etc/kubernetes/ssl/server-ca.crt"))
 	h.wantReason(3, "certificate-untrusted", "health", "--ca-file", h.path("ca.pem"))
+}
+
+func TestHealthSeesDriftOnlyInWhatWasSet(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := joinedHost(t, sim.Options{})
+	h.settle(cluster)
+	h.showNode()
+	// The name and the address were given only to the join.
+	plain := slices.DeleteFunc(h.Environ(), func(pair string) bool {
+		return strings.HasPrefix(pair, "NODEGATE_NODE_NAME=") || strings.HasPrefix(pair, "NODEGATE_ADDRESS=")
+	})
+	cmd := exec.Command(binary, "--root", h.Root, "health")
+	cmd.Env = plain
+	kit.Contains(t, h.expect(0, fleet.Launch(cmd).Wait()).Stdout, "pass     drift")
+	kit.Contains(t, h.run(0, "health", "--node-name", "other", "-o", "json").Stdout, "settings-drifted")
 }
 
 func TestDoctorThatNeverSawTheClusterFails(t *testing.T) {
