@@ -81,7 +81,9 @@ func (a Agent) runKubelet(ctx context.Context) {
 		server := &http.Server{Addr: a.Kubelet, ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path != "/healthz" || !isDue() {
 				w.WriteHeader(http.StatusServiceUnavailable)
+				return
 			}
+			_, _ = io.WriteString(w, "ok")
 		})}
 		running, ended := context.WithCancel(ctx)
 		go func() {
