@@ -23,7 +23,8 @@ func (s *Settings) loadCommand(src Sources) error {
 		return nil
 	case text == "":
 		return fault.Usage.New("command-missing", "no join command is set").
-			Fix("Copy the registration command from Rancher, and give it with --command-file, or as joinCommand in " + defaultFile + ".")
+			Fix("Copy the registration command from Rancher, and give it with --command-file, or as joinCommand in " + defaultFile + ". " +
+				credentialRemedy("join-command"))
 	}
 	if err != nil {
 		return fmt.Errorf("join command: %w", err)
@@ -33,6 +34,7 @@ func (s *Settings) loadCommand(src Sources) error {
 
 // UseCommand completes the settings with a join command that was looked up in Rancher's API, and validates them again.
 func (s *Settings) UseCommand(text string) error {
+	s.MissingCredential = nil
 	err := s.mergeCommand(text)
 	if err == nil {
 		err = s.validate()

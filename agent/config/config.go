@@ -97,6 +97,10 @@ type Settings struct {
 	Lease            Lease
 	Report           Report
 
+	// MissingCredential is set if the config leaves the join token, or the API token that looks it up, to a credential which
+	// this run was not given. It is the error for a step that needs the join token.
+	MissingCredential error
+
 	// Warnings are about input that was not used, or that is unlikely to mean what was intended.
 	Warnings []string
 
@@ -107,6 +111,8 @@ type Settings struct {
 	command, commandFile, tokenFile, apiTokenFile string
 	imageLists, checksumFiles                     []string
 	rolesOptional                                 bool
+	// clusterTyped is set if a flag names the cluster, in which case this very run is meant to look it up.
+	clusterTyped bool
 
 	// given holds each key that a source has set, and namedFiles each path that a setting has named.
 	given, namedFiles map[string]bool

@@ -31,6 +31,7 @@ const (
 func Load(src Sources) (*Settings, error) {
 	s := Defaults(src.Root)
 	s.rolesOptional = src.CommandOptional
+	s.clusterTyped = slices.ContainsFunc(src.Flags, func(f Flag) bool { return f.Key == "cluster" })
 	err := s.read(src)
 	if err == nil {
 		err = s.validate()
@@ -192,33 +193,6 @@ func (s *Settings) loadYAML(path, text string, file value) error {
 			return err
 		}
 	}
-}
-
-// credentials maps each systemd credential that nodegate reads to the key that it sets.
-var credentials = map[string]string{
-	"join-command": "joinCommandFile", "token": "tokenFile", "api-token": "apiTokenFile", "lease-token": "lease.tokenFile",
-}
-
-func (s *Settings) loadCredentials(src Sources) error {
-	for _, pair := range src.Environ {
-		dir, ok := strings.CutPrefix(pair, "CREDENTIALS_DIRECTORY=")
-		if !ok {
-			continue
-		}
-		for _, path := range (hostfs.Root{}).Match(filepath.Join(dir, "*")) {
-			name := filepath.Base(path)
-			key, known := credentials[name]
-			if !known {
-				meant := nearest(name, slices.Collect(maps.Keys(credentials)))
-				s.noteStray(hostfs.Root{}, path, "the credential "+name+" is not read; the nearest known name is "+meant)
-				continue
-			}
-			if err := s.newSource().setText(key, path); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)

@@ -65,8 +65,9 @@ func (s *Settings) checkToken() error {
 	case token == "":
 		return errors.New("the join command has no --token")
 	case joincmd.IsPlaceholder(token):
-		return fault.Usage.New("token-placeholder", "the token is the placeholder %s", secret.Quote(token)).
-			Fix("Copy the command from Rancher's UI or its /v3 API. kubectl shows it without the token.")
+		s.Token = ""
+		return s.lackCredential(fault.Usage.New("token-placeholder", "the token is the placeholder %s", secret.Quote(token)).
+			Fix(credentialRemedy("token") + " Otherwise copy the command from Rancher's UI or its /v3 API, since kubectl shows it without the token."))
 	case !tokenForm.MatchString(token) && !otherToken.MatchString(token):
 		return errors.New("the token holds characters that no Rancher token has")
 	}
@@ -83,17 +84,21 @@ func (s *Settings) checkChecksum() error {
 
 var versionForm = regexp.MustCompile(`^v1\.\d+(\.\d+)?([+-][\w.-]+)?$`)
 
+const clusterNeeds = "cluster: looking up a cluster takes server, and apiToken or apiTokenFile"
+
 func (s *Settings) checkAPI() error {
 	if s.KubernetesVersion != "" {
 		s.KubernetesVersion = "v" + strings.TrimPrefix(s.KubernetesVersion, "v")
 	}
 	switch {
-	case s.Cluster != "" && (s.APIToken == "" || s.Server == ""):
-		return errors.New("cluster: looking up a cluster takes server, and apiToken or apiTokenFile")
+	case s.Cluster != "" && s.Server == "":
+		return errors.New(clusterNeeds)
 	case s.APIToken != "" && !apiTokenForm.MatchString(string(s.APIToken)):
 		return errors.New("apiToken: it holds characters that no token has")
 	case s.KubernetesVersion != "" && !versionForm.MatchString(s.KubernetesVersion):
 		return fmt.Errorf("kubernetesVersion: %s is not a version such as v1.30.4+rke2r1", secret.Quote(s.KubernetesVersion))
+	case s.Cluster != "" && s.APIToken == "":
+		return s.lackCredential(fault.Usage.New("config-invalid", clusterNeeds).Fix(credentialRemedy("api-token")))
 	}
 	return nil
 }
@@ -281,7 +286,8 @@ func (s *Settings) checkLease() error {
 	case l.Token != "" && !apiTokenForm.MatchString(string(l.Token)):
 		return errors.New("lease: the token holds characters that no token has")
 	case l.Token != "" && s.Server == "":
-		return errors.New("lease: a token needs the join command, which names the Rancher server and its CA")
+		return fault.Usage.New("config-invalid", "lease: a token needs the join command, which names the Rancher server and its CA").
+			Fix(credentialRemedy("join-command"))
 	case len(validation.IsDNS1123Label(l.Namespace)) > 0:
 		return fmt.Errorf("lease.namespace: %s is not a valid namespace", secret.Quote(l.Namespace))
 	}

@@ -110,7 +110,10 @@ func (t Target) Traits() method.Traits {
 func (t Target) Timing() retry.Timing { return retry.TimingFor(t.Settings.SettleTime) }
 
 // HasCommand reports whether a join command was given or has been looked up.
-func (t Target) HasCommand() bool { return t.Method != nil && !t.assumed }
+// One that waits for a credential does not count, since it names no cluster.
+func (t Target) HasCommand() bool {
+	return t.Method != nil && !t.assumed && t.Settings.MissingCredential == nil
+}
 
 // NamesCluster reports whether the settings point at a cluster, with a join command or with its name.
 func (t Target) NamesCluster() bool { return t.HasCommand() || t.Settings.Cluster != "" }

@@ -29,8 +29,11 @@ const tokenRechecks = 3
 
 // LookUpCommand fetches the cluster's current join command, if the settings name a cluster in place of a command. It asks once.
 func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
-	if t.HasCommand() && t.Settings.Token != "" || t.Settings.Cluster == "" {
+	if t.HasCommand() && t.Settings.Token != "" {
 		return t, nil
+	}
+	if t.Settings.Cluster == "" || t.Settings.APIToken == "" {
+		return t, t.Settings.MissingCredential
 	}
 	api, err := t.Access().API(ctx)
 	if err != nil {
