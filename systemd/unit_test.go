@@ -17,7 +17,7 @@ func TestUnitVerifies(t *testing.T) {
 		unit, err := os.ReadFile(name)
 		kit.Must(t, err)
 		// systemd-analyze wants the program to exist.
-		kit.Write(t, filepath.Join(dir, name), strings.Replace(string(unit), "/usr/local/bin/nodegate", kit.Program(t, "true"), 1))
+		kit.Write(t, filepath.Join(dir, name), strings.ReplaceAll(string(unit), "/usr/local/bin/nodegate", kit.Program(t, "true")))
 		args = append(args, filepath.Join(dir, name))
 	}
 	out, err := exec.Command(kit.Program(t, "systemd-analyze"), args...).CombinedOutput()

@@ -13,6 +13,7 @@ import (
 
 func main() {
 	hideJoinCommand(os.Args)
+	crashBySignal()
 	// Give directories the modes that Rancher's installer gives them under root's usual umask, whatever the caller's is, since
 	// programs that do not run as root must pass through them. Files that hold a secret are made with modes of their own.
 	syscall.Umask(0o022)
