@@ -33,9 +33,14 @@ MANUAL = README.md CHANGELOG.md $(wildcard docs/*.md docs/*/*.md packaging/*.exa
 # Every date in a release is the commit's, so that two builds of one commit are the same.
 export SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
-.PHONY: build binary install dist demo sandbox bench parts quick test soak fuzz lint
+.PHONY: build binary toolchain install dist demo sandbox bench parts quick test soak fuzz lint
 
-build:
+# Go fetches the toolchain above by itself from 1.21 on. An older Go would only say that go.mod is invalid.
+toolchain: GO_VERSION = $(shell GOTOOLCHAIN=local go env GOVERSION)
+toolchain:
+	@case '$(GO_VERSION)' in ''|go1.1?|go1.1?.*|go1.20|go1.20.*) echo 'The build needs Go 1.21 or later: https://go.dev/dl/' >&2; exit 1;; esac
+
+build: toolchain
 	$(BUILD) -o $(BIN)/nodegate ./cmd/nodegate
 	rm -rf $(BIN)/share && mkdir -p $(BIN)/share/man
 	go build -tags man -o $(BIN)/share/generate ./cmd/nodegate
@@ -48,6 +53,7 @@ install: $(if $(wildcard $(BIN)/share/fish),,build)
 	install -D -m 755 '$(BINARY)' '$(ROOT)/bin/nodegate'
 	install -D -m 644 -t '$(ROOT)/lib/systemd/system' systemd/*.service
 	sed -i 's|/usr/local/bin/|$(PREFIX)/bin/|' '$(ROOT)'/lib/systemd/system/nodegate*.service
+	packaging/scripts/expose-units.sh '$(DESTDIR)' '$(PREFIX)'
 	install -D -m 644 -t '$(ROOT)/share/man/man5' $(BIN)/share/man/*.5.gz
 	install -D -m 644 -t '$(ROOT)/share/man/man8' $(BIN)/share/man/*.8.gz
 	install -D -m 644 -t '$(ROOT)/share/doc/nodegate' packaging/*.example.*
@@ -59,7 +65,7 @@ install: $(if $(wildcard $(BIN)/share/fish),,build)
 dist: build $(NFPM)
 	MAKE='$(MAKE)' NFPM='$(NFPM)' VERSION='$(VERSION)' SIGN_KEY='$(SIGN_KEY)' packaging/dist.sh '$(DIST)' $(ARCHES)
 
-binary:
+binary: toolchain
 	$(BUILD) -o '$(BINARY)' ./cmd/nodegate
 
 # DEMO=-rke1-race shows the race in RKE1's registration instead.

@@ -4,7 +4,6 @@ arch: ${ARCH}
 version: ${VERSION}
 version_schema: none
 maintainer: The nodegate authors
-homepage: https://github.com/nodegate/nodegate
 section: admin
 description: Joins a host to a Rancher custom cluster, or says exactly why not
 # The rpm would otherwise record the name of the machine that built it.

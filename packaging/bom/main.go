@@ -46,21 +46,22 @@ func run(binary, version, dir string) error {
 // billOf lists the modules that the linker recorded in the binary. It has no date and no serial number, so that two
 // builds of one commit give the same file.
 func billOf(info *buildinfo.BuildInfo, version string) *cdx.BOM {
-	product := component(cdx.ComponentTypeApplication, info.Main.Path, version)
-	libraries := []cdx.Component{component(cdx.ComponentTypeLibrary, "stdlib", strings.TrimPrefix(info.GoVersion, "go"))}
+	// The product has no package URL, because its module path is only a name, from which nothing may be fetched.
+	product := cdx.Component{Type: cdx.ComponentTypeApplication, Name: "nodegate", Version: version, BOMRef: "nodegate"}
+	libraries := []cdx.Component{library("stdlib", strings.TrimPrefix(info.GoVersion, "go"))}
 	for _, module := range info.Deps {
 		if module.Replace != nil {
 			module = module.Replace
 		}
-		libraries = append(libraries, component(cdx.ComponentTypeLibrary, module.Path, module.Version))
+		libraries = append(libraries, library(module.Path, module.Version))
 	}
 	bill := cdx.NewBOM()
 	bill.Metadata, bill.Components = &cdx.Metadata{Component: &product}, &libraries
 	return bill
 }
 
-func component(kind cdx.ComponentType, module, version string) cdx.Component {
+func library(module, version string) cdx.Component {
 	// A package URL reserves the plus sign, which versions such as v28.0.0+incompatible have.
 	url := "pkg:golang/" + module + "@" + strings.ReplaceAll(version, "+", "%2B")
-	return cdx.Component{Type: kind, Name: module, Version: version, PackageURL: url, BOMRef: url}
+	return cdx.Component{Type: cdx.ComponentTypeLibrary, Name: module, Version: version, PackageURL: url, BOMRef: url}
 }

@@ -82,6 +82,9 @@ func TestRelease(t *testing.T) {
 		kit.Must(t, err)
 		var bill cdx.BOM
 		kit.Must(t, json.Unmarshal(text, &bill))
+		if strings.Contains(string(text), info.Main.Path) {
+			t.Error("the bill points at the module's path, which nobody owns")
+		}
 		titles := run(t, tree, "grep '^==== ' share/doc/nodegate/THIRD-PARTY-NOTICES.txt")
 		kit.Contains(t, titles, "The Go standard library", "NOTICE")
 		for _, module := range info.Deps {

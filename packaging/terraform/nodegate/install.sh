@@ -26,5 +26,10 @@ fi
 case "${1%%\?*}" in
 *.deb) retry dpkg -i "$package" ;;
 *.rpm) retry rpm -U "$package" ;;
-*) tar -C /usr/local --no-overwrite-dir -xzf "$package" && systemctl daemon-reload ;;
+*)
+  tar -C /usr/local --no-overwrite-dir -xzf "$package"
+  # systemd reads its units before it mounts a /usr/local of its own, and would not start them at boot from there.
+  install -D -m 644 -t /etc/systemd/system /usr/local/lib/systemd/system/nodegate*.service
+  systemctl daemon-reload
+  ;;
 esac

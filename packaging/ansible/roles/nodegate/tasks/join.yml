@@ -24,6 +24,14 @@
   no_log: true
   diff: false
 
+# systemd reads its units before it mounts a /usr/local of its own, and would not start them at boot from there.
+- name: Copy the units of a nodegate that is installed in /usr/local
+  ansible.builtin.shell:
+    cmd: cp -n /usr/local/lib/systemd/system/nodegate*.service /etc/systemd/system/ && systemctl daemon-reload
+    removes: /usr/local/lib/systemd/system/nodegate.service
+    creates: /etc/systemd/system/nodegate.service
+  when: nodegate_package | length == 0
+
 - name: Enable the join at boot
   ansible.builtin.systemd:
     name: nodegate
