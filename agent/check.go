@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/agent/internal/method"
 	"github.com/nodegate/nodegate/agent/internal/staging"
 	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/internal/wipe"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hoststate"
@@ -199,7 +200,7 @@ func notAsked(id, why string) preflight.Result {
 
 // checkServer reports what the validate phase would stop on, and returns what it learnt. These results cannot be waived.
 func checkServer(ctx context.Context, t target.Target) (target.Target, []preflight.Result) {
-	if !t.NamesCluster() {
+	if !t.NamesCluster() && t.Settings.MissingCredential == nil {
 		return t, []preflight.Result{notAsked("server", "no join command is given"), notAsked("token", "no join command is given")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkServerTimeout)
@@ -242,7 +243,11 @@ func (s *session) judgeOnce(ctx context.Context, t target.Target, node registrat
 }
 
 func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result {
-	result := resultOf("host-state", s.refusal(t, j), string(j.state)+": "+j.reason)
+	err := s.refusal(t, j)
+	if err == nil && j.Action != hoststate.Keep {
+		err = wipe.RebootDue(s.ledger)
+	}
+	result := resultOf("host-state", err, string(j.state)+": "+j.reason)
 	if j.state == preflight.Foreign && t.Settings.Server == "" {
 		// With no server named, there is no cluster to be foreign to. The host may well be a healthy member.
 		result.Status = preflight.Warn

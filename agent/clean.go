@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/nodegate/nodegate/agent/internal/classify"
@@ -24,10 +25,15 @@ type Cleaned struct {
 
 	// clean is set once a scan has found nothing to remove.
 	clean bool
+	// rebootDue is set while the kernel still holds a part of the cluster.
+	rebootDue error
 }
 
 // Unmet returns an error unless the host was seen to be clean, or only the plan was asked for.
-func (c *Cleaned) Unmet() error { return unseen(c.DryRun || c.clean, "the host is clean") }
+// A reboot that an earlier cleanup waits for fails a dry run too, since no plan shows it.
+func (c *Cleaned) Unmet() error {
+	return cmp.Or(c.rebootDue, unseen(c.DryRun || c.clean, "the host is clean"))
+}
 
 // Clean runs the cleanup alone, once confirm has accepted the plan. It needs no join command,
 // but only a server can show that a running cluster is gone.
@@ -62,7 +68,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		stage := s.ledger.Stage()
 		stateIsRight := s.ledger.Cleanup() == nil && (stage == ledger.None || stage == ledger.Left && j.HasLeft)
 		if o.DryRun || !result.Changed && stateIsRight {
-			result.clean = !result.Changed
+			result.clean, result.rebootDue = !result.Changed, wipe.RebootDue(s.ledger)
 			return result, nil
 		}
 		if result.Changed {
@@ -73,7 +79,7 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 		if result.Quarantine, err = s.wipeAndReport(ctx, c.Target, o.Settings, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
 			return nil, err
 		}
-		result.clean = true
+		result.clean, result.rebootDue = true, wipe.RebootDue(s.ledger)
 		return result, nil
 	})
 }
@@ -87,13 +93,13 @@ func (s *session) caseToClean(ctx context.Context) (classify.Case, error) {
 	}
 	c := s.caseFor(hoststate.Clean, s.target, host)
 	mayBeNode := host.Active() || host.Connection != nil || s.ledger.Join() != nil
-	if !mayBeNode || !s.target.NamesCluster() || s.options.Force {
+	if !mayBeNode || !s.target.NamesCluster() && s.options.Settings.MissingCredential == nil || s.options.Force {
 		return c, nil
 	}
 	quick, cancel := context.WithTimeout(ctx, s.target.Timing().SideQuestion)
 	defer cancel()
 	if c.Target, err = s.target.AwaitToken(quick); err != nil {
-		s.log.Warnf("the server cannot say whose host this is: %v", err)
+		s.log.Warnf("the server cannot say whose host this is: %v. %s", err, Remedy(err))
 	}
 	return c.WithClusterIdentified(ctx), nil
 }

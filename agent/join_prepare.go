@@ -79,7 +79,7 @@ func (f *joinFlow) clean(ctx context.Context) (err error) {
 		f.log.Warn("an earlier cluster's files are left in place, because the server did not confirm the token; they do not stand in the way")
 	}
 	if f.judgement.Action != hoststate.Wipe {
-		return nil
+		return wipe.RebootDue(f.ledger)
 	}
 	c := f.hostCase()
 	if f.keepsNodePassword() {
@@ -90,6 +90,9 @@ func (f *joinFlow) clean(ctx context.Context) (err error) {
 	}
 	order := wipe.Order{Inquiry: c.Inquiry(), Decision: f.judgement.Decision, Plan: f.result.Cleanup}
 	if f.result.Quarantine, err = f.wiper(f.target).Run(ctx, order); err != nil {
+		return err
+	}
+	if err := wipe.RebootDue(f.ledger); err != nil {
 		return err
 	}
 	// Run the checks again. Some, such as ports, were skipped while the old cluster was running.

@@ -51,6 +51,7 @@ func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*D
 		return nil, err
 	}
 	// Plan the cleanup first, so that the node is not deleted unless the host can then be cleaned.
+	m.host.Departed = true
 	steps, err := cleanup.Plan(ctx, m.host)
 	if err != nil {
 		return nil, err
@@ -94,7 +95,7 @@ func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*D
 		return nil, err
 	}
 	result.done = true
-	return result, nil
+	return result, wipe.RebootDue(s.ledger)
 }
 
 // requireSameNode makes sure that the host is still the node that the operator was shown.
@@ -115,6 +116,7 @@ func (s *session) cleanAfterLeave(ctx context.Context, t target.Target, agreed [
 	if err != nil {
 		return "", err
 	}
+	host.Departed = true
 	q := s.savedJoinInquiry(t, host)
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Wipe {

@@ -27,7 +27,7 @@ install_debian() {
 packages=()
 for need in gcc:gcc gcc:libc6-dev dockerd:docker.io ip:iproute2 iptables:iptables nsenter:util-linux curl:curl strace:strace systemd-analyze:systemd \
   systemd-nspawn:systemd-container debootstrap:debootstrap rpm:rpm bzip2:bzip2 ansible-playbook:ansible-core \
-  qemu-aarch64:qemu-user gpg:gpg gpg-agent:gpg-agent ssh:openssh-client; do
+  qemu-aarch64:qemu-user gpg:gpg gpg-agent:gpg-agent ssh:openssh-client nft:nftables; do
   have "${need%%:*}" || packages+=("${need#*:}")
 done
 [ ${#packages[@]} = 0 ] || install_debian "${packages[@]}"

@@ -43,6 +43,8 @@ type State struct {
 	Machine Machine `json:"machine"`
 	// Cleanup is set from the decision to clean until the cleanup has finished.
 	Cleanup *Cleanup `json:"cleanup,omitempty"`
+	// Reboot is set by a cleanup that only a reboot completes.
+	Reboot *Reboot `json:"reboot,omitempty"`
 	// Join is set from just before the agent is made.
 	Join *Join `json:"join,omitempty"`
 	Run  Run   `json:"run"`
@@ -64,6 +66,12 @@ type Cleanup struct {
 	Forced bool `json:"forced,omitempty"`
 	// OfClone means that the host is a copy of another, so the plan or record that it holds is the original's.
 	OfClone bool `json:"ofClone,omitempty"`
+}
+
+// Reboot is what a cleanup had to leave in the kernel. It has no meaning in any other boot.
+type Reboot struct {
+	BootID string   `json:"bootId"`
+	Left   []string `json:"left"`
 }
 
 // Join is how far the host has come with one cluster.

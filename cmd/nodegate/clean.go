@@ -58,12 +58,14 @@ func (a *app) cleanCommand() *cobra.Command {
 
 func cleanSummary(r *agent.Cleaned) string {
 	switch {
+	case r.Unmet() != nil:
+		return "The cleanup is not complete."
 	case !r.Changed:
 		return "Nothing to clean."
 	case r.DryRun:
 		return "A cleanup would:"
 	}
-	return "Cleaned, and a second scan found nothing left."
+	return "Cleaned, and a second scan found nothing left to remove."
 }
 
 // evidence lists the facts that the host's state rests on.

@@ -191,12 +191,15 @@ func (h *Host) readDetails(summary engine.Container, c Container, details engine
 	if c.Kind == Kubelet {
 		addOnce(&h.NodeNames, flagValue(commandWords(details), "--hostname-override"))
 	}
+	ownPrefix := ""
 	for _, m := range details.Mounts {
 		if suffix, ok := prefixedMounts[path.Clean(m.Destination)]; ok {
 			if prefix, ok := strings.CutSuffix(path.Clean(m.Source), suffix); ok && path.IsAbs(prefix) {
 				addOnce(&h.Prefixes, prefix)
+				ownPrefix = prefix
 			}
 		}
 	}
+	h.noteRKELogins(ownPrefix, details.Config.Env)
 	return nil
 }

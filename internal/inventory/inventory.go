@@ -88,6 +88,14 @@ type Hints struct {
 	KubeletDirs []string `json:"kubeletDirs,omitempty"`
 	// Cluster means that a cluster of any kind was here.
 	Cluster bool `json:"cluster,omitempty"`
+	// Calico means that Calico ran here, and FlannelRanges are the pod ranges in which flannel did.
+	Calico        bool           `json:"calico,omitempty"`
+	FlannelRanges []FlannelRange `json:"flannelRanges,omitempty"`
+	// RKELogins are the files with logins that RKE1's containers showed to be RKE1's.
+	RKELogins []string `json:"rkeLogins,omitempty"`
+	// Departed means that the node was taken out of a cluster that lives on. Rancher still has that cluster's logins, and
+	// the host may pass into other hands, so they are deleted and not quarantined.
+	Departed bool `json:"departed,omitempty"`
 	// Keep lists paths that this cleanup is to leave in place.
 	Keep []string `json:"keep,omitempty"`
 }
@@ -116,7 +124,7 @@ func Take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hi
 func take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hints) (*Host, error) {
 	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
 	// The scan adds to these lists, and the caller's copies must not change.
-	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs} {
+	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs, &h.RKELogins} {
 		*list = slices.Clone(*list)
 	}
 	h.guessedPrefixes = slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
@@ -142,6 +150,8 @@ func take(ctx context.Context, root hostfs.Root, docker *engine.Client, hints Hi
 	h.readDistributionPaths(ctx)
 	h.readRKEPaths(ctx)
 	h.readNodePaths()
+	h.readPluginHints()
+	h.addLogins()
 	h.findOthers()
 	return h, nil
 }

@@ -113,8 +113,32 @@ func (h *Host) addCNIConfigs() {
 	}
 }
 
-// NetworkUsers is everything outside the cluster that has a claim on links and firewall rules.
+// FlannelRange is a range of pod addresses, of which flannel gave each node a subnet with a prefix of NodeBits.
+type FlannelRange struct {
+	Network  netip.Prefix `json:"network"`
+	NodeBits int          `json:"nodeBits"`
+}
+
+// readPluginHints notes what tells the plugins' routes from an operator's, since those files go before the routes do.
+func (h *Host) readPluginHints() {
+	h.Calico = h.Calico || h.Root.Exists("/var/lib/calico")
+	env := strings.Fields(h.Root.Text("/run/flannel/subnet.env"))
+	for _, family := range []string{"FLANNEL_", "FLANNEL_IPV6_"} {
+		network, _ := netip.ParsePrefix(variableValue(env, family+"NETWORK"))
+		subnet, _ := netip.ParsePrefix(variableValue(env, family+"SUBNET"))
+		found := FlannelRange{Network: network, NodeBits: subnet.Bits()}
+		if network.IsValid() && subnet.IsValid() && !slices.Contains(h.FlannelRanges, found) {
+			h.FlannelRanges = append(slices.Clip(h.FlannelRanges), found)
+		}
+	}
+}
+
+// NetworkUsers is everything outside the cluster that has a claim on links and firewall rules, with the hints that tell
+// the cluster's routes from theirs.
 type NetworkUsers struct {
+	Hints
+	// OwnBIRD means that a BIRD runs outside the cluster.
+	OwnBIRD bool
 	// Plugins maps each plugin that is set up without Kubernetes to a sentence that says so.
 	Plugins map[Plugin]string
 	// Namespaces are the network namespaces that are not the cluster's.
@@ -138,10 +162,11 @@ var subnetSetting = regexp.MustCompile(`"subnet"\s*:\s*"([^"]+)"`)
 
 // NetworkUsersOf returns who else uses the host's network.
 func NetworkUsersOf(h *Host) NetworkUsers {
-	users := NetworkUsers{Plugins: h.standalonePlugins, Unknown: h.unreadableOutsider()}
+	users := NetworkUsers{Hints: h.Hints, Plugins: h.standalonePlugins, Unknown: h.unreadableOutsider()}
 	// The host's own namespace is left out, and so is that of a process which could not be read.
 	seen := map[string]bool{"": true, procLink(1, "ns/net"): true}
 	for _, t := range h.outsiders {
+		users.OwnBIRD = users.OwnBIRD || t.Name == "bird" || t.Name == "bird6"
 		if !seen[t.netNamespace] {
 			seen[t.netNamespace] = true
 			users.Namespaces = append(users.Namespaces, NamespaceUser{File: procFile(t.PID, "ns/net"), Who: t.String()})

@@ -33,6 +33,8 @@ type Path struct {
 	Disposal Disposal
 	// Identity means that a new cluster cannot work while this is in place.
 	Identity bool
+	// Login means that it may hold the cluster's logins, and that it is only a copy of what Rancher has.
+	Login bool
 }
 
 // HeldPath is a path that cleanup leaves, because something else uses it or may use it.
@@ -54,7 +56,7 @@ func (h *Host) readDistributionPaths(ctx context.Context) {
 	}
 	before := len(h.Paths)
 	h.add(freeDataDirs, dataGroups...)
-	h.add(h.agentDirs(), agentIdentity)
+	h.add(h.agentDirs(), agentIdentity, agentPlans)
 	h.add(noBase, agentID)
 	h.add([]string{"/etc/rancher/rke2", "/etc/rancher/k3s"}, configGroups...)
 	h.Distributed = h.Distributed || len(h.Paths) > before || h.Distribution() != ""
@@ -193,7 +195,7 @@ func (h *Host) find(bases []string, groups ...group) (found []Path) {
 				// An entry whose move was cut off is listed under its own name, so that the move is finished.
 				name = strings.TrimSuffix(name, MovingSuffix)
 				if g.matches(name) && (g.disposal != Unlink || h.Root.IsSymlink(name)) {
-					found = append(found, Path{Name: name, Disposal: g.disposal, Identity: g.identity})
+					found = append(found, Path{Name: name, Disposal: g.disposal, Identity: g.identity, Login: g.login})
 				}
 			}
 		}

@@ -2,7 +2,8 @@ package inventory
 
 import "path"
 
-// This file lists every path that a cleanup can touch. The table in docs/cleanup.md follows it.
+// This file lists every path that a cleanup can touch, but for those that logins.go finds.
+// The table in docs/cleanup.md follows both.
 
 // group is some entries of one directory. The directory itself always stays, because it may be an operator's disk
 // or hold an operator's files.
@@ -12,8 +13,8 @@ type group struct {
 	// entries are names, or patterns for path.Match.
 	entries  []string
 	disposal Disposal
-	// identity is copied to Path.Identity.
-	identity bool
+	// identity is copied to Path.Identity, and login to Path.Login.
+	identity, login bool
 	// plugin is the network plugin that made the entries. They stay if that plugin is set up without Kubernetes.
 	plugin Plugin
 }
@@ -39,6 +40,8 @@ var usedDataGroups = []group{
 	{dir: "/server/manifests", entries: []string{"rancher"}, disposal: Quarantine},
 	{dir: "/agent", entries: []string{"pod-manifests"}, disposal: Quarantine, identity: true},
 	{dir: "/agent/etc", entries: []string{"k3s-*-load-balancer.json", "rke2-*-load-balancer.json"}, disposal: Quarantine, identity: true},
+	// The distribution writes this file at every start, with the logins from registries.yaml. An operator's changes are in a template beside it.
+	{dir: "/agent/etc/containerd", entries: []string{"config.toml"}, disposal: Quarantine, login: true},
 	// With an old restart stamp in place, Rancher's installer would enable the unit and never start it.
 	{entries: []string{"restart_stamp"}, disposal: Delete},
 	{dir: "/system-agent-installer", entries: []string{"rke2_restart_stamp"}, disposal: Delete},
@@ -51,8 +54,9 @@ var configGroups = []group{
 }
 
 var (
-	// agentIdentity follows the system agent's directory. It and agentID prove that the agent was here.
-	agentIdentity = group{entries: []string{ConnectionFile, ConnectionFile + ".tmp", "applied"}, disposal: Quarantine, identity: true}
+	// agentIdentity and agentPlans follow the system agent's directory. They and agentID prove that the agent was here.
+	agentIdentity = group{entries: []string{ConnectionFile, ConnectionFile + ".tmp"}, disposal: Quarantine, identity: true}
+	agentPlans    = group{entries: []string{appliedPlans}, disposal: Quarantine, identity: true, login: true}
 	agentID       = group{dir: AgentConfigDir, entries: []string{"cattle-id"}, disposal: Quarantine, identity: true}
 	// agentInterlock follows the system agent's directory, and counts only where the agent is known to have been.
 	agentInterlock = group{entries: []string{"interlock"}, disposal: Delete}

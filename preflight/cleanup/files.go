@@ -38,6 +38,9 @@ func sortPaths(host *inventory.Host) (*sortedPaths, error) {
 	}
 	s := &sortedPaths{table: table, scope: mounts.Scope{}}
 	for _, path := range host.Paths {
+		if path.Login && host.Departed {
+			path.Disposal = inventory.Delete
+		}
 		full := host.Root.Literal(path.Name)
 		err := checkReachable(table, full, path.Disposal)
 		switch {

@@ -19,6 +19,10 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 	}
 	var w work
 	for _, item := range items {
+		if item.NeedsReboot {
+			w.kept = append(w.kept, Step{Action: needsReboot, Target: item.Name, Note: item.Note})
+			continue
+		}
 		if item.Remove == nil {
 			w.keep(item.Name, item.Note)
 			continue
@@ -43,4 +47,16 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 		return nil
 	}
 	return w, nil
+}
+
+// UntilReboot names what a finished cleanup has had to leave in the kernel, and would harm a new cluster. host is the
+// inventory from before the cleanup, which still shows that a cluster was here.
+func UntilReboot(ctx context.Context, host *inventory.Host) (names []string, err error) {
+	w, err := planNetwork(ctx, host)
+	for _, step := range w.kept {
+		if step.Action == needsReboot {
+			names = append(names, step.Target)
+		}
+	}
+	return names, err
 }

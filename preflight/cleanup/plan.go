@@ -34,6 +34,7 @@ const (
 	remove          = "delete"
 	quarantine      = "quarantine"
 	keep            = "keep"
+	needsReboot     = "needs-reboot"
 )
 
 // stage is one part of a cleanup.
@@ -95,7 +96,7 @@ func Plan(ctx context.Context, host *inventory.Host) ([]Step, error) {
 	return all.steps(), err
 }
 
-// Changes reports whether a plan does anything.
+// Changes reports whether a plan does anything, or calls for a reboot.
 func Changes(steps []Step) bool {
 	return slices.ContainsFunc(steps, func(s Step) bool { return s.Action != keep })
 }

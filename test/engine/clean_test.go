@@ -65,8 +65,7 @@ func TestOnlyTheClustersNetworkGoes(t *testing.T) {
 	h.sh("mkdir -p /var/lib/cni/networks/cbr0 /mnt/image/var/lib/kubelet/pods")
 	h.run(0, "clean", "--yes", "--root", "/mnt/image")
 	kit.Contains(t, h.run(0, "clean", "--dry-run").Stdout, "the link cni0", "the route to 10.42.9.0/26",
-		"the chain KUBE-SERVICES in ip6tables-legacy, table nat", "the rule -A INPUT -g cali-INPUT in iptables-nft, table filter",
-		"left until the next reboot")
+		"the chain KUBE-SERVICES in ip6tables-legacy, table nat", "the rule -A INPUT -g cali-INPUT in iptables-nft, table filter")
 	if h.network() != dirty {
 		t.Fatalf("the network was:\n%s\nand is:\n%s", dirty, h.network())
 	}

@@ -106,6 +106,9 @@ func (l *Ledger) Join() *state.Join { return l.snapshot().Join }
 // Cleanup returns a copy of the unfinished cleanup, or nil if there is none.
 func (l *Ledger) Cleanup() *state.Cleanup { return l.snapshot().Cleanup }
 
+// Reboot returns the latest cleanup's call for a reboot, or nil if there has been none.
+func (l *Ledger) Reboot() *state.Reboot { return l.snapshot().Reboot }
+
 // LastRun returns the progress of the latest join that was saved.
 func (l *Ledger) LastRun() state.Run { return l.snapshot().Run }
 

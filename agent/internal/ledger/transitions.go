@@ -162,10 +162,11 @@ func (l *Ledger) BeginCleanup(cleanup state.Cleanup, hasLeft bool) error {
 	})
 }
 
-// EndCleanup saves that the cleanup has finished.
-func (l *Ledger) EndCleanup() error {
+// EndCleanup saves that the cleanup has finished, with what it left for a reboot, if anything. An earlier call for a
+// reboot stands, since the first cleanup has removed the signs by which a second would find those things.
+func (l *Ledger) EndCleanup(reboot *state.Reboot) error {
 	return l.commit(func(s *state.State) error {
-		s.Cleanup = nil
+		s.Cleanup, s.Reboot = nil, cmp.Or(reboot, s.Reboot)
 		return nil
 	})
 }

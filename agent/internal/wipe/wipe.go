@@ -39,6 +39,7 @@ type Wiper struct {
 }
 
 // Run carries out an order. It returns the path of the quarantine, or "" if nothing had to be kept.
+// RebootDue then says whether the host is fit for another cluster.
 func (w Wiper) Run(ctx context.Context, o Order) (quarantine string, err error) {
 	q, host := o.Inquiry, o.Inquiry.Host
 	now, err := inventory.Take(ctx, host.Root, w.Docker, host.Hints)
@@ -69,7 +70,11 @@ func (w Wiper) Run(ctx context.Context, o Order) (quarantine string, err error) 
 	if !host.Root.Exists(begun.Quarantine) {
 		quarantine = ""
 	}
-	return quarantine, w.Ledger.EndCleanup()
+	reboot, err := rebootFor(ctx, host)
+	if err != nil {
+		return "", err
+	}
+	return quarantine, w.Ledger.EndCleanup(reboot)
 }
 
 // record returns the cleanup to save. One that carries on an earlier run's uses the same quarantine.

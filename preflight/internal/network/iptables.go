@@ -39,10 +39,8 @@ func findIptables(ctx context.Context, nft nftRuleset, standalone map[inventory.
 		hasLegacy := len(legacy) > 0 || err != nil && !os.IsNotExist(err)
 		programs := family.programs()
 		if hasLegacy && !slices.Contains(programs, family.program+"-legacy") && !slices.Contains(programs, family.program) {
-			items = append(items, Item{
-				Name: "any rules of the cluster in " + family.program + "-legacy",
-				Note: "the host has no " + family.program + "-legacy-save to read them; a reboot clears them",
-			})
+			items = append(items, untilReboot("any rules of the cluster in "+family.program+"-legacy",
+				"the host has no "+family.program+"-legacy-save to read them"))
 		}
 		var seen []*ruleTable
 		for _, program := range programs {
@@ -53,7 +51,7 @@ func findIptables(ctx context.Context, nft nftRuleset, standalone map[inventory.
 			}
 			saved, err := run(ctx, "", program+"-save")
 			if err != nil {
-				items = append(items, Item{Name: "any rules of the cluster in " + program, Note: "they cannot be read: " + err.Error()})
+				items = append(items, untilReboot("any rules of the cluster in "+program, "they cannot be read: "+err.Error()))
 				continue
 			}
 			for _, table := range parseSaved(saved) {

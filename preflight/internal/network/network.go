@@ -6,7 +6,6 @@ package network
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -18,6 +17,8 @@ import (
 type Item struct {
 	Name, Note string
 	Remove     func(context.Context) error
+	// NeedsReboot is set on an item that stays, and would act on a new cluster's packets until the host reboots.
+	NeedsReboot bool
 }
 
 // whileBusy is for a call that fails only while another program is changing the same kernel state.
@@ -39,7 +40,7 @@ func Find(ctx context.Context, users inventory.NetworkUsers) ([]Item, error) {
 	if setsErr != nil {
 		items = append(items, Item{Name: "any ipsets of the cluster", Note: "they cannot be listed: " + setsErr.Error()})
 	}
-	return slices.Concat(items, ipsetItems(sets, setReferences, users.Plugins), untilReboot(links)), nil
+	return slices.Concat(items, ipsetItems(sets, setReferences, users.Plugins), nft.hostPortItems(), bpfItems(bpfMounts, users.Plugins)), nil
 }
 
 // Links lists the routes and links that have the names of a cluster's, without asking who uses them.
@@ -59,21 +60,5 @@ func (item Item) keptFor(reason string) Item {
 	return item
 }
 
-// untilReboot lists what a cluster leaves in the kernel that cannot be removed safely, or cannot be told from other people's.
-func untilReboot(links *linkTable) []Item {
-	var names []string
-	if links.byName("tunl0") != nil {
-		names = append(names, "the link tunl0")
-	}
-	for _, pins := range []string{"/sys/fs/bpf/cilium", "/sys/fs/bpf/calico", "/sys/fs/bpf/tc/globals"} {
-		if entries, _ := os.ReadDir(pins); len(entries) > 0 {
-			names = append(names, "the BPF objects in "+pins)
-		}
-	}
-	names = append(names, "the cluster's conntrack entries, sysctls, kernel modules, routing rules and host-gw routes")
-	var items []Item
-	for _, name := range names {
-		items = append(items, Item{Name: name, Note: "left until the next reboot"})
-	}
-	return items
-}
+// untilReboot returns an item that cannot be removed safely, and that only a reboot keeps from harming a new cluster.
+func untilReboot(name, why string) Item { return Item{Name: name, Note: why, NeedsReboot: true} }

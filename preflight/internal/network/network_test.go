@@ -51,6 +51,10 @@ func clean(t *testing.T, users inventory.NetworkUsers) string {
 	kit.Must(t, err)
 	var plan strings.Builder
 	for _, item := range items {
+		if item.NeedsReboot {
+			fmt.Fprintf(&plan, "reboot for %s: %s\n", item.Name, item.Note)
+			continue
+		}
 		if item.Remove == nil {
 			fmt.Fprintf(&plan, "keep %s: %s\n", item.Name, item.Note)
 			continue
@@ -174,9 +178,9 @@ func TestRulesThatCannotBeReadStayAndAreReported(t *testing.T) {
 	sh(t, "iptables-nft -t nat -N KUBE-SERVICES")
 	dir := t.TempDir()
 	t.Setenv("PATH", dir)
-	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "keep the cluster's chains in iptables-nft, table nat: the host has no iptables-nft-save")
+	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "reboot for the cluster's chains in iptables-nft, table nat: the host has no iptables-nft-save")
 	kit.Must(t, os.WriteFile(filepath.Join(dir, "iptables-nft-save"), []byte("#!/bin/sh\necho Parsing failed >&2; exit 1"), 0o755))
-	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "keep any rules of the cluster in iptables-nft: they cannot be read", "Parsing failed")
+	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "reboot for any rules of the cluster in iptables-nft: they cannot be read", "Parsing failed")
 	out, err := exec.Command(save).Output()
 	kit.Must(t, err)
 	kit.Contains(t, string(out), ":KUBE-SERVICES")

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/inventory"
@@ -70,7 +71,7 @@ func (r nftRuleset) chainsOf(table *nftables.Table) (names []string) {
 // items lists the cluster's tables, each with its chains.
 func (r nftRuleset) items(standalone map[inventory.Plugin]string) (items []Item) {
 	if r.err != nil {
-		return []Item{{Name: "any nftables tables of the cluster", Note: "they cannot be listed: " + r.err.Error()}}
+		return []Item{untilReboot("any nftables tables of the cluster", "they cannot be listed: "+r.err.Error())}
 	}
 	for _, table := range r.tables {
 		for _, known := range clusterTables {
@@ -104,6 +105,29 @@ func deleteTable(table *nftables.Table) error {
 	return nil
 }
 
+// hostPortItems reports the host ports that the CNI plugins forward with nftables. A dead pod's would take the port from
+// its successor. They cannot be removed, because Podman and nerdctl share the table and no rule names its network.
+func (r nftRuleset) hostPortItems() (items []Item) {
+	for _, chain := range r.chains {
+		if chain.Table.Name != "cni_hostport" || chain.Name != "hostports" && chain.Name != "hostip_hostports" {
+			continue
+		}
+		rules, err := new(nftables.Conn).GetRules(chain.Table, chain)
+		if err != nil || slices.ContainsFunc(rules, forwardsPort) {
+			name := "the host ports in the nftables chain " + familyNames[chain.Table.Family] + " cni_hostport " + chain.Name
+			items = append(items, untilReboot(name, "a dead pod's cannot be told from another container's"))
+		}
+	}
+	return items
+}
+
+func forwardsPort(rule *nftables.Rule) bool {
+	return slices.ContainsFunc(rule.Exprs, func(e expr.Any) bool {
+		_, isNAT := e.(*expr.NAT)
+		return isNAT
+	})
+}
+
 // unseenChains reports the tables that have a cluster's iptables chain which iptables-save did not show. That happens
 // if the host has no iptables, or one that is too old for the rules that the cluster's own copy wrote.
 func (r nftRuleset) unseenChains(family ipFamily, seen []*ruleTable) (items []Item) {
@@ -116,10 +140,8 @@ func (r nftRuleset) unseenChains(family ipFamily, seen []*ruleTable) (items []It
 			return slices.ContainsFunc(ruleOwners, func(owner ruleOwner) bool { return owner.chains.MatchString(chain) })
 		})
 		if hasClusterChain {
-			items = append(items, Item{
-				Name: "the cluster's chains in " + family.program + "-nft, table " + table.Name,
-				Note: "the host has no " + family.program + "-nft-save that can read them; a reboot clears them",
-			})
+			items = append(items, untilReboot("the cluster's chains in "+family.program+"-nft, table "+table.Name,
+				"the host has no "+family.program+"-nft-save that can read them"))
 		}
 	}
 	return items

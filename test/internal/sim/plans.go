@@ -15,8 +15,11 @@ import (
 func (c *Cluster) planOf(m *Machine) []byte {
 	name, config := c.distribution(), c.configOf(m)
 	files := []stock.File{
-		{Path: "/etc/rancher/" + name + "/registries.yaml"},
+		{Path: "/etc/rancher/" + name + "/registries.yaml", Content: []byte(c.spec.Registries)},
 		{Path: "/etc/rancher/" + name + "/config.yaml.d/50-rancher.yaml", Content: config},
+	}
+	if c.spec.Registries != "" {
+		files = append(files, stock.File{Path: "/etc/rancher/agent/registries.yaml", Content: []byte(c.spec.Registries)})
 	}
 	if m.ControlPlane {
 		manifests := c.dataDir() + "/server/manifests/rancher/"

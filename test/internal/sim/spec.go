@@ -16,6 +16,8 @@ type Spec struct {
 
 	// Config adds keys to 50-rancher.yaml in every plan, or replaces them. Secrets in it are the test's own to look for.
 	Config map[string]string
+	// Registries is the registries.yaml that the cluster's registry settings give. The agent then gets a copy of its own.
+	Registries string
 	// Probes, unless it is nil, keeps only the probes of these names in every plan.
 	Probes []string
 	// RealProbes stops the simulator from inventing probe results. The agent on each host then runs the probes.

@@ -82,7 +82,13 @@ func (r *agentRun) work(ctx context.Context, secret Secret, plan NodePlan) {
 
 // apply writes the plan's files and runs its instructions, and reports whether all of that succeeded.
 func (r *agentRun) apply(ctx context.Context, plan NodePlan) bool {
-	for _, file := range plan.Files {
+	// The real agent saves the plan first, and names the copy after the time. This name keeps a restart from adding a file.
+	saved, _ := json.Marshal(struct {
+		Plan     NodePlan
+		Checksum string
+	}{plan, r.checksum})
+	copied := File{Path: "/var/lib/rancher/agent/applied/" + r.checksum[:8] + "-applied.plan", Content: saved}
+	for _, file := range append([]File{copied}, plan.Files...) {
 		if err := r.write(file.Path, file.Content); err != nil {
 			r.logf("error", "error encountered when running apply: %v", err)
 			return false

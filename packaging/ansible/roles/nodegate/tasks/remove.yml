@@ -147,7 +147,8 @@
     - name: Say why the host was not cleaned
       ansible.builtin.fail:
         msg: "{{ _nodegate_cleaned.stderr }}"
-      when: _nodegate_cleaned.rc | default(0) != 0
+      # A host that lacks only its reboot must first lose its config, or it would join again at that very boot.
+      when: _nodegate_cleaned.rc | default(0) != 0 and 'reboot-needed' not in _nodegate_cleaned.stderr
 
   always:
     - name: Delete the private folder
@@ -176,3 +177,8 @@
   loop: "{{ nodegate_files | list + ['config.yaml'] }}"
   diff: false
   when: _nodegate_answers
+
+- name: Say that the host needs a reboot
+  ansible.builtin.fail:
+    msg: "{{ _nodegate_cleaned.stderr }}"
+  when: _nodegate_cleaned.rc | default(0) != 0
