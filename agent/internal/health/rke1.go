@@ -51,14 +51,7 @@ func newRKE1(ctx context.Context, l *look) *rke1 {
 	r.asked = sync.OnceValue(func() kubelet.Node {
 		// Without the container, the query uses RKE's usual paths.
 		details, _ := engine.Inspect(ctx, l.Docker, "kubelet")
-		query := kubelet.ContainerQuery(l.Settings.Root, details, l.registeredName())
-		node := query.Ask(ctx)
-		// Where a cloud provider has named the Node, the agent that the cluster deployed has been given that name.
-		for _, name := range l.host.NodeNames {
-			if query.Name = name; node.NameUnknown {
-				node = query.Ask(ctx)
-			}
-		}
+		node := kubelet.ContainerQuery(l.Settings.Root, details, l.registeredName()).Ask(ctx)
 		node.NameUpstreams(kubelet.ContainerUpstreams(ctx, l.Docker))
 		return node
 	})
