@@ -104,7 +104,7 @@ fuzz:
 	go test ./agent/config -run none -fuzz JoinCommand -fuzztime $(FUZZTIME)
 	go test ./agent/config -run none -fuzz Config -fuzztime $(FUZZTIME)
 	go test ./registration/rke1 -run none -fuzz Refusal -fuzztime $(FUZZTIME)
-	go test ./preflight/cleanup/internal/mounts -run none -fuzz Mountinfo -fuzztime $(FUZZTIME)
+	go test ./preflight/safefs -run none -fuzz Mountinfo -fuzztime $(FUZZTIME)
 
 lint: $(LINT)
 	go vet ./...

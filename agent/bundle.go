@@ -14,9 +14,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/bundle"
-	"github.com/nodegate/nodegate/agent/internal/health"
-	"github.com/nodegate/nodegate/internal/diagnose"
+	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -25,8 +23,8 @@ import (
 // diagnosis stays out of the bundle until someone has seen to it that it is safe.
 type bundleReport struct {
 	Version    string             `json:"version"`
-	Findings   []diagnose.Finding `json:"findings"`
-	Warnings   []diagnose.Finding `json:"warnings"`
+	Findings   []health.Finding   `json:"findings"`
+	Warnings   []health.Finding   `json:"warnings"`
 	NotChecked []string           `json:"notChecked"`
 	Status     *Status            `json:"status"`
 	Config     config.View        `json:"config"`
@@ -45,7 +43,7 @@ func (d *Diagnosis) Bundle(s *config.Settings, version string) ([]byte, error) {
 	if status != nil {
 		names = append(names, status.NodeName, status.ClusterName, status.Machine, hostOf(status.Server))
 	}
-	filter := bundle.NewFilter(names...)
+	filter := health.NewFilter(names...)
 
 	report := bundleReport{Version: version, Status: status, Config: withoutValues(view)}
 	report.fill(d, filter)
@@ -84,9 +82,9 @@ func withoutValues(view config.View) config.View {
 }
 
 // fill copies a diagnosis into the report, and filters every message. Any of them may quote a log, a plan or a site's check.
-func (r *bundleReport) fill(d *Diagnosis, f bundle.Filter) {
-	finding := func(x diagnose.Finding) diagnose.Finding {
-		return diagnose.Finding{ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep)}
+func (r *bundleReport) fill(d *Diagnosis, f health.Filter) {
+	finding := func(x health.Finding) health.Finding {
+		return health.Finding{ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep)}
 	}
 	result := func(x preflight.Result) preflight.Result {
 		return preflight.Result{ID: x.ID, Status: x.Status, Observed: f.Message(x.Observed), Remedy: f.Message(x.Remedy)}

@@ -7,17 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/agent/internal/staging"
-	"github.com/nodegate/nodegate/agent/internal/target"
-	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/nodeplan"
-	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -93,7 +92,7 @@ func (s *session) check(ctx context.Context, fix bool) (*Report, error) {
 }
 
 // imagesResult reports what the images phase would refuse, such as a damaged archive or an image that no registry gives.
-func (s *session) imagesResult(ctx context.Context, t target.Target, host *inventory.Host) preflight.Result {
+func (s *session) imagesResult(ctx context.Context, t cluster.Target, host *inventory.Host) preflight.Result {
 	stager := s.stager(t, host)
 	if t.Traits().NeedsDocker || len(stager.Requested())+len(t.Settings.ImageArchives) == 0 {
 		return notAsked("images", "no images or archives are given for RKE2 or K3s")
@@ -103,7 +102,7 @@ func (s *session) imagesResult(ctx context.Context, t target.Target, host *inven
 }
 
 // leaseStoreResult tries the lease store. Only an etcd host that has yet to join cannot do without it.
-func leaseStoreResult(ctx context.Context, t target.Target, j judgement) preflight.Result {
+func leaseStoreResult(ctx context.Context, t cluster.Target, j judgement) preflight.Result {
 	const id = "lease-store"
 	switch l := t.Settings.Lease; {
 	case !l.Enabled():
@@ -131,7 +130,7 @@ func leaseStoreResult(ctx context.Context, t target.Target, j judgement) preflig
 
 // clusterNetwork returns the pod network of a cluster that Rancher's API has described. Without an API token it is empty,
 // and the checks go by the plan alone.
-func clusterNetwork(ctx context.Context, t target.Target) (network nodeplan.Network) {
+func clusterNetwork(ctx context.Context, t cluster.Target) (network node.Network) {
 	if t.Cluster == nil {
 		return network
 	}
@@ -145,15 +144,15 @@ func clusterNetwork(ctx context.Context, t target.Target) (network nodeplan.Netw
 }
 
 // likelyMethod returns the method to judge a host for when no join command says.
-func (s *session) likelyMethod(t target.Target) method.Method {
-	if s.survey.Docker() == nil || staging.Distribution(t.Settings) != "" {
-		return method.SystemAgent
+func (s *session) likelyMethod(t cluster.Target) cluster.Method {
+	if s.survey.Docker() == nil || join.Distribution(t.Settings) != "" {
+		return cluster.SystemAgent
 	}
-	return method.RKE1
+	return cluster.RKE1
 }
 
 // nodeToCheck returns the node that a join would register. With an error, it returns as much of it as the host alone tells.
-func (s *session) nodeToCheck(ctx context.Context, t target.Target) (registration.Node, error) {
+func (s *session) nodeToCheck(ctx context.Context, t cluster.Target) (registration.Node, error) {
 	node, err := t.Node(ctx, s.ledger.RandomName())
 	if err != nil {
 		local, _ := t.Settings.LocalNode(s.ledger.RandomName())
@@ -163,7 +162,7 @@ func (s *session) nodeToCheck(ctx context.Context, t target.Target) (registratio
 }
 
 // checkSubject describes the host and its node to the checks.
-func (s *session) checkSubject(t target.Target, host *inventory.Host, node registration.Node, resumed bool) *preflight.Subject {
+func (s *session) checkSubject(t cluster.Target, host *inventory.Host, node registration.Node, resumed bool) *preflight.Subject {
 	settings := t.Settings
 	local, _ := settings.LocalNode(s.ledger.RandomName())
 	subject := &preflight.Subject{
@@ -199,7 +198,7 @@ func notAsked(id, why string) preflight.Result {
 }
 
 // checkServer reports what the validate phase would stop on, and returns what it learnt. These results cannot be waived.
-func checkServer(ctx context.Context, t target.Target) (target.Target, []preflight.Result) {
+func checkServer(ctx context.Context, t cluster.Target) (cluster.Target, []preflight.Result) {
 	if !t.NamesCluster() && t.Settings.MissingCredential == nil {
 		return t, []preflight.Result{notAsked("server", "no join command is given"), notAsked("token", "no join command is given")}
 	}
@@ -219,7 +218,7 @@ func checkServer(ctx context.Context, t target.Target) (target.Target, []preflig
 		server = resultOf("server", t.CheckAgentTrust(ctx), server.Observed)
 	}
 	token := resultOf("token", err, "the server accepts the token")
-	if err == nil && t.Token == target.TokenDoubted {
+	if err == nil && t.Token == cluster.TokenDoubted {
 		token.Status, token.Observed = preflight.Unproven, "the server did not confirm the token, and only registering can tell for sure"
 		token.Remedy = "Copy the join command from Rancher again."
 	}
@@ -228,7 +227,7 @@ func checkServer(ctx context.Context, t target.Target) (target.Target, []preflig
 
 // judgeOnce classifies the host as a join would, but does not wait for Docker. If Docker is silent, the state is unknown,
 // and the inventory that it returns lacks the containers.
-func (s *session) judgeOnce(ctx context.Context, t target.Target, node registration.Node) (target.Target, *inventory.Host, judgement, error) {
+func (s *session) judgeOnce(ctx context.Context, t cluster.Target, node registration.Node) (cluster.Target, *inventory.Host, judgement, error) {
 	host, err := s.survey.Try(ctx, checkDockerTimeout)
 	if err != nil {
 		host, err = s.survey.WithoutContainers(ctx)
@@ -242,10 +241,10 @@ func (s *session) judgeOnce(ctx context.Context, t target.Target, node registrat
 	return c.Target, host, s.announce(q.Decide(ctx)), nil
 }
 
-func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result {
+func (s *session) hostStateResult(t cluster.Target, j judgement) preflight.Result {
 	err := s.refusal(t, j)
 	if err == nil && j.Action != hoststate.Keep {
-		err = wipe.RebootDue(s.ledger)
+		err = host.RebootDue(s.ledger)
 	}
 	result := resultOf("host-state", err, string(j.state)+": "+j.reason)
 	if j.state == preflight.Foreign && t.Settings.Server == "" {
@@ -255,12 +254,12 @@ func (s *session) hostStateResult(t target.Target, j judgement) preflight.Result
 	return result
 }
 
-func nodeNameResult(ctx context.Context, t target.Target, node registration.Node, nodeErr error, j judgement) preflight.Result {
+func nodeNameResult(ctx context.Context, t cluster.Target, node registration.Node, nodeErr error, j judgement) preflight.Result {
 	holdsName := j.state == preflight.Member || j.state == preflight.Joining
 	if nodeErr != nil && t.NamesCluster() && !holdsName {
 		return resultOf("node-name", nodeErr, "")
 	}
-	if t.Token == target.TokenUnasked || node.Name == "" || holdsName {
+	if t.Token == cluster.TokenUnasked || node.Name == "" || holdsName {
 		return notAsked("node-name", "the server was not asked")
 	}
 	known, err := t.NameFree(ctx, node.Name, 0)

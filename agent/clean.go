@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/nodegate/nodegate/agent/internal/classify"
-	"github.com/nodegate/nodegate/agent/internal/ledger"
-	"github.com/nodegate/nodegate/agent/internal/wipe"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // Cleaned is what Clean found and did, or would do.
@@ -66,9 +65,9 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 			DryRun: o.DryRun, Changed: cleanup.Changes(steps), Cleanup: append([]cleanup.Step{}, steps...),
 		}
 		stage := s.ledger.Stage()
-		stateIsRight := s.ledger.Cleanup() == nil && (stage == ledger.None || stage == ledger.Left && j.HasLeft)
+		stateIsRight := s.ledger.Cleanup() == nil && (stage == state.None || stage == state.Left && j.HasLeft)
 		if o.DryRun || !result.Changed && stateIsRight {
-			result.clean, result.rebootDue = !result.Changed, wipe.RebootDue(s.ledger)
+			result.clean, result.rebootDue = !result.Changed, host.RebootDue(s.ledger)
 			return result, nil
 		}
 		if result.Changed {
@@ -76,23 +75,23 @@ func Clean(ctx context.Context, o Options, confirm func([]cleanup.Step) error) (
 				return nil, err
 			}
 		}
-		if result.Quarantine, err = s.wipeAndReport(ctx, c.Target, o.Settings, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
+		if result.Quarantine, err = s.wipeAndReport(ctx, c.Target, o.Settings, host.Order{Inquiry: q, Decision: j.Decision, Plan: steps}); err != nil {
 			return nil, err
 		}
-		result.clean, result.rebootDue = true, wipe.RebootDue(s.ledger)
+		result.clean, result.rebootDue = true, host.RebootDue(s.ledger)
 		return result, nil
 	})
 }
 
 // caseToClean looks at the host, and asks the server about the token if the host may be a node.
 // Files alone need no server, and --force must work with the server down.
-func (s *session) caseToClean(ctx context.Context) (classify.Case, error) {
-	host, err := s.inventoryToClean(ctx)
+func (s *session) caseToClean(ctx context.Context) (host.Case, error) {
+	found, err := s.inventoryToClean(ctx)
 	if err != nil {
-		return classify.Case{}, err
+		return host.Case{}, err
 	}
-	c := s.caseFor(hoststate.Clean, s.target, host)
-	mayBeNode := host.Active() || host.Connection != nil || s.ledger.Join() != nil
+	c := s.caseFor(hoststate.Clean, s.target, found)
+	mayBeNode := found.Active() || found.Connection != nil || s.ledger.Join() != nil
 	if !mayBeNode || !s.target.NamesCluster() && s.options.Settings.MissingCredential == nil || s.options.Force {
 		return c, nil
 	}

@@ -10,23 +10,20 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/doctor"
-	"github.com/nodegate/nodegate/agent/internal/health"
-	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/internal/diagnose"
+	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/role"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
 )
 
 // Diagnosis is the result of Doctor. All of it is redacted.
 type Diagnosis struct {
-	Findings []diagnose.Finding `json:"findings"`
+	Findings []health.Finding `json:"findings"`
 	// Warnings are worth mending, and do not explain a stuck node.
-	Warnings []diagnose.Finding `json:"warnings"`
+	Warnings []health.Finding `json:"warnings"`
 	// NotChecked says what was asked about and could not be looked at, and why.
 	NotChecked []string `json:"notChecked"`
 	// Logs are by container or unit.
@@ -44,14 +41,14 @@ type Diagnosis struct {
 
 // AddFailure adds a finding for an error that came before Doctor could run, such as a config that does not load.
 func (d *Diagnosis) AddFailure(cause string, err error) {
-	d.add(diagnose.Finding{ID: string(fault.ReasonOf(err)), Cause: cause, Evidence: err.Error(), NextStep: fault.RemedyOf(err)})
+	d.add(health.Finding{ID: string(fault.ReasonOf(err)), Cause: cause, Evidence: err.Error(), NextStep: fault.RemedyOf(err)})
 }
 
 // add adds findings, but none whose id and evidence are there already.
-func (d *Diagnosis) add(findings ...diagnose.Finding) {
+func (d *Diagnosis) add(findings ...health.Finding) {
 	for _, f := range findings {
 		f.Cause, f.Evidence = d.redact(f.Cause), d.redact(f.Evidence)
-		if !slices.ContainsFunc(d.Findings, func(other diagnose.Finding) bool { return other.ID == f.ID && other.Evidence == f.Evidence }) {
+		if !slices.ContainsFunc(d.Findings, func(other health.Finding) bool { return other.ID == f.ID && other.Evidence == f.Evidence }) {
 			d.Findings = append(d.Findings, f)
 		}
 	}
@@ -85,12 +82,12 @@ func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 }
 
 func (s *session) diagnose(ctx context.Context) *Diagnosis {
-	d := &Diagnosis{Findings: []diagnose.Finding{}, Warnings: []diagnose.Finding{}, NotChecked: []string{}, looked: true}
+	d := &Diagnosis{Findings: []health.Finding{}, Warnings: []health.Finding{}, NotChecked: []string{}, looked: true}
 	host, unscanned := s.survey.Try(ctx, 10*time.Second)
 	if unscanned != nil {
 		host, _ = inventory.Glance(ctx, s.options.Settings.Root, nil)
 	}
-	d.redact = doctor.Redactor(host, s.options.Settings.Secrets())
+	d.redact = health.Redactor(host, s.options.Settings.Secrets())
 	if s.stateErr != nil {
 		d.AddFailure("nodegate's saved state cannot be read", s.stateErr)
 	}
@@ -105,7 +102,7 @@ func (s *session) diagnose(ctx context.Context) *Diagnosis {
 		s.diagnoseNode(ctx, host, d)
 	}
 	if run := s.ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(preflight.Left) {
-		d.add(diagnose.Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
+		d.add(health.Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
 	if aboutCluster {
 		found, err := s.diagnoseCluster(ctx)
@@ -113,7 +110,7 @@ func (s *session) diagnose(ctx context.Context) *Diagnosis {
 			d.miss("the cluster", err)
 		}
 	} else if membership := d.health.Checks[0]; membership.Reason == health.NotANode && len(d.Findings) == 0 && needRoot(s.options) == nil {
-		d.add(diagnose.Finding{
+		d.add(health.Finding{
 			ID: string(health.NotANode), Cause: "there is no node here to look at, and no cluster was asked about", Evidence: membership.Observed,
 			NextStep: "To see whether this host can join, run: nodegate check. To look at a cluster, give --api-token-file.",
 		})
@@ -137,12 +134,12 @@ const (
 func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Diagnosis) {
 	// The host gets half of the patience, so that a Rancher which is down leaves time for the checks and the cluster.
 	d.health = healthOf(s.options, s.ledger, s.survey.Docker()).Await(ctx, s.options.patience()/2)
-	logs, unread := doctor.Logs(ctx, host, s.survey.Docker())
+	logs, unread := health.Logs(ctx, host, s.survey.Docker())
 	// An RKE2 or K3s that is well has got past whatever it logged on its way.
 	if !d.health.Healthy || host.Connection == nil {
-		d.add(doctor.Symptoms(host, logs)...)
+		d.add(health.Symptoms(host, logs)...)
 	}
-	d.Logs = doctor.LogFiles(host)
+	d.Logs = health.LogFiles(host)
 	maps.Copy(d.Logs, logs)
 	for name, text := range d.Logs {
 		d.Logs[name] = d.redact(text)
@@ -150,7 +147,7 @@ func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Dia
 
 	isNode := d.health.Checks[0].Reason != health.NotANode
 	for _, c := range d.health.Checks {
-		inLogs := slices.ContainsFunc(d.Findings, func(f diagnose.Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
+		inLogs := slices.ContainsFunc(d.Findings, func(f health.Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
 		if isNode && !inLogs {
 			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
 		}
@@ -158,7 +155,7 @@ func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Dia
 	for _, what := range unread {
 		// Logs only explain what is wrong, so a node that is seen to be well does not need them.
 		if d.health.Healthy || !isNode {
-			d.Warnings = append(d.Warnings, diagnose.Finding{
+			d.Warnings = append(d.Warnings, health.Finding{
 				ID: string(reasonLogUnread), Cause: "a log could not be read", Evidence: d.redact("could not read " + what), NextStep: "Read it yourself if the node fails.",
 			})
 		} else {
@@ -179,9 +176,9 @@ func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Dia
 func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
 	switch r.Status {
 	case preflight.Fail:
-		d.add(diagnose.Finding{ID: id, Cause: what + " fails", Evidence: r.Observed, NextStep: r.Remedy})
+		d.add(health.Finding{ID: id, Cause: what + " fails", Evidence: r.Observed, NextStep: r.Remedy})
 	case preflight.Warn:
-		d.Warnings = append(d.Warnings, diagnose.Finding{ID: id, Cause: what + " warns", Evidence: d.redact(r.Observed), NextStep: r.Remedy})
+		d.Warnings = append(d.Warnings, health.Finding{ID: id, Cause: what + " warns", Evidence: d.redact(r.Observed), NextStep: r.Remedy})
 	case preflight.Unproven:
 		d.miss(what, errors.New(r.Observed))
 	}
@@ -191,7 +188,7 @@ func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
 func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []preflight.Result {
 	likely := s.likelyMethod(s.target)
 	if host.Connection != nil {
-		likely = method.SystemAgent
+		likely = cluster.SystemAgent
 	}
 	local, _ := s.options.Settings.LocalNode(s.ledger.RandomName())
 	node := registration.Node{Name: local.Name, InternalAddress: local.InternalAddress, Roles: s.options.Settings.Roles}
@@ -207,7 +204,7 @@ func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []prefl
 }
 
 // diagnoseCluster asks until Rancher has shown the cluster and its nodes. The findings may come along with an error.
-func (s *session) diagnoseCluster(ctx context.Context) (findings []diagnose.Finding, err error) {
+func (s *session) diagnoseCluster(ctx context.Context) (findings []health.Finding, err error) {
 	opening, cancel := context.WithTimeout(ctx, s.options.openingTime())
 	defer cancel()
 	c, err := cluster.Open(opening, s.target.Access(), s.target.Ref(s.ledger.Join()))
@@ -218,7 +215,7 @@ func (s *session) diagnoseCluster(ctx context.Context) (findings []diagnose.Find
 	err = pace.Until(ctx, nil, c.Link.Wait(), func() error {
 		api, err := c.API(ctx)
 		if err == nil {
-			findings, err = doctor.LookAtCluster(ctx, api, c.Info)
+			findings, err = health.LookAtCluster(ctx, api, c.Info)
 		}
 		return err
 	})

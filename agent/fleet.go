@@ -5,8 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/fleet"
-	"github.com/nodegate/nodegate/agent/internal/remote"
+	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -35,7 +34,7 @@ type FleetOptions struct {
 // Fleet lists every host that has reported or that Rancher knows. It needs no root, and reads nothing of this host.
 func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error) {
 	s, timing := o.Settings, retry.TimingFor(o.Settings.SettleTime)
-	servers := remote.New(s)
+	servers := fleet.NewServers(s)
 	defer servers.Close()
 	how.Filter.Cluster = cmp.Or(how.Filter.Cluster, s.Cluster)
 	if err := validateFleet(o, how); err != nil {

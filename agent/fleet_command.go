@@ -5,12 +5,10 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/fleet"
-	"github.com/nodegate/nodegate/agent/internal/status"
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/report"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // withCommandsCluster narrows a filter to the cluster of the join command, if one is given. Rancher must confirm the
@@ -24,7 +22,7 @@ func withCommandsCluster(ctx context.Context, o Options, filter FleetFilter) (Fl
 	defer cancel()
 	run := status.New(o.Log, s.Secrets())
 	defer run.Close()
-	resolver := &target.Resolver{Status: run}
+	resolver := &cluster.Resolver{Status: run}
 	defer resolver.Close()
 	t, err := resolver.Start(s)
 	if err != nil {
@@ -35,23 +33,23 @@ func withCommandsCluster(ctx context.Context, o Options, filter FleetFilter) (Fl
 	}
 	switch {
 	case s.APIToken != "" && t.ClusterID == "":
-		err = t.Access().Ask(ctx, func(api rancherapi.Client) (err error) {
+		err = t.Access().Ask(ctx, func(api rancher.Client) (err error) {
 			filter.Cluster, err = clusterWithToken(ctx, api, string(s.Token))
 			return err
 		})
 	case s.APIToken != "":
 		filter.Cluster = t.ClusterID
-	case t.Token == target.TokenDoubted:
+	case t.Token == cluster.TokenDoubted:
 		err = fault.Timeout.New("token-in-doubt", "%s does not confirm the join command's token, so its cluster may be gone", s.Server).
 			Fix("Copy the current join command from Rancher, or give an API token and --cluster.")
 	default:
-		filter.Command = fleet.Command{ClusterID: t.ClusterID, TokenFingerprint: report.Fingerprint(s.Token)}
+		filter.Command = fleet.Command{ClusterID: t.ClusterID, TokenFingerprint: fleet.Fingerprint(s.Token)}
 	}
 	return filter, err
 }
 
 // clusterWithToken returns the id of the cluster whose join command has the token. It is for a server that does not tell by itself.
-func clusterWithToken(ctx context.Context, api rancherapi.Client, token string) (string, error) {
+func clusterWithToken(ctx context.Context, api rancher.Client, token string) (string, error) {
 	clusters, err := api.Clusters(ctx)
 	if err != nil {
 		return "", err

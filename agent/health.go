@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/health"
-	"github.com/nodegate/nodegate/agent/internal/ledger"
-	"github.com/nodegate/nodegate/agent/internal/reports"
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/health"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -20,19 +20,19 @@ type HealthReport = health.Report
 func Health(ctx context.Context, o Options) (*HealthReport, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 	defer cancel()
-	look, _, err := lookAtNode(o, func(node health.Node) *HealthReport { return node.Await(ctx, o.patience()) })
+	look, _, err := lookAtNode(o, func(node health.Subject) *HealthReport { return node.Await(ctx, o.patience()) })
 	return look, err
 }
 
-func lookAtNode(o Options, look func(health.Node) *HealthReport) (*HealthReport, *ledger.Ledger, error) {
+func lookAtNode(o Options, look func(health.Subject) *HealthReport) (*HealthReport, *state.Ledger, error) {
 	if err := needRoot(o); err != nil {
 		return nil, nil, err
 	}
-	saved, err := ledger.Open(o.Settings, nil)
+	saved, err := state.OpenLedger(o.Settings, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	docker, err := engine.Find(o.Settings.Root, o.Settings.DockerHost)
+	docker, err := docker.Find(o.Settings.Root, o.Settings.DockerHost)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -42,8 +42,8 @@ func lookAtNode(o Options, look func(health.Node) *HealthReport) (*HealthReport,
 	return look(healthOf(o, saved, docker)), saved, nil
 }
 
-func healthOf(o Options, saved *ledger.Ledger, docker *engine.Client) health.Node {
-	node := health.Node{Settings: o.Settings, Docker: docker, RandomName: saved.RandomName()}
+func healthOf(o Options, saved *state.Ledger, docker *docker.Client) health.Subject {
+	node := health.Subject{Settings: o.Settings, Docker: docker, RandomName: saved.RandomName()}
 	if !saved.Cloned() {
 		node.Join = saved.Join()
 	}
@@ -56,11 +56,11 @@ func WatchHealth(ctx context.Context, o Options, interval time.Duration, show fu
 	if interval < time.Second {
 		return fault.Usage.New("bad-usage", "the interval must be at least 1s")
 	}
-	watcher := reports.Watch(o.Settings, o.Version, o.Log)
+	watcher := fleet.WatchReporter(o.Settings, o.Version, o.Log)
 	defer watcher.Close()
 	systemd.Ready()
 	for {
-		look, saved, err := lookAtNode(o, func(node health.Node) *HealthReport { return node.Look(ctx) })
+		look, saved, err := lookAtNode(o, func(node health.Subject) *HealthReport { return node.Look(ctx) })
 		if err != nil || ctx.Err() != nil {
 			return err
 		}

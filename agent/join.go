@@ -5,24 +5,20 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/drift"
-	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/agent/internal/reports"
-	"github.com/nodegate/nodegate/agent/internal/slots"
-	"github.com/nodegate/nodegate/agent/internal/staging"
-	"github.com/nodegate/nodegate/agent/internal/status"
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/jitter"
-	"github.com/nodegate/nodegate/internal/progress"
-	"github.com/nodegate/nodegate/internal/report"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/images"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -64,23 +60,23 @@ func Phases() []string {
 // joinFlow carries what each phase has found to the phases after it.
 type joinFlow struct {
 	*session
-	reports *reports.Reporter
+	reports *fleet.Reporter
 	// pacer sees how the server answers in every phase, and sizes the run's one random pause by that.
-	pacer *jitter.Pacer
+	pacer *retry.Pacer
 
 	// The validate phase sets target, and classify completes it. Later phases only read it.
-	target target.Target
+	target cluster.Target
 	// The classify phase sets these. clean replaces host by an inventory of the cleaned host.
 	host      *inventory.Host
 	judgement judgement
 	node      registration.Node
 	// resumed means that an earlier run may have created the node in Rancher.
 	resumed bool
-	joiner  method.Joiner
+	joiner  cluster.Joiner
 	// The lease phase sets gate.
-	gate *slots.Gate
+	gate *cluster.Gate
 	// The handover phase sets prefetch, on a method that has a plan to wait for.
-	prefetch *staging.Prefetch
+	prefetch *join.Prefetch
 	// hasJoined is set once the node has been seen up in this run.
 	hasJoined bool
 
@@ -112,7 +108,7 @@ type Result struct {
 	Outcome  *registration.Outcome `json:"outcome,omitempty"`
 
 	// asked is held against registered, which is what the host is known to have sent, and seen, which is the last look at it.
-	asked      drift.Request
+	asked      host.Request
 	registered registration.Node
 	seen       registration.Sight
 	// excused is set for a member that has booted while Rancher cannot be reached.
@@ -126,7 +122,7 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	}
 	reporter := status.New(o.Log, o.Settings.Secrets())
 	defer reporter.Close()
-	ctx = progress.Listen(ctx, reporter.Waiting)
+	ctx = retry.Listen(ctx, reporter.Waiting)
 	defer feedWatchdog(ctx, o.Settings, reporter)()
 	bounded, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 	defer cancel()
@@ -135,7 +131,7 @@ func Join(ctx context.Context, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	pacer := &jitter.Pacer{Limit: o.Settings.Jitter, Fixed: o.Settings.JitterChosen()}
+	pacer := &retry.Pacer{Limit: o.Settings.Jitter, Fixed: o.Settings.JitterChosen()}
 	bounded = pacer.Watch(bounded)
 	f := &joinFlow{session: s, pacer: pacer, target: s.target, result: Result{DryRun: o.DryRun}}
 	f.ownStatus()
@@ -202,11 +198,11 @@ func feedWatchdog(ctx context.Context, s *config.Settings, reporter *status.Repo
 
 // ownStatus makes this run's progress the host's status, and its report. A dry run has neither.
 func (f *joinFlow) ownStatus() {
-	pace := report.JoinPace()
+	pace := fleet.JoinPace()
 	if f.ledger.LastRun().ExitCode != 0 {
-		pace = report.RetryPace()
+		pace = fleet.RetryPace()
 	}
-	f.reports = reports.Start(f.options.Settings, f.options.Version, pace, f.log)
+	f.reports = fleet.StartReporter(f.options.Settings, f.options.Version, pace, f.log)
 	if f.options.DryRun {
 		return
 	}

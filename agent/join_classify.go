@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nodegate/nodegate/agent/internal/classify"
-	"github.com/nodegate/nodegate/agent/internal/ledger"
-	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/agent/internal/target"
-	"github.com/nodegate/nodegate/internal/hoststate"
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // classify decides what the join may do to this host. Unless the host is a member, it also settles the name to join under.
@@ -23,7 +22,7 @@ func (f *joinFlow) classify(ctx context.Context) (err error) {
 	}
 	// Resolve the node name now: a clone is recognised by asking for a different name from the saved one.
 	// The error is ignored here because chooseNode resolves the name again and reports it.
-	if f.target.Token != target.TokenUnasked && (f.ledger.Join() == nil || f.ledger.Cloned()) {
+	if f.target.Token != cluster.TokenUnasked && (f.ledger.Join() == nil || f.ledger.Cloned()) {
 		f.node, _ = f.target.Node(ctx, f.ledger.RandomName())
 	}
 	decision, err := f.awaitMembership(ctx)
@@ -36,7 +35,7 @@ func (f *joinFlow) classify(ctx context.Context) (err error) {
 		return nil
 	}
 	f.status.StopDeferring()
-	if decision.HasLeft && f.ledger.Stage() != ledger.Left {
+	if decision.HasLeft && f.ledger.Stage() != state.Left {
 		if err := f.ledger.MarkLeft(); err != nil {
 			f.log.Warn(err)
 		}
@@ -50,7 +49,7 @@ func (f *joinFlow) classify(ctx context.Context) (err error) {
 	return f.chooseNode(ctx)
 }
 
-func (f *joinFlow) hostCase() classify.Case {
+func (f *joinFlow) hostCase() host.Case {
 	c := f.caseFor(hoststate.Join, f.target, f.host)
 	c.NodeName = f.node.Name
 	return c
@@ -61,14 +60,14 @@ func (f *joinFlow) hostCase() classify.Case {
 func (f *joinFlow) decide(ctx context.Context) (d hoststate.Decision, err error) {
 	f.target = f.hostCase().WithClusterIdentified(ctx).Target
 	d = f.hostCase().Inquiry().Decide(ctx)
-	wipesUnasked := d.Action == hoststate.Wipe && f.target.Token == target.TokenUnasked
+	wipesUnasked := d.Action == hoststate.Wipe && f.target.Token == cluster.TokenUnasked
 	if !d.NeedsToken && !wipesUnasked {
 		return d, nil
 	}
 	if f.target, err = f.target.ConfirmToken(ctx); err != nil {
 		return d, err
 	}
-	if f.target.Token == target.TokenGood || d.Action == hoststate.Wipe {
+	if f.target.Token == cluster.TokenGood || d.Action == hoststate.Wipe {
 		d = f.hostCase().Inquiry().Decide(ctx)
 	}
 	return d, nil
@@ -129,10 +128,10 @@ func (f *joinFlow) prepareJoiner() {
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
 	f.result.Server, f.result.Cluster, f.result.Roles = t.Settings.Server, t.ClusterLabel(), f.node.Roles
 	f.status.Identify(f.node.Name, t.ClusterLabel())
-	f.joiner = t.Method.NewJoiner(method.Deps{
+	f.joiner = t.Method.NewJoiner(cluster.Deps{
 		Settings: t.Settings, Link: t.Link, Docker: f.survey.Docker(), Ledger: f.ledger, Slots: f.slots(t), Log: f.log,
 		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
-		IsSelf:    func(n rancherapi.Node) bool { return f.isSelf(t, f.host, f.node, f.ledger.Join())(n) },
+		IsSelf:    func(n rancher.Node) bool { return f.isSelf(t, f.host, f.node, f.ledger.Join())(n) },
 		CheckPlan: f.checkPlan,
 		Prefetch:  f.startPrefetch,
 	})

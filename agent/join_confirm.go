@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/drift"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
@@ -65,17 +65,17 @@ func (f *joinFlow) confirm(ctx context.Context, registered registration.Answer) 
 }
 
 // request returns what the settings ask the node to be. It asks DNS or the cloud only for a value that needs them.
-func (f *joinFlow) request(ctx context.Context) (drift.Request, error) {
+func (f *joinFlow) request(ctx context.Context) (host.Request, error) {
 	s := f.target.Settings
 	if f.result.Changed && !f.resumed {
 		// This run has resolved the settings already, to register with them.
-		return drift.Asked(s, config.Node{Name: f.node.Name, Address: f.node.Address, InternalAddress: f.node.InternalAddress}), nil
+		return host.Asked(s, config.Node{Name: f.node.Name, Address: f.node.Address, InternalAddress: f.node.InternalAddress}), nil
 	}
 	now, err := s.LocalNode(f.ledger.RandomName())
 	if err == nil && !s.Resolved(now) {
 		now, err = s.Node(ctx, f.ledger.RandomName())
 	}
-	return drift.Asked(s, now), err
+	return host.Asked(s, now), err
 }
 
 func (f *joinFlow) redacted(o registration.Outcome, registered registration.Answer) *registration.Outcome {

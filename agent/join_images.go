@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/agent/internal/method"
+	"github.com/nodegate/nodegate/agent/cluster"
 )
 
 // stageImages fetches the images that the operator asked for. On RKE1 it also tries for the cluster's own. Those of RKE2 and
@@ -42,7 +42,7 @@ func (f *joinFlow) stageImages(ctx context.Context) error {
 	return nil
 }
 
-func (f *joinFlow) startPrefetch(ctx context.Context, askVersion func(context.Context) (string, error)) method.Prefetch {
+func (f *joinFlow) startPrefetch(ctx context.Context, askVersion func(context.Context) (string, error)) cluster.Prefetch {
 	f.prefetch = f.stager(f.target, f.host).StartPrefetch(ctx, askVersion)
 	return f.prefetch
 }

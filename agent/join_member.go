@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/nodegate/nodegate/agent/internal/drift"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -117,7 +117,7 @@ func (f *joinFlow) warnOfMarks() {
 	if err != nil {
 		return
 	}
-	for _, difference := range drift.OfMarks(f.node, f.target.Settings, now) {
-		f.status.WarnOnce(drift.Reason, difference+"; change them on the Node")
+	for _, difference := range host.DriftOfMarks(f.node, f.target.Settings, now) {
+		f.status.WarnOnce(host.DriftReason, difference+"; change them on the Node")
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // This file holds the phases that pace the server: jitter and lease. Registration is free of conflicts without either.

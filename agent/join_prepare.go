@@ -5,13 +5,13 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/nodeplan"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // This file holds the phases that prepare the host: check and clean.
@@ -29,7 +29,7 @@ func (f *joinFlow) check(ctx context.Context) error {
 
 // checkPlan is the second round of checks. The plan has told the version, the profile and the directories, and nothing
 // is installed yet.
-func (f *joinFlow) checkPlan(ctx context.Context, plan *nodeplan.Plan) error {
+func (f *joinFlow) checkPlan(ctx context.Context, plan *node.Plan) error {
 	return f.judgeHost(ctx, plan)
 }
 
@@ -38,7 +38,7 @@ func (f *joinFlow) checkPlan(ctx context.Context, plan *nodeplan.Plan) error {
 //
 // A check that cannot look, as where /sys is hidden, only draws a warning unless the settings are strict. Rancher's own
 // command does not look either, and the join ends by seeing the node itself.
-func (f *joinFlow) judgeHost(ctx context.Context, plan *nodeplan.Plan) error {
+func (f *joinFlow) judgeHost(ctx context.Context, plan *node.Plan) error {
 	subject := f.checkSubject(f.target, f.host, f.node, f.resumed)
 	subject.Plan, subject.Network = plan, clusterNetwork(ctx, f.target)
 	inTheWay := func(results []preflight.Result) error {
@@ -79,7 +79,7 @@ func (f *joinFlow) clean(ctx context.Context) (err error) {
 		f.log.Warn("an earlier cluster's files are left in place, because the server did not confirm the token; they do not stand in the way")
 	}
 	if f.judgement.Action != hoststate.Wipe {
-		return wipe.RebootDue(f.ledger)
+		return host.RebootDue(f.ledger)
 	}
 	c := f.hostCase()
 	if f.keepsNodePassword() {
@@ -88,11 +88,11 @@ func (f *joinFlow) clean(ctx context.Context) (err error) {
 	if f.result.Cleanup, err = cleanup.Plan(ctx, c.Host); err != nil || f.options.DryRun {
 		return err
 	}
-	order := wipe.Order{Inquiry: c.Inquiry(), Decision: f.judgement.Decision, Plan: f.result.Cleanup}
+	order := host.Order{Inquiry: c.Inquiry(), Decision: f.judgement.Decision, Plan: f.result.Cleanup}
 	if f.result.Quarantine, err = f.wiper(f.target).Run(ctx, order); err != nil {
 		return err
 	}
-	if err := wipe.RebootDue(f.ledger); err != nil {
+	if err := host.RebootDue(f.ledger); err != nil {
 		return err
 	}
 	// Run the checks again. Some, such as ports, were skipped while the old cluster was running.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -29,7 +29,7 @@ func (f *joinFlow) register(ctx context.Context) error {
 	}
 	err := f.joiner.Register(ctx, registration.Attempt{
 		Server: t.Link.Verified(), Node: f.node, MachineID: f.ledger.Join().MachineID,
-		TokenDoubted: t.Token == target.TokenDoubted, Resumed: f.resumed,
+		TokenDoubted: t.Token == cluster.TokenDoubted, Resumed: f.resumed,
 		Admit: f.gate.Admit, Lapsed: f.gate.Lapsed, Sending: f.ledger.MarkAttempted,
 	})
 	if err != nil && f.madeNoRecord(ctx, err) {
@@ -117,7 +117,7 @@ func (f *joinFlow) letGo(ctx context.Context) error {
 		lingering, cancel := context.WithTimeout(ctx, f.target.Settings.DrainTimeout)
 		defer cancel()
 		f.joiner.Linger(lingering)
-		progress.Say(ctx, "", "")
+		retry.Say(ctx, "", "")
 		f.joiner.Close(ctx)
 	}
 	// Release the etcd slot even if the host was already a member: the previous run may have died after saving Joined and

@@ -3,17 +3,17 @@ package agent
 import (
 	"context"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/classify"
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // caseFor returns the classifier's view of a host for one verb. host may be nil.
-func (s *session) caseFor(verb hoststate.Verb, t target.Target, host *inventory.Host) classify.Case {
+func (s *session) caseFor(verb hoststate.Verb, t cluster.Target, found *inventory.Host) host.Case {
 	o := s.options
 	intent := hoststate.Intent{Verb: verb, NeverClean: o.Settings.Cleanup == config.CleanupNever, Rejoin: o.Rejoin, Image: !o.Settings.Root.Live()}
 	if o.Force {
@@ -21,7 +21,7 @@ func (s *session) caseFor(verb hoststate.Verb, t target.Target, host *inventory.
 	} else if o.Settings.Cleanup == config.CleanupForce {
 		intent.Force = hoststate.ForceKey
 	}
-	return classify.Case{Target: t, Ledger: s.ledger, Host: host, Intent: intent}
+	return host.Case{Target: t, Ledger: s.ledger, Host: found, Intent: intent}
 }
 
 // inventoryToClean takes the inventory for a command that may clean the host. A dry run does not wait for Rancher's own cleaner.
@@ -53,7 +53,7 @@ func (s *session) announce(d hoststate.Decision) judgement {
 }
 
 // refusal returns the decision's refusal, if any, and points to move where that fits. A refused dry run prints no result, so it logs the evidence.
-func (s *session) refusal(t target.Target, j judgement) error {
+func (s *session) refusal(t cluster.Target, j judgement) error {
 	if j.Refusal != nil && s.options.DryRun {
 		for _, e := range j.evidence {
 			s.log.Infof("evidence: %s", e)

@@ -11,9 +11,8 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -27,7 +26,7 @@ func openLeases(ctx context.Context, s *config.Settings) (*lease.Store, error) {
 	if !s.Lease.Enabled() {
 		return nil, errNoStore
 	}
-	return cluster.Access{Settings: s, Link: target.LinkFor(s)}.Store(ctx)
+	return cluster.Access{Settings: s, Link: cluster.LinkFor(s)}.Store(ctx)
 }
 
 // LeaseSetupOptions says how to set up the slots.
@@ -98,7 +97,7 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 
 // saveLeaseCredentials never replaces a file that holds something else, which could be the administrator's own credentials.
 func saveLeaseCredentials(path string, credentials []byte) error {
-	old, err := limit.ReadFile(path, 1<<20)
+	old, err := hostfs.ReadFileAtMost(path, 1<<20)
 	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
 		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
 			Fix("Run lease init again with another --credentials file.")

@@ -6,10 +6,9 @@ import (
 	"slices"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // leases is what the lease commands can reach: the lease store, a cluster's own lock, or both.
@@ -27,7 +26,7 @@ type leases struct {
 // Rancher has no such cluster, because a slot is often released just because its cluster is gone.
 func reachLeases(ctx context.Context, o Options, name string) (l leases, err error) {
 	s := o.Settings
-	access, lockOf := cluster.Access{Settings: s, Link: target.LinkFor(s)}, cmp.Or(name, s.Cluster)
+	access, lockOf := cluster.Access{Settings: s, Link: cluster.LinkFor(s)}, cmp.Or(name, s.Cluster)
 	reachesLock := lockOf != "" && cluster.NeedAPIToken(s) == nil
 	if name != "" {
 		l.cluster = []string{name}
@@ -59,7 +58,7 @@ func reachLeases(ctx context.Context, o Options, name string) (l leases, err err
 	return l, err
 }
 
-func readClusterLock(ctx context.Context, access cluster.Access, name string) (*rancherapi.Cluster, *lease.Mutex, error) {
+func readClusterLock(ctx context.Context, access cluster.Access, name string) (*rancher.Cluster, *lease.Mutex, error) {
 	api, err := access.API(ctx)
 	if err != nil {
 		return nil, nil, err

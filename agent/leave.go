@@ -5,13 +5,11 @@ import (
 	"slices"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/reports"
-	"github.com/nodegate/nodegate/agent/internal/target"
-	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
 // Departure is what Leave did, or would do.
@@ -88,14 +86,14 @@ func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*D
 	if err := s.ledger.FinishLeaving(hoststate.NodeIdentity(m.host)); err != nil {
 		return nil, err
 	}
-	reporter := reports.Start(s.options.Settings, s.options.Version, report.JoinPace(), s.log)
+	reporter := fleet.StartReporter(s.options.Settings, s.options.Version, fleet.JoinPace(), s.log)
 	defer reporter.Close(false)
 	reporter.Left(s.ledger)
 	if result.Quarantine, err = s.cleanAfterLeave(ctx, m.target, agreed); err != nil {
 		return nil, err
 	}
 	result.done = true
-	return result, wipe.RebootDue(s.ledger)
+	return result, host.RebootDue(s.ledger)
 }
 
 // requireSameNode makes sure that the host is still the node that the operator was shown.
@@ -111,18 +109,18 @@ func (s *session) requireSameNode(ctx context.Context, m member) error {
 }
 
 // cleanAfterLeave cleans a host whose node has been removed. agreed is the plan that was shown, or nil if nobody was asked.
-func (s *session) cleanAfterLeave(ctx context.Context, t target.Target, agreed []cleanup.Step) (quarantine string, err error) {
-	host, err := s.survey.SettledInventory(ctx)
+func (s *session) cleanAfterLeave(ctx context.Context, t cluster.Target, agreed []cleanup.Step) (quarantine string, err error) {
+	found, err := s.survey.SettledInventory(ctx)
 	if err != nil {
 		return "", err
 	}
-	host.Departed = true
-	q := s.savedJoinInquiry(t, host)
+	found.Departed = true
+	q := s.savedJoinInquiry(t, found)
 	j := s.announce(q.Decide(ctx))
 	if j.Action != hoststate.Wipe {
 		return "", j.Refusal
 	}
-	steps, err := cleanup.Plan(ctx, host)
+	steps, err := cleanup.Plan(ctx, found)
 	if err != nil {
 		return "", err
 	}
@@ -130,5 +128,5 @@ func (s *session) cleanAfterLeave(ctx context.Context, t target.Target, agreed [
 		// Rancher starts containers of its own while it takes a node out. Anything else that is new was not agreed to.
 		steps = slices.Concat(agreed, slices.DeleteFunc(steps, func(s cleanup.Step) bool { return s.Action != "remove-container" }))
 	}
-	return s.wiper(t).Run(ctx, wipe.Order{Inquiry: q, Decision: j.Decision, Plan: steps})
+	return s.wiper(t).Run(ctx, host.Order{Inquiry: q, Decision: j.Decision, Plan: steps})
 }

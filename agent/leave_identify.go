@@ -5,18 +5,17 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/serverurl"
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 )
 
 // member is this host as a node of a cluster that Rancher's API has described.
 type member struct {
-	target  target.Target
+	target  cluster.Target
 	cluster *cluster.Cluster
 	host    *inventory.Host
 	// join is the saved join. For a host that a person joined it is a new one, which is saved only once the leave begins.
@@ -92,7 +91,7 @@ func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host,
 }
 
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
-func (s *session) savedJoinInquiry(t target.Target, host *inventory.Host) hoststate.Inquiry {
+func (s *session) savedJoinInquiry(t cluster.Target, host *inventory.Host) hoststate.Inquiry {
 	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
 	q.Join.SameCommand, q.Command.Server, q.Plan = true, "", nil
 	return q
@@ -113,7 +112,7 @@ func (m member) refuseOtherName() error {
 func (m member) refuseOtherAgents(ctx context.Context) error {
 	t := m.target
 	for _, agent := range m.host.Agents {
-		if !agent.System || agent.Token == "" || !serverurl.Same(agent.Server, t.Settings.Server) {
+		if !agent.System || agent.Token == "" || !network.SameServer(agent.Server, t.Settings.Server) {
 			continue
 		}
 		if answer, _ := t.Lookup().Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {

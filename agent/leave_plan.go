@@ -6,13 +6,13 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/ledger"
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/netinfo"
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 const notThatNode = "To clean a clone, run \"nodegate clean --force\", which changes nothing in the cluster. " +
@@ -27,12 +27,12 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 	}
 	started := m.host.Has(inventory.Kubelet) || m.host.Distribution() != "" || m.host.HasEtcdData()
 	d := cluster.Departure{
-		Node: rancherapi.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
+		Node: rancher.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
 		Started: cluster.Known(started), EtcdData: cluster.Known(m.host.HasEtcdData()), Journal: leaveJournal{s.ledger, m},
-		Verify: func(node rancherapi.Node) error { return s.refuseOwn(m, node, started) },
+		Verify: func(node rancher.Node) error { return s.refuseOwn(m, node, started) },
 	}
 	isOwnMachine := s.isSelf(m.target, m.host, join.Node, &join)
-	seen, own, err := m.cluster.FindOwn(ctx, func(n rancherapi.Node) bool {
+	seen, own, err := m.cluster.FindOwn(ctx, func(n rancher.Node) bool {
 		// A Machine whose Node was never Ready leaves that Node behind.
 		leftBehind := join.Leaving && n.Machine == "" && n.MachineUID != "" && strings.EqualFold(n.Name(), join.Node.Name)
 		if leftBehind {
@@ -58,7 +58,7 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 }
 
 // refuseOwn refuses a leave for what only the host can know about its node.
-func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error {
+func (s *session) refuseOwn(m member, node rancher.Node, started bool) error {
 	// A clone has its original's files, so those do not show which of the two the node is. The saved join does, by the
 	// machine that it was made on.
 	if here, why := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
@@ -73,7 +73,7 @@ func (s *session) refuseOwn(m member, node rancherapi.Node, started bool) error 
 
 // runsHere says whether a node's kubelet runs on this host, by the hardware and the addresses that the cluster has for it.
 // why explains any answer but yes.
-func (s *session) runsHere(m member, node rancherapi.Node) (here cluster.Fact, why string) {
+func (s *session) runsHere(m member, node rancher.Node) (here cluster.Fact, why string) {
 	equals := func(reported, file string) cluster.Fact {
 		own := m.host.Root.Text(file)
 		if reported == "" || own == "" {
@@ -93,7 +93,7 @@ func (s *session) runsHere(m member, node rancherapi.Node) (here cluster.Fact, w
 	byInterface := m.host.Root.Live() && node.Kube != nil && node.Kube.InternalIP() != ""
 	hasAddress := slices.ContainsFunc(addresses, func(address string) bool {
 		behindNAT := m.isSaved && !m.join.AddressWasLocal && address == m.join.Node.Address
-		return netinfo.Has(address) || !byInterface && (address == local.Address || behindNAT)
+		return network.HasAddress(address) || !byInterface && (address == local.Address || behindNAT)
 	})
 	switch {
 	case hardware == cluster.No:
@@ -107,7 +107,7 @@ func (s *session) runsHere(m member, node rancherapi.Node) (here cluster.Fact, w
 	return cluster.Unknown, "the cluster has no address or hardware of that node to compare it with"
 }
 
-func addressesOf(node rancherapi.Node) []string {
+func addressesOf(node rancher.Node) []string {
 	addresses := []string{node.IPAddress, node.CustomConfig.Address, node.CustomConfig.InternalAddress}
 	if node.Kube != nil {
 		for _, a := range node.Kube.Status.Addresses {
@@ -122,7 +122,7 @@ func addressesOf(node rancherapi.Node) []string {
 
 // leaveJournal keeps a leave's progress in the state file.
 type leaveJournal struct {
-	ledger *ledger.Ledger
+	ledger *state.Ledger
 	member member
 }
 

@@ -8,12 +8,11 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/serverurl"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // Move is what MoveFromRKE1 did, or would do.
@@ -135,9 +134,9 @@ func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, mov
 }
 
 // proveRoom refuses unless the new cluster shows that it would set this host up. A join token cannot show that.
-func proveRoom(ctx context.Context, t target.Target, old *config.Settings) error {
+func proveRoom(ctx context.Context, t cluster.Target, old *config.Settings) error {
 	access := t.Access()
-	if access.Settings.APIToken == "" && serverurl.Same(old.Server, t.Settings.Server) {
+	if access.Settings.APIToken == "" && network.SameServer(old.Server, t.Settings.Server) {
 		access.Settings = t.Settings.Clone()
 		access.Settings.APIToken = old.APIToken
 	}
@@ -176,7 +175,7 @@ func (s *session) settingsToLeave(host *inventory.Host, oldAPIToken secret.Value
 			agent = other
 		}
 	}
-	if serverurl.Same(agent.Server, settings.Server) {
+	if network.SameServer(agent.Server, settings.Server) {
 		oldAPIToken = cmp.Or(oldAPIToken, settings.APIToken)
 	}
 	if oldAPIToken == "" {

@@ -6,11 +6,9 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/slots"
-	"github.com/nodegate/nodegate/agent/internal/status"
-	"github.com/nodegate/nodegate/agent/internal/target"
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/retry"
 )
 
 // withCluster runs a command that changes a cluster from any machine, under the deadline from the settings.
@@ -20,8 +18,8 @@ func withCluster[T any](ctx context.Context, o Options, command func(context.Con
 	defer cancel()
 	run := status.New(o.Log, o.Settings.Secrets())
 	defer run.Close()
-	ctx = progress.Listen(ctx, run.Waiting)
-	resolver := &target.Resolver{Status: run}
+	ctx = retry.Listen(ctx, run.Waiting)
+	resolver := &cluster.Resolver{Status: run}
 	defer resolver.Close()
 	c, err := openCluster(ctx, resolver, o.Settings)
 	if err != nil {
@@ -32,8 +30,8 @@ func withCluster[T any](ctx context.Context, o Options, command func(context.Con
 	return result, run.NameTimeout(ctx, err)
 }
 
-func openCluster(ctx context.Context, resolver *target.Resolver, s *config.Settings) (*cluster.Cluster, error) {
-	if err := cmp.Or(cluster.NeedAPIToken(s), slots.Validate(s.Lease)); err != nil {
+func openCluster(ctx context.Context, resolver *cluster.Resolver, s *config.Settings) (*cluster.Cluster, error) {
+	if err := cmp.Or(cluster.NeedAPIToken(s), cluster.ValidateStore(s.Lease)); err != nil {
 		return nil, err
 	}
 	t, err := resolver.Start(s)

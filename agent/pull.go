@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/internal/method"
-	"github.com/nodegate/nodegate/agent/internal/target"
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/imagestore"
 	"github.com/nodegate/nodegate/preflight/images"
 )
 
@@ -69,7 +67,7 @@ func Pull(ctx context.Context, o Options) (*Staged, error) {
 }
 
 // targetToPull asks Rancher's API for the cluster's version and registry, if it can, and settles the join method.
-func (s *session) targetToPull(ctx context.Context) (t target.Target, err error) {
+func (s *session) targetToPull(ctx context.Context) (t cluster.Target, err error) {
 	t = s.target
 	if t.Settings.APIToken != "" && t.NamesCluster() {
 		if t, err = t.AwaitToken(ctx); err != nil {
@@ -83,14 +81,14 @@ func (s *session) targetToPull(ctx context.Context) (t target.Target, err error)
 		return t, nil
 	}
 	kind, err := s.stager(t, nil).Kind(ctx)
-	if kind == imagestore.RKE1 || kind == "" && s.survey.Docker() != nil {
-		return t.Assuming(method.RKE1), err
+	if kind == images.RKE1 || kind == "" && s.survey.Docker() != nil {
+		return t.Assuming(cluster.RKE1), err
 	}
-	return t.Assuming(method.SystemAgent), err
+	return t.Assuming(cluster.SystemAgent), err
 }
 
 // pull fetches the missing images, and then looks for them all on the host. A dry run only looks.
-func (s *session) pull(ctx context.Context, t target.Target, wanted []string) (*Staged, error) {
+func (s *session) pull(ctx context.Context, t cluster.Target, wanted []string) (*Staged, error) {
 	takeInventory := s.survey.WithoutContainers
 	if t.Traits().NeedsDocker {
 		// This also waits for a Docker that is still starting.

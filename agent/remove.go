@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/reports"
-	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/status"
 )
 
 // Removal is what Remove did, or would do.
@@ -40,7 +40,7 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err != nil {
 			return nil, err
 		}
-		hosts := reports.OpenHosts(o.Settings, c.Info, c.Log)
+		hosts := fleet.OpenHosts(o.Settings, c.Info, c.Log)
 		defer hosts.Close()
 		for i, d := range departures {
 			if d.Node.Etcd && d.Node.Pending() && hosts.IsQueued(ctx, d.Node) {

@@ -4,14 +4,14 @@ import (
 	"context"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Repaired is the change that Repair made, or would make.
 type Repaired struct {
-	*rancherapi.Repair
+	*rancher.Repair
 	DryRun bool `json:"dryRun"`
 }
 
@@ -19,7 +19,7 @@ type Repaired struct {
 func (r *Repaired) Unmet() error { return unseen(r.Repair != nil, "the repair was made") }
 
 // Repair applies the repair of that name, once confirm has seen the change and saved the object.
-func Repair(ctx context.Context, o Options, name, node string, confirm func(*rancherapi.Repair) error) (*Repaired, error) {
+func Repair(ctx context.Context, o Options, name, node string, confirm func(*rancher.Repair) error) (*Repaired, error) {
 	repair := cluster.Repair{DryRun: o.DryRun, Confirm: confirm}
 	switch {
 	case name == "ghost-node" && node != "":

@@ -8,14 +8,14 @@ import (
 	"path/filepath"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/template"
-	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/seal"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/report"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // SealOptions says how to seal.
@@ -37,7 +37,7 @@ type Sealed struct {
 	Removed []string `json:"removed"`
 	Left    []string `json:"left"`
 	// AuthorizedKeys are the SSH keys that every clone will trust.
-	AuthorizedKeys []template.AuthorizedKey `json:"authorizedKeys"`
+	AuthorizedKeys []seal.AuthorizedKey `json:"authorizedKeys"`
 
 	// searched is set once the host has been searched to the end, and unsafe is what that search found.
 	searched bool
@@ -54,7 +54,7 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 	// Verifying is seal's dry run.
 	o.DryRun = how.Verify
 	return withSession(ctx, o, exclusive, func(ctx context.Context, s *session) (*Sealed, error) {
-		search := &template.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens, KeepLogins: how.KeepLogins}
+		search := &seal.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens, KeepLogins: how.KeepLogins}
 		host, before, err := s.findResidue(ctx, search)
 		if err != nil {
 			return nil, err
@@ -68,19 +68,19 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 				return nil, err
 			}
 		}
-		keys, err := template.AuthorizedKeys(host.Root)
+		keys, err := seal.AuthorizedKeys(host.Root)
 		if err != nil {
 			return nil, err
 		}
 		return &Sealed{
-			Removed: template.Names(before, left), Left: template.Names(left, nil), AuthorizedKeys: keys,
-			searched: true, unsafe: template.Unsafe(left),
+			Removed: seal.Names(before, left), Left: seal.Names(left, nil), AuthorizedKeys: keys,
+			searched: true, unsafe: seal.Unsafe(left),
 		}, nil
 	})
 }
 
 // findResidue takes the inventory, and returns it with all that a template must not carry.
-func (s *session) findResidue(ctx context.Context, search *template.Search) (*inventory.Host, []template.Residue, error) {
+func (s *session) findResidue(ctx context.Context, search *seal.Search) (*inventory.Host, []seal.Residue, error) {
 	host, err := s.survey.Inventory(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -90,31 +90,31 @@ func (s *session) findResidue(ctx context.Context, search *template.Search) (*in
 }
 
 // seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
-func (s *session) seal(ctx context.Context, host *inventory.Host, search *template.Search, reportTo *config.Settings) error {
-	c := s.caseFor(hoststate.Seal, s.target, host)
-	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(host.Root)
+func (s *session) seal(ctx context.Context, found *inventory.Host, search *seal.Search, reportTo *config.Settings) error {
+	c := s.caseFor(hoststate.Seal, s.target, found)
+	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(found.Root)
 	q := c.Inquiry()
 	decision := q.Decide(ctx)
 	if decision.Refusal != nil {
 		return decision.Refusal
 	}
-	if len(host.Paths)+len(host.Containers) > 0 {
-		plan, err := cleanup.Plan(ctx, host)
+	if len(found.Paths)+len(found.Containers) > 0 {
+		plan, err := cleanup.Plan(ctx, found)
 		if err != nil {
 			return err
 		}
-		if _, err := s.wipeAndReport(ctx, s.target, reportTo, wipe.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
+		if _, err := s.wipeAndReport(ctx, s.target, reportTo, host.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
 			return err
 		}
 	}
 	// Every clone would serve these metrics as its own.
-	if err := report.Textfiles(reportTo.Report.TextfileDir).RemoveAll(); err != nil {
+	if err := fleet.Textfiles(reportTo.Report.TextfileDir).RemoveAll(); err != nil {
 		return err
 	}
 	if err := s.ledger.SaveTemplate(true); err != nil {
 		return err
 	}
-	return search.Remove(ctx, host)
+	return search.Remove(ctx, found)
 }
 
 // quarantineHasEtcdData reports whether any quarantine holds a datastore. A part that cannot be read counts as one.

@@ -9,19 +9,15 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/nodegate/nodegate/agent/internal/ledger"
-	"github.com/nodegate/nodegate/agent/internal/slots"
-	"github.com/nodegate/nodegate/agent/internal/staging"
-	"github.com/nodegate/nodegate/agent/internal/status"
-	"github.com/nodegate/nodegate/agent/internal/survey"
-	"github.com/nodegate/nodegate/agent/internal/target"
-	"github.com/nodegate/nodegate/agent/internal/wipe"
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -45,13 +41,13 @@ type session struct {
 	options Options
 	log     logrus.FieldLogger
 	status  *status.Reporter
-	ledger  *ledger.Ledger
+	ledger  *state.Ledger
 	// stateErr says why the saved state could not be read, in a forgiving session.
 	stateErr error
-	survey   *survey.Surveyor
+	survey   *host.Surveyor
 	// target is what the settings alone say. A command refines a copy of it.
-	target   target.Target
-	resolver *target.Resolver
+	target   cluster.Target
+	resolver *cluster.Resolver
 }
 
 // withSession runs a command under the deadline from the settings.
@@ -60,7 +56,7 @@ func withSession[T any](ctx context.Context, o Options, a access, command func(c
 	defer cancel()
 	reporter := status.New(o.Log, o.Settings.Secrets())
 	defer reporter.Close()
-	ctx = progress.Listen(ctx, reporter.Waiting)
+	ctx = retry.Listen(ctx, reporter.Waiting)
 	s, err := openSession(ctx, o, a, reporter)
 	if err != nil {
 		return nil, err
@@ -78,19 +74,19 @@ func openSession(ctx context.Context, o Options, a access, reporter *status.Repo
 		}
 	}
 	names := preflight.Subject{Ignore: o.Settings.IgnoreChecks, Extra: o.Settings.ExtraChecks, Fixes: o.Settings.Fixes}
-	if err := errors.Join(names.Validate(), slots.Validate(o.Settings.Lease)); err != nil {
+	if err := errors.Join(names.Validate(), cluster.ValidateStore(o.Settings.Lease)); err != nil {
 		return nil, err
 	}
-	s = &session{options: o, log: reporter.Log(), status: reporter, resolver: &target.Resolver{Status: reporter}}
+	s = &session{options: o, log: reporter.Log(), status: reporter, resolver: &cluster.Resolver{Status: reporter}}
 	if s.target, err = s.resolver.Start(o.Settings); err != nil {
 		return nil, err
 	}
-	if s.survey, err = survey.New(o.Settings, func() inventory.Hints { return s.ledger.Hints() }); err != nil {
+	if s.survey, err = host.NewSurveyor(o.Settings, func() inventory.Hints { return s.ledger.Hints() }); err != nil {
 		return nil, err
 	}
 	s.ledger, err = openLedger(ctx, o, a)
 	if err != nil && a == forgiving {
-		s.ledger, s.stateErr = ledger.InMemory("", nil), err
+		s.ledger, s.stateErr = state.LedgerInMemory("", nil), err
 	} else if err != nil {
 		s.survey.Close()
 		return nil, err
@@ -115,9 +111,9 @@ func needRoot(o Options) error {
 	return nil
 }
 
-func openLedger(ctx context.Context, o Options, a access) (*ledger.Ledger, error) {
+func openLedger(ctx context.Context, o Options, a access) (*state.Ledger, error) {
 	if a < exclusive || o.DryRun {
-		return ledger.Open(o.Settings, nil)
+		return state.OpenLedger(o.Settings, nil)
 	}
 	lock, err := state.Acquire(ctx, o.Settings.Root)
 	if a == queued && fault.ReasonOf(err) == otherRun.Reason {
@@ -126,7 +122,7 @@ func openLedger(ctx context.Context, o Options, a access) (*ledger.Ledger, error
 	if err != nil {
 		return nil, err
 	}
-	l, err := ledger.Open(o.Settings, lock)
+	l, err := state.OpenLedger(o.Settings, lock)
 	if err != nil {
 		lock.Release()
 	}
@@ -151,18 +147,18 @@ func awaitLock(ctx context.Context, o Options) (lock *state.Lock, err error) {
 		}
 		return err
 	})
-	progress.Say(ctx, "", "")
+	retry.Say(ctx, "", "")
 	return lock, err
 }
 
-func (s *session) slots(t target.Target) slots.Client {
-	return slots.Client{Access: t.Access(), Ledger: s.ledger}
+func (s *session) slots(t cluster.Target) cluster.Slots {
+	return cluster.Slots{Access: t.Access(), Ledger: s.ledger}
 }
 
-func (s *session) wiper(t target.Target) wipe.Wiper {
-	return wipe.Wiper{Ledger: s.ledger, Docker: s.survey.Docker(), Slots: s.slots(t), Log: s.log}
+func (s *session) wiper(t cluster.Target) host.Wiper {
+	return host.Wiper{Ledger: s.ledger, Docker: s.survey.Docker(), Slots: s.slots(t), Log: s.log}
 }
 
-func (s *session) stager(t target.Target, host *inventory.Host) staging.Stager {
-	return staging.Stager{Target: t, Host: host, Docker: s.survey.Docker(), Log: s.log}
+func (s *session) stager(t cluster.Target, host *inventory.Host) join.Stager {
+	return join.Stager{Target: t, Host: host, Docker: s.survey.Docker(), Log: s.log}
 }

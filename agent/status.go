@@ -5,9 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/ledger"
-	"github.com/nodegate/nodegate/agent/internal/status"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -86,7 +85,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	// A clone's saved join names the original's node, which a script must never take for this host's.
 	if j := saved.Join; j != nil && !cloned {
 		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
-		s.Machine = ledger.MachineName(j)
+		s.Machine = state.MachineName(j)
 		if j.Left {
 			s.HostState = string(preflight.Left)
 		}

@@ -5,12 +5,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/status"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/units"
+	"github.com/nodegate/nodegate/systemd"
 )
 
 const (
@@ -23,16 +22,16 @@ const (
 
 // Wait blocks until the host has joined or the join has failed for good, and returns the last run's error. It also waits for
 // a run that has not started yet, for one that was cut off and will resume, and for as long as the unit will try again.
-func Wait(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status, error) {
+func Wait(ctx context.Context, root hostfs.Root, waiting retry.Sayer) (*Status, error) {
 	return wait(ctx, root, waiting, true)
 }
 
 // WaitForAttempt is like Wait, but returns at the first failure, even if the unit will try again.
-func WaitForAttempt(ctx context.Context, root hostfs.Root, waiting progress.Func) (*Status, error) {
+func WaitForAttempt(ctx context.Context, root hostfs.Root, waiting retry.Sayer) (*Status, error) {
 	return wait(ctx, root, waiting, false)
 }
 
-func wait(ctx context.Context, root hostfs.Root, waiting progress.Func, throughRetries bool) (*Status, error) {
+func wait(ctx context.Context, root hostfs.Root, waiting retry.Sayer, throughRetries bool) (*Status, error) {
 	started, sawRun := time.Now(), false
 	for {
 		s, err := ReadStatus(root)
@@ -84,11 +83,11 @@ func unitWillRetry(ctx context.Context, root hostfs.Root, s *Status) bool {
 	if !s.supervised || fault.Kind(s.ExitCode).StopsUnit() {
 		return false
 	}
-	if !units.Available(root) {
+	if !systemd.Available(root) {
 		return true
 	}
 	// An operator may have stopped the unit, or turned its restarts off. If systemd does not answer, keep waiting.
-	unit, _ := units.State(ctx, "nodegate.service")
+	unit, _ := systemd.UnitState(ctx, "nodegate.service")
 	return unit != "inactive" && unit != "failed"
 }
 

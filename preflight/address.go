@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/netinfo"
-	"github.com/nodegate/nodegate/preflight/internal/network"
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/podnet"
 )
 
 // firstOf returns the first of a list of addresses with commas, which is the primary one of a dual-stack node.
@@ -28,25 +28,25 @@ func (s *Subject) nodeIPs() []string {
 
 // withAddresses passes on the host's real addresses, and the one of them that nodes will use, if it is among them.
 // On RKE2 and K3s, the address setting never decides that.
-func (s *Subject) withAddresses(judge func(all []netinfo.Address, used *netinfo.Address) Result) Result {
+func (s *Subject) withAddresses(judge func(all []network.Address, used *network.Address) Result) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
 	}
-	all, err := netinfo.List()
+	all, err := network.Addresses()
 	if err != nil {
 		return unproven(err.Error())
 	}
-	isUsed := func(a netinfo.Address) bool { return a.Addr.String() == firstOf(cmp.Or(s.InternalAddress, s.Address)) }
+	isUsed := func(a network.Address) bool { return a.Addr.String() == firstOf(cmp.Or(s.InternalAddress, s.Address)) }
 	if chosen := s.nodeIPs(); !s.RKE1 {
-		isUsed = func(a netinfo.Address) bool {
+		isUsed = func(a network.Address) bool {
 			return len(chosen) == 0 && a.Default || len(chosen) > 0 && a.Addr.String() == chosen[0]
 		}
 	}
-	var used *netinfo.Address
+	var used *network.Address
 	if i := slices.IndexFunc(all, isUsed); i >= 0 {
 		used = new(all[i])
 	}
-	return judge(slices.DeleteFunc(all, netinfo.Address.Virtual), used)
+	return judge(slices.DeleteFunc(all, network.Address.Virtual), used)
 }
 
 func checkDefaultRoute(_ context.Context, s *Subject) Result {
@@ -54,7 +54,7 @@ func checkDefaultRoute(_ context.Context, s *Subject) Result {
 		return unproven(notLive)
 	}
 	const remedy = "Add a default route. On an isolated network it may point at a dummy interface."
-	switch has, err := netinfo.HasDefaultRoute(); {
+	switch has, err := network.HasDefaultRoute(); {
 	case err != nil:
 		return unproven(err.Error())
 	case has:
@@ -67,7 +67,7 @@ func checkDefaultRoute(_ context.Context, s *Subject) Result {
 		return failed("there is no default route, from which Flannel takes its interface", remedy+" Or set flannel-iface.")
 	case s.distribution() == rke2 && slices.Contains([]string{"calico", "canal", "flannel"}, n.Plugin) && len(n.Services) > 0:
 		// The plugin's pod is on the host's network, and asks the API server at the first address of the services.
-		if _, err := netinfo.RouteTo(n.Services[0].Addr().Next()); err != nil {
+		if _, err := network.RouteTo(n.Services[0].Addr().Next()); err != nil {
 			return failed("there is no default route and none to "+n.Services[0].String()+", so "+n.Plugin+" cannot reach the API server", remedy)
 		}
 	}
@@ -87,8 +87,8 @@ func checkAddress(_ context.Context, s *Subject) Result {
 }
 
 // otherCard returns an address on another interface than the used one, or nil.
-func otherCard(all []netinfo.Address, used *netinfo.Address) *netinfo.Address {
-	if i := slices.IndexFunc(all, func(a netinfo.Address) bool { return a.Interface != used.Interface }); i >= 0 {
+func otherCard(all []network.Address, used *network.Address) *network.Address {
+	if i := slices.IndexFunc(all, func(a network.Address) bool { return a.Interface != used.Interface }); i >= 0 {
 		return &all[i]
 	}
 	return nil
@@ -98,7 +98,7 @@ const natAddress = "10.0.2.15"
 
 // lackingFamily names an address family that an IPv6 or dual-stack cluster has and the node lacks, or nothing.
 // RKE2 and K3s refuse to start in that case (k3s-io/k3s, pkg/agent/run.go).
-func (s *Subject) lackingFamily(all []netinfo.Address) string {
+func (s *Subject) lackingFamily(all []network.Address) string {
 	n, ips := s.network(), s.nodeIPs()
 	if !n.HasIPv6() {
 		return ""
@@ -117,7 +117,7 @@ func (s *Subject) lackingFamily(all []netinfo.Address) string {
 	return ""
 }
 
-func (s *Subject) judgeNodeIP(all []netinfo.Address, used *netinfo.Address) Result {
+func (s *Subject) judgeNodeIP(all []network.Address, used *network.Address) Result {
 	const remedy = "Set internalAddress (--internal-address) to the interface or CIDR that other nodes can reach."
 	switch {
 	case used == nil && len(s.nodeIPs()) > 0:
@@ -136,7 +136,7 @@ func (s *Subject) judgeNodeIP(all []netinfo.Address, used *netinfo.Address) Resu
 	return passed("the address is %s, on %s", used.Addr, used.Interface)
 }
 
-func (s *Subject) judgeRKE1Address(all []netinfo.Address, used *netinfo.Address) Result {
+func (s *Subject) judgeRKE1Address(all []network.Address, used *network.Address) Result {
 	const remedy = "Set address to the interface or CIDR that other nodes can reach."
 	name := cmp.Or(s.InternalAddress, s.Address)
 	_, notIP := netip.ParseAddr(name)
@@ -159,7 +159,7 @@ func (s *Subject) judgeRKE1Address(all []netinfo.Address, used *netinfo.Address)
 }
 
 func checkDHCP(_ context.Context, s *Subject) Result {
-	return s.withAddresses(func(_ []netinfo.Address, used *netinfo.Address) Result {
+	return s.withAddresses(func(_ []network.Address, used *network.Address) Result {
 		switch {
 		case used == nil:
 			return unproven("the address is not one of this host's")
@@ -177,7 +177,7 @@ func checkCNILeftovers(_ context.Context, s *Subject) Result {
 	if s.Occupied || s.Host.Cluster {
 		return skipped("they are a cluster's, and go with it")
 	}
-	items, err := network.Links()
+	items, err := podnet.Links()
 	if err != nil {
 		return unproven(err.Error())
 	}

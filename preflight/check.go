@@ -11,12 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/nodeplan"
-	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // checkTimeout bounds the first try of a check.
@@ -64,7 +64,7 @@ func (r Result) withFix(description string, apply func(context.Context) (string,
 type Subject struct {
 	Root hostfs.Root
 	// Docker is nil on a host that has none.
-	Docker *engine.Client
+	Docker *docker.Client
 	Host   *inventory.Host
 
 	// RKE1 is false for the system-agent method.
@@ -94,9 +94,9 @@ type Subject struct {
 	AgentImage string
 	PinnedCA   bool
 	// Plan is nil until Rancher has made this host's plan.
-	Plan *nodeplan.Plan
+	Plan *node.Plan
 	// Network is the cluster's pod network, as far as Rancher's API has told it.
-	Network nodeplan.Network
+	Network node.Network
 	// Extra names the optional sets of checks to run, and Fixes the checks whose optional fixes may be applied.
 	Extra, Fixes []string
 	// Strict makes every warning a failure.
@@ -212,7 +212,7 @@ func (s *Subject) finish(ctx context.Context, results []Result) []Result {
 		if late == "" {
 			break
 		}
-		progress.Say(ctx, reasonUnfinished, "these checks to answer: "+late)
+		retry.Say(ctx, reasonUnfinished, "these checks to answer: "+late)
 		var tries sync.WaitGroup
 		for i, r := range results {
 			if at := slices.IndexFunc(due, func(c check) bool { return c.id == r.ID }); r.timedOut && at >= 0 {
@@ -223,7 +223,7 @@ func (s *Subject) finish(ctx context.Context, results []Result) []Result {
 			}
 		}
 		tries.Wait()
-		progress.Say(ctx, "", "")
+		retry.Say(ctx, "", "")
 	}
 	return results
 }

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/nodeplan"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 type files map[string]string
@@ -75,10 +75,10 @@ func TestHealthyHostHasNothingToMend(t *testing.T) {
 }
 
 // planned gives a subject the plan of an RKE2 or K3s cluster.
-func planned(version string, config nodeplan.Config) func(*Subject) {
+func planned(version string, config node.Config) func(*Subject) {
 	return func(s *Subject) {
 		s.RKE1, s.KubernetesVersion = false, version
-		s.Plan = &nodeplan.Plan{Distribution: s.distribution(), Version: version, Config: config}
+		s.Plan = &node.Plan{Distribution: s.distribution(), Version: version, Config: config}
 	}
 }
 
@@ -155,19 +155,19 @@ func TestFindings(t *testing.T) {
 		{"sysctls", Pass, "", files{"/usr/lib/sysctl.d/50-x.conf": "net.ipv4.ip_forward = 0", "/etc/sysctl.d/50-x.conf": "# hidden"}, nil},
 		{"sysctls", Warn, "/etc/sysctl.conf", files{"/etc/sysctl.conf": "net.ipv4.ip_forward = 0"}, nil},
 		{"cgroups", Fail, "2.4", nil, func(s *Subject) { s.AgentImage = "rancher/rancher-agent:v2.4.5" }},
-		{"cgroups", Fail, "v1.35", cgroupV1, planned("v1.35.0+rke2r1", nodeplan.Config{})},
+		{"cgroups", Fail, "v1.35", cgroupV1, planned("v1.35.0+rke2r1", node.Config{})},
 		{"programs", Fail, "openssl", files{"/usr/bin/openssl": absentFile}, func(s *Subject) { s.RKE1, s.PinnedCA = false, true }},
 		{"programs", Warn, "openssl", files{"/usr/bin/openssl": absentFile}, systemAgent},
 		{"ports", Fail, "tcp/2381", listening("094D"), systemAgent},
 		{"ports", Warn, "tcp/9345", listening("2481"), systemAgent},
-		{"ports", Fail, "tcp/9345", listening("2481"), planned("v1.32.5+rke2r1", nodeplan.Config{})},
+		{"ports", Fail, "tcp/9345", listening("2481"), planned("v1.32.5+rke2r1", node.Config{})},
 		{"address", Fail, "is a name", nil, func(s *Subject) { s.RKE1, s.Address = false, "node.example.test" }},
-		{"nm-cloud-setup", Fail, "refuses to start", cloudSetup, planned("v1.34.1+rke2r1", nodeplan.Config{})},
-		{"nm-cloud-setup", Warn, "", cloudSetup, planned("v1.35.0+rke2r1", nodeplan.Config{})},
+		{"nm-cloud-setup", Fail, "refuses to start", cloudSetup, planned("v1.34.1+rke2r1", node.Config{})},
+		{"nm-cloud-setup", Warn, "", cloudSetup, planned("v1.35.0+rke2r1", node.Config{})},
 		{"cis", Skipped, "", unhardened, systemAgent},
-		{"cis", Fail, "the etcd user and group, and kernel.panic = 10", unhardened, planned("v1.32.5+rke2r1", nodeplan.Config{Profile: "cis"})},
-		{"cis", Fail, "needs kernel.panic = 10", unhardened, planned("v1.32.5+k3s1", nodeplan.Config{ProtectKernelDefaults: true})},
-		{"cis", Pass, "", files{"/etc/passwd": "etcd:x:9:9", "/etc/group": "etcd:x:9"}, planned("v1.32.5+rke2r1", nodeplan.Config{Profile: "cis"})},
+		{"cis", Fail, "the etcd user and group, and kernel.panic = 10", unhardened, planned("v1.32.5+rke2r1", node.Config{Profile: "cis"})},
+		{"cis", Fail, "needs kernel.panic = 10", unhardened, planned("v1.32.5+k3s1", node.Config{ProtectKernelDefaults: true})},
+		{"cis", Pass, "", files{"/etc/passwd": "etcd:x:9:9", "/etc/group": "etcd:x:9"}, planned("v1.32.5+rke2r1", node.Config{Profile: "cis"})},
 		{"distribution-config", Warn, "config.yaml", files{"/etc/rancher/rke2/config.yaml": "server: https://192.0.2.77:9345"}, systemAgent},
 		{"distribution-config", Pass, "", files{"/etc/rancher/rke2/config.yaml": `write-kubeconfig-mode: "0640"`}, systemAgent},
 		{"distribution-config", Warn, "registries.yaml", files{"/etc/rancher/k3s/registries.yaml": "mirrors: {}"}, systemAgent},

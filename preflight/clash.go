@@ -9,9 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/netinfo"
-	"github.com/nodegate/nodegate/internal/nodeplan"
-	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // dependency is an address that the host must go on reaching once the cluster's routes and rules are in place.
@@ -24,8 +23,8 @@ type dependency struct {
 
 func checkClash(ctx context.Context, s *Subject) Result {
 	known := s.network()
-	likely := known.Or(s.config().Network).Or(nodeplan.DefaultRanges())
-	return s.withAddresses(func(all []netinfo.Address, used *netinfo.Address) Result {
+	likely := known.Or(s.config().Network).Or(node.DefaultRanges())
+	return s.withAddresses(func(all []network.Address, used *network.Address) Result {
 		result := passed("no address that the host depends on is in the pod and service ranges")
 		for _, d := range slices.Concat(ownAddresses(all, used), s.nameServers(likely), s.wayOut(ctx)) {
 			if prefix, in := rangeOf(known, d.addr); in && d.vital {
@@ -40,7 +39,7 @@ func checkClash(ctx context.Context, s *Subject) Result {
 	})
 }
 
-func rangeOf(n nodeplan.Network, addr netip.Addr) (netip.Prefix, bool) {
+func rangeOf(n node.Network, addr netip.Addr) (netip.Prefix, bool) {
 	for _, prefix := range n.Ranges() {
 		if prefix.Contains(addr) {
 			return prefix, true
@@ -50,7 +49,7 @@ func rangeOf(n nodeplan.Network, addr netip.Addr) (netip.Prefix, bool) {
 }
 
 // ownAddresses returns the host's addresses. Only the node's own is vital, since another card may have nothing to do with the cluster.
-func ownAddresses(all []netinfo.Address, used *netinfo.Address) (own []dependency) {
+func ownAddresses(all []network.Address, used *network.Address) (own []dependency) {
 	if used != nil {
 		own = append(own, dependency{used.Addr, "on " + used.Interface, true})
 	}
@@ -62,7 +61,7 @@ func ownAddresses(all []netinfo.Address, used *netinfo.Address) (own []dependenc
 
 // nameServers returns the name servers that pods get. They are vital only if none lies outside the ranges, because some
 // sites list the cluster's own DNS service beside their usual servers.
-func (s *Subject) nameServers(n nodeplan.Network) (all []dependency) {
+func (s *Subject) nameServers(n node.Network) (all []dependency) {
 	servers := s.podResolvConf().servers
 	hasOther := slices.ContainsFunc(servers, func(addr netip.Addr) bool {
 		_, in := rangeOf(n, addr)
@@ -77,7 +76,7 @@ func (s *Subject) nameServers(n nodeplan.Network) (all []dependency) {
 // wayOut returns the default gateways, Rancher or its proxy, the cluster's server, and the gateways to those.
 func (s *Subject) wayOut(ctx context.Context) (all []dependency) {
 	// The check default-route reports a routing table that cannot be read.
-	gateways, _ := netinfo.DefaultGateways()
+	gateways, _ := network.DefaultGateways()
 	for _, gateway := range gateways {
 		all = append(all, dependency{gateway, "(the default gateway)", true})
 	}
@@ -88,12 +87,12 @@ func (s *Subject) wayOut(ctx context.Context) (all []dependency) {
 		addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", u.Hostname())
 		for _, addr := range addrs {
 			all = append(all, dependency{addr.Unmap(), what, true})
-			if route, err := netinfo.RouteTo(addr); err == nil && route.Gateway.IsValid() {
+			if route, err := network.RouteTo(addr); err == nil && route.Gateway.IsValid() {
 				all = append(all, dependency{route.Gateway, "(a gateway)", true})
 			}
 		}
 	}
-	if proxy := proxyenv.For(s.Env, s.Server); proxy != nil {
+	if proxy := network.ProxyFor(s.Env, s.Server); proxy != nil {
 		addHost(proxy, "(the proxy)")
 	} else if server, err := url.Parse(s.Server); err == nil && server.Host != "" {
 		addHost(server, "(Rancher)")

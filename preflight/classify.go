@@ -5,11 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/hoststate"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/lookup"
-	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // State is a host's state.
@@ -73,14 +72,14 @@ type Case struct {
 	// Serving reports whether the cluster of the host's RKE2 or K3s has its Node as Ready.
 	Serving func(context.Context) bool
 	// Lookup asks about RKE1 tokens and records.
-	Lookup lookup.Func
+	Lookup hoststate.Lookup
 	// Plan asks for the plan Secret in the host's connection file. It is nil unless that is for our server.
-	Plan func(context.Context) (lookup.Answer, error)
+	Plan func(context.Context) (hoststate.Record, error)
 
 	Force bool
 	// Settle is how long an absence must last before it is believed.
 	Settle  time.Duration
-	Waiting progress.Func
+	Waiting retry.Sayer
 }
 
 // Recognizes reports whether the host itself shows that it joined with this very command.

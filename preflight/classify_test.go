@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/secret"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 const rancherURL = "https://rancher.example.test"
@@ -37,16 +37,16 @@ func newScene(t *testing.T) *scene {
 		Host: &inventory.Host{Root: root}, Server: rancherURL, Token: "new-token", NodeName: "node", ClusterID: "c-new",
 		Serving: func(context.Context) bool { return false }, Settle: 15 * time.Second, Waiting: func(string) {},
 	}
-	s.Lookup = func(_ context.Context, token secret.Value, name string) (lookup.Answer, error) {
+	s.Lookup = func(_ context.Context, token secret.Value, name string) (hoststate.Record, error) {
 		switch id := s.clusters[token]; {
 		case s.down:
-			return lookup.Answer{}, errors.New("connection refused")
+			return hoststate.Record{}, errors.New("connection refused")
 		case id == "":
-			return lookup.Answer{Refused: true}, nil
+			return hoststate.Record{Refused: true}, nil
 		case slices.Contains(s.nodes[id], name):
-			return lookup.Answer{Exists: true}, nil
+			return hoststate.Record{Exists: true}, nil
 		default:
-			return lookup.Answer{ClusterID: id}, nil
+			return hoststate.Record{ClusterID: id}, nil
 		}
 	}
 	return s
@@ -70,14 +70,14 @@ func (s *scene) rke2(planExists bool) *scene {
 	s.Host.Connection = &inventory.Connection{Server: rancherURL, SecretName: "custom-1-machine-plan"}
 	s.Host.Units = []inventory.Unit{{Name: inventory.AgentUnit, Links: []string{"a"}}, {Name: "rke2-server.service", Links: []string{"b"}}}
 	s.Host.Paths = []inventory.Path{{Name: "/var/lib/rancher/rke2/server/db/etcd", Disposal: inventory.Quarantine, Identity: true}}
-	s.Plan = func(context.Context) (lookup.Answer, error) {
+	s.Plan = func(context.Context) (hoststate.Record, error) {
 		if s.down {
-			return lookup.Answer{}, errors.New("connection refused")
+			return hoststate.Record{}, errors.New("connection refused")
 		}
 		if planExists {
-			return lookup.Answer{Exists: true, ClusterID: "prod", NodeName: "node"}, nil
+			return hoststate.Record{Exists: true, ClusterID: "prod", NodeName: "node"}, nil
 		}
-		return lookup.Answer{}, nil
+		return hoststate.Record{}, nil
 	}
 	return s
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // This file tells the checks what is known about the cluster that the host will join.
@@ -43,10 +43,10 @@ func (s *Subject) version() string {
 }
 
 // config returns the distribution's settings: the plan's once there is one, and until then those in the host's own files.
-func (s *Subject) config() nodeplan.Config {
+func (s *Subject) config() node.Config {
 	switch {
 	case s.RKE1:
-		return nodeplan.Config{}
+		return node.Config{}
 	case s.Plan != nil:
 		return s.Plan.Config
 	}
@@ -54,17 +54,17 @@ func (s *Subject) config() nodeplan.Config {
 	if distribution == "" && s.Root.Exists("/etc/rancher/k3s") && !s.Root.Exists("/etc/rancher/rke2") {
 		distribution = k3s
 	}
-	return (&nodeplan.Plan{Distribution: cmp.Or(distribution, rke2)}).OnHost(s.Root).Config
+	return (&node.Plan{Distribution: cmp.Or(distribution, rke2)}).OnHost(s.Root).Config
 }
 
 // network returns what is certain about the cluster's pod network.
-func (s *Subject) network() nodeplan.Network {
+func (s *Subject) network() node.Network {
 	switch {
 	case s.Plan != nil:
 		return s.Plan.NetworkFor(s.isServer()).Or(s.Network)
 	case len(s.config().Network.Ranges()) > 0:
 		// The host's own files may overrule Rancher's settings, and only the plan tells whether they do.
-		return nodeplan.Network{}
+		return node.Network{}
 	}
 	return s.Network
 }

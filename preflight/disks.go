@@ -12,8 +12,8 @@ import (
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 const kubeletDir = "/var/lib/kubelet"
@@ -55,7 +55,7 @@ func checkWritable(_ context.Context, s *Subject) Result {
 func checkDisk(ctx context.Context, s *Subject) Result {
 	dirs := []string{kubeletDir, s.dataDir()}
 	if s.RKE1 && s.Docker != nil {
-		if info, err := engine.ReadInfo(ctx, s.Docker); err == nil && info.DockerRootDir != "" {
+		if info, err := docker.ReadInfo(ctx, s.Docker); err == nil && info.DockerRootDir != "" {
 			dirs[1] = info.DockerRootDir
 		}
 	}

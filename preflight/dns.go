@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/network"
 )
 
 // resolvFiles lists the files from which pods may get their name servers.
@@ -102,7 +102,7 @@ func checkDNS(ctx context.Context, s *Subject) Result {
 		return warned("the server is "+name+", which in a pod is the pod itself", "Set Rancher's server-url to an address that pods can reach.")
 	case notIP == nil:
 		return passed("the server is given by its address")
-	case proxyenv.For(s.Env, s.Server) != nil:
+	case network.ProxyFor(s.Env, s.Server) != nil:
 		return passed("the proxy resolves %s", name)
 	case !s.Root.Live():
 		return unproven(notLive)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // The engines that Rancher 2.11 accepts.
@@ -24,7 +24,7 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 	case s.Docker == nil:
 		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")
 	}
-	version, err := engine.ReadVersion(ctx, s.Docker)
+	version, err := docker.ReadVersion(ctx, s.Docker)
 	if err != nil {
 		return failed(err.Error(), "Start Docker.")
 	}
@@ -32,8 +32,8 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 }
 
 type engineFacts struct {
-	engine.Version
-	info engine.Info
+	docker.Version
+	info docker.Info
 }
 
 func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, *Subject) Result {
@@ -43,8 +43,8 @@ func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, 
 		}
 		var e engineFacts
 		var err error
-		if e.Version, err = engine.ReadVersion(ctx, s.Docker); err == nil {
-			e.info, err = engine.ReadInfo(ctx, s.Docker)
+		if e.Version, err = docker.ReadVersion(ctx, s.Docker); err == nil {
+			e.info, err = docker.ReadInfo(ctx, s.Docker)
 		}
 		if err != nil {
 			return unproven(err.Error())
@@ -56,7 +56,7 @@ func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, 
 const podmanRemedy = "RKE1 needs Docker Engine. Remove podman-docker, and install Docker."
 
 func checkPodman(_ *Subject, e engineFacts) Result {
-	if slices.ContainsFunc(e.Components, func(c engine.Component) bool { return strings.Contains(c.Name, "Podman") }) {
+	if slices.ContainsFunc(e.Components, func(c docker.Component) bool { return strings.Contains(c.Name, "Podman") }) {
 		return failed("Podman answers on Docker's socket", podmanRemedy)
 	}
 	return passed("the engine is not Podman")

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // checkEtcdData fails if the new cluster would take over a datastore that cleanup has to leave in place.

@@ -3,7 +3,7 @@ package preflight
 import (
 	"testing"
 
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 func TestJoinDoesNotTakeOverADatastoreThatStays(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestFixOverrulesALaterSysctlFile(t *testing.T) {

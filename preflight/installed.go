@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/nodeplan"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // This file holds the checks for what a template or a playbook has already installed of RKE2 or K3s.
@@ -40,7 +40,7 @@ func checkDistributionConfig(_ context.Context, s *Subject) Result {
 			continue
 		}
 		// Rancher's file for a cluster's first server sets no server, so this one would count, and the host would join that cluster.
-		if config := (&nodeplan.Plan{Distribution: distribution}).OnHost(s.Root).Config; config.Server != "" || config.HasToken || config.NodeName != "" {
+		if config := (&node.Plan{Distribution: distribution}).OnHost(s.Root).Config; config.Server != "" || config.HasToken || config.NodeName != "" {
 			problems = append(problems, dir+"/config.yaml, or a file in config.yaml.d, sets a server, a token or a node name of its own")
 			remedies = append(remedies, "Remove those keys, since Rancher's plan does not always override them.")
 		}

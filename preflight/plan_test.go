@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/nodeplan"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // withPlan gives a subject one role, and a plan that has these settings and probes.
 func withPlan(s *Subject, version, role, settings string, probes ...string) {
 	s.RKE1, s.KubernetesVersion, s.Roles = false, version, []string{role}
-	plan := &nodeplan.Plan{Distribution: s.distribution(), Version: version, Probes: map[string]string{}}
+	plan := &node.Plan{Distribution: s.distribution(), Version: version, Probes: map[string]string{}}
 	plan.Files = map[string]string{"/etc/rancher/" + plan.Distribution + "/config.yaml.d/50-rancher.yaml": settings}
 	for _, probe := range probes {
 		plan.Probes[probe] = ""

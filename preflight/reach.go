@@ -5,18 +5,18 @@ import (
 	"net"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/proxyenv"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/network"
 )
 
 func checkProxy(ctx context.Context, s *Subject) Result {
 	var engineProxy string
 	if s.RKE1 && s.Docker != nil {
-		info, _ := engine.ReadInfo(ctx, s.Docker)
+		info, _ := docker.ReadInfo(ctx, s.Docker)
 		engineProxy = info.HTTPSProxy
 	}
 	// A name under .invalid is outside any NO_PROXY but "*".
-	proxy := proxyenv.For(s.Env, "https://registry.invalid")
+	proxy := network.ProxyFor(s.Env, "https://registry.invalid")
 	if proxy == nil {
 		if engineProxy != "" {
 			return passed("Docker pulls through a proxy; nodegate and the agent connect directly")
@@ -24,7 +24,7 @@ func checkProxy(ctx context.Context, s *Subject) Result {
 		return passed("no proxy is set")
 	}
 	observed := "nodegate and the agent reach the server directly"
-	if proxyenv.For(s.Env, s.Server) != nil {
+	if network.ProxyFor(s.Env, s.Server) != nil {
 		observed = "nodegate and the agent reach the server through " + proxy.Host
 	}
 	var problems, remedies []string
@@ -35,7 +35,7 @@ func checkProxy(ctx context.Context, s *Subject) Result {
 	var proxied []string
 	for _, entry := range []string{s.InternalAddress, s.Address, "10.42.0.0/16", "10.43.0.0/16", ".svc"} {
 		sample, _, _ := strings.Cut(strings.Replace(entry, ".svc", "service.svc", 1), "/")
-		if entry != "" && proxyenv.For(s.Env, "https://"+net.JoinHostPort(sample, "443")) != nil {
+		if entry != "" && network.ProxyFor(s.Env, "https://"+net.JoinHostPort(sample, "443")) != nil {
 			proxied = append(proxied, entry)
 		}
 	}

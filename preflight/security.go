@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 func (s *Subject) inService(program string) bool {

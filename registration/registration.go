@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Node is what a host registers as.
@@ -75,7 +76,7 @@ type Sight struct {
 
 // Attempt holds what one call of Register needs.
 type Attempt struct {
-	Server *Server
+	Server *rancher.Server
 	Node   Node
 	// MachineID is the cattle-id, for the system-agent method.
 	MachineID string

@@ -15,10 +15,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/imagefile"
 )
 
 const (

@@ -16,11 +16,11 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/etcd"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // TestConcurrentMembershipChanges replaces every node of a cluster: five are asked to go while three join, with only API

@@ -11,9 +11,9 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // apiFlags reach a cluster from any machine.

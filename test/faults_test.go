@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
+	"github.com/nodegate/nodegate/test/kit/owncluster"
 )
 
 // meddler sees a request, and returns true if it has answered.

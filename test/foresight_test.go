@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // The tests of this file give nodegate a join that would register and then never finish. It must say so before it registers.

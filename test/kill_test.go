@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // killAtSave runs a join, and kills it as the state file is replaced for the nth time.

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestReleaseOfANameThatTwoClustersHave(t *testing.T) {

@@ -19,11 +19,11 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // slots is a namespace that "lease init" set up. Everything but that runs with the account that it made.
@@ -125,7 +125,7 @@ func serveLocal(local http.Handler) sim.Interceptor {
 // storeThrough reaches a namespace by way of the simulator, as an administrator.
 func storeThrough(t *testing.T, server *sim.Server, namespace string) *lease.Store {
 	t.Helper()
-	verified, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
+	verified, err := rancher.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
 	kit.Must(t, err)
 	return lease.ThroughRancher(verified, kube.AdminToken, namespace)
 }

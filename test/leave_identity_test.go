@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestLeaveGoesByTheClusterThatWasJoined(t *testing.T) {

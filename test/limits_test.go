@@ -9,8 +9,8 @@ import (
 	"testing"
 	"unicode"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // flood writes until the client hangs up, or 1 GiB has gone, which no limit allows.

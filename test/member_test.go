@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/owncluster"
 )
 
 // hideLookups answers as a proxy does that passes only the paths which Rancher's own command needs.

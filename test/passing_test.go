@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // The tests of this file make trouble that passes by itself. The unit never restarts after exit 2, 4 or 5, so none may end a join.

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // The control. A real v2.4.5 refused 45% of first handshakes, and 5 of 6 new clusters dropped an etcd host.

@@ -10,21 +10,20 @@ import (
 	"sync/atomic"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // The tests of this file meet the habits that the simulator copies from a real Rancher 2.11.3.
 
-func apiClient(t *testing.T, server *sim.Server) rancherapi.Client {
+func apiClient(t *testing.T, server *sim.Server) rancher.Client {
 	t.Helper()
-	connected, err := registration.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
+	connected, err := rancher.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
 	kit.Must(t, err)
-	return rancherapi.Client{Server: connected, Token: sim.APIToken}
+	return rancher.Client{Server: connected, Token: sim.APIToken}
 }
 
 // addWorkers adds Machines that stay without a plan, so that they cost the simulator nothing.
@@ -75,7 +74,7 @@ func TestListThatChangesBetweenPagesHidesNoMachine(t *testing.T) {
 	api := apiClient(t, server)
 	cluster, err := api.Find(t.Context(), "prod")
 	kit.Must(t, err)
-	beforePageTwo := func(change func(i int)) (rancherapi.Nodes, error) {
+	beforePageTwo := func(change func(i int)) (rancher.Nodes, error) {
 		server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 			for i := 0; i < 20 && r.FormValue("page") == "2"; i++ {
 				change(i)
@@ -85,7 +84,7 @@ func TestListThatChangesBetweenPagesHidesNoMachine(t *testing.T) {
 		return api.Nodes(t.Context(), cluster)
 	}
 	nodes, err := beforePageTwo(func(i int) { simulated.AddMachine(fmt.Sprint("new-", i), "worker") })
-	if old := nodes.Where(func(n rancherapi.Node) bool { return strings.HasPrefix(n.Name(), "prod-") }); err != nil || len(old) != 150 {
+	if old := nodes.Where(func(n rancher.Node) bool { return strings.HasPrefix(n.Name(), "prod-") }); err != nil || len(old) != 150 {
 		t.Errorf("%d of the old Machines: %v", len(old), err)
 	}
 	if nodes, err = beforePageTwo(func(i int) { simulated.DeleteMachine(fmt.Sprint("prod-", i)) }); err == nil {
@@ -171,7 +170,7 @@ func TestNodeIsKnownWhenItsMachineIsFilteredOut(t *testing.T) {
 	if nodes, err := api.Nodes(t.Context(), cluster); err != nil || len(nodes) != 1 || nodes[0].Machine != simulated.Machines()[0].Name {
 		t.Errorf("%+v, %v", nodes, err)
 	}
-	if err := api.Delete(t.Context(), cluster, rancherapi.Node{NodeName: "a1"}); err == nil {
+	if err := api.Delete(t.Context(), cluster, rancher.Node{NodeName: "a1"}); err == nil {
 		t.Error("a delete with no Machine's name was sent")
 	}
 }

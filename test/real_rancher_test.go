@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fakedocker"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // rancherAPI is a real server, whose errors fail the test.

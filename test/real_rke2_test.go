@@ -15,10 +15,10 @@ import (
 	"syscall"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // TestRealRancherRKE2 makes a custom RKE2 cluster on the server in RANCHER_URL, and deletes it again.

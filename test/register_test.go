@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fakedocker"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func isCreate(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/register") }

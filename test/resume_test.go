@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // Each case kills the join while it waits for the answer to one request, which the other side then carries out.

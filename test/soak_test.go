@@ -20,13 +20,13 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/owncluster"
 )
 
 // trial is one seed: two hosts that join a new cluster while faults strike.

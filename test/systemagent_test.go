@@ -12,11 +12,11 @@ import (
 	"syscall"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/owncluster"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/owncluster"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/creack/pty"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // terminalSession is a command that runs on a terminal of its own.

@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestSecondRoundOfChecksStopsBeforeTheInstaller(t *testing.T) {

@@ -12,18 +12,17 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/internal/link"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Access is a run's way to Rancher and to the lease store.
 type Access struct {
 	Settings *config.Settings
-	Link     *link.Link
+	Link     *rancher.Link
 	Log      logrus.FieldLogger
 }
 
@@ -31,13 +30,13 @@ type Access struct {
 func (a Access) Timing() retry.Timing { return retry.TimingFor(a.Settings.SettleTime) }
 
 // API returns a client for Rancher's API. It verifies the server first, if that has not been done.
-func (a Access) API(ctx context.Context) (rancherapi.Client, error) {
+func (a Access) API(ctx context.Context) (rancher.Client, error) {
 	server, err := a.Link.Server(ctx)
-	return rancherapi.Client{Server: server, Token: a.Settings.APIToken, Patience: a.Timing().Poll}, err
+	return rancher.Client{Server: server, Token: a.Settings.APIToken, Patience: a.Timing().Poll}, err
 }
 
 // Ask repeats a request to Rancher's API until it succeeds or fails for good.
-func (a Access) Ask(ctx context.Context, request func(rancherapi.Client) error) error {
+func (a Access) Ask(ctx context.Context, request func(rancher.Client) error) error {
 	return a.Link.Retry(ctx, func() error {
 		api, err := a.API(ctx)
 		if err != nil {
@@ -103,7 +102,7 @@ func NeedAPIToken(s *config.Settings) error {
 type Cluster struct {
 	Access
 	// Info is the cluster as Rancher described it when the handle was opened.
-	Info *rancherapi.Cluster
+	Info *rancher.Cluster
 }
 
 // Open waits for Rancher to describe the cluster that ref means.
@@ -116,7 +115,7 @@ func Open(ctx context.Context, a Access, ref Ref) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Access: a}
-	err = a.Ask(ctx, func(api rancherapi.Client) (err error) {
+	err = a.Ask(ctx, func(api rancher.Client) (err error) {
 		c.Info, err = Find(ctx, api, name)
 		return err
 	})
@@ -127,7 +126,7 @@ func Open(ctx context.Context, a Access, ref Ref) (*Cluster, error) {
 }
 
 // Find asks once for the cluster of that name or id. It is for callers that must not wait for the server.
-func Find(ctx context.Context, api rancherapi.Client, name string) (*rancherapi.Cluster, error) {
+func Find(ctx context.Context, api rancher.Client, name string) (*rancher.Cluster, error) {
 	return api.Find(ctx, name)
 }
 
@@ -155,7 +154,7 @@ func (r Ref) name(ctx context.Context) (name string, err error) {
 
 // refuseOther refuses a cluster for this host's own node unless both the saved join and the operator mean it. In any
 // other cluster the node would be missing, and a resumed run would take that for its deletion.
-func (r Ref) refuseOther(found *rancherapi.Cluster) error {
+func (r Ref) refuseOther(found *rancher.Cluster) error {
 	fits := func(name string) bool { return name == "" || name == found.ID || name == found.Name }
 	joined := SavedName(r.Saved)
 	if !r.Own || fits(joined) && fits(r.Named) {

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file turns a snapshot into the facts that Spare decides from. It does no I/O.
 
 // facts returns all that the snapshot shows about a node's removal. along lists the nodes that are to be removed with it.
-func (s Snapshot) facts(node rancherapi.Node, along rancherapi.Nodes) Facts {
+func (s Snapshot) facts(node rancher.Node, along rancher.Nodes) Facts {
 	f := Facts{Node: s.member(node), Namesake: No, SoleCopy: No}
 	if s.Stale == nil || !s.provisioned() {
 		f.Fresh = Yes
@@ -26,7 +26,7 @@ func (s Snapshot) facts(node rancherapi.Node, along rancherapi.Nodes) Facts {
 			m.EtcdWell, m.APIWell, m.Note = Unknown, Unknown, "Rancher is not checking it while "+cmp.Or(s.Cluster.TransitioningMessage, s.Cluster.State)
 		}
 		f.Others = append(f.Others, m)
-		if harms(node, other, slices.ContainsFunc(along, func(n rancherapi.Node) bool { return same(n, other) })) {
+		if harms(node, other, slices.ContainsFunc(along, func(n rancher.Node) bool { return same(n, other) })) {
 			f.Namesake, f.Twin = Yes, other.Key()
 		}
 	}
@@ -38,18 +38,18 @@ var earlyStop = regexp.MustCompile(`^configuring bootstrap|^waiting for at least
 
 // plannerStalled reports whether the Machines' probe results have stopped being refreshed. The last results still count for
 // the removal of the very node that holds the planner up, since nothing else would end the wait.
-func (s Snapshot) plannerStalled(leaving rancherapi.Node) bool {
+func (s Snapshot) plannerStalled(leaving rancher.Node) bool {
 	stopped := earlyStop.MatchString(s.Cluster.TransitioningMessage) || s.Cluster.State == "error"
 	return s.Cluster.RKE == nil && (s.Cluster.State == "paused" || stopped && !s.heldUpBy(leaving))
 }
 
 // heldUpBy reports whether the cluster's message names the node's Machine.
-func (s Snapshot) heldUpBy(n rancherapi.Node) bool {
+func (s Snapshot) heldUpBy(n rancher.Node) bool {
 	return n.Machine != "" && strings.Contains(s.Cluster.TransitioningMessage, n.Machine)
 }
 
 // after returns the cluster as it should be once the node has been removed, with the trouble that the node causes gone too.
-func (s Snapshot) after(node rancherapi.Node) Snapshot {
+func (s Snapshot) after(node rancher.Node) Snapshot {
 	if s.heldUpBy(node) {
 		s.Cluster = new(*s.Cluster)
 		s.Cluster.State, s.Cluster.TransitioningMessage = "active", ""
@@ -66,7 +66,7 @@ func (s Snapshot) after(node rancherapi.Node) Snapshot {
 
 // harms reports whether deleting a node's Machine could take another host's Node away. Cluster API drains and deletes whichever
 // Node has the name that the Machine remembers, and Rancher removes that Node's etcd member.
-func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
+func harms(node, other rancher.Node, otherGoesToo bool) bool {
 	if node.MachineStatus == nil || node.MachineStatus.NodeRef == "" || !strings.EqualFold(node.MachineStatus.NodeRef, other.Name()) {
 		return false
 	}
@@ -84,7 +84,7 @@ func harms(node, other rancherapi.Node, otherGoesToo bool) bool {
 }
 
 // member returns the facts about one node.
-func (s Snapshot) member(n rancherapi.Node) Member {
+func (s Snapshot) member(n rancher.Node) Member {
 	m := Member{
 		Name: n.Name(), Etcd: n.Etcd, ControlPlane: n.ControlPlane, Worker: n.Worker, Stage: s.stageOf(n), Ready: s.ready(n), Open: No,
 		Bare: Known(s.Stale == nil && n.MachineStatus != nil && n.Kube == nil),
@@ -107,7 +107,7 @@ func (s Snapshot) member(n rancherapi.Node) Member {
 			m.Note = cmp.Or(s.waitingFor(n), s.Cluster.TransitioningMessage, "Rancher has not confirmed its probes")
 		}
 	}
-	if n.Kube != nil && rancherapi.StatusOf(n.Kube.Status.Conditions, "EtcdIsVoter") == "False" {
+	if n.Kube != nil && rancher.StatusOf(n.Kube.Status.Conditions, "EtcdIsVoter") == "False" {
 		// RKE2 and K3s set this from the etcd leader's view. Older releases leave it true for a dead member, so true shows nothing.
 		m.EtcdWell, m.Note = No, cmp.Or(s.waitingFor(n), "etcd has it as no healthy voter")
 	}
@@ -116,7 +116,7 @@ func (s Snapshot) member(n rancherapi.Node) Member {
 
 const probesPrefix = "waiting for probes: "
 
-func (s Snapshot) stageOf(n rancherapi.Node) Stage {
+func (s Snapshot) stageOf(n rancher.Node) Stage {
 	switch status := n.MachineStatus; {
 	case n.Removing():
 		return Leaving
@@ -133,7 +133,7 @@ func (s Snapshot) stageOf(n rancherapi.Node) Stage {
 }
 
 // ready reports whether a node's kubelet is up. Yes takes both the cluster's word and Rancher's.
-func (s Snapshot) ready(n rancherapi.Node) Fact {
+func (s Snapshot) ready(n rancher.Node) Fact {
 	switch {
 	case n.Pending() || n.Removing():
 		return No
@@ -148,7 +148,7 @@ func (s Snapshot) ready(n rancherapi.Node) Fact {
 }
 
 // waitingFor returns what Rancher's planner waits for on a Machine. The cluster's own message counts if it names the Machine.
-func (s Snapshot) waitingFor(n rancherapi.Node) string {
+func (s Snapshot) waitingFor(n rancher.Node) string {
 	switch status := n.MachineStatus; {
 	case status == nil:
 		return ""
@@ -160,7 +160,7 @@ func (s Snapshot) waitingFor(n rancherapi.Node) string {
 }
 
 // probes returns what the system agent's probes show of a node's etcd member and its API server.
-func (s Snapshot) probes(n rancherapi.Node) (etcd, apiServer Fact) {
+func (s Snapshot) probes(n rancher.Node) (etcd, apiServer Fact) {
 	waiting := s.waitingFor(n)
 	_, failing, probed := strings.Cut(waiting, probesPrefix)
 	switch {
@@ -180,21 +180,21 @@ func (s Snapshot) probes(n rancherapi.Node) (etcd, apiServer Fact) {
 var addressInFault = regexp.MustCompile(`//\[?([^/\]]+?)\]?:2379`)
 
 // isAbout reports whether an API server's complaint about etcd names one of a node's addresses.
-func isAbout(fault string, n rancherapi.Node) bool {
+func isAbout(fault string, n rancher.Node) bool {
 	match := addressInFault.FindStringSubmatch(fault)
 	return match != nil && slices.Contains([]string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}, match[1])
 }
 
 // rke1Etcd returns what the API server shows of an RKE1 node's etcd member. A complaint that names no known member may be
 // about any of them, unless enough nodes are down to account for all complaints.
-func (s Snapshot) rke1Etcd(n rancherapi.Node) Fact {
+func (s Snapshot) rke1Etcd(n rancher.Node) Fact {
 	switch {
 	case len(s.etcdFaults) == 0 || !n.Etcd:
 		return Yes
 	case slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, n) }):
 		return No
 	}
-	accounted := s.Nodes.Where(func(other rancherapi.Node) bool {
+	accounted := s.Nodes.Where(func(other rancher.Node) bool {
 		named := slices.ContainsFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, other) })
 		return other.Etcd && (named || !other.Pending() && s.ready(other) == No)
 	})

@@ -3,17 +3,17 @@ package cluster
 import (
 	"testing"
 
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // server returns a healthy RKE2 etcd node, whose Machine is named m-NAME.
-func server(t *testing.T, name string) rancherapi.Node {
+func server(t *testing.T, name string) rancher.Node {
 	t.Helper()
 	n := liveNode(t, name, "")
 	n.Etcd, n.ControlPlane, n.Machine, n.MachineUID = true, true, "m-"+name, "uid-"+name
-	n.MachineStatus = &rancherapi.MachineStatus{UID: n.MachineUID, NodeRef: name, Reconciled: true}
+	n.MachineStatus = &rancher.MachineStatus{UID: n.MachineUID, NodeRef: name, Reconciled: true}
 	return n
 }
 
@@ -35,8 +35,8 @@ func TestAReadyKubeletShowsNoHealthyMember(t *testing.T) {
 	} {
 		n := server(t, "a")
 		n.MachineStatus.Waiting, n.MachineStatus.Reconciled = c.waiting, c.waiting == ""
-		n.Kube.Status.Conditions = append(n.Kube.Status.Conditions, rancherapi.Condition{Type: "EtcdIsVoter", Status: c.voter})
-		s := Snapshot{Cluster: &rancherapi.Cluster{TransitioningMessage: c.cluster}, Nodes: rancherapi.Nodes{n}}
+		n.Kube.Status.Conditions = append(n.Kube.Status.Conditions, rancher.Condition{Type: "EtcdIsVoter", Status: c.voter})
+		s := Snapshot{Cluster: &rancher.Cluster{TransitioningMessage: c.cluster}, Nodes: rancher.Nodes{n}}
 		if got := s.facts(server(t, "leaving"), nil).Others[0].serves(role.Etcd); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
@@ -44,7 +44,7 @@ func TestAReadyKubeletShowsNoHealthyMember(t *testing.T) {
 }
 
 func TestAnRKE1ComplaintThatNamesNoMemberLeavesAllUnproven(t *testing.T) {
-	s := Snapshot{Cluster: new(decode[rancherapi.Cluster](t, `{"rancherKubernetesEngineConfig": {}}`))}
+	s := Snapshot{Cluster: new(decode[rancher.Cluster](t, `{"rancherKubernetesEngineConfig": {}}`))}
 	for _, address := range []string{"192.0.2.1", "192.0.2.11"} {
 		n := liveNode(t, address, "")
 		n.Etcd, n.IPAddress = true, address
@@ -66,9 +66,9 @@ func TestStanding(t *testing.T) {
 	dead.Kube.Status.Conditions, dead.State = nil, "unavailable"
 	joiner.Kube, joiner.State, joiner.MachineStatus.NodeRef = nil, "registering", ""
 	live := server(t, "live")
-	seen := Snapshot{Cluster: &rancherapi.Cluster{}, Nodes: rancherapi.Nodes{live, server(t, "other"), dead, joiner}}
+	seen := Snapshot{Cluster: &rancher.Cluster{}, Nodes: rancher.Nodes{live, server(t, "other"), dead, joiner}}
 	for _, c := range []struct {
-		removes *rancherapi.Node
+		removes *rancher.Node
 		holder  string
 		silent  bool
 		want    standing
@@ -105,8 +105,8 @@ func TestStanding(t *testing.T) {
 func TestARehearsalForgetsTheTroubleOfANodeThatHasGone(t *testing.T) {
 	first, second := server(t, "init"), server(t, "b")
 	s := Snapshot{
-		Cluster: &rancherapi.Cluster{State: "updating", TransitioningMessage: "configuring bootstrap node(s) m-init: waiting for probes: etcd"},
-		Nodes:   rancherapi.Nodes{second, first, server(t, "c"), server(t, "d"), server(t, "e")},
+		Cluster: &rancher.Cluster{State: "updating", TransitioningMessage: "configuring bootstrap node(s) m-init: waiting for probes: etcd"},
+		Nodes:   rancher.Nodes{second, first, server(t, "c"), server(t, "d"), server(t, "e")},
 	}
 	steps := order(s, []Departure{{Node: second}, {Node: first}}, nil, Terms{})
 	if steps[0].NodeName != "init" {
@@ -120,7 +120,7 @@ func TestARehearsalForgetsTheTroubleOfANodeThatHasGone(t *testing.T) {
 func TestARecordThatOutlivesItsMachineAndNodeIsLeaving(t *testing.T) {
 	lagging := server(t, "a")
 	lagging.MachineStatus, lagging.Kube = nil, nil
-	s := Snapshot{Cluster: &rancherapi.Cluster{}, Nodes: rancherapi.Nodes{lagging, server(t, "b"), server(t, "c")}}
+	s := Snapshot{Cluster: &rancher.Cluster{}, Nodes: rancher.Nodes{lagging, server(t, "b"), server(t, "c")}}
 	if got := reasonOf(Spare(s.facts(s.Nodes[1], nil), Waivers{})); got != "etcd-busy" {
 		t.Errorf("got %q", got)
 	}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Entry describes an etcd host that is about to add its member.
@@ -20,9 +20,9 @@ type Entry struct {
 	// Slot is the name under which a lease store keeps the cluster's etcd slot.
 	Slot string
 	// Cluster is nil without an API token. The host then takes only the etcd slot, if it has a lease store.
-	Cluster *rancherapi.Cluster
+	Cluster *rancher.Cluster
 	// IsSelf picks the host out of the cluster's nodes.
-	IsSelf func(rancherapi.Node) bool
+	IsSelf func(rancher.Node) bool
 }
 
 // Turn is an etcd host's turn at adding its member.
@@ -168,12 +168,12 @@ func (a Access) Release(ctx context.Context, held Locks, holder lease.Holder) (k
 
 // serving reports whether Rancher has a control-plane node as up.
 func (s Snapshot) serving() bool {
-	return slices.ContainsFunc(s.Nodes.With(role.ControlPlane), rancherapi.Node.Healthy)
+	return slices.ContainsFunc(s.Nodes.With(role.ControlPlane), rancher.Node.Healthy)
 }
 
 // etcdTakesMember returns a retry.Wait while a member is down or is being changed, since etcd would refuse a new one.
 // A pending Machine is not in the way, since it is itself waiting for its turn.
-func (s Snapshot) etcdTakesMember(isSelf func(rancherapi.Node) bool) error {
+func (s Snapshot) etcdTakesMember(isSelf func(rancher.Node) bool) error {
 	for _, n := range s.Nodes.With(role.Etcd) {
 		if isSelf(n) || n.Pending() && n.Machine != "" {
 			continue

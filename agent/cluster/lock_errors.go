@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
 )
@@ -22,24 +21,24 @@ const (
 // explain turns a failed request for a Lease into a wait, or into a fault once the failure has lasted.
 func (l *lock) explain(p *part, err error) error {
 	patience := &p.denied
-	if !leasestore.Denied(err) {
+	if !lease.Denied(err) {
 		p.denied.Reset()
 		patience = &p.failing
 	}
 	switch {
 	case errors.Is(err, lease.ErrChanged):
 		return p.wait()
-	case fault.Final(err) && !leasestore.Denied(err):
+	case fault.Final(err) && !lease.Denied(err):
 		return err
 	case p.inStore && !patience.Lasted():
 		return retry.Wait{Reason: "lease-store-unreachable", What: fmt.Sprintf("the lease store to answer (%v)", err)}
-	case p.inStore && leasestore.Denied(err):
+	case p.inStore && lease.Denied(err):
 		return err
 	case p.inStore:
 		return lease.OutOfReach(patience.Limit, err)
-	case !patience.Lasted() || l.patient && !leasestore.Denied(err):
+	case !patience.Lasted() || l.patient && !lease.Denied(err):
 		return retry.Wait{Reason: reasonLockUnreachable, What: fmt.Sprintf("the cluster's lock to be within reach (%v)", err), Remedy: seeToConnection}
-	case leasestore.Denied(err):
+	case lease.Denied(err):
 		return fault.Rejected.New(reasonLockDenied, "the API token may not use the cluster's lock, the Lease kube-system/%s", lease.ClusterLock).
 			Fix("Use the token of a Cluster Owner.")
 	}

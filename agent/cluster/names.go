@@ -10,14 +10,14 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file finds nodes by the names that an operator types. It does no I/O.
 
 // named returns the node that a name stands for, or nil. The name may be a node's, a Machine's or a node's id in Rancher.
-func named(nodes rancherapi.Nodes, name string) (*rancherapi.Node, error) {
-	found := nodes.Where(func(n rancherapi.Node) bool {
+func named(nodes rancher.Nodes, name string) (*rancher.Node, error) {
+	found := nodes.Where(func(n rancher.Node) bool {
 		return strings.EqualFold(n.Name(), name) || n.Machine == name || n.ID == name
 	})
 	switch len(found) {
@@ -39,9 +39,9 @@ var nameForm = regexp.MustCompile(`^[\w.:-]+$`)
 
 // refuseUnlisted returns the error for a name that no node has. With okIfGone there is none, unless the name is probably
 // a slip for a listed node, which the caller would then take for removed.
-func refuseUnlisted(nodes rancherapi.Nodes, cluster, name string, okIfGone bool) error {
+func refuseUnlisted(nodes rancher.Nodes, cluster, name string, okIfGone bool) error {
 	const reason fault.Reason = "node-unknown"
-	if i := slices.IndexFunc(nodes, func(n rancherapi.Node) bool { return resembles(name, n) }); i >= 0 {
+	if i := slices.IndexFunc(nodes, func(n rancher.Node) bool { return resembles(name, n) }); i >= 0 {
 		return fault.Refused.New(reason, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
 			Fix("If you mean that node, give its name as it is listed.")
 	}
@@ -57,7 +57,7 @@ func refuseUnlisted(nodes rancherapi.Nodes, cluster, name string, okIfGone bool)
 
 // resembles reports whether a name is another way to say a node, or a misspelling of it. Names that differ in a number, or
 // in a letter that stands alone, such as web-1 and web-2 or web-a and web-b, are those of siblings, and do not resemble each other.
-func resembles(name string, n rancherapi.Node) bool {
+func resembles(name string, n rancher.Node) bool {
 	name = strings.ToLower(strings.TrimSpace(name))
 	addresses := []string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}
 	// The first part of a Machine's name is the same for all, and the rest is random.

@@ -3,11 +3,11 @@ package cluster
 import (
 	"testing"
 
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 func TestAGoneNodeIsAcceptedOnlyIfItIsNoSlipForAListedOne(t *testing.T) {
-	nodes := rancherapi.Nodes{
+	nodes := rancher.Nodes{
 		{NodeName: "web-1", Machine: "custom-0a1b2c3d4e5f", IPAddress: "192.0.2.7"}, {NodeName: "db-1"}, {NodeName: "cache-a"},
 		{NodeName: "edge-7.example.test"}, {NodeName: "ip-10-0-0-7"},
 	}

@@ -9,13 +9,13 @@ import (
 
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Departure is one node that is meant to go, with what the caller knows of it.
 type Departure struct {
 	// Node is the node as it was picked. If Gone is set, only its name and its Machine may be known.
-	Node rancherapi.Node
+	Node rancher.Node
 	// Gone means that Rancher no longer lists the node, so that all there is to do is to finish an earlier run's work.
 	Gone bool
 	// Absent means that no such node is listed, and that no run has work to finish.
@@ -28,7 +28,7 @@ type Departure struct {
 	// HoldsSlot means that an earlier run may have pinned the etcd slot for the node. A node that is gone has no roles to show that.
 	HoldsSlot bool
 	// Verify, if set, is shown the node each time that it is judged, and stops the removal by returning an error.
-	Verify func(rancherapi.Node) error
+	Verify func(rancher.Node) error
 	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
 	Journal Journal
 }
@@ -46,8 +46,8 @@ type Selection struct {
 	OKIfGone bool
 }
 
-func (sel Selection) among(s Snapshot) rancherapi.Nodes {
-	return s.Nodes.Where(func(n rancherapi.Node) bool {
+func (sel Selection) among(s Snapshot) rancher.Nodes {
+	return s.Nodes.Where(func(n rancher.Node) bool {
 		for key, value := range sel.Labels {
 			if cmp.Or(n.CustomConfig.Label[key], n.Labels[key]) != value {
 				// An RKE1 host has lost its labels once it is departing. It is only waited for, so it can do no harm.
@@ -121,7 +121,7 @@ func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Depart
 			// This is no replacement, but the Node that the deleted Machine has left behind.
 			return Departure{Node: *node}, nil
 		case subject == nil && (resumes || node == nil && err == nil):
-			return Departure{Node: rancherapi.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
+			return Departure{Node: rancher.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
 		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):
 			return Departure{Node: *subject}, nil
 		}
@@ -130,7 +130,7 @@ func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Depart
 	case err != nil:
 		return Departure{}, err
 	case node == nil:
-		return Departure{Node: rancherapi.Node{NodeName: name}, Absent: true}, refuseUnlisted(nodes, s.Cluster.Name, name, sel.OKIfGone)
+		return Departure{Node: rancher.Node{NodeName: name}, Absent: true}, refuseUnlisted(nodes, s.Cluster.Name, name, sel.OKIfGone)
 	}
 	return Departure{Node: *node}, nil
 }
@@ -169,7 +169,7 @@ func (c *Cluster) pinnedClaims(ctx context.Context, s Snapshot, withSlot bool) (
 
 // FindOwn returns the node that isSelf picks, or nil once it has been missing for long enough to be believed.
 // mayBeEmpty is for a host that never came up and whose deletion Rancher has accepted: it may have been the cluster's only one.
-func (c *Cluster) FindOwn(ctx context.Context, isSelf func(rancherapi.Node) bool, mayBeEmpty bool) (s Snapshot, own *rancherapi.Node, err error) {
+func (c *Cluster) FindOwn(ctx context.Context, isSelf func(rancher.Node) bool, mayBeEmpty bool) (s Snapshot, own *rancher.Node, err error) {
 	s, err = c.settled(ctx, mayBeEmpty, func(s Snapshot) string {
 		own = nil
 		if i := slices.IndexFunc(s.Nodes, isSelf); i >= 0 {

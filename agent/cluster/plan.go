@@ -9,7 +9,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Terms are the conditions on which an operator wants nodes removed.
@@ -48,13 +48,13 @@ type Step struct {
 	departure Departure
 	terms     Terms
 	// along lists all the nodes of the plan.
-	along rancherapi.Nodes
+	along rancher.Nodes
 	// before is the cluster as it was when the plan was made.
 	before Snapshot
 }
 
 // Node returns the node as it was when the plan was made. One that was not listed has at most a name and a Machine.
-func (s Step) Node() rancherapi.Node { return s.departure.Node }
+func (s Step) Node() rancher.Node { return s.departure.Node }
 
 // Plan puts the nodes in a safe order, and refuses unless each of them may leave what the earlier ones have left of the cluster.
 // It waits while that cannot be told. It changes no node.
@@ -107,7 +107,7 @@ func firstMissing(s Snapshot, departures []Departure) string {
 
 // order returns a step for each node, in the safe order.
 func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms) (steps []Step) {
-	var along rancherapi.Nodes
+	var along rancher.Nodes
 	for _, d := range departures {
 		along = append(along, d.Node)
 	}
@@ -148,7 +148,7 @@ func (s Step) rank() int {
 		return 0
 	case s.before.facts(n, s.along).Namesake == Yes:
 		return 8
-	case s.before.plannerStalled(rancherapi.Node{}) && s.before.heldUpBy(n):
+	case s.before.plannerStalled(rancher.Node{}) && s.before.heldUpBy(n):
 		return 1
 	case s.Frees != "":
 		return 2
@@ -183,7 +183,7 @@ func (c *Cluster) rehearse(ctx context.Context, s Snapshot, steps []Step) (err e
 }
 
 // judge gathers what is left to know about one node's removal, and asks Spare.
-func (c *Cluster) judge(ctx context.Context, s Snapshot, node rancherapi.Node, step Step) (losses Losses, err error) {
+func (c *Cluster) judge(ctx context.Context, s Snapshot, node rancher.Node, step Step) (losses Losses, err error) {
 	if err := node.MayDelete(c.Info); err != nil {
 		return losses, err
 	}

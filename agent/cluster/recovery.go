@@ -8,8 +8,8 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/role"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 const reasonBeingRemoved fault.Reason = "node-being-removed"
@@ -86,7 +86,7 @@ func (s Snapshot) whyUnwell(before Snapshot) string {
 	if s.Stale != nil {
 		return "its API does not answer: " + s.Stale.Error()
 	}
-	for _, n := range s.Nodes.Where(rancherapi.Node.Server) {
+	for _, n := range s.Nodes.Where(rancher.Node.Server) {
 		earlier := before.find(n)
 		if earlier == nil || n.Removing() {
 			continue
@@ -99,7 +99,7 @@ func (s Snapshot) whyUnwell(before Snapshot) string {
 		}
 	}
 	// Any node that is down, or waits for its turn, keeps the cluster from being active.
-	explained := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return !n.Healthy() || s.waitingFor(n) != "" })
+	explained := slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return !n.Healthy() || s.waitingFor(n) != "" })
 	if s.Cluster.State != "active" && before.Cluster.State == "active" && !explained {
 		return strings.TrimSuffix("it is "+s.Cluster.State+": "+s.Cluster.TransitioningMessage, ": ")
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Journal keeps a removal's progress on the node's own host. Each call returns once the entry would survive a power cut.
@@ -52,7 +52,7 @@ type removal struct {
 	lock, cordon *lock
 	// seen is the latest snapshot, and node is the node in the latest one that had it.
 	seen Snapshot
-	node rancherapi.Node
+	node rancher.Node
 
 	// begun is set once the journal has the start, and locked while the next step is taken under the lock.
 	begun, locked bool

@@ -3,7 +3,7 @@ package cluster
 import (
 	"context"
 
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Repair is a named fix for a cluster that is stuck.
@@ -12,12 +12,12 @@ type Repair struct {
 	Node   string
 	DryRun bool
 	// Confirm is shown the change before it is made, and stops the repair by returning an error.
-	Confirm func(*rancherapi.Repair) error
+	Confirm func(*rancher.Repair) error
 }
 
 // Repair lets a removal go on that Rancher has got stuck in. It takes no lock: it changes no member, and the run that waits
 // for the stuck removal holds the lock. The change is made only if its object is still as it was shown.
-func (c *Cluster) Repair(ctx context.Context, r Repair) (change *rancherapi.Repair, err error) {
+func (c *Cluster) Repair(ctx context.Context, r Repair) (change *rancher.Repair, err error) {
 	api, err := c.API(ctx)
 	if err != nil {
 		return nil, err

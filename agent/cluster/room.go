@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/role"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file judges whether a cluster has room for a host that has not registered yet.
@@ -24,7 +24,7 @@ func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
 	if err != nil {
 		return err
 	}
-	if err := c.Ask(ctx, func(api rancherapi.Client) error { return api.CheckJoinable(ctx, c.Info) }); err != nil {
+	if err := c.Ask(ctx, func(api rancher.Client) error { return api.CheckJoinable(ctx, c.Info) }); err != nil {
 		return err
 	}
 	if why := s.whyNoRoom(roles); why != "" {
@@ -37,7 +37,7 @@ func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
 // whyNoRoom says why Rancher would give no plan to a new host with these roles, or returns nothing.
 // Rancher starts once every role has registered, and sets up etcd, the control plane and workers in that order.
 func (s Snapshot) whyNoRoom(roles []string) string {
-	staying := s.Nodes.Where(func(n rancherapi.Node) bool { return !n.Removing() })
+	staying := s.Nodes.Where(func(n rancher.Node) bool { return !n.Removing() })
 	lacking := slices.DeleteFunc(role.All(), func(name string) bool { return slices.Contains(roles, name) || len(staying.With(name)) > 0 })
 	switch {
 	case slices.Contains([]string{"removing", "paused", "error", "unavailable"}, s.Cluster.State):
@@ -53,12 +53,12 @@ func (s Snapshot) whyNoRoom(roles []string) string {
 	case !s.serving():
 		return "none of its control-plane nodes is up"
 	}
-	for _, n := range staying.Where(rancherapi.Node.Server) {
+	for _, n := range staying.Where(rancher.Node.Server) {
 		if waiting := s.waitingFor(n); waiting != "" {
 			return "Rancher is held up by " + n.Name() + " (" + waiting + ")"
 		}
 	}
-	if err := s.etcdTakesMember(func(rancherapi.Node) bool { return false }); err != nil && slices.Contains(roles, role.Etcd) {
+	if err := s.etcdTakesMember(func(rancher.Node) bool { return false }); err != nil && slices.Contains(roles, role.Etcd) {
 		return "it would be " + err.Error()
 	}
 	return ""

@@ -8,13 +8,13 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Snapshot is a cluster's nodes at one moment, as both Rancher and the cluster's own API have them.
 type Snapshot struct {
-	Cluster *rancherapi.Cluster
-	Nodes   rancherapi.Nodes
+	Cluster *rancher.Cluster
+	Nodes   rancher.Nodes
 	// Stale says why the cluster's own API did not confirm the nodes. Rancher's word about them then shows nothing.
 	Stale error
 	// etcdFaults are the API server's complaints about etcd members, on RKE1.
@@ -36,7 +36,7 @@ func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
 		if err != nil {
 			return err
 		}
-		var live []rancherapi.KubeNode
+		var live []rancher.KubeNode
 		live, s.etcdFaults, s.Stale = readLive(ctx, api, s.Cluster)
 		s.Nodes, err = api.NodesWith(ctx, s.Cluster, live)
 		return err
@@ -45,7 +45,7 @@ func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
 }
 
 // readLive asks the cluster's own API for its Nodes, and on RKE1 about its etcd members.
-func readLive(ctx context.Context, api rancherapi.Client, info *rancherapi.Cluster) (live []rancherapi.KubeNode, etcdFaults []string, err error) {
+func readLive(ctx context.Context, api rancher.Client, info *rancher.Cluster) (live []rancher.KubeNode, etcdFaults []string, err error) {
 	if info.Disconnected() {
 		return nil, nil, errors.New("Rancher has lost its connection to it") //nolint:staticcheck // Rancher is a name.
 	}
@@ -95,24 +95,24 @@ func (s Snapshot) blank(mayBeEmpty bool) bool {
 	if len(s.Nodes) == 0 {
 		return !mayBeEmpty
 	}
-	hasRecord := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return n.ID != "" && !n.Departing })
+	hasRecord := slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return n.ID != "" && !n.Departing })
 	if s.Cluster.RKE != nil {
 		return !hasRecord
 	}
-	hasMachine := slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return n.MachineStatus != nil })
+	hasMachine := slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return n.MachineStatus != nil })
 	return !hasMachine || !hasRecord && s.provisioned()
 }
 
 // provisioned reports whether any node has come up. Until then the cluster has no API to ask, and none to keep a lock in.
 func (s Snapshot) provisioned() bool {
-	return slices.ContainsFunc(s.Nodes, func(n rancherapi.Node) bool { return !n.Pending() && !n.Removing() })
+	return slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return !n.Pending() && !n.Removing() })
 }
 
 // isOrphan reports whether a node is a Node that was registered for a Machine, and has none now.
-func isOrphan(n rancherapi.Node) bool { return n.Machine == "" && n.MachineUID != "" }
+func isOrphan(n rancher.Node) bool { return n.Machine == "" && n.MachineUID != "" }
 
 // same reports whether two entries, from any two snapshots, are one node. It never goes by the name, which is reused.
-func same(a, b rancherapi.Node) bool {
+func same(a, b rancher.Node) bool {
 	switch {
 	case a.Machine != "" && b.Machine != "":
 		return a.Machine == b.Machine
@@ -127,10 +127,10 @@ func same(a, b rancherapi.Node) bool {
 }
 
 // find returns the node as this snapshot has it, or nil. Once its Machine is gone, that can be the Node which the Machine left behind.
-func (s Snapshot) find(node rancherapi.Node) *rancherapi.Node {
-	i := slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return n.Key() == node.Key() && n.Name() == node.Name() && same(node, n) })
+func (s Snapshot) find(node rancher.Node) *rancher.Node {
+	i := slices.IndexFunc(s.Nodes, func(n rancher.Node) bool { return n.Key() == node.Key() && n.Name() == node.Name() && same(node, n) })
 	if i < 0 {
-		i = slices.IndexFunc(s.Nodes, func(n rancherapi.Node) bool { return same(node, n) })
+		i = slices.IndexFunc(s.Nodes, func(n rancher.Node) bool { return same(node, n) })
 	}
 	if i < 0 {
 		return nil
@@ -140,7 +140,7 @@ func (s Snapshot) find(node rancherapi.Node) *rancherapi.Node {
 
 // follow is find for a node that is being removed. An RKE1 host that was first seen departing has no UUID, so a record that
 // turns up under its id may be a replacement's as well as its own. follow refuses to guess.
-func (s Snapshot) follow(node rancherapi.Node) (*rancherapi.Node, error) {
+func (s Snapshot) follow(node rancher.Node) (*rancher.Node, error) {
 	now := s.find(node)
 	if now != nil && !now.Departing && node.Departing && node.UUID == "" {
 		return nil, fault.Refused.New("node-name-ambiguous", "%s was on its way out, and now a node of that name is listed, which may be a new host", node.Name()).
@@ -150,9 +150,9 @@ func (s Snapshot) follow(node rancherapi.Node) (*rancherapi.Node, error) {
 }
 
 // without returns the snapshot as it would be once the node has gone.
-func (s Snapshot) without(node rancherapi.Node) Snapshot {
+func (s Snapshot) without(node rancher.Node) Snapshot {
 	if found := s.find(node); found != nil {
-		var rest rancherapi.Nodes
+		var rest rancher.Nodes
 		for i := range s.Nodes {
 			if &s.Nodes[i] != found {
 				rest = append(rest, s.Nodes[i])
@@ -164,7 +164,7 @@ func (s Snapshot) without(node rancherapi.Node) Snapshot {
 }
 
 // describe names a node in a message, with the Machine or the id by which it can be told from a namesake.
-func describe(n rancherapi.Node) string {
+func describe(n rancher.Node) string {
 	if n.Key() == "" || n.Key() == n.Name() {
 		return fmt.Sprintf("%s (%s)", n.Name(), n.State)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // Fact is the answer to a question about a cluster. Its zero value is Unknown, so a question that nobody asked proves nothing.

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/role"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file says what a run may do about a claim that it finds on a lock. It does no I/O.
@@ -27,7 +27,7 @@ const (
 )
 
 // lockKey returns the name under which a claim knows a node. An RKE1 record's id follows from the node's name, so its UUID is added.
-func lockKey(n rancherapi.Node) string {
+func lockKey(n rancher.Node) string {
 	if n.Machine != "" || n.UUID == "" {
 		return n.Key()
 	}
@@ -35,7 +35,7 @@ func lockKey(n rancherapi.Node) string {
 }
 
 // hasLockKey reports whether a key is the node's. An RKE1 host that is departing has lost its UUID along with its record.
-func hasLockKey(n rancherapi.Node, key string) bool {
+func hasLockKey(n rancher.Node, key string) bool {
 	id, uuid, _ := strings.Cut(key, "@")
 	return id == n.Key() && (uuid == "" || n.UUID == "" || uuid == n.UUID)
 }
@@ -46,7 +46,7 @@ type claimant struct {
 	// seen is nil for a joining host that has no API token.
 	seen *Snapshot
 	// node is the node that the run removes, as it was last listed. It is nil for a join.
-	node *rancherapi.Node
+	node *rancher.Node
 }
 
 // watched is what a run has seen of a claim over time.
@@ -109,20 +109,20 @@ func (c claimant) concerns(h lease.Holder) bool {
 		return true
 	}
 	// A host's claim in format 1 may be that of a replacement with the same name, unless no other node is joining.
-	return c.node.Pending() && len(c.seen.Nodes.With(role.Etcd).Where(rancherapi.Node.Pending)) == 1
+	return c.node.Pending() && len(c.seen.Nodes.With(role.Etcd).Where(rancher.Node.Pending)) == 1
 }
 
 // isJoiner reports whether a holder is adding a node. Format 1 does not say, so there a pending node of the holder's name shows it.
 func (c claimant) isJoiner(h lease.Holder) bool {
-	return h.Verb == lease.Join || h.Verb == "" && slices.ContainsFunc(c.seen.Nodes, func(n rancherapi.Node) bool {
+	return h.Verb == lease.Join || h.Verb == "" && slices.ContainsFunc(c.seen.Nodes, func(n rancher.Node) bool {
 		// A Machine whose host sent no name goes by its own until it has a Node.
 		return n.Etcd && n.Pending() && (strings.EqualFold(n.Name(), h.Node) || n.Name() == n.Machine)
 	})
 }
 
 // subject returns the node that a holder is adding or removing, or nil if it is not listed.
-func (c claimant) subject(h lease.Holder) *rancherapi.Node {
-	i := slices.IndexFunc(c.seen.Nodes, func(n rancherapi.Node) bool {
+func (c claimant) subject(h lease.Holder) *rancher.Node {
+	i := slices.IndexFunc(c.seen.Nodes, func(n rancher.Node) bool {
 		return h.Machine != "" && hasLockKey(n, h.Machine) || h.Machine == "" && strings.EqualFold(n.Name(), h.Node)
 	})
 	if i < 0 {

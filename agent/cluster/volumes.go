@@ -5,10 +5,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nodegate/nodegate/registration/rancher"
+
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/nodegate/nodegate/registration/rancherapi"
 )
 
 const (
@@ -19,14 +19,14 @@ const (
 // storage is what a cluster shows of the data on one node.
 type storage struct {
 	// volumes holds only those that are bound.
-	volumes  []rancherapi.Volume
-	replicas []rancherapi.Replica
+	volumes  []rancher.Volume
+	replicas []rancher.Replica
 	// pods are those on the node.
-	pods []rancherapi.Pod
+	pods []rancher.Pod
 }
 
 // readStorage asks the cluster about the data on a node.
-func (c *Cluster) readStorage(ctx context.Context, node rancherapi.Node) (s storage, err error) {
+func (c *Cluster) readStorage(ctx context.Context, node rancher.Node) (s storage, err error) {
 	api, err := c.API(ctx)
 	if err != nil {
 		return s, err
@@ -34,8 +34,8 @@ func (c *Cluster) readStorage(ctx context.Context, node rancherapi.Node) (s stor
 	if s.volumes, err = api.Volumes(ctx, c.Info); err != nil {
 		return s, err
 	}
-	s.volumes = slices.DeleteFunc(s.volumes, func(v rancherapi.Volume) bool { return v.Status.Phase != "Bound" })
-	if slices.ContainsFunc(s.volumes, func(v rancherapi.Volume) bool { return v.Spec.CSI.Driver == longhornDriver }) {
+	s.volumes = slices.DeleteFunc(s.volumes, func(v rancher.Volume) bool { return v.Status.Phase != "Bound" })
+	if slices.ContainsFunc(s.volumes, func(v rancher.Volume) bool { return v.Spec.CSI.Driver == longhornDriver }) {
 		if s.replicas, err = api.Replicas(ctx, c.Info); err != nil {
 			return s, err
 		}
@@ -49,7 +49,7 @@ func (c *Cluster) readStorage(ctx context.Context, node rancherapi.Node) (s stor
 // emptyDirs names the pods that lose an emptyDir volume with the node.
 func (s storage) emptyDirs() (pods []string) {
 	for _, pod := range s.pods {
-		if slices.ContainsFunc(pod.Spec.Volumes, func(v rancherapi.PodVolume) bool { return v.EmptyDir != nil }) {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v rancher.PodVolume) bool { return v.EmptyDir != nil }) {
 			pods = append(pods, pod.Metadata.Namespace+"/"+pod.Metadata.Name)
 		}
 	}
@@ -57,7 +57,7 @@ func (s storage) emptyDirs() (pods []string) {
 }
 
 // soleCopies names the claims whose data is on the node, and is not shown to be on any of the others.
-func (s storage) soleCopies(node rancherapi.Node, others rancherapi.Nodes) (claims []string) {
+func (s storage) soleCopies(node rancher.Node, others rancher.Nodes) (claims []string) {
 	for _, v := range s.volumes {
 		claim := v.Spec.ClaimRef.Namespace + "/" + v.Spec.ClaimRef.Name
 		switch {
@@ -77,14 +77,14 @@ func (s storage) soleCopies(node rancherapi.Node, others rancherapi.Nodes) (clai
 
 // isLastReplica reports whether a Longhorn volume has a replica on the node, and no whole one on a node that stays.
 // A node that is closed to pods does not count as staying, since another run may be removing it.
-func (s storage) isLastReplica(v rancherapi.Volume, node rancherapi.Node, others rancherapi.Nodes) bool {
+func (s storage) isLastReplica(v rancher.Volume, node rancher.Node, others rancher.Nodes) bool {
 	var here, elsewhere bool
 	for _, r := range s.replicas {
 		if r.Spec.VolumeName != v.Spec.CSI.VolumeHandle {
 			continue
 		}
 		here = here || r.Spec.NodeID == node.Name()
-		elsewhere = elsewhere || r.Spec.HealthyAt != "" && r.Spec.FailedAt == "" && slices.ContainsFunc(others, func(n rancherapi.Node) bool {
+		elsewhere = elsewhere || r.Spec.HealthyAt != "" && r.Spec.FailedAt == "" && slices.ContainsFunc(others, func(n rancher.Node) bool {
 			return n.Name() == r.Spec.NodeID && n.Healthy() && n.Kube != nil && n.Kube.Ready() && !n.Kube.Spec.Unschedulable
 		})
 	}
@@ -92,14 +92,14 @@ func (s storage) isLastReplica(v rancherapi.Volume, node rancherapi.Node, others
 }
 
 // isOnDiskOf reports whether a volume's data is in a folder or on a disk of the node's host.
-func (s storage) isOnDiskOf(v rancherapi.Volume, node rancherapi.Node, others rancherapi.Nodes) bool {
+func (s storage) isOnDiskOf(v rancher.Volume, node rancher.Node, others rancher.Nodes) bool {
 	terms := v.Spec.NodeAffinity.Required.NodeSelectorTerms
-	fits := func(n rancherapi.Node) bool {
-		return slices.ContainsFunc(terms, func(term rancherapi.NodeTerm) bool { return selects(term, n) })
+	fits := func(n rancher.Node) bool {
+		return slices.ContainsFunc(terms, func(term rancher.NodeTerm) bool { return selects(term, n) })
 	}
 	// Any driver ties a volume to a node by that node's name if it keeps the data there, as LVM and ZFS drivers do.
 	// A volume that is tied only to a zone is on the network.
-	namesNode := slices.ContainsFunc(terms, func(term rancherapi.NodeTerm) bool {
+	namesNode := slices.ContainsFunc(terms, func(term rancher.NodeTerm) bool {
 		return slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), func(r meta.LabelSelectorRequirement) bool {
 			return r.Operator == meta.LabelSelectorOpIn && slices.Equal(r.Values, []string{node.Name()})
 		})
@@ -117,7 +117,7 @@ func (s storage) isOnDiskOf(v rancherapi.Volume, node rancherapi.Node, others ra
 }
 
 // selects reports whether a node meets a term. A node whose Node is gone is known only by its name.
-func selects(term rancherapi.NodeTerm, n rancherapi.Node) bool {
+func selects(term rancher.NodeTerm, n rancher.Node) bool {
 	set := labels.Set{hostnameLabel: n.Name(), "metadata.name": n.Name()}
 	if n.Kube != nil {
 		maps.Copy(set, n.Kube.Metadata.Labels)
@@ -128,11 +128,11 @@ func selects(term rancherapi.NodeTerm, n rancherapi.Node) bool {
 }
 
 // uses reports whether a pod on the node mounts a volume. A DaemonSet's pods do not count, since they mount a path of every node.
-func (s storage) uses(v rancherapi.Volume) bool {
-	return slices.ContainsFunc(s.pods, func(pod rancherapi.Pod) bool {
+func (s storage) uses(v rancher.Volume) bool {
+	return slices.ContainsFunc(s.pods, func(pod rancher.Pod) bool {
 		onEveryNode := slices.ContainsFunc(pod.Metadata.OwnerReferences, func(o meta.OwnerReference) bool { return o.Kind == "DaemonSet" })
 		return !onEveryNode && pod.Metadata.Namespace == v.Spec.ClaimRef.Namespace &&
-			slices.ContainsFunc(pod.Spec.Volumes, func(mounted rancherapi.PodVolume) bool {
+			slices.ContainsFunc(pod.Spec.Volumes, func(mounted rancher.PodVolume) bool {
 				return mounted.PersistentVolumeClaim.ClaimName == v.Spec.ClaimRef.Name
 			})
 	})

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func decode[T any](t *testing.T, text string) (v T) {
@@ -16,11 +16,11 @@ func decode[T any](t *testing.T, text string) (v T) {
 }
 
 // liveNode returns a node that is Ready, in a zone.
-func liveNode(t *testing.T, name, zone string) rancherapi.Node {
+func liveNode(t *testing.T, name, zone string) rancher.Node {
 	t.Helper()
-	kube := decode[rancherapi.KubeNode](t, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"zone": %q}},
+	kube := decode[rancher.KubeNode](t, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"zone": %q}},
 		"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`, name, zone))
-	return rancherapi.Node{ID: name, NodeName: name, State: "active", Kube: &kube}
+	return rancher.Node{ID: name, NodeName: name, State: "active", Kube: &kube}
 }
 
 func TestSoleCopies(t *testing.T) {
@@ -37,7 +37,7 @@ func TestSoleCopies(t *testing.T) {
 	)
 	node, cordoned, down := liveNode(t, "a", "east"), liveNode(t, "cordoned", "north"), liveNode(t, "down", "north")
 	cordoned.Kube.Spec.Unschedulable, down.Kube.Status.Conditions = true, nil
-	others := rancherapi.Nodes{liveNode(t, "b", "west"), cordoned, down}
+	others := rancher.Nodes{liveNode(t, "b", "west"), cordoned, down}
 	for name, c := range map[string]struct {
 		spec, replicas, pods string
 		held                 bool
@@ -61,8 +61,8 @@ func TestSoleCopies(t *testing.T) {
 		"Longhorn, replicas unknown":            {spec: longhorn, held: true},
 	} {
 		s := storage{
-			volumes:  decode[[]rancherapi.Volume](t, `[{"spec": {"claimRef": {"namespace": "shop", "name": "pg"}, `+c.spec+`}}]`),
-			replicas: decode[[]rancherapi.Replica](t, "["+c.replicas+"]"), pods: decode[[]rancherapi.Pod](t, "["+c.pods+"]"),
+			volumes:  decode[[]rancher.Volume](t, `[{"spec": {"claimRef": {"namespace": "shop", "name": "pg"}, `+c.spec+`}}]`),
+			replicas: decode[[]rancher.Replica](t, "["+c.replicas+"]"), pods: decode[[]rancher.Pod](t, "["+c.pods+"]"),
 		}
 		if claims := s.soleCopies(node, others); (len(claims) > 0) != c.held {
 			t.Errorf("%s: got %v", name, claims)

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/serverurl"
 )
 
 // Clone returns a copy of the settings that can be changed, also by UseCommand, without changing s.
@@ -25,10 +25,10 @@ func (s *Settings) ForEarlierCluster(server, caChecksum string, token, apiToken 
 	c := s.Clone()
 	c.Method, c.Server, c.Token, c.APIToken = RKE1, server, token, apiToken
 	c.Cluster, c.KubernetesVersion, c.nodeName = "", "", ""
-	if caChecksum != "" || !serverurl.Same(server, s.Server) {
+	if caChecksum != "" || !network.SameServer(server, s.Server) {
 		c.CAChecksum = caChecksum
 	}
-	if !serverurl.Same(server, s.Server) {
+	if !network.SameServer(server, s.Server) {
 		// This token is for the new cluster's server, and must not be sent to another.
 		c.Lease.Token = ""
 	}

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/internal/joincmd"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/textfile"
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // loadCommand reads the join command, and takes from it whatever the other sources have not set.
@@ -16,9 +16,9 @@ func (s *Settings) loadCommand(src Sources) error {
 	text, err := s.command, error(nil)
 	switch {
 	case s.commandFile == "-":
-		text, err = textfile.Decode(src.Stdin)
+		text, err = hostfs.DecodeText(src.Stdin)
 	case s.commandFile != "":
-		text, err = textfile.Read(s.commandFile)
+		text, err = hostfs.ReadText(s.commandFile)
 	case text == "" && (src.CommandOptional || s.Cluster != ""):
 		return nil
 	case text == "":

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/internal/joincmd"
-	"github.com/nodegate/nodegate/internal/dockerrun"
+	"github.com/nodegate/nodegate/agent/joincmd"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -65,7 +65,7 @@ type Settings struct {
 	Env        map[string]string
 
 	AgentImage    string
-	DockerOptions []dockerrun.Option
+	DockerOptions []docker.RunOption
 	Images        []string
 	ImageArchives []string
 	// ArchiveChecksums holds the SHA-256, in hex, that each of ImageArchives must have. It is "" where none was given.

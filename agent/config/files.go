@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // loadTokenFiles reads the token files that the settings name.
@@ -31,7 +31,7 @@ func (s *Settings) loadTokenFiles(Sources) (err error) {
 }
 
 func readSecret(path string) (secret.Value, error) {
-	text, err := textfile.Read(path)
+	text, err := hostfs.ReadText(path)
 	text = strings.TrimSpace(text)
 	if err == nil && text == "" {
 		err = fmt.Errorf("%s is empty", path)

@@ -7,7 +7,7 @@ import (
 	"unicode"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // wholeToken matches the token as a word. Inside a longer word, nothing tells it from any other text.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/distribution/reference"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // loadImageFiles reads the image lists and the checksums, and checks that the archives exist.
@@ -56,7 +56,7 @@ func (s *Settings) loadImageFiles(Sources) error {
 
 // loadImageList reads a file such as rancher-images.txt: one image on a line, with comments.
 func (s *Settings) loadImageList(path string) error {
-	text, err := textfile.Read(path)
+	text, err := hostfs.ReadText(path)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ var checksumLine = regexp.MustCompile(`^([0-9a-fA-F]{64})\s+\*?(.+)$`)
 
 // readChecksums reads a file that sha256sum wrote, and adds its checksums to into, by the base name of each file.
 func readChecksums(path string, into map[string][]string) error {
-	text, err := textfile.Read(path)
+	text, err := hostfs.ReadText(path)
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/nodegate/nodegate/agent/config/internal/nodename"
 )
 
 // keys maps each config key to its setter. Maps merge across sources; everything else is replaced.
@@ -106,7 +104,7 @@ func (s *Settings) setCommand(v value) error {
 
 func (s *Settings) setNodeName(v value) error {
 	err := text(&s.nodeName)(v)
-	s.nodeName = nodename.Template(s.nodeName)
+	s.nodeName = nameTemplateOf(s.nodeName)
 	return err
 }
 

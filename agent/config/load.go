@@ -18,7 +18,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 const (
@@ -149,7 +148,7 @@ func (s *Settings) loadFiles(src Sources) error {
 		if err != nil {
 			return err
 		}
-		text, err := textfile.Read(full)
+		text, err := hostfs.ReadText(full)
 		if errors.Is(err, fs.ErrNotExist) && path == main && src.File == "" {
 			if root.IsSymlink(main) {
 				s.warn("%s is not read; it is a link to a file that does not exist", main)

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/config/internal/address"
-	"github.com/nodegate/nodegate/agent/config/internal/nodename"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -27,12 +25,12 @@ type Node struct {
 // Node resolves the name, addresses and labels, asking DNS or the cloud if the settings call for it.
 // random fills the template field of that name.
 func (s *Settings) Node(ctx context.Context, random string) (Node, error) {
-	return s.resolve(ctx, nodename.Host{Random: random, Online: true})
+	return s.resolve(ctx, nameSource{Random: random, Online: true})
 }
 
 // LocalNode is Node without the network. What it cannot find is left empty.
 func (s *Settings) LocalNode(random string) (Node, error) {
-	return s.resolve(context.Background(), nodename.Host{Random: random})
+	return s.resolve(context.Background(), nameSource{Random: random})
 }
 
 // Resolved reports whether n has a value for the name and for each address that the settings set.
@@ -40,7 +38,7 @@ func (s *Settings) Resolved(n Node) bool {
 	return (s.nodeName == "" || n.Name != "") && (s.address == "" || n.Address != "") && (s.internalAddress == "" || n.InternalAddress != "")
 }
 
-func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err error) {
+func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err error) {
 	host.Hostname, err = os.Hostname()
 	if err != nil {
 		return n, err
@@ -48,7 +46,7 @@ func (s *Settings) resolve(ctx context.Context, host nodename.Host) (n Node, err
 	hosts, _ := s.Root.ReadFile("/etc/hosts")
 	host.HostsFile = string(hosts)
 	failed := func(err error) bool {
-		return err != nil && (host.Online || !errors.Is(err, nodename.ErrLater) && fault.KindOf(err) != fault.Check)
+		return err != nil && (host.Online || !errors.Is(err, errLater) && fault.KindOf(err) != fault.Check)
 	}
 
 	if s.internalAddress != "" {
@@ -93,7 +91,7 @@ func settingError(key string, err error) error {
 }
 
 // resolveAddresses resolves each entry of a list of addresses, and joins the results with commas as Rancher takes them.
-func resolveAddresses(ctx context.Context, host nodename.Host, list string) (string, error) {
+func resolveAddresses(ctx context.Context, host nameSource, list string) (string, error) {
 	var resolved []string
 	for template := range strings.SplitSeq(list, ",") {
 		addr, err := resolveAddress(ctx, host, template)
@@ -107,30 +105,30 @@ func resolveAddresses(ctx context.Context, host nodename.Host, list string) (str
 	return strings.Join(resolved, ","), nil
 }
 
-func resolveAddress(ctx context.Context, host nodename.Host, template string) (string, error) {
+func resolveAddress(ctx context.Context, host nameSource, template string) (string, error) {
 	spec, err := host.Expand(ctx, template)
 	if err != nil {
 		return "", err
 	}
-	if address.IsCloud(spec) && !host.Online {
-		return "", nodename.ErrLater
+	if isCloudKeyword(spec) && !host.Online {
+		return "", errLater
 	}
-	addr, err := address.Resolve(ctx, spec)
+	addr, err := findAddress(ctx, spec)
 	switch {
 	case err == nil || spec != "":
 		return addr, err
 	case !host.Online:
-		return "", nodename.ErrLater
+		return "", errLater
 	}
 	// This is a failed check and not bad usage, so that the unit tries again: the network may still be coming up.
 	return "", fault.Check.New("address-unavailable", "%w", err).Fix("Set address to an IP address, an interface or a CIDR.")
 }
 
-func (s *Settings) expandLabels(ctx context.Context, host nodename.Host) (map[string]string, error) {
+func (s *Settings) expandLabels(ctx context.Context, host nameSource) (map[string]string, error) {
 	labels := maps.Clone(s.labels)
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		value, err := host.Expand(ctx, labels[key])
-		if errors.Is(err, nodename.ErrLater) && !host.Online {
+		if errors.Is(err, errLater) && !host.Online {
 			continue
 		}
 		if err != nil {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestReleasedKeys(t *testing.T) {

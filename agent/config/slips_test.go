@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func warningsOf(t *testing.T, src Sources) string {

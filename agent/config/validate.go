@@ -15,13 +15,11 @@ import (
 	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/nodegate/nodegate/agent/config/internal/address"
-	"github.com/nodegate/nodegate/agent/config/internal/nodename"
-	"github.com/nodegate/nodegate/agent/internal/joincmd"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/serverurl"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // validate checks the settings, and puts them in their normal form. It must be strict,
@@ -46,7 +44,7 @@ func (s *Settings) checkServer() (err error) {
 	if s.Server == "" {
 		return errors.New("the join command has no --server")
 	}
-	s.Server, err = serverurl.Parse(s.Server)
+	s.Server, err = network.ParseServer(s.Server)
 	return err
 }
 
@@ -109,7 +107,7 @@ func (s *Settings) checkCAFiles() error {
 		files = append(files, r.CAFile)
 	}
 	for _, file := range slices.DeleteFunc(files, func(file string) bool { return file == "" }) {
-		text, err := textfile.Read(file)
+		text, err := hostfs.ReadText(file)
 		if err != nil {
 			return fmt.Errorf("caFile: %w", err)
 		}
@@ -147,7 +145,7 @@ func (s *Settings) checkRoles() error {
 // Settings.Node later checks what they expand to on this host.
 func (s *Settings) checkNode() error {
 	for name, spec := range map[string]string{"address": s.address, "internalAddress": s.internalAddress} {
-		spec, err := nodename.Sample.Expand(context.Background(), spec)
+		spec, err := sampleName.Expand(context.Background(), spec)
 		if err == nil {
 			err = s.checkAddresses(spec)
 		}
@@ -155,10 +153,10 @@ func (s *Settings) checkNode() error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	if _, err := nodename.Sample.Name(context.Background(), s.nameTemplate()); err != nil {
+	if _, err := sampleName.Name(context.Background(), s.nameTemplate()); err != nil {
 		return fmt.Errorf("nodeName: %w", err)
 	}
-	_, err := s.expandLabels(context.Background(), nodename.Sample)
+	_, err := s.expandLabels(context.Background(), sampleName)
 	return err
 }
 
@@ -172,7 +170,7 @@ func (s *Settings) checkAddresses(list string) error {
 		if spec == "" && len(specs) > 1 {
 			return fmt.Errorf("the list %s has an empty entry", secret.Quote(list))
 		}
-		if err := address.Validate(spec); err != nil {
+		if err := validateAddressSpec(spec); err != nil {
 			return err
 		}
 	}

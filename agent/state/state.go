@@ -19,8 +19,8 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestFormat1OpensWhole(t *testing.T) {

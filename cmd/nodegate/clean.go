@@ -13,8 +13,8 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hoststate"
 	"github.com/nodegate/nodegate/preflight/cleanup"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
 func (a *app) cleanCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestAFailureIsOneJSONDocument(t *testing.T) {

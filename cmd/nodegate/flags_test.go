@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // verbs returns every command by its path below "nodegate".

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 func (a *app) moveCommand() *cobra.Command {
@@ -51,7 +51,7 @@ func (a *app) readToken(path string) (secret.Value, error) {
 	if path == "" {
 		return "", nil
 	}
-	text, err := textfile.Read(path)
+	text, err := hostfs.ReadText(path)
 	if err != nil {
 		return "", fault.Usage.New("bad-usage", "--from-api-token-file: %w", err)
 	}

@@ -16,12 +16,11 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/netcheck"
-	"github.com/nodegate/nodegate/internal/progress"
-	"github.com/nodegate/nodegate/internal/textfile"
-	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/netcheck"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // netcheckWait is how long netcheck waits for its peers unless --timeout says otherwise. The config's timeout is a join's.
@@ -59,7 +58,7 @@ func (a *app) netcheckCommand() *cobra.Command {
 			}
 			o.Network.Distribution = cmp.Or(o.Network.Distribution, distributionOf(s.Method == config.RKE1, s.KubernetesVersion))
 			var last string
-			report, err := netcheck.Run(progress.Listen(cmd.Context(), func(_ fault.Reason, what string) {
+			report, err := netcheck.Run(retry.Listen(cmd.Context(), func(_ fault.Reason, what string) {
 				if what != last {
 					a.log.Info("waiting for " + what)
 				}
@@ -102,7 +101,7 @@ func distributionOf(isRKE1 bool, kubernetesVersion string) string {
 
 func readPeers(ctx context.Context, peers []string, file string) ([]netcheck.Host, error) {
 	if file != "" {
-		text, err := textfile.Read(file)
+		text, err := hostfs.ReadText(file)
 		if err != nil {
 			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
 		}
@@ -129,7 +128,7 @@ func findPeers(ctx context.Context, s *config.Settings, o *netcheck.Options) (no
 	if err != nil {
 		return nil, err
 	}
-	for _, node := range nodes.Where(func(n rancherapi.Node) bool { return !n.Removing() }) {
+	for _, node := range nodes.Where(func(n rancher.Node) bool { return !n.Removing() }) {
 		address, err := netip.ParseAddr(cmp.Or(node.IPAddress, node.CustomConfig.InternalAddress, node.CustomConfig.Address))
 		switch {
 		case err != nil || !address.IsGlobalUnicast():
@@ -151,15 +150,15 @@ func findPeers(ctx context.Context, s *config.Settings, o *netcheck.Options) (no
 }
 
 // readCluster returns a cluster and its nodes, and completes the network with what the flags left open.
-func readCluster(ctx context.Context, s *config.Settings, network *netcheck.Network) (*rancherapi.Cluster, rancherapi.Nodes, error) {
-	server, err := registration.Trust{
+func readCluster(ctx context.Context, s *config.Settings, network *netcheck.Network) (*rancher.Cluster, rancher.Nodes, error) {
+	server, err := rancher.Trust{
 		URL: s.Server, CAChecksum: s.CAChecksum, CAFile: s.CAFile, Env: s.AgentEnv(), Installer: s.Method == config.SystemAgent,
 	}.Connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer server.Transport.CloseIdleConnections()
-	api := rancherapi.Client{Server: server, Token: s.APIToken}
+	api := rancher.Client{Server: server, Token: s.APIToken}
 	found, err := cluster.Find(ctx, api, s.Cluster)
 	if err != nil {
 		return nil, nil, err

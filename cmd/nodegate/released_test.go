@@ -16,12 +16,12 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/netcheck"
-	"github.com/nodegate/nodegate/internal/report"
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/netcheck"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestReleasedCommandsAndFlags(t *testing.T) {
@@ -66,7 +66,7 @@ var resultTypes = map[string]reflect.Type{
 	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
 	"health": reflect.TypeFor[agent.HealthReport](), "fleet": reflect.TypeFor[agent.FleetView](), "remove": reflect.TypeFor[agent.Removal](),
-	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[report.Report](),
+	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[fleet.Report](),
 	"netcheck":   reflect.TypeFor[netcheck.Report](),
 	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
-	"github.com/nodegate/nodegate/registration/rancherapi"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 type repaired struct {
@@ -31,7 +31,7 @@ func (a *app) repairCommand() *cobra.Command {
 				return err
 			}
 			var result repaired
-			result.Repaired, err = agent.Repair(cmd.Context(), o, args[0], node, func(r *rancherapi.Repair) error {
+			result.Repaired, err = agent.Repair(cmd.Context(), o, args[0], node, func(r *rancher.Repair) error {
 				fmt.Fprintf(os.Stderr, "%s\n  %s\n", oneLine(r.Object), oneLine(r.Change))
 				if !yes {
 					if err := ask(cmd.Context()); err != nil {

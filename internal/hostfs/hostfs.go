@@ -11,8 +11,6 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
-
-	"github.com/nodegate/nodegate/internal/limit"
 )
 
 // Root is the directory that stands for "/". The zero value is the running system.
@@ -72,7 +70,7 @@ func (r Root) ReadFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return limit.ReadFile(full, 16<<20)
+	return ReadFileAtMost(full, 16<<20)
 }
 
 // Exists reports whether path leads to anything.

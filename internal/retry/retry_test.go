@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/progress"
 )
 
 var everySecond = Policy{First: time.Second, Max: time.Second}
@@ -38,7 +37,7 @@ func TestUntil(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				var said []string
-				ctx = progress.Listen(ctx, func(reason fault.Reason, what string) { said = append(said, string(reason)+": "+what) })
+				ctx = Listen(ctx, func(reason fault.Reason, what string) { said = append(said, string(reason)+": "+what) })
 				err := everySecond.Until(ctx, nil, wait, func() error { return c.answer })
 				if fault.KindOf(err) != c.kind || fault.ReasonOf(err) != c.reason || fault.RemedyOf(err) != c.remedy || err != nil && err.Error() != c.text {
 					t.Errorf("got exit %d, reason %q, %v, remedy %q", fault.KindOf(err), fault.ReasonOf(err), err, fault.RemedyOf(err))

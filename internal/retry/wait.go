@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/progress"
 )
 
 // Wait names something that is waited for.
@@ -41,7 +40,7 @@ func (w Wait) GaveUp(err error) error {
 
 // Until calls probe until it succeeds or returns a final fault, and reports each wait through say.
 // A probe that returns a Wait is waiting for that. After any other error, the wait is w, and the error is its cause.
-func (p Policy) Until(ctx context.Context, say progress.Func, w Wait, probe func() error) error {
+func (p Policy) Until(ctx context.Context, say Sayer, w Wait, probe func() error) error {
 	return w.GaveUp(p.Do(ctx, func() error {
 		err := probe()
 		pending, isWait := errors.AsType[Wait](err)

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // approval is the plan that was shown, indexed so that later plans can be compared with it.

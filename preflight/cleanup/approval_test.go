@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 const wantsDir = "/etc/systemd/system/multi-user.target.wants/"

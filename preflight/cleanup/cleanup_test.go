@@ -15,8 +15,8 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestMain(m *testing.M) { os.Exit(kit.Sandbox(m.Run)) }

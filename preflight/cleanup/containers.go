@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
+
 	cerrdefs "github.com/containerd/errdefs"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
 )
 
 const parallelRemovals = 16
@@ -50,10 +51,10 @@ func planContainers(_ context.Context, host *inventory.Host) (work, error) {
 func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err error) {
 	j.Log.Infof("removing the container %s", c.Name)
 	if c.Running && (c.Kind == inventory.Pod || c.Kind == inventory.Service) {
-		err = engine.Stop(ctx, j.Docker, c.ID, stopSeconds)
+		err = docker.Stop(ctx, j.Docker, c.ID, stopSeconds)
 	}
 	if err == nil {
-		err = engine.Remove(ctx, j.Docker, c.ID)
+		err = docker.Remove(ctx, j.Docker, c.ID)
 	}
 	// A conflict means that someone else is removing the container. The next round sees whether it has gone.
 	if err != nil && !cerrdefs.IsNotFound(err) && !cerrdefs.IsConflict(err) {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestRKE2AndK3s(t *testing.T) {

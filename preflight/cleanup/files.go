@@ -14,17 +14,16 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/mounts"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/safefs"
 )
 
 // sortedPaths is the inventory's paths, sorted by what can safely be done with them.
 type sortedPaths struct {
-	table *mounts.Table
+	table *safefs.Mounts
 	// toDelete holds real paths, which include any --root. scope is the same paths, for unmounting below them.
 	toDelete []string
-	scope    mounts.Scope
+	scope    safefs.Scope
 	// toQuarantine holds paths as the host names them, since the quarantine mirrors those.
 	toQuarantine []string
 	kept         []Step
@@ -32,11 +31,11 @@ type sortedPaths struct {
 
 // sortPaths refuses if etcd data or a certificate cannot be moved safely, because a new cluster would pick it up.
 func sortPaths(host *inventory.Host) (*sortedPaths, error) {
-	table, err := mounts.Read()
+	table, err := safefs.ReadMounts()
 	if err != nil {
 		return nil, fmt.Errorf("reading the mount table: %w", err)
 	}
-	s := &sortedPaths{table: table, scope: mounts.Scope{}}
+	s := &sortedPaths{table: table, scope: safefs.Scope{}}
 	for _, path := range host.Paths {
 		if path.Login && host.Departed {
 			path.Disposal = inventory.Delete
@@ -63,22 +62,22 @@ func sortPaths(host *inventory.Host) (*sortedPaths, error) {
 
 // checkReachable returns an error if the path must be left alone. No cluster puts a symlink or a mount at these
 // places, so one that is there is an operator's, and may lead to the operator's data.
-func checkReachable(table *mounts.Table, path string, disposal inventory.Disposal) error {
+func checkReachable(table *safefs.Mounts, path string, disposal inventory.Disposal) error {
 	if table.Has(path) && disposal != inventory.Detach {
-		return fmt.Errorf("%s %w", path, tree.ErrMount)
+		return fmt.Errorf("%s %w", path, safefs.ErrMount)
 	}
 	if disposal == inventory.Quarantine {
-		if below := table.Below(mounts.Scope{path: false}); len(below) > 0 {
-			return fmt.Errorf("%s %w", below[0], tree.ErrMount)
+		if below := table.Below(safefs.Scope{path: false}); len(below) > 0 {
+			return fmt.Errorf("%s %w", below[0], safefs.ErrMount)
 		}
 	}
-	dir, err := tree.Open(filepath.Dir(path))
+	dir, err := safefs.OpenDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	if dir.IsSymlink(filepath.Base(path)) && disposal != inventory.Unlink {
-		return fmt.Errorf("%s %w", path, tree.ErrSymlink)
+		return fmt.Errorf("%s %w", path, safefs.ErrSymlink)
 	}
 	return nil
 }
@@ -96,7 +95,7 @@ func planMounts(_ context.Context, host *inventory.Host) (work, error) {
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
 		j.Waiting.Say(ctx, "cleanup-unmounting", fmt.Sprintf("%d mounts to be unmounted", len(points)))
-		err := mounts.Clear(ctx, paths.scope)
+		err := safefs.ClearMounts(ctx, paths.scope)
 		if err != nil {
 			// RKE binds the kubelet's directory onto itself. That can hide mounts, which come within reach once it is undone.
 			parents := map[string]bool{}
@@ -104,9 +103,9 @@ func planMounts(_ context.Context, host *inventory.Host) (work, error) {
 				parents[filepath.Dir(path)] = true
 			}
 			for parent := range parents {
-				mounts.Unbind(ctx, parent)
+				safefs.Unbind(ctx, parent)
 			}
-			err = mounts.Clear(ctx, paths.scope)
+			err = safefs.ClearMounts(ctx, paths.scope)
 		}
 		if err != nil {
 			return stopped(ctx, "cleanup-mount-busy", "no file was deleted", err,
@@ -162,7 +161,7 @@ func fileRemedy(err error, written string) string {
 		remedy = "If lsattr shows that the path or its directory is immutable or append-only, clear that with chattr -i -a"
 	case errors.Is(err, syscall.EROFS):
 		remedy = "Make that file system writable"
-	case errors.Is(err, tree.ErrMount):
+	case errors.Is(err, safefs.ErrMount):
 		remedy = "Unmount it"
 	case errors.Is(err, syscall.EIO):
 		remedy = "Look for disk errors in dmesg, and repair the file system"
@@ -184,7 +183,7 @@ func (j *Job) moveToQuarantine(ctx context.Context, names []string) error {
 	}
 	for _, name := range names {
 		dest := filepath.Join(j.Quarantine, "files", name)
-		err := inParent(j.Host.Root.Literal(name), func(dir *tree.Dir, entry string) error { return dir.Move(ctx, entry, dest) })
+		err := inParent(j.Host.Root.Literal(name), func(dir *safefs.Dir, entry string) error { return dir.Move(ctx, entry, dest) })
 		if err != nil {
 			return err
 		}
@@ -207,13 +206,13 @@ func Discard(ctx context.Context, root hostfs.Root, dir string) error {
 }
 
 func removePath(ctx context.Context, path string) error {
-	return inParent(path, func(dir *tree.Dir, name string) error { return dir.Remove(ctx, name) })
+	return inParent(path, func(dir *safefs.Dir, name string) error { return dir.Remove(ctx, name) })
 }
 
 // inParent opens the directory above path without following any symlink, and calls do with it and the last element.
 // It does nothing if that directory does not exist.
-func inParent(path string, do func(dir *tree.Dir, name string) error) error {
-	dir, err := tree.Open(filepath.Dir(path))
+func inParent(path string, do func(dir *safefs.Dir, name string) error) error {
+	dir, err := safefs.OpenDir(filepath.Dir(path))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

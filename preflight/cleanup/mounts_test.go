@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/preflight/cleanup/internal/tree"
+	"github.com/nodegate/nodegate/preflight/safefs"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestDeadNetworkMountCannotHangIt(t *testing.T) {
@@ -27,7 +27,7 @@ func TestRemoveStopsAtABindFromTheSameDisk(t *testing.T) {
 	s := newSite(t)
 	s.write("/data/canary")
 	s.bind("/data", "/doomed/deep/bind")
-	dir, err := tree.Open(s.at("/"))
+	dir, err := safefs.OpenDir(s.at("/"))
 	kit.Must(t, err)
 	defer dir.Close()
 	kit.Contains(t, fmt.Sprint(dir.Remove(t.Context(), "doomed")), "is a mount point")

@@ -3,8 +3,8 @@ package cleanup
 import (
 	"context"
 
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/preflight/internal/network"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/podnet"
 )
 
 // planNetwork removes the cluster's routes, links and firewall rules. Other software uses names such as cni0 too,
@@ -13,7 +13,7 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 	if !host.Root.Live() || !host.Cluster {
 		return work{}, nil
 	}
-	items, err := network.Find(ctx, inventory.NetworkUsersOf(host))
+	items, err := podnet.Find(ctx, inventory.NetworkUsersOf(host))
 	if err != nil {
 		return work{}, err
 	}

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // Step is one line of a plan.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // planProcesses ends the processes of RKE2, K3s and the system agent. Stopping their units leaves the pods running.

@@ -7,11 +7,11 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/progress"
-	"github.com/nodegate/nodegate/internal/units"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/systemd"
 )
 
 const (
@@ -27,11 +27,11 @@ const (
 type Job struct {
 	// Host gives the root and the hints. Run takes its own inventories, since this one may be old.
 	Host   *inventory.Host
-	Docker *engine.Client
+	Docker *docker.Client
 	// Quarantine is the directory that takes etcd data and certificates. It is made only if needed.
 	Quarantine string
 	Log        logrus.FieldLogger
-	Waiting    progress.Func
+	Waiting    retry.Sayer
 
 	// Approved is the plan that was shown. Run refuses, before touching it, anything that this plan does not cover.
 	// A plan that stops a kubelet covers the pods that the kubelet starts meanwhile, with their mounts and network.
@@ -63,9 +63,9 @@ func (j Job) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	if j.Host.Distributed && units.Available(j.Host.Root) {
+	if j.Host.Distributed && systemd.Available(j.Host.Root) {
 		// Unit files have been moved away. If the reload fails, systemd only keeps a stale entry in its list.
-		_ = units.Reload(ctx)
+		_ = systemd.Reload(ctx)
 	}
 	return j.verify(ctx)
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/units"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/systemd"
 )
 
 // The notes of a stop-unit step.
@@ -17,7 +17,7 @@ const (
 // planUnits disables and stops the units of Rancher's system agent, RKE2 and K3s.
 func planUnits(_ context.Context, host *inventory.Host) (work, error) {
 	// A unit that keeps crashing has no process between two tries. So it is stopped as long as its data is in place.
-	mayRestart := units.Available(host.Root) && host.Distributed &&
+	mayRestart := systemd.Available(host.Root) && host.Distributed &&
 		slices.ContainsFunc(host.Paths, func(p inventory.Path) bool { return p.Identity })
 	var w work
 	var toStop []inventory.Unit
@@ -66,10 +66,10 @@ func (j *Job) stopUnit(ctx context.Context, unit inventory.Unit) error {
 			return stopped(ctx, "cleanup-unit-stuck", "disabling "+unit.Name, err, "Disable it yourself, then run nodegate again.")
 		}
 	}
-	if !units.Available(j.Host.Root) {
+	if !systemd.Available(j.Host.Root) {
 		return nil
 	}
-	if err := units.Stop(ctx, unit.Name); err != nil {
+	if err := systemd.StopUnit(ctx, unit.Name); err != nil {
 		return stopped(ctx, "cleanup-unit-stuck", "stopping "+unit.Name, err, "Stop it yourself, then run nodegate again.")
 	}
 	return nil

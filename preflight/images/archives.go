@@ -11,7 +11,6 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight/images/internal/archive"
 )
 
 // This file handles the archives that the operator supplies.
@@ -23,7 +22,7 @@ type Archive struct {
 	// Images lists the images in it that this host can run.
 	Images []string `json:"images"`
 
-	contents archive.Contents
+	contents ArchiveContents
 }
 
 // ReadArchives reads each of the archives, and refuses one that RKE2 or K3s could not import on this host.
@@ -39,12 +38,12 @@ func (s Source) ReadArchives(ctx context.Context) (archives []Archive, err error
 }
 
 func (s Source) readArchive(ctx context.Context, file string) (Archive, error) {
-	if !archive.Imported(file) {
+	if !Imported(file) {
 		return Archive{}, fault.Usage.New("archive-format", "RKE2 and K3s would not import %s, because of how its name ends", file).
-			Fix("Unpack it, or pack it as one of these: " + strings.Join(archive.Endings(), ", ") + ".")
+			Fix("Unpack it, or pack it as one of these: " + strings.Join(ArchiveEndings(), ", ") + ".")
 	}
 	s.Waiting.Say(ctx, "archive-reading", file+" to be read")
-	contents, err := archive.IndexOf(s.Root).Read(ctx, file)
+	contents, err := IndexOf(s.Root).Read(ctx, file)
 	if ctx.Err() != nil {
 		return Archive{}, ctx.Err()
 	}
@@ -71,7 +70,7 @@ func (s Source) verifyChecksum(file, got string) error {
 }
 
 // usable lists the images of an archive that this host can run.
-func usable(contents archive.Contents) []string {
+func usable(contents ArchiveContents) []string {
 	names := []string{}
 	for _, image := range contents.Images {
 		if image.Fits(runtime.GOARCH) {
@@ -123,7 +122,7 @@ func (f Folders) copyArchives(ctx context.Context, archives []Archive) error {
 }
 
 func (f Folders) copyArchive(ctx context.Context, a Archive, folder, name string) error {
-	index := archive.IndexOf(f.Root)
+	index := IndexOf(f.Root)
 	target, err := f.Root.Path(path.Join(folder, name))
 	if err != nil {
 		return err

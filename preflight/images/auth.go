@@ -4,9 +4,9 @@ import (
 	"os"
 	"strings"
 
-	dockerconfig "github.com/docker/cli/cli/config"
+	"github.com/nodegate/nodegate/internal/docker"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	dockerconfig "github.com/docker/cli/cli/config"
 )
 
 const (
@@ -25,7 +25,7 @@ func registryHost(text string) string {
 	return host
 }
 
-func (s Source) savedLogin(host string) (auth engine.Login, err error) {
+func (s Source) savedLogin(host string) (auth docker.Login, err error) {
 	dir := os.Getenv("DOCKER_CONFIG")
 	if dir == "" {
 		// Use root's home by its path, because a unit has no $HOME.
@@ -41,7 +41,7 @@ func (s Source) savedLogin(host string) (auth engine.Login, err error) {
 		host = hubKey
 	}
 	saved, err := file.GetAuthConfig(host)
-	return engine.Login{
+	return docker.Login{
 		Username: saved.Username, Password: saved.Password, ServerAddress: saved.ServerAddress,
 		IdentityToken: saved.IdentityToken, RegistryToken: saved.RegistryToken,
 	}, err

@@ -13,10 +13,10 @@ import (
 	"github.com/distribution/reference"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // The engine downloads three layers at a time, so more pulls would only queue.
@@ -25,12 +25,12 @@ const parallelPulls = 3
 // Engine stages images in Docker.
 type Engine struct {
 	Source
-	Docker *engine.Client
+	Docker *docker.Client
 }
 
 // Missing lists the images that are absent or built for another architecture.
 func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
-	version, err := engine.ReadVersion(ctx, e.Docker)
+	version, err := docker.ReadVersion(ctx, e.Docker)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func parse(name string) (reference.Named, error) {
 
 // architecture is empty if the image is absent.
 func (e Engine) architecture(ctx context.Context, name string) (string, error) {
-	return engine.ImageArchitecture(ctx, e.Docker, name)
+	return docker.ImageArchitecture(ctx, e.Docker, name)
 }
 
 // noteOtherAgents explains a slow first boot: Rancher was upgraded after the template was baked.
@@ -78,7 +78,7 @@ func (e Engine) noteOtherAgents(ctx context.Context, wanted reference.Named) {
 	if path.Base(wanted.Name()) != agent {
 		return
 	}
-	local, _ := engine.ImageNames(ctx, e.Docker)
+	local, _ := docker.ImageNames(ctx, e.Docker)
 	var others []string
 	for _, tag := range local {
 		if ref, err := parse(tag); err == nil && path.Base(ref.Name()) == agent && ref.String() != wanted.String() {
@@ -102,7 +102,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	version, err := engine.ReadVersion(ctx, e.Docker)
+	version, err := docker.ReadVersion(ctx, e.Docker)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +138,7 @@ func (e Engine) installCAs() error {
 		if r.CAFile == "" {
 			continue
 		}
-		ca, err := textfile.Read(r.CAFile)
+		ca, err := hostfs.ReadText(r.CAFile)
 		if err == nil {
 			err = e.Root.WriteFile("/etc/docker/certs.d/"+registryHost(key)+"/nodegate-ca.crt", []byte(ca), 0o644)
 		}
@@ -152,7 +152,7 @@ func (e Engine) installCAs() error {
 // checkSpace reads manifests only when space is short, because Docker Hub counts each as a pull.
 func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) error {
 	const generous, least = 2 << 30, 100 << 20
-	info, err := engine.ReadInfo(ctx, e.Docker)
+	info, err := docker.ReadInfo(ctx, e.Docker)
 	if err != nil || !e.Root.Live() || e.freeBytes(info.DockerRootDir) > generous*int64(len(missing)) {
 		return err
 	}

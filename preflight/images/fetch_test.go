@@ -13,7 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // fetchWith runs a pull whose tries fail with each of the errors in turn, and then succeed.

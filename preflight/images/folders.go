@@ -21,8 +21,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/imagestore"
-	"github.com/nodegate/nodegate/preflight/images/internal/archive"
 )
 
 // Folders stages images as archives, where the system agent and RKE2 or K3s look for them.
@@ -37,9 +35,9 @@ type Folders struct {
 func (f Folders) folderFor(image string) (string, error) {
 	switch {
 	case installerImage.MatchString(image):
-		return imagestore.AgentFolder, nil
+		return AgentFolder, nil
 	case f.DataDir != "" || f.Distribution != "":
-		return imagestore.Folder(f.Distribution, f.DataDir), nil
+		return Folder(f.Distribution, f.DataDir), nil
 	}
 	return "", fault.Usage.New("image-store-unknown", "where to stage %s depends on whether the cluster is RKE2 or K3s", image).
 		Fix("Set kubernetesVersion, as in v1.30.4+rke2r1, or give an API token.")
@@ -52,8 +50,8 @@ func (f Folders) staged(ctx context.Context, folder string) (images []string) {
 		return nil
 	}
 	_ = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && archive.Imported(file) {
-			contents, _ := archive.IndexOf(f.Root).Read(ctx, file)
+		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && Imported(file) {
+			contents, _ := IndexOf(f.Root).Read(ctx, file)
 			images = append(images, usable(contents)...)
 		}
 		return ctx.Err()
@@ -64,7 +62,7 @@ func (f Folders) staged(ctx context.Context, folder string) (images []string) {
 // WarnIfStale says so if installer images are staged and the plan's is not among them.
 func (f Folders) WarnIfStale(planned string) {
 	ref, err := parse(planned)
-	staged := slices.DeleteFunc(f.staged(context.Background(), imagestore.AgentFolder), func(image string) bool { return !installerImage.MatchString(image) })
+	staged := slices.DeleteFunc(f.staged(context.Background(), AgentFolder), func(image string) bool { return !installerImage.MatchString(image) })
 	if err == nil && len(staged) > 0 && !slices.Contains(staged, ref.String()) {
 		f.Log.Warnf("the plan installs %s, but this host has staged %s; the agent will pull it, so bake the template again", planned, strings.Join(staged, ", "))
 	}
@@ -113,7 +111,7 @@ func (f Folders) Missing(ctx context.Context, images []string) (missing []string
 
 // Ensure copies the local archives, pulls what is still missing, and returns what it pulled.
 func (f Folders) Ensure(ctx context.Context, images []string) ([]string, error) {
-	defer archive.IndexOf(f.Root).Save()
+	defer IndexOf(f.Root).Save()
 	archives, err := f.ReadArchives(ctx)
 	if err != nil {
 		return nil, err
@@ -177,7 +175,7 @@ func (f Folders) pull(ctx context.Context, image string) error {
 		}
 		err = f.place(folder, file, compressedSize(found), func(w io.Writer) error { return tarball.Write(tag, found, w) })
 		if err == nil {
-			archive.IndexOf(f.Root).Note(f.Root.Literal(folder+"/"+file), archive.Contents{Images: []archive.Image{{Name: ref.String()}}})
+			IndexOf(f.Root).Note(f.Root.Literal(folder+"/"+file), ArchiveContents{Images: []ArchiveImage{{Name: ref.String()}}})
 		}
 		return watcher.explain(err)
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/distribution/reference"
 	"sigs.k8s.io/yaml"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 )
 
 // registriesFiles lists where Rancher's system agent looks for mirrors and logins. It uses only the first file that exists
@@ -67,12 +67,12 @@ func entryFor[T any](entries map[string]T, host string) T {
 
 func (r hostRegistries) access(host string) access { return entryFor(r.Configs, host) }
 
-func (a access) login(host string) engine.Login {
-	login := engine.Login{Username: a.Auth.Username, Password: a.Auth.Password, IdentityToken: a.Auth.IdentityToken}
+func (a access) login(host string) docker.Login {
+	login := docker.Login{Username: a.Auth.Username, Password: a.Auth.Password, IdentityToken: a.Auth.IdentityToken}
 	if pair, err := base64.StdEncoding.DecodeString(a.Auth.Auth); err == nil && login.Username == "" {
 		login.Username, login.Password, _ = strings.Cut(string(pair), ":")
 	}
-	if login != (engine.Login{}) {
+	if login != (docker.Login{}) {
 		login.ServerAddress = host
 	}
 	return login

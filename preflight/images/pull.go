@@ -12,9 +12,8 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/go-units"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/preflight/images/internal/archive"
 )
 
 const (
@@ -39,7 +38,7 @@ func (e Engine) pull(ctx context.Context, name string) error {
 		if from.ref == ref {
 			return nil
 		}
-		return engine.Tag(ctx, e.Docker, from.ref.String(), ref.String())
+		return docker.Tag(ctx, e.Docker, from.ref.String(), ref.String())
 	})
 }
 
@@ -62,12 +61,12 @@ func (e Engine) withPause(ctx context.Context, from origin, err error) error {
 
 // loadArchives loads each archive into Docker, unless all its images are there already.
 func (e Engine) loadArchives(ctx context.Context) error {
-	defer archive.IndexOf(e.Root).Save()
+	defer IndexOf(e.Root).Save()
 	for _, file := range e.Archives {
 		// Docker reads more formats than nodegate does, and whatever the name, so only Docker may refuse an archive.
-		contents, unread := archive.IndexOf(e.Root).Read(ctx, file)
+		contents, unread := IndexOf(e.Root).Read(ctx, file)
 		if unread != nil && e.Checksums[file] != "" {
-			contents.SHA256, _ = archive.Checksum(file)
+			contents.SHA256, _ = ArchiveChecksum(file)
 		}
 		if err := e.verifyChecksum(file, contents.SHA256); err != nil {
 			return err
@@ -84,8 +83,8 @@ func (e Engine) loadArchives(ctx context.Context) error {
 	return nil
 }
 
-func (e Engine) holdsAll(ctx context.Context, images []archive.Image) bool {
-	return !slices.ContainsFunc(images, func(image archive.Image) bool {
+func (e Engine) holdsAll(ctx context.Context, images []ArchiveImage) bool {
+	return !slices.ContainsFunc(images, func(image ArchiveImage) bool {
 		arch, _ := e.architecture(ctx, image.Name)
 		return arch == ""
 	})
@@ -97,17 +96,17 @@ func (e Engine) load(ctx context.Context, path string) error {
 		return err
 	}
 	defer file.Close()
-	return engine.Load(ctx, e.Docker, file)
+	return docker.Load(ctx, e.Docker, file)
 }
 
-func (e Engine) pullOnce(ctx context.Context, name string, auth engine.Login) error {
+func (e Engine) pullOnce(ctx context.Context, name string, auth docker.Login) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("no progress for %s", stallLimit)) })
 	defer stall.Stop()
 
-	layers, reported := map[string]engine.Progress{}, time.Now()
-	err := engine.Pull(ctx, e.Docker, name, auth, func(m engine.Progress) {
+	layers, reported := map[string]docker.Progress{}, time.Now()
+	err := docker.Pull(ctx, e.Docker, name, auth, func(m docker.Progress) {
 		stall.Reset(stallLimit)
 		if m.Status == "Downloading" {
 			layers[m.ID] = m

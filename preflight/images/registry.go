@@ -17,14 +17,15 @@ import (
 	"github.com/distribution/reference"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
+
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
-	"github.com/nodegate/nodegate/internal/proxyenv"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/textfile"
 )
 
 // This file talks to a registry without Docker.
@@ -48,7 +49,7 @@ func (s Source) open(ctx context.Context, from origin, arch string, watcher *ans
 		return nil, fault.Check.New("registry-untrusted", "reading the certificates for %s: %w", host, err).Fix("Correct the path, or put the file there.")
 	}
 	watcher.next = route{origin: from, host: ref.Context().RegistryStr(), unverified: trust.InsecureSkipVerify, next: &http.Transport{
-		Proxy: proxyenv.Func(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		Proxy: network.ProxyFunc(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: silenceLimit, IdleConnTimeout: 10 * time.Second,
 	}}
 	login := s.loginFor(host)
@@ -63,7 +64,7 @@ func (s Source) open(ctx context.Context, from origin, arch string, watcher *ans
 	}
 	manifest, err := found.Manifest()
 	if err == nil && (manifest.Config.Size < 0 || manifest.Config.Size > maxConfig) {
-		return nil, fault.Check.New("image-name", "the config of %s is %w", ref, limit.Exceeded(maxConfig)).Fix("Check that the name is an image's.")
+		return nil, fault.Check.New("image-name", "the config of %s is %w", ref, hostfs.TooLarge(maxConfig)).Fix("Check that the name is an image's.")
 	}
 	return found, err
 }
@@ -83,7 +84,7 @@ func (s Source) trustFor(host string) (*tls.Config, error) {
 		if file == "" {
 			continue
 		}
-		ca, err := textfile.Read(file)
+		ca, err := hostfs.ReadText(file)
 		if err != nil {
 			return nil, err
 		}

@@ -7,10 +7,10 @@ import (
 	"github.com/docker/go-units"
 	"github.com/sirupsen/logrus"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/progress"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -34,7 +34,7 @@ type Source struct {
 	// Env holds the proxy variables for requests that do not go through Docker.
 	Env     map[string]string
 	Log     logrus.FieldLogger
-	Waiting progress.Func
+	Waiting retry.Sayer
 }
 
 func (s Source) registry(host string) (r Registry) {
@@ -72,11 +72,11 @@ func (s Source) ownMirror(ref reference.Named) []origin {
 }
 
 // loginFor returns the first login that is known for a registry, or an empty one.
-func (s Source) loginFor(host string) engine.Login {
+func (s Source) loginFor(host string) docker.Login {
 	if r := s.registry(host); r.Username != "" {
-		return engine.Login{Username: r.Username, Password: string(r.Password), ServerAddress: host}
+		return docker.Login{Username: r.Username, Password: string(r.Password), ServerAddress: host}
 	}
-	if login := s.hostRegistries().access(host).login(host); login != (engine.Login{}) {
+	if login := s.hostRegistries().access(host).login(host); login != (docker.Login{}) {
 		return login
 	}
 	saved, err := s.savedLogin(host)

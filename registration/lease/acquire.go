@@ -16,8 +16,6 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/leasestore"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -30,7 +28,7 @@ type Request struct {
 	// StoreTimeout is how long the store may stay out of reach.
 	StoreTimeout time.Duration
 	// Waiting is told what the host waits for. It may be nil.
-	Waiting progress.Func
+	Waiting retry.Sayer
 }
 
 // Each waiter watches one slot, so that the store does not send every change to every host. A slot's waiters all see it
@@ -85,14 +83,14 @@ func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) 
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
 			slot, err = w.round(ctx)
-			if !leasestore.Denied(err) {
+			if !Denied(err) {
 				denied.Reset()
 			}
 		}
-		if leasestore.Denied(err) {
+		if Denied(err) {
 			err = denied.After(err)
 		}
-		if leasestore.HasStatus(err, http.StatusTooManyRequests) {
+		if HasStatus(err, http.StatusTooManyRequests) {
 			// The store has a crowd to serve, so stay away for a random time. The next round notices if ctx has ended.
 			w.alone = false
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
@@ -223,7 +221,7 @@ func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, er
 		LeaseDurationSeconds: new(int32(math.Ceil(w.Duration.Seconds()))),
 	}
 	l, err := w.store.leases.Update(ctx, l)
-	if leasestore.HasStatus(err, http.StatusConflict) {
+	if HasStatus(err, http.StatusConflict) {
 		return nil, nil
 	}
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/progress"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 const term = 15 * time.Second
@@ -36,7 +36,7 @@ func wantKeptWaiting(t *testing.T, m *memory, r Request) (wait string) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
 	store, _ := m.connect()
-	slot, _ := store.Acquire(progress.Listen(ctx, func(reason fault.Reason, what string) { wait = string(reason) + ": " + what }), r)
+	slot, _ := store.Acquire(retry.Listen(ctx, func(reason fault.Reason, what string) { wait = string(reason) + ": " + what }), r)
 	if slot != nil {
 		slot.stop()
 		t.Fatalf("%s got a slot that another host holds", r.Holder)

@@ -7,13 +7,14 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/nodegate/nodegate/registration/rancher"
+
 	coordination "k8s.io/api/coordination/v1"
+
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
 )
 
 // provisioningMark is an annotation that stays on a cluster's etcd slot once Rancher has dialled any host of the cluster.
@@ -32,8 +33,8 @@ func pinned(l *coordination.Lease) bool {
 }
 
 // InCluster returns the place of a cluster's own lock, reached through Rancher with an API token.
-func InCluster(server *registration.Server, token secret.Value, clusterID string) *Store {
-	client := leasestore.ThroughRancher(server.URL, clusterID, server.Transport, token, meta.NamespaceSystem)
+func InCluster(server *rancher.Server, token secret.Value, clusterID string) *Store {
+	client := ClientThroughRancher(server.URL, clusterID, server.Transport, token, meta.NamespaceSystem)
 	return &Store{leases: client, client: client, namespace: meta.NamespaceSystem, rancher: server}
 }
 
@@ -73,7 +74,7 @@ type Claim struct {
 // Read returns the present claim. It changes nothing, and takes a Lease that does not exist yet for a free one.
 func (m *Mutex) Read(ctx context.Context) (Claim, error) {
 	l, err := m.store.leases.Get(ctx, m.name)
-	if leasestore.NotFound(err) {
+	if NotFound(err) {
 		l, err = &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: m.name, Labels: map[string]string{slotLabel: etcdSlot}}}, nil
 	}
 	if err != nil {
@@ -115,7 +116,7 @@ func (m *Mutex) edit(ctx context.Context, change func(*coordination.Lease)) erro
 		write = m.store.leases.Create
 	}
 	written, err := write(ctx, next)
-	if leasestore.HasStatus(err, http.StatusConflict) {
+	if HasStatus(err, http.StatusConflict) {
 		return ErrChanged
 	}
 	if err == nil {

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func read(t *testing.T, m *Mutex) Claim {

@@ -9,8 +9,6 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/nodegate/nodegate/internal/leasestore"
 )
 
 // memory keeps Leases as an API server does, with versions, conflicts and watches. It uses no socket, so it can run on
@@ -67,7 +65,7 @@ func (c *link) fail(err error) {
 	c.failure = err
 }
 
-func status(code int) error { return &leasestore.StatusError{Code: code, FromAPI: true} }
+func status(code int) error { return &StatusError{Code: code, FromAPI: true} }
 
 func serve[T any](c *link, handle func() (*T, error)) (*T, error) {
 	c.mu.Lock()

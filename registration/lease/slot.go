@@ -10,7 +10,6 @@ import (
 	coordination "k8s.io/api/coordination/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -86,7 +85,7 @@ func (s *Store) change(ctx context.Context, l *coordination.Lease, edit func(*co
 	next := l.DeepCopy()
 	edit(&next.Spec)
 	written, err := s.leases.Update(ctx, next)
-	if leasestore.HasStatus(err, http.StatusConflict) {
+	if HasStatus(err, http.StatusConflict) {
 		next, err = s.leases.Get(ctx, l.Name)
 		if err == nil {
 			if holderOf(next) != holderOf(l) {
@@ -96,7 +95,7 @@ func (s *Store) change(ctx context.Context, l *coordination.Lease, edit func(*co
 			written, err = s.leases.Update(ctx, next)
 		}
 	}
-	if leasestore.HasStatus(err, http.StatusNotFound) {
+	if HasStatus(err, http.StatusNotFound) {
 		return nil, errNotHeld
 	}
 	return written, err

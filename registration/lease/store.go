@@ -6,15 +6,16 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nodegate/nodegate/registration/rancher"
+
 	coordination "k8s.io/api/coordination/v1"
+
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/leasestore"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
 )
 
 // A Lease is a slot only if it has slotLabel, whose value is the kind of slot. The hosts' reports share the namespace.
@@ -38,15 +39,15 @@ type Store struct {
 	leases    leases
 	namespace string
 	// client is the same as leases, with the further requests that setting up needs.
-	client *leasestore.Client
+	client *Client
 	// One of config and rancher is set. It says how the store is reached, which is how hosts will reach it too.
 	config  *rest.Config
-	rancher *registration.Server
+	rancher *rancher.Server
 }
 
 // FromKubeconfig uses the current context of a kubeconfig file.
 func FromKubeconfig(path, namespace string) (*Store, error) {
-	config, err := leasestore.LoadKubeconfig(path)
+	config, err := LoadKubeconfig(path)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func FromKubeconfig(path, namespace string) (*Store, error) {
 }
 
 func fromConfig(config *rest.Config, namespace string) (*Store, error) {
-	client, err := leasestore.FromConfig(config, namespace)
+	client, err := ClientFromConfig(config, namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -62,8 +63,8 @@ func fromConfig(config *rest.Config, namespace string) (*Store, error) {
 }
 
 // ThroughRancher uses Rancher's own cluster.
-func ThroughRancher(server *registration.Server, token secret.Value, namespace string) *Store {
-	client := leasestore.ThroughRancher(server.URL, leasestore.Local, server.Transport, token, namespace)
+func ThroughRancher(server *rancher.Server, token secret.Value, namespace string) *Store {
+	client := ClientThroughRancher(server.URL, Local, server.Transport, token, namespace)
 	return &Store{leases: client, client: client, namespace: namespace, rancher: server}
 }
 

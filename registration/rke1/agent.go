@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
+
 	cerrdefs "github.com/containerd/errdefs"
 
-	"github.com/nodegate/nodegate/internal/dockerrun"
-	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -33,8 +33,8 @@ var dockerPace = retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Secon
 
 // agentSpec returns the container of the join command, with two changes. It gets --no-register, so that it cannot create a
 // record, and its token is in its environment, where other users cannot read it.
-func (j *Join) agentSpec() (*dockerrun.Spec, error) {
-	spec, err := dockerrun.Build(j.DockerOptions)
+func (j *Join) agentSpec() (*docker.RunSpec, error) {
+	spec, err := docker.BuildRun(j.DockerOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -78,8 +78,8 @@ func (j *Join) agentSpec() (*dockerrun.Spec, error) {
 }
 
 // ownAgent returns the agent container that nodegate made, or nil if there is none.
-func (j *Join) ownAgent(ctx context.Context) (*engine.Container, error) {
-	found, err := engine.Labelled(ctx, j.Docker, inventory.OwnLabel)
+func (j *Join) ownAgent(ctx context.Context) (*docker.Container, error) {
+	found, err := docker.Labelled(ctx, j.Docker, inventory.OwnLabel)
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (j *Join) startAgent(ctx context.Context) error {
 	j.Waiting.Say(ctx, agentStart.Reason, agentStart.What)
 	err = dockerPace.Do(ctx, func() error {
 		err := j.ensureAgent(ctx, spec)
-		if err != nil && !engine.IsOutage(err) {
+		if err != nil && !docker.IsOutage(err) {
 			return fault.Check.New("agent-container-failed", "starting Rancher's agent: %w", err).
 				Fix("Check the docker options in the join command, and Docker's log.")
 		}
@@ -104,16 +104,16 @@ func (j *Join) startAgent(ctx context.Context) error {
 }
 
 // ensureAgent makes and starts the agent container, unless a suitable agent is running already.
-func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
-	all, err := engine.Containers(ctx, j.Docker)
+func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
+	all, err := docker.Containers(ctx, j.Docker)
 	if err != nil {
 		return err
 	}
 	// Starting Rancher's agent restarts the kubelet. So if a kubelet exists, start no agent as long as a cattle-node-agent pod
 	// exists or an agent is running, unless the running one is ours and its token is refused.
-	hasKubelet := slices.ContainsFunc(all, func(c engine.Container) bool { return slices.Contains(c.Names, "/kubelet") })
-	running := slices.ContainsFunc(all, func(c engine.Container) bool {
-		return inventory.IsRegistrationAgent(c) && c.State == engine.Running
+	hasKubelet := slices.ContainsFunc(all, func(c docker.Container) bool { return slices.Contains(c.Names, "/kubelet") })
+	running := slices.ContainsFunc(all, func(c docker.Container) bool {
+		return inventory.IsRegistrationAgent(c) && c.State == docker.Running
 	})
 	if hasKubelet && (slices.ContainsFunc(all, inventory.IsNodeAgentPod) || running && classify(j.agentLink(ctx).detail) != tokenRefused) {
 		return nil
@@ -131,16 +131,16 @@ func (j *Join) ensureAgent(ctx context.Context, spec *dockerrun.Spec) error {
 		agent = nil
 	}
 	if agent == nil {
-		id, err := engine.Create(ctx, j.Docker, spec)
+		id, err := docker.Create(ctx, j.Docker, spec)
 		if err != nil {
 			return err
 		}
-		agent = &engine.Container{ID: id}
+		agent = &docker.Container{ID: id}
 	}
-	if agent.State == engine.Running || agent.State == engine.Restarting {
+	if agent.State == docker.Running || agent.State == docker.Restarting {
 		return nil
 	}
-	return engine.Start(ctx, j.Docker, agent.ID)
+	return docker.Start(ctx, j.Docker, agent.ID)
 }
 
 func (j *Join) removeAgent(ctx context.Context) error {
@@ -148,7 +148,7 @@ func (j *Join) removeAgent(ctx context.Context) error {
 	if err != nil || agent == nil {
 		return err
 	}
-	if err := engine.Remove(ctx, j.Docker, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
+	if err := docker.Remove(ctx, j.Docker, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
 		return fmt.Errorf("removing the agent: %w", err)
 	}
 	return nil

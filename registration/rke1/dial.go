@@ -12,29 +12,29 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/nodegate/nodegate/internal/connect"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 const maxHandshake, maxMessage = 256 << 10, 64 << 20
 
 // dial opens the websocket itself, because remotedialer's helpers hide the refusal's body.
-func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registration.Reply, error) {
+func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, rancher.Reply, error) {
 	h, err := headers(j.Token, paramsOf(j.node))
 	if err != nil {
-		return nil, registration.Reply{}, err
+		return nil, rancher.Reply{}, err
 	}
 	t := j.server.Transport
 	target, err := http.NewRequest(http.MethodGet, j.server.URL+path, nil)
 	if err != nil {
-		return nil, registration.Reply{}, err
+		return nil, rancher.Reply{}, err
 	}
 	// If the proxy setting is unusable, the dialer reports that.
 	proxy, _ := t.Proxy(target)
-	ctx, attempt := connect.Watch(ctx, target.URL, proxy)
+	ctx, attempt := network.WatchAttempt(ctx, target.URL, proxy)
 	var capped cappedConn
 	dialling, done := context.WithCancel(ctx)
 	defer done()
@@ -53,19 +53,19 @@ func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, registra
 	ws, resp, err := dialer.DialContext(ctx, "wss"+strings.TrimPrefix(j.server.URL, "https")+path, h)
 	if resp == nil {
 		if fault.Final(err) {
-			return nil, registration.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
+			return nil, rancher.Reply{}, fmt.Errorf("%s: %w", j.server.URL, err)
 		}
-		return nil, registration.Reply{}, attempt.Explain(err)
+		return nil, rancher.Reply{}, attempt.Explain(err)
 	}
 	defer resp.Body.Close()
 	if err == nil {
 		capped.upgraded.Store(true)
 		ws.SetReadLimit(maxMessage)
-		return ws, registration.Reply{}, nil
+		return ws, rancher.Reply{}, nil
 	}
 	body, _ := io.ReadAll(resp.Body)
 	// A proxy's error may quote the request. The library has cut the body at 1 KiB, so a part of the token is masked too.
-	return nil, registration.Reply{Status: resp.StatusCode, Header: resp.Header, Body: secret.Hide(string(body), j.Token)}, nil
+	return nil, rancher.Reply{Status: resp.StatusCode, Header: resp.Header, Body: secret.Hide(string(body), j.Token)}, nil
 }
 
 // cappedConn bounds the handshake, whose headers the library would read without end.
@@ -80,7 +80,7 @@ func (c *cappedConn) Read(p []byte) (int, error) {
 		return c.Conn.Read(p)
 	}
 	if c.read > maxHandshake {
-		return 0, fault.Rejected.New("handshake-too-large", "the answer to the handshake is %w", limit.Exceeded(maxHandshake)).
+		return 0, fault.Rejected.New("handshake-too-large", "the answer to the handshake is %w", hostfs.TooLarge(maxHandshake)).
 			Fix("Check that the URL reaches Rancher.")
 	}
 	n, err := c.Conn.Read(p)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -53,7 +53,7 @@ func controllerTime(writeTook time.Duration) time.Duration {
 
 // dockerInfo returns the part of Docker's info that Rancher keeps.
 func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
-	whole, err := engine.ReadInfo(ctx, j.Docker)
+	whole, err := docker.ReadInfo(ctx, j.Docker)
 	if err != nil {
 		return nil, err
 	}

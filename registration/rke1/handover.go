@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 type linkState int
@@ -48,12 +48,12 @@ func (j *Join) agentLink(ctx context.Context) link {
 		}
 		return link{linkDown, "its container is gone"}
 	}
-	log, err := engine.Log(ctx, j.Docker, agent.ID, 500, 0)
+	log, err := docker.Log(ctx, j.Docker, agent.ID, 500, 0)
 	l := readLink(log)
 	switch {
-	case agent.State != engine.Running:
+	case agent.State != docker.Running:
 		return link{linkDown, strings.TrimSuffix("its container is "+agent.State+": "+l.detail, ": ")}
-	case err != nil && !engine.IsOutage(err):
+	case err != nil && !docker.IsOutage(err):
 		return link{linkUnknown, "its log cannot be read: " + err.Error()}
 	}
 	return l

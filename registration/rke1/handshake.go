@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // registerPace starts with short pauses and goes on for long, because a conflict clears in milliseconds on an idle server,
@@ -74,7 +75,7 @@ var errTokenRefused = fault.Rejected.New("registration-token-refused", "the serv
 	Fix("The token or its cluster was deleted. Copy the current join command from Rancher and run join again.")
 
 // refusalError returns a fault for a refusal that is final if it lasts, and a plain error for any other.
-func (j *Join) refusalError(reply registration.Reply) error {
+func (j *Join) refusalError(reply rancher.Reply) error {
 	switch classify(reply.Body) {
 	case tokenRefused:
 		return errTokenRefused
@@ -109,7 +110,7 @@ type refusals struct{ patience retry.Patience }
 // note takes the error of one try, and returns it as final or as passing.
 func (r *refusals) note(err error) error {
 	rejection, ok := errors.AsType[*fault.Error](err)
-	if !ok || fault.KindOf(rejection) != fault.Rejected || errors.Is(err, limit.ErrTooLarge) {
+	if !ok || fault.KindOf(rejection) != fault.Rejected || errors.Is(err, hostfs.ErrTooLarge) {
 		r.patience.Reset()
 		return err
 	}

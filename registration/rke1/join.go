@@ -6,25 +6,23 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/nodegate/nodegate/internal/dockerrun"
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/progress"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/internal/nodewatch"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Options is the host's side of a join.
 type Options struct {
 	Root   hostfs.Root
-	Docker *engine.Client
-	Trust  registration.Trust
+	Docker *docker.Client
+	Trust  rancher.Trust
 	Token  secret.Value
 
 	AgentImage    string
-	DockerOptions []dockerrun.Option
+	DockerOptions []docker.RunOption
 
 	KubeletHealthURL string
 	// Settle is how long an absence must last before it is believed.
@@ -33,22 +31,24 @@ type Options struct {
 	Explain func(context.Context) string
 
 	Log     logrus.FieldLogger
-	Waiting progress.Func
+	Waiting retry.Sayer
 }
 
 // Join is one host's join.
 type Join struct {
 	Options
-	server *registration.Server
+	server *rancher.Server
 	node   registration.Node
 	tunnel *tunnel
-	watch  *nodewatch.Watch
+	watch  *registration.Watch
 	// writeTook is how long the server took to answer our last write.
 	writeTook time.Duration
 }
 
 // New returns a Join. It touches neither the host nor the server.
-func New(o Options) *Join { return &Join{Options: o, watch: nodewatch.New(retry.TimingFor(o.Settle))} }
+func New(o Options) *Join {
+	return &Join{Options: o, watch: registration.NewWatch(retry.TimingFor(o.Settle))}
+}
 
 // Register creates the record, holds a tunnel open for it and stores Docker's info. It can be repeated.
 func (j *Join) Register(ctx context.Context, a registration.Attempt) error {

@@ -7,17 +7,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+
 	cerrdefs "github.com/containerd/errdefs"
 
-	"github.com/nodegate/nodegate/internal/engine"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/inventory"
-	"github.com/nodegate/nodegate/internal/kubelet"
-	"github.com/nodegate/nodegate/internal/program"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/internal/nodewatch"
 )
 
 var errNoKubelet = errors.New("there is no kubelet container")
@@ -29,13 +28,13 @@ var awaitPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second
 // kubelet container, so any that appears is the new cluster's.
 func (j *Join) Await(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
-	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, nodewatch.NewExplainer(j.Explain, timing)
+	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, registration.NewExplainer(j.Explain, timing)
 	var asked time.Time
 	var tokenRefused bool
 	wait := retry.Wait{Reason: "provisioning-awaited", What: "Rancher to provision this host", Remedy: "Read the cluster's provisioning log in Rancher."}
-	return nodewatch.TimedOut("the node is registered", awaitPace.Until(ctx, j.Waiting, wait, func() error {
+	return registration.TimedOut("the node is registered", awaitPace.Until(ctx, j.Waiting, wait, func() error {
 		err := j.checkNode(ctx, wait)
-		pending, isPending := errors.AsType[*nodewatch.Pending](err)
+		pending, isPending := errors.AsType[*registration.Pending](err)
 		if !isPending {
 			return err
 		}
@@ -60,8 +59,8 @@ func (j *Join) Await(ctx context.Context) error {
 // checkNode looks once. It returns nil if the node is up, a fault if it will plainly not come up, and otherwise a
 // *nodewatch.Pending, which is unprovisioned while there is no kubelet container.
 func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
-	pending := &nodewatch.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
-	if _, err := engine.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
+	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
+	if _, err := docker.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
 		err = j.watch.Confirm(ctx, j.lookAt(j.node.Name), j.Waiting)
 		if !errors.As(err, &pending) {
 			return err
@@ -72,11 +71,11 @@ func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	}
 	// RKE starts these before the kubelet, and stops provisioning if one of them stays down.
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nginx-proxy"} {
-		c, err := engine.Inspect(ctx, j.Docker, name)
-		if err != nil || c.State.Status == engine.Created {
+		c, err := docker.Inspect(ctx, j.Docker, name)
+		if err != nil || c.State.Status == docker.Created {
 			continue
 		}
-		if err := j.watch.Blame(pending, "control-plane-down", program.Container(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
+		if err := j.watch.Blame(pending, "control-plane-down", node.ContainerProgram(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
 			return err
 		}
 	}
@@ -84,27 +83,27 @@ func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 }
 
 // lookAt returns a function that looks at the kubelet container of the host that registered under that name.
-func (j *Join) lookAt(nodeName string) func(context.Context) nodewatch.Sighting {
-	return func(ctx context.Context) nodewatch.Sighting {
-		s := nodewatch.Sighting{
+func (j *Join) lookAt(nodeName string) func(context.Context) registration.Sighting {
+	return func(ctx context.Context) registration.Sighting {
+		s := registration.Sighting{
 			Log: j.kubeletLog, LogHint: "docker logs kubelet", Secrets: []secret.Value{j.Token},
-			Uptime:    func() time.Duration { return kubelet.Uptime(j.KubeletHealthURL) },
-			Upstreams: func(ctx context.Context) []string { return kubelet.ContainerUpstreams(ctx, j.Docker) },
+			Uptime:    func() time.Duration { return node.KubeletUptime(j.KubeletHealthURL) },
+			Upstreams: func(ctx context.Context) []string { return node.ContainerUpstreams(ctx, j.Docker) },
 		}
-		c, err := engine.Inspect(ctx, j.Docker, "kubelet")
+		c, err := docker.Inspect(ctx, j.Docker, "kubelet")
 		switch {
 		case cerrdefs.IsNotFound(err):
 			s.Down = errNoKubelet
 		case err != nil:
 			s.Down = fmt.Errorf("asking Docker for the kubelet: %w", err)
-		case c.State.Status != engine.Running:
+		case c.State.Status != docker.Running:
 			s.Down, s.Restarts = fmt.Errorf("the kubelet container is %s (see docker logs kubelet)", c.State.Status), c.RestartCount
 		default:
-			s.Down, s.Restarts = kubelet.Healthy(ctx, j.KubeletHealthURL), c.RestartCount
+			s.Down, s.Restarts = node.KubeletHealthy(ctx, j.KubeletHealthURL), c.RestartCount
 			s.Run = fmt.Sprint(c.ID, c.State.StartedAt, c.RestartCount)
 		}
-		query := kubelet.ContainerQuery(j.Root, c, nodeName)
-		query.Timeout = nodewatch.AskTimeout
+		query := node.ContainerQuery(j.Root, c, nodeName)
+		query.Timeout = registration.AskTimeout
 		s.Ask = query.Ask
 		return s
 	}
@@ -112,7 +111,7 @@ func (j *Join) lookAt(nodeName string) func(context.Context) nodewatch.Sighting 
 
 // kubeletLog returns the end of the kubelet container's log, or nothing if it cannot be read.
 func (j *Join) kubeletLog(ctx context.Context) string {
-	log, _ := engine.Log(ctx, j.Docker, "kubelet", 2000, 0)
+	log, _ := docker.Log(ctx, j.Docker, "kubelet", 2000, 0)
 	return log
 }
 
@@ -128,7 +127,7 @@ func (j *Join) Observe(ctx context.Context, nodeName string, wantReady bool) reg
 }
 
 func (j *Join) agentRunning(ctx context.Context) registration.Answer {
-	running, err := engine.RunningContainers(ctx, j.Docker)
+	running, err := docker.RunningContainers(ctx, j.Docker)
 	switch {
 	case err != nil:
 		return registration.Unknown(err.Error())

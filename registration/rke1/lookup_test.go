@@ -9,18 +9,19 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/limit"
-	"github.com/nodegate/nodegate/internal/lookup"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/testkit/memserver"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/test/kit/memserver"
 )
 
 const nameIsFree = `nodes.management.cattle.io "c-abcde/m-1" not found`
 
 // serverOf returns a server that gives answer's reply for a node's plan, and pingStatus for /ping.
-func serverOf(t *testing.T, pingStatus int, answer func() (int, string)) *registration.Server {
-	return &registration.Server{URL: memserver.URL, Transport: memserver.Start(t, func(w http.ResponseWriter, r *http.Request) {
+func serverOf(t *testing.T, pingStatus int, answer func() (int, string)) *rancher.Server {
+	return &rancher.Server{URL: memserver.URL, Transport: memserver.Start(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/ping" {
 			w.WriteHeader(pingStatus)
 			_, _ = io.WriteString(w, "pong")
@@ -37,12 +38,12 @@ func TestLookupTellsYesFromNoFromUnknown(t *testing.T) {
 		ping, status int
 		body         string
 		// want is nil where the answer must be unknown.
-		want *lookup.Answer
+		want *hoststate.Record
 	}{
-		"a free name":                {200, 500, nameIsFree, &lookup.Answer{ClusterID: "c-abcde"}},
-		"a node with a plan":         {200, 200, `{"processes": {}}`, &lookup.Answer{Exists: true}},
-		"a node that is not ready":   {200, 503, "", &lookup.Answer{Exists: true}},
-		"a wrong token":              {200, 500, "cluster not found", &lookup.Answer{Refused: true}},
+		"a free name":                {200, 500, nameIsFree, &hoststate.Record{ClusterID: "c-abcde"}},
+		"a node with a plan":         {200, 200, `{"processes": {}}`, &hoststate.Record{Exists: true}},
+		"a node that is not ready":   {200, 503, "", &hoststate.Record{Exists: true}},
+		"a wrong token":              {200, 500, "cluster not found", &hoststate.Record{Refused: true}},
 		"a balancer with no backend": {503, 503, "", nil},
 		"a lost route":               {404, 404, "", nil},
 		"a page that quotes Rancher": {200, 500, "<html>cluster not found</html>", nil},
@@ -84,7 +85,7 @@ func TestRejectionIsFinalOnlyIfNothingElseCameBetween(t *testing.T) {
 			final bool
 		}{
 			{errTokenRefused, false}, {errors.New("502"), false}, {errTokenRefused, false}, {errTokenRefused, false}, {errTokenRefused, true},
-			{errors.New("502"), false}, {fault.Rejected.New("handshake-too-large", "%w", limit.ErrTooLarge), true},
+			{errors.New("502"), false}, {fault.Rejected.New("handshake-too-large", "%w", hostfs.ErrTooLarge), true},
 		} {
 			if got := r.note(step.err); fault.Final(got) != step.final {
 				t.Errorf("step %d, %v: want final to be %t", i, got, step.final)

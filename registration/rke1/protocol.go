@@ -18,10 +18,11 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/lookup"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 const (
@@ -129,7 +130,7 @@ func classify(body string) refusal {
 }
 
 // hasPlan reports whether the server sent the node's plan or failed to build it. Either shows that the node's record exists.
-func hasPlan(r registration.Reply) bool {
+func hasPlan(r rancher.Reply) bool {
 	return r.Status == http.StatusOK && strings.HasPrefix(strings.TrimSpace(r.Body), "{") ||
 		strings.HasPrefix(r.Body, "Failed to construct node config")
 }
@@ -139,7 +140,7 @@ var errNotRKE1 = fault.Rejected.New("cluster-not-rke1", "the server answers as i
 
 // getConfig asks for a node's plan, and reports whether its record exists. It returns the reply only if it is a refusal,
 // because a plan can hold keys and a token.
-func getConfig(ctx context.Context, server *registration.Server, token secret.Value, node nodeParams) (reply registration.Reply, exists bool, err error) {
+func getConfig(ctx context.Context, server *rancher.Server, token secret.Value, node nodeParams) (reply rancher.Reply, exists bool, err error) {
 	h, err := headers(token, node)
 	if err != nil {
 		return reply, false, err
@@ -154,7 +155,7 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 		return reply, err == nil && ping.IsPong(), err
 	}
 	if hasPlan(reply) {
-		return registration.Reply{}, true, nil
+		return rancher.Reply{}, true, nil
 	}
 	if reply.Status == http.StatusNotFound && reply.Body == "" {
 		// An ingress that has lost its route gives the same answer, so only a caller that sees it last may take it as final.
@@ -164,55 +165,55 @@ func getConfig(ctx context.Context, server *registration.Server, token secret.Va
 }
 
 // Lookup asks about a token and a name. It writes nothing on the server.
-func Lookup(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
+func Lookup(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
 	reply, exists, err := getConfig(ctx, server, token, nodeParams{RequestedHostname: name})
 	if err != nil || exists {
-		return lookup.Answer{Exists: exists}, err
+		return hoststate.Record{Exists: exists}, err
 	}
 	switch classify(reply.Body) {
 	case nodeNotFound:
-		return lookup.Answer{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
+		return hoststate.Record{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
 	case tokenRefused, clusterDeleted:
-		return lookup.Answer{Refused: true}, nil
+		return hoststate.Record{Refused: true}, nil
 	default:
 		if reply.Status == http.StatusOK || reply.Status == http.StatusNotFound || reply.Status == http.StatusUnauthorized {
 			// Rancher 2.12 dropped this endpoint along with RKE1.
 			return LookupByTunnel(ctx, server, token, name)
 		}
-		return lookup.Answer{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
+		return hoststate.Record{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 	}
 }
 
 // LookupByTunnel is like Lookup, but asks at the path where agents open their tunnels, which every Rancher has. The server
 // looks the token and the name up before it sees that the request is no websocket, and its refusal tells how far it got
 // (rancher/rancher, Authorize in pkg/tunnelserver/mcmauthorizer/tunnel.go). It writes nothing, and logs one error.
-func LookupByTunnel(ctx context.Context, server *registration.Server, token secret.Value, name string) (lookup.Answer, error) {
+func LookupByTunnel(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
 	h, err := headers(token, nodeParams{RequestedHostname: name})
 	if err != nil {
-		return lookup.Answer{}, err
+		return hoststate.Record{}, err
 	}
 	reply, err := server.Get(ctx, connectPath, h)
 	if err != nil {
-		return lookup.Answer{}, err
+		return hoststate.Record{}, err
 	}
 	switch refusal := classify(reply.Body); {
 	case refusal == nodeNotFound:
-		return lookup.Answer{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
+		return hoststate.Record{ClusterID: missingNode.FindStringSubmatch(reply.Body)[1]}, nil
 	case refusal == upgradeStripped:
-		return lookup.Answer{Exists: true}, nil
+		return hoststate.Record{Exists: true}, nil
 	case refusal == clusterDeleted, refusal == tokenRefused && reply.Status == http.StatusBadRequest:
 		// A 401 means that the server did not read the token at all.
-		return lookup.Answer{Refused: true}, nil
+		return hoststate.Record{Refused: true}, nil
 	case reply.Status < http.StatusInternalServerError && reply.Status != http.StatusTooManyRequests:
-		return lookup.Answer{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, lookup.ErrNoEndpoint)
+		return hoststate.Record{}, fmt.Errorf("%s answered %s, as if %w", server.URL, reply, hoststate.ErrNoEndpoint)
 	}
-	return lookup.Answer{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
+	return hoststate.Record{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 }
 
 // ConfirmTaken asks again about a name that Lookup has found, and refuses the name if the server keeps saying that it exists.
 // Otherwise it returns an error that may pass. One answer is not enough, because it can be an empty 503, which a balancer
 // also gives while some of its backends are down.
-func ConfirmTaken(ctx context.Context, server *registration.Server, token secret.Value, name string, settle time.Duration) error {
+func ConfirmTaken(ctx context.Context, server *rancher.Server, token secret.Value, name string, settle time.Duration) error {
 	const rounds = 10
 	for range rounds {
 		if err := retry.Sleep(ctx, min(settle, 2*time.Second)/rounds); err != nil {

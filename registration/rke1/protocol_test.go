@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 func TestRefusalsAreClassifiedByBody(t *testing.T) {
@@ -62,7 +62,7 @@ func FuzzRefusal(f *testing.F) {
 		if why := classify(body); why == nodeNotFound && len(missingNode.FindStringSubmatch(body)) != 2 || classify("<p>"+body) != unavailable {
 			t.Fatalf("classified as %d", why)
 		}
-		shown := secret.Redact(registration.Reply{Status: status, Body: body}.String())
+		shown := secret.Redact(rancher.Reply{Status: status, Body: body}.String())
 		if len(shown) > 1000 || !utf8.ValidString(shown) || strings.ContainsFunc(shown, unicode.IsControl) {
 			t.Fatalf("shown as %q", shown)
 		}

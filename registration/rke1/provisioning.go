@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/nodegate/nodegate/internal/engine"
-	"github.com/nodegate/nodegate/internal/inventory"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // Dialled reports whether Rancher has begun to work on this host, through our tunnel or the agent's.
@@ -16,14 +16,14 @@ func (j *Join) Dialled(ctx context.Context) (bool, error) {
 	if j.tunnel.usage.wasDialled() {
 		return true, nil
 	}
-	all, err := engine.Containers(ctx, j.Docker)
+	all, err := docker.Containers(ctx, j.Docker)
 	return slices.ContainsFunc(all, inventory.IsDeployed), err
 }
 
 // EtcdRunning reports whether RKE's etcd container is up.
 func (j *Join) EtcdRunning(ctx context.Context) bool {
-	c, err := engine.Inspect(ctx, j.Docker, "etcd")
-	return err == nil && c.State.Status == engine.Running
+	c, err := docker.Inspect(ctx, j.Docker, "etcd")
+	return err == nil && c.State.Status == docker.Running
 }
 
 // Provisioned reports whether the cluster's first provisioning has ended. It asks for this node's plan, which lists

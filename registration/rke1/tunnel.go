@@ -9,7 +9,7 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/rancher/remotedialer"
 
-	"github.com/nodegate/nodegate/internal/engine"
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -69,7 +69,7 @@ func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error
 
 func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
 	if network == "unix" {
-		return engine.Dial(ctx, j.Docker)
+		return docker.Dial(ctx, j.Docker)
 	}
 	return new(net.Dialer).DialContext(ctx, network, address)
 }

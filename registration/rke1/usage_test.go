@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestOnlyProvisioningKeepsTheTunnelInUse(t *testing.T) {

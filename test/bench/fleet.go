@@ -12,8 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nodegate/nodegate/internal/leasestore"
-	hostreport "github.com/nodegate/nodegate/internal/report"
+	hostreport "github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
@@ -94,11 +93,11 @@ func (b *bench) joinOne(env []string) error {
 }
 
 func (b *bench) copyReport(ctx context.Context, api *kube.Cluster) error {
-	config, err := leasestore.LoadKubeconfig(api.Kubeconfig)
+	config, err := lease.LoadKubeconfig(api.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	client, err := leasestore.FromConfig(config, "bench")
+	client, err := lease.ClientFromConfig(config, "bench")
 	if err != nil {
 		return err
 	}

@@ -23,10 +23,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit/imagefile"
 )
 
 // planTimes compares the two ways of joining an RKE2 worker. Each time runs from the moment that the cluster can give

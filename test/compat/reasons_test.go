@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/tools/go/packages"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 const module = "github.com/nodegate/nodegate/"

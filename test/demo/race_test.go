@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestStockRowShowsTheSameFailureOnEveryRun(t *testing.T) {

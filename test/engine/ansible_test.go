@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // awkwardText would be changed or run by a shell, a template or a YAML parser that took it for anything but text.

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // finds runs check and looks for one line of it.

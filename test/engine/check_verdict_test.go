@@ -3,8 +3,8 @@ package engine
 import (
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // newPlannedHost returns a host, and an RKE2 cluster with these settings whose installer only leaves a mark.

@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // Only the disk is real here. Each join gets a little more room than the last, and so fails a little later.

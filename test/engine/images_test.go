@@ -12,9 +12,9 @@ import (
 
 	"github.com/docker/docker/api/types/image"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func (h *host) hasImage(name string) bool {

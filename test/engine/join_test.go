@@ -8,10 +8,10 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 var roles = []string{"--etcd --controlplane", "--etcd --controlplane --worker", "--etcd", "--worker"}

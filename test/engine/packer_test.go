@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/imagefile"
 )
 
 func TestPackerTemplate(t *testing.T) {

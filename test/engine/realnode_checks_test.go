@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/realnode"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func holdPort(port int) string {

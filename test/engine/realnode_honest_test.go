@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // nodegate runs a command in the guest with a short settle time, checks its exit code, and returns all that it printed.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/realnode"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // This is a boot during a restore of Rancher: the plan is denied, the node's API server is out of reach, and pods serve.

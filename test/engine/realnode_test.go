@@ -5,9 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/test/kit"
+
 	corev1 "k8s.io/api/core/v1"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/realnode"
 	"github.com/nodegate/nodegate/test/internal/sim"

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // afterCilium leaves what a Cilium node has. Plain files stand in for the pins, since a guest may not call bpf(2).

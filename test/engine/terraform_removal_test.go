@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // plainGroup calls the module with only the variables that removal needs.

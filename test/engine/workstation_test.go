@@ -8,9 +8,9 @@ import (
 	"slices"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // workstation is the machine from which an operator runs Packer, Ansible or Terraform.

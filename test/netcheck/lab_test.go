@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nodegate/nodegate/internal/netcheck"
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/preflight/netcheck"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 var nodegate string

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 var threeHosts = []string{a + "=etcd,controlplane", b + "=etcd,controlplane", c + "=worker"}

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestNetcheckFailsOnEveryHostIfAPortCouldNotBeTested(t *testing.T) {

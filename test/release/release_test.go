@@ -13,9 +13,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/test/kit"
+
 	cdx "github.com/CycloneDX/cyclonedx-go"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/manual"
 )
 

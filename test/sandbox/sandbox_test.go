@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // asProgram makes the test binary act as the sandbox.

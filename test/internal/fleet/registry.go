@@ -18,9 +18,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
-	"github.com/nodegate/nodegate/internal/testkit/imagefile"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/imagefile"
 )
 
 // The registry's one login.

@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // AdminToken may do anything.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/russross/blackfriday/v2"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // Page is what the tests need to know of one Markdown file.

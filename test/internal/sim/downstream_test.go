@@ -12,9 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nodegate/nodegate/test/kit"
+
 	corev1 "k8s.io/api/core/v1"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"testing"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 // The tests of this package hold the simulator to what Rancher 2.11.3 answered. They use none of nodegate's client code.

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/nodegate/nodegate/internal/testkit"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestRegistrationIsHeldAndNeverRefused(t *testing.T) {

@@ -1,0 +1,77 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+// Hosts is the reports of one cluster's hosts, as a command that runs on another machine sees them.
+// Without a lease store there are none.
+type Hosts struct {
+	servers *Servers
+	enabled bool
+	cluster *rancher.Cluster
+	log     logrus.FieldLogger
+}
+
+// OpenHosts returns the reports in the settings' lease store. It connects to nothing.
+func OpenHosts(s *config.Settings, cluster *rancher.Cluster, log logrus.FieldLogger) Hosts {
+	return Hosts{servers: NewServers(s), enabled: s.Lease.Enabled(), cluster: cluster, log: log}
+}
+
+// Close closes the idle connections.
+func (h Hosts) Close() { h.servers.Close() }
+
+// of returns the reports of the hosts that registered as a node.
+func (h Hosts) of(ctx context.Context, node rancher.Node) (store Store, found []Stored, err error) {
+	if !h.enabled || node.Key() == "" {
+		return store, nil, nil
+	}
+	if store, err = h.servers.Reports(ctx); err != nil {
+		return store, nil, err
+	}
+	all, err := store.List(ctx)
+	return store, slices.DeleteFunc(all, func(r Stored) bool {
+		if h.cluster.RKE == nil {
+			return !r.Registered || r.Machine == "" || r.Machine != node.Machine
+		}
+		return !r.Registered || r.ClusterID != h.cluster.ID || !strings.EqualFold(r.NodeName, node.Name())
+	}), err
+}
+
+// queueReasons are the waits of an RKE2 or K3s host that has not started Rancher's agent, and so cannot be an etcd member.
+var queueReasons = []fault.Reason{"plan-awaited", "etcd-slot", "cluster-lock", "etcd-not-ready"}
+
+// IsQueued reports whether a node's host has lately said that it is still waiting for its turn to join.
+func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
+	// A store that cannot be read shows nothing, and the node then counts as one that may be a member.
+	_, found, _ := h.of(ctx, node)
+	if len(found) != 1 || h.cluster.RKE != nil {
+		return false
+	}
+	r := found[0]
+	return r.State == RunWaiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < Silence
+}
+
+// MarkLeft says in the report of a removed node's host that it has left, since that host may be dead. A failure is only logged.
+func (h Hosts) MarkLeft(ctx context.Context, node rancher.Node) {
+	store, found, err := h.of(ctx, node)
+	for i := 0; i < len(found) && err == nil; i++ {
+		r := found[i].Report
+		markLeft(&r)
+		r.Time = time.Now().UTC()
+		err = store.Write(ctx, r)
+	}
+	if err != nil {
+		h.log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", node.Name(), err)
+	}
+}

@@ -1,0 +1,131 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/registration/lease"
+
+	coordination "k8s.io/api/coordination/v1"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodegate/nodegate/internal/fault"
+)
+
+// A report is a Lease, because the hosts' account may create and update Leases and nothing else. Every release finds slots
+// by the label nodegate.io/slot or by the name nodegate-etcd-CLUSTER. A report has neither, and no holder.
+const (
+	namePrefix = "nodegate-report-"
+	// reportKey is both the label that marks a report and the annotation that holds its JSON.
+	reportKey = "nodegate.io/report"
+
+	pageSize = 500
+	// MaxHosts is the most reports that are read from one store.
+	MaxHosts = 100 * pageSize
+)
+
+// Store keeps reports in the lease store.
+type Store struct{ Client *lease.Client }
+
+// Stored is a report as it was read from the store.
+type Stored struct {
+	Report
+	// Created and Written are when the host first and last reported, by the API server's clock.
+	Created, Written time.Time
+	// Unreadable means that the Lease holds no report that this release understands. Only Host and the times are then set.
+	Unreadable bool
+
+	name, version string
+}
+
+// Write saves a host's report. It writes nothing if the store got the same news a short while ago,
+// as it has from a join that systemd keeps starting and that keeps failing in the same way.
+func (s Store) Write(ctx context.Context, r Report) error {
+	l, err := s.Client.Get(ctx, namePrefix+r.Host)
+	if lease.HasStatus(err, http.StatusNotFound) {
+		return save(ctx, s.Client.Create, &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: namePrefix + r.Host}}, r)
+	}
+	if err != nil {
+		return err
+	}
+	// Both times are from this host's clock.
+	if old := decode(l); old.SameNews(r) && r.Time.Sub(old.Time).Abs() < Heartbeat-time.Minute {
+		return nil
+	}
+	return save(ctx, s.Client.Update, l, r)
+}
+
+func save(ctx context.Context, write func(context.Context, *coordination.Lease) (*coordination.Lease, error), l *coordination.Lease, r Report) error {
+	content, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	meta.SetMetaDataLabel(&l.ObjectMeta, reportKey, "true")
+	meta.SetMetaDataAnnotation(&l.ObjectMeta, reportKey, string(content))
+	_, err = write(ctx, l)
+	return err
+}
+
+// List reads every report.
+func (s Store) List(ctx context.Context) (reports []Stored, err error) {
+	options := meta.ListOptions{LabelSelector: reportKey, Limit: pageSize}
+	for range MaxHosts / pageSize {
+		page, err := s.Client.List(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			// The name is checked too, so that a slot which somebody has labelled as a report is never pruned.
+			if strings.HasPrefix(page.Items[i].Name, namePrefix) {
+				reports = append(reports, decode(&page.Items[i]))
+			}
+		}
+		if page.Continue == "" {
+			return reports, nil
+		}
+		options.Continue = page.Continue
+	}
+	return nil, fault.Rejected.New("too-many-reports", "the lease store has more than %d reports", MaxHosts).
+		Fix("Give each group of clusters its own lease.namespace.")
+}
+
+func decode(l *coordination.Lease) Stored {
+	stored := Stored{Created: l.CreationTimestamp.Time, name: l.Name, version: l.ResourceVersion}
+	err := json.Unmarshal([]byte(l.Annotations[reportKey]), &stored.Report)
+	if err != nil || stored.Format != Format || !slices.Contains(RunStates(), stored.State) {
+		stored.Report, stored.Unreadable = Report{}, true
+	}
+	stored.Host = strings.TrimPrefix(l.Name, namePrefix)
+	stored.Report = stored.bounded()
+	// The API server notes the time of each change in managedFields, from Kubernetes 1.18. Before that there is only the host's word.
+	for _, entry := range l.ManagedFields {
+		if entry.Time != nil {
+			stored.Written = later(stored.Written, entry.Time.Time)
+		}
+	}
+	if stored.Written.IsZero() {
+		stored.Written = later(stored.Time, l.CreationTimestamp.Time)
+	}
+	return stored
+}
+
+// Delete deletes a report, unless its host has written another since it was read. The hosts' own account may not do this.
+func (s Store) Delete(ctx context.Context, r Stored) (deleted bool, err error) {
+	err = s.Client.Delete(ctx, r.name, r.version)
+	switch {
+	case err == nil, lease.HasStatus(err, http.StatusNotFound):
+		return true, nil
+	case lease.HasStatus(err, http.StatusConflict):
+		return false, nil
+	case lease.HasStatus(err, http.StatusForbidden):
+		return false, fault.Rejected.New("prune-denied", "deleting a report: %w", err).
+			Fix("The hosts' credentials may delete nothing. Prune with those that you ran \"lease init\" with.")
+	}
+	return false, fmt.Errorf("deleting the report %s: %w", r.name, err)
+}

@@ -1,0 +1,106 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/systemd"
+)
+
+// This file explains a stuck node from its logs and a stuck cluster from its nodes. It changes nothing.
+
+// Each log is cut to its last lines of the last hour, and to maxText bytes.
+const (
+	logLines     = 300
+	doctorLogAge = time.Hour
+	maxText      = 256 << 10
+)
+
+// Logs returns the logs of the cluster's own containers and units by name, and what it could not read.
+// Pods are left out, since their logs are their owners'.
+func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (logs map[string]string, unread []string) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	logs = map[string]string{}
+	note := func(name, text string, err error) {
+		logs[name] = systemd.WholeLines([]byte(text), maxText)
+		if err != nil {
+			unread = append(unread, fmt.Sprintf("the log of %s: %v", name, err))
+		}
+	}
+	for _, c := range host.Containers {
+		if c.Kind != inventory.Pod {
+			text, err := docker.Log(ctx, client, c.ID, logLines, doctorLogAge)
+			note(c.Name, text, err)
+		}
+	}
+	if !host.Root.Live() || os.Geteuid() != 0 {
+		return logs, append(unread, "the journal, which takes root and the running system")
+	}
+	for _, unit := range append(slices.Clone(host.Units), inventory.Unit{Name: "nodegate.service"}) {
+		text, err := systemd.DatedJournal(ctx, unit.Name, logLines, doctorLogAge)
+		note(unit.Name, text, err)
+	}
+	return logs, unread
+}
+
+// LogFiles returns the ends of the logs that RKE2 and K3s keep in files: the kubelet's, containerd's and the control plane's.
+// They may reach back a long way, so they are for a person to read and are not searched for symptoms.
+func LogFiles(host *inventory.Host) map[string]string {
+	files := node.FindDistribution(host.Root, append([]string{node.ReadConfig(host.Root).DataDir}, host.DataDirs...)...)
+	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.DataDir + "/agent/containerd/containerd.log"}
+	for _, pod := range []string{"etcd", "kube-apiserver"} {
+		paths["pod-"+pod] = node.StaticPodLog(host.Root, pod)
+	}
+	logs := map[string]string{}
+	for name, path := range paths {
+		if text := node.LogTail(host.Root, path, 0); text != "" {
+			logs[name] = systemd.WholeLines([]byte(text), maxText)
+		}
+	}
+	return logs
+}
+
+// Symptoms finds the known failures in a host's logs.
+func Symptoms(host *inventory.Host, logs map[string]string) (findings []Finding) {
+	hasKubelet := host.Has(inventory.Kubelet) || host.Distribution() != ""
+	for _, s := range node.Symptoms {
+		if s.Scope == node.AsLastError || s.Scope == node.BeforeKubelet && hasKubelet {
+			continue
+		}
+		for _, source := range slices.Sorted(maps.Keys(logs)) {
+			if line := s.LastIn(logs[source]); line != "" {
+				findings = append(findings, Finding{ID: string(s.Reason), Cause: s.Cause, Evidence: source + ": " + strings.TrimSpace(line), NextStep: s.Remedy})
+				break
+			}
+		}
+	}
+	return findings
+}
+
+// loggedSecret matches RKE2's and K3s's own tokens, JSON web tokens, and whatever follows a word that names a secret.
+var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|(?i:((?:token|pass(?:word)?|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
+
+// Redactor returns a function that masks the given secrets, those that the host holds, and whatever looks like one.
+func Redactor(host *inventory.Host, secrets []secret.Value) func(string) string {
+	secrets = append(secrets, node.ReadConfig(host.Root).Secrets()...)
+	for _, agent := range host.Agents {
+		secrets = append(secrets, agent.Token)
+	}
+	if host.Connection != nil {
+		secrets = append(secrets, host.Connection.Token)
+	}
+	return func(text string) string {
+		return loggedSecret.ReplaceAllString(secret.Redact(text, secrets...), "${1}"+secret.Mask)
+	}
+}

@@ -1,0 +1,237 @@
+// Package health looks at a node that has joined, and says what is wrong with it now. It only reads.
+package health
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/inventory"
+)
+
+// lookTimeout bounds one look. On a well host every answer comes within milliseconds.
+const lookTimeout = 8 * time.Second
+
+// Check is one thing that was looked at.
+type Check struct {
+	preflight.Result
+	// Reason is set for a warning, a failure and an unknown.
+	Reason fault.Reason `json:"reason,omitempty"`
+	// unanswered marks a failure that is only the lack of an answer, so that asking again may bring one.
+	unanswered bool
+}
+
+// Report is the result of one look.
+type Report struct {
+	Healthy  bool      `json:"healthy"`
+	NodeName string    `json:"nodeName,omitempty"`
+	Time     time.Time `json:"time"`
+	Checks   []Check   `json:"checks"`
+}
+
+// Unseen is the reason of a check that could not look.
+const Unseen fault.Reason = "health-unknown"
+
+// Unmet returns nil only if every check that applies has looked, and none has failed. A failure is named before an unknown.
+func (r *Report) Unmet() error {
+	var unseen []string
+	for _, c := range r.Checks {
+		switch c.Status {
+		case preflight.Fail:
+			return fault.Check.New(c.Reason, "the node is not well: %s", c.Observed).Fix(c.Remedy)
+		case preflight.Unproven:
+			unseen = append(unseen, c.ID+" ("+c.Observed+")")
+		}
+	}
+	if len(r.Checks) == 0 {
+		unseen = []string{"all of them"}
+	}
+	if len(unseen) > 0 {
+		return fault.Timeout.New(Unseen, "these checks could not look: %s", strings.Join(unseen, ", ")).
+			Fix("Mend what keeps them from looking. To wait longer for an answer, give --timeout.")
+	}
+	return nil
+}
+
+// Denied reports whether the look shows that the host is in no cluster any more: Rancher denies its node, or its files are gone.
+func (r *Report) Denied() bool {
+	return slices.ContainsFunc(r.Checks, func(c Check) bool {
+		return slices.Contains([]fault.Reason{NotANode, filesGone, machineDeleted, nodeDeleted}, c.Reason)
+	})
+}
+
+// settled reports whether looking again is pointless, because the node is well or something on it is seen to be broken.
+func (r *Report) settled() bool {
+	return r.Healthy || slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Status == preflight.Fail && !c.unanswered })
+}
+
+// Subject is the host to look at.
+type Subject struct {
+	Settings *config.Settings
+	// Docker is nil if the host has none.
+	Docker *docker.Client
+	// Join is nil unless nodegate has joined this host, or has seen that it is a member. RandomName fills {random} in its name.
+	Join       *state.Join
+	RandomName string
+}
+
+// look is one pass over a node. Its checks run at the same time, and only read it.
+type look struct {
+	Subject
+	host    *inventory.Host
+	setup   setup
+	secrets []secret.Value
+}
+
+// checks lists what is looked at on every node, with the causes before their effects.
+var checks = []struct {
+	id  string
+	run func(*look, context.Context) Check
+}{
+	{"address", (*look).address},
+	{"certificates", (*look).certificates},
+	{"rancher", (*look).rancher},
+	{"record", func(l *look, ctx context.Context) Check { return l.setup.record(ctx) }},
+	{"agent", func(l *look, ctx context.Context) Check { return l.setup.agent(ctx) }},
+	{"servers", (*look).servers},
+	{"kubernetes", func(l *look, ctx context.Context) Check { return l.setup.services(ctx) }},
+	{"kubelet", (*look).kubelet},
+	{"plan", func(l *look, ctx context.Context) Check { return l.setup.plan(ctx) }},
+	{"node", (*look).node},
+	{"drift", (*look).drift},
+	{"quarantines", (*look).quarantines},
+}
+
+// These reasons say that a host belongs to no cluster. NotANode and filesGone are those of a look's only check.
+const (
+	NotANode       fault.Reason = "not-a-node"
+	filesGone      fault.Reason = "node-files-gone"
+	machineDeleted fault.Reason = "machine-deleted"
+	nodeDeleted    fault.Reason = "node-deleted"
+)
+
+// DockerSilent is the reason of the only check of a host that may be a node of RKE1, and whose containers cannot be listed.
+const DockerSilent fault.Reason = "docker-not-answering"
+
+// Await looks until every check has an answer or one finds a fault, and starts no new look once patience is over.
+// It returns the last look that ctx did not cut short, or else the first.
+func (n Subject) Await(ctx context.Context, patience time.Duration) (last *Report) {
+	// The error is the last look's, which the caller gets from the report.
+	_ = retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: patience}.Do(ctx, func() error {
+		if report := n.Look(ctx); last == nil || ctx.Err() == nil {
+			last = report
+		}
+		if last.settled() {
+			return nil
+		}
+		return fault.Passing(last.Unmet())
+	})
+	return last
+}
+
+// Look judges the node as it is now. What it returns is redacted.
+func (n Subject) Look(ctx context.Context) *Report {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	l, membership := n.begin(ctx)
+	membership.ID = "member"
+	report := &Report{Time: time.Now().UTC().Truncate(time.Second), Checks: []Check{membership}}
+	if l.setup != nil {
+		defer l.setup.close()
+		results := make([]Check, len(checks))
+		var running sync.WaitGroup
+		for i, c := range checks {
+			running.Go(func() {
+				results[i] = c.run(l, ctx)
+				results[i].ID = c.id
+			})
+		}
+		running.Wait()
+		report.Checks, report.NodeName = append(report.Checks, results...), cmp.Or(l.setup.ownNode(ctx).Name, l.registeredName())
+	}
+	for i := range report.Checks {
+		c := &report.Checks[i]
+		c.Observed, c.Remedy = secret.Redact(c.Observed, l.secrets...), secret.Redact(c.Remedy, l.secrets...)
+	}
+	report.Healthy = report.Unmet() == nil
+	return report
+}
+
+// begin finds out what kind of node the host is. The look has no setup if it is none.
+func (n Subject) begin(ctx context.Context) (*look, Check) {
+	l := &look{Subject: n, secrets: n.Settings.Secrets()}
+	host, err := inventory.Glance(ctx, n.Settings.Root, n.Docker)
+	l.host = host
+	for _, agent := range host.Agents {
+		l.secrets = append(l.secrets, agent.Token)
+	}
+	isOurs := n.Join != nil && n.Join.Registered && !n.Join.Left
+	switch {
+	case n.Join != nil && n.Join.Left && !host.Active():
+		return l, failed(NotANode, "this host has left its cluster", "To join again, run: nodegate join --rejoin")
+	case host.Connection != nil || slices.ContainsFunc(host.Units, func(u inventory.Unit) bool { return len(u.Links) > 0 }):
+		l.setup = newDistribution(ctx, l)
+	case err != nil:
+		return l, unanswered(DockerSilent, "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
+	case len(host.Agents) > 0 || host.Has(inventory.Kubelet):
+		l.setup = newRKE1(ctx, l)
+	case isOurs:
+		return l, failed(filesGone, "this host joined as "+n.Join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
+	default:
+		return l, failed(NotANode, "this host is not a node of a Rancher cluster", "To see how far a join has come, run: nodegate status")
+	}
+	if isOurs && !n.Join.Joined {
+		return l, warned("join-unfinished", "this host has registered, and its join has not finished", "See: nodegate status")
+	}
+	return l, passed("this host is a node of a Rancher cluster")
+}
+
+func (l *look) registeredName() string {
+	if l.Join != nil {
+		return l.Join.Node.Name
+	}
+	if len(l.host.NodeNames) > 0 {
+		return l.host.NodeNames[0]
+	}
+	return l.host.DistributionNode
+}
+
+func passed(format string, args ...any) Check {
+	return Check{Result: preflight.Result{Status: preflight.Pass, Observed: fmt.Sprintf(format, args...)}}
+}
+
+func unknown(why string) Check {
+	return Check{Result: preflight.Result{Status: preflight.Unproven, Observed: why}, Reason: Unseen}
+}
+
+func skipped(why string) Check {
+	return Check{Result: preflight.Result{Status: preflight.Skipped, Observed: why}}
+}
+
+func warned(reason fault.Reason, observed, remedy string) Check {
+	return Check{Result: preflight.Result{Status: preflight.Warn, Observed: observed, Remedy: remedy}, Reason: reason}
+}
+
+func failed(reason fault.Reason, observed, remedy string) Check {
+	return Check{Result: preflight.Result{Status: preflight.Fail, Observed: observed, Remedy: remedy}, Reason: reason}
+}
+
+// unanswered is a failure to get an answer from a server that the node needs.
+func unanswered(reason fault.Reason, observed, remedy string) Check {
+	c := failed(reason, observed, remedy)
+	c.unanswered = true
+	return c
+}
+
+const notLive = "only the running system shows this, and not --root"

@@ -1,0 +1,128 @@
+// Package host is the handle on this machine. It looks at the host, decides what may be done to it, and cleans it.
+package host
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/inventory"
+)
+
+// This file takes the inventory of the host, and waits out what would make that inventory wrong:
+// a Docker that is still starting, first-boot package work, and Rancher's own cleaner.
+
+var (
+	dockerPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second, Within: 2 * time.Minute}
+	busyPace   = retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: 10 * time.Minute}
+)
+
+// attemptTimeout bounds one try at the inventory.
+const attemptTimeout = 30 * time.Second
+
+// Surveyor looks at one host. It owns the run's Docker client.
+type Surveyor struct {
+	root       hostfs.Root
+	dockerHost string
+	hints      func() inventory.Hints
+	docker     *docker.Client
+	// answered is set once Docker has answered in this run.
+	answered bool
+}
+
+// NewSurveyor returns a surveyor. It does not connect to Docker. hints returns what an unfinished cleanup has saved.
+func NewSurveyor(s *config.Settings, hints func() inventory.Hints) (*Surveyor, error) {
+	docker, err := docker.Find(s.Root, s.DockerHost)
+	return &Surveyor{root: s.Root, dockerHost: s.DockerHost, hints: hints, docker: docker}, err
+}
+
+// Docker returns the client for the host's Docker engine, or nil if it has none.
+func (s *Surveyor) Docker() *docker.Client { return s.docker }
+
+// Close closes the Docker client.
+func (s *Surveyor) Close() {
+	if s.docker != nil {
+		_ = s.docker.Close()
+	}
+}
+
+// Try takes the inventory once, and gives Docker the stated time to answer.
+func (s *Surveyor) Try(ctx context.Context, within time.Duration) (*inventory.Host, error) {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	host, err := inventory.Take(ctx, s.root, s.docker, s.hints())
+	if err != nil {
+		return nil, err
+	}
+	s.answered = true
+	return host, nil
+}
+
+// WithoutContainers takes the inventory of all but Docker's containers. It is no basis for changing the host.
+func (s *Surveyor) WithoutContainers(ctx context.Context) (*inventory.Host, error) {
+	return inventory.Take(ctx, s.root, nil, s.hints())
+}
+
+const reasonDockerSilent fault.Reason = "docker-not-answering"
+
+// Inventory takes the inventory, and waits for Docker if need be, since a host whose containers cannot be seen may be anything.
+func (s *Surveyor) Inventory(ctx context.Context) (host *inventory.Host, err error) {
+	answeredBefore, started := s.answered, time.Now()
+	err = dockerPace.Do(ctx, func() (err error) {
+		host, err = s.Try(ctx, attemptTimeout)
+		if err != nil && !fault.Final(err) {
+			retry.Say(ctx, reasonDockerSilent, "Docker ("+err.Error()+")")
+		}
+		return err
+	})
+	switch {
+	case err == nil:
+		return host, nil
+	case ctx.Err() != nil && (answeredBefore || time.Since(started) < time.Second):
+		// Earlier waits used up the time. That says nothing about the host, and a refusal would keep the unit from trying again.
+		return nil, fault.Timeout.New("timed-out", "time ran out while asking Docker: %w", err).
+			Fix("Run nodegate again, with a longer --timeout if need be.")
+	}
+	return nil, fault.Refused.New(reasonDockerSilent, "the host's state is unknown, because Docker is installed but does not answer: %w", err).
+		Fix("Start Docker, then run nodegate again.")
+}
+
+var rancherCleaner = retry.Wait{
+	Reason: "rancher-cleanup-running", What: "Rancher's cattle-node-cleanup to finish",
+	Remedy: "If it is stuck, stop it with: docker stop cattle-node-cleanup",
+}
+
+// SettledInventory is like Inventory, but first lets Rancher's own cleaner finish, which would wipe a new join too.
+func (s *Surveyor) SettledInventory(ctx context.Context) (host *inventory.Host, err error) {
+	err = busyPace.Until(ctx, nil, rancherCleaner, func() (err error) {
+		host, err = s.Inventory(ctx)
+		if err == nil && preflight.RancherIsCleaning(host) {
+			return rancherCleaner
+		}
+		return err
+	})
+	return host, err
+}
+
+// AwaitPackages lets first-boot package work end, since it may restart Docker or install it.
+// Work that outlasts the wait is no error, because a check warns of it.
+func (s *Surveyor) AwaitPackages(ctx context.Context) (err error) {
+	_ = busyPace.Until(ctx, nil, retry.Wait{}, func() error {
+		if work := preflight.PackageWork(s.root); work != "" {
+			return retry.Wait{Reason: "package-work", What: work}
+		}
+		return nil
+	})
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if s.docker == nil {
+		s.docker, err = docker.Find(s.root, s.dockerHost)
+	}
+	return err
+}

@@ -1,0 +1,181 @@
+// Package inventory finds what Kubernetes has left on a host, and says whose it is. It changes nothing.
+//
+// Everything that it finds falls into one of three classes:
+//   - It belongs to a cluster of the kinds that Rancher sets up: Containers, Units, Processes and Paths.
+//   - It is a sign of some other Kubernetes, which nodegate never removes: Others.
+//   - It is someone else's, or something else uses it, or that could not be found out: Bystanders and Held.
+package inventory
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// Host is what one scan of a host found.
+type Host struct {
+	Root hostfs.Root
+	Hints
+	// Containers are the cluster's Docker containers, in the order to remove them. Bystanders are all the others.
+	Containers, Bystanders []Container
+	// Agents are the credentials of RKE1's agents.
+	Agents []Agent
+	// NodeNames are the node names that RKE1's agents and kubelet use.
+	NodeNames []string
+	// Paths are the cluster's files and directories, in the order to remove them.
+	Paths []Path
+	// Held lists the paths that look like a cluster's but must stay, each with its reason. They are not in Paths.
+	Held []HeldPath
+
+	// Units and Processes are those of RKE2, K3s and the system agent, in the order to stop them.
+	Units     []Unit
+	Processes []Process
+	// InsideCluster means that nodegate itself descends from one of those processes.
+	InsideCluster bool
+	// Connection is read from the system agent's connection file. It is nil if there is none.
+	Connection *Connection
+	// DistributionNode is the node name in RKE2's or K3s's config.
+	DistributionNode string
+
+	// StrangeEtcd lists etcd data in the place that RKE1 uses, which is not known to be RKE1's or which something else uses.
+	StrangeEtcd []string
+	// Others lists the signs of a Kubernetes that nodegate never removes, such as kubeadm's.
+	Others []string
+	// RancherPod and RancherContainer name a Rancher server that is on this host.
+	RancherPod, RancherContainer string
+
+	// DockerOff means that Docker is installed and switched off, and has no container of a cluster.
+	DockerOff bool
+
+	// guessedPrefixes are the usualPrefixes that are not on a dead mount. They are only guesses, and the network share
+	// that many hosts have on /mnt must not hold up a scan.
+	guessedPrefixes []string
+	// enabled maps the name of each enabled unit to the links that enable it.
+	enabled map[string][]string
+	// programs holds the names of the processes that run outside any container.
+	programs map[string]bool
+	// outsiders are the processes that are not the cluster's.
+	outsiders []*task
+	// foreign holds other people's containers, of every runtime that keeps a record which is cheap to read.
+	foreign []foreignContainer
+	// standalonePlugins maps each network plugin that is set up without Kubernetes to what shows that.
+	standalonePlugins map[Plugin]string
+	// joinConfigs are the RKE2 and K3s config files that name a server or hold a token.
+	joinConfigs []string
+	// externalRuntime is set if RKE2 or K3s is configured to use a container runtime other than its own.
+	externalRuntime bool
+	// ownDataHeld is set if Held has a datastore that the host's own cluster made.
+	ownDataHeld bool
+	// seenPaths holds every name in Paths and Held.
+	seenPaths map[string]bool
+}
+
+// Hints records the evidence that a cleanup destroys as it goes. Saved beforehand, it lets a second run finish the job.
+type Hints struct {
+	// RKE means that an RKE1 cluster was here.
+	RKE bool `json:"rke,omitempty"`
+	// Prefixes are the values of RKE1's prefix_path that its containers showed.
+	Prefixes []string `json:"prefixes,omitempty"`
+	// Distributed means that RKE2, K3s or the system agent was here.
+	Distributed bool `json:"distributed,omitempty"`
+	// DataDirs, AgentDirs and KubeletDirs are the custom directories of the distribution, the agent and the kubelet.
+	DataDirs    []string `json:"dataDirs,omitempty"`
+	AgentDirs   []string `json:"agentDirs,omitempty"`
+	KubeletDirs []string `json:"kubeletDirs,omitempty"`
+	// Cluster means that a cluster of any kind was here.
+	Cluster bool `json:"cluster,omitempty"`
+	// Calico means that Calico ran here, and FlannelRanges are the pod ranges in which flannel did.
+	Calico        bool           `json:"calico,omitempty"`
+	FlannelRanges []FlannelRange `json:"flannelRanges,omitempty"`
+	// RKELogins are the files with logins that RKE1's containers showed to be RKE1's.
+	RKELogins []string `json:"rkeLogins,omitempty"`
+	// Departed means that the node was taken out of a cluster that lives on. Rancher still has that cluster's logins, and
+	// the host may pass into other hands, so they are deleted and not quarantined.
+	Departed bool `json:"departed,omitempty"`
+	// Keep lists paths that this cleanup is to leave in place.
+	Keep []string `json:"keep,omitempty"`
+}
+
+// Agent is a set of credentials that a Rancher agent on this host uses.
+type Agent struct {
+	// Source is the name of the agent's container.
+	Source string
+	Server string
+	Token  secret.Value
+	// CAChecksum is empty if the server has a public certificate.
+	CAChecksum string
+	// Ours is set on the container that nodegate made.
+	Ours bool
+	// System is set on the agents that the cluster deployed. They have its system token, not the join command's.
+	System  bool
+	Created int64
+}
+
+// Take scans the host. docker is nil on a host that has none. It fails only if Docker's containers cannot be read,
+// or if a dead mount blocks it until ctx ends.
+func Take(ctx context.Context, root hostfs.Root, docker *docker.Client, hints Hints) (*Host, error) {
+	return hostfs.BoundByMounts(ctx, func() (*Host, error) { return take(ctx, root, docker, hints) })
+}
+
+func take(ctx context.Context, root hostfs.Root, client *docker.Client, hints Hints) (*Host, error) {
+	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
+	// The scan adds to these lists, and the caller's copies must not change.
+	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs, &h.RKELogins} {
+		*list = slices.Clone(*list)
+	}
+	h.guessedPrefixes = slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
+		return len(hostfs.DeadMountAbove(root.Literal(prefix))) > 0
+	})
+	if client != nil {
+		if err := h.readContainers(ctx, client); err != nil {
+			// An engine that DOCKER_HOST names may keep its files anywhere.
+			isHostsOwn := root.Live() && client.DaemonHost() == "unix:///var/run/docker.sock"
+			if !isHostsOwn || !docker.IsOutage(err) || ctx.Err() != nil || !h.readSwitchedOffDocker() {
+				return nil, err
+			}
+			h.DockerOff = true
+		}
+	} else if !root.Live() {
+		h.readDockerRecords(defaultDockerData)
+	}
+	h.readPodmanRecords()
+	h.readUnits()
+	h.readDistributionConfig()
+	h.readProcesses()
+	h.findStandalonePlugins()
+	h.readDistributionPaths(ctx)
+	h.readRKEPaths(ctx)
+	h.readNodePaths()
+	h.readPluginHints()
+	h.addLogins()
+	h.findOthers()
+	return h, nil
+}
+
+// Glance reads only the cluster's containers, its units and its config, which costs little even on a busy node.
+// The result is no basis for changing the host.
+func Glance(ctx context.Context, root hostfs.Root, docker *docker.Client) (*Host, error) {
+	h := &Host{Root: root, seenPaths: map[string]bool{}}
+	h.readUnits()
+	h.readDistributionConfig()
+	// RKE2 and K3s do not use Docker, so on their nodes it may well be off.
+	if docker == nil || h.Connection != nil {
+		return h, nil
+	}
+	return h, h.readContainers(ctx, docker)
+}
+
+// Has reports whether the cluster has a container of this kind here.
+func (h *Host) Has(kind Kind) bool {
+	return slices.ContainsFunc(h.Containers, func(c Container) bool { return c.Kind == kind })
+}
+
+// addOnce appends an item, unless it is empty or already in the list.
+func addOnce(list *[]string, item string) {
+	if item != "" && !slices.Contains(*list, item) {
+		*list = append(*list, item)
+	}
+}

@@ -1,0 +1,154 @@
+package safefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// A busy mount is tried again a few times, because a container's last processes need a moment to end.
+	busyTries = 5
+	busyPause = 200 * time.Millisecond
+)
+
+// ClearMounts unmounts everything in scope. It goes on for as long as the number of mounts falls, and then names one that is left.
+func ClearMounts(ctx context.Context, s Scope) error {
+	fewest, stalls := -1, 0
+	var last error
+	for {
+		t, err := ReadMounts()
+		if err != nil {
+			return err
+		}
+		left := t.below(s)
+		if len(left) == 0 {
+			return nil
+		}
+		if fewest >= 0 && len(left) >= fewest {
+			stalls++
+			if stalls > busyTries || errors.Is(last, errStuck) {
+				return errors.Join(fmt.Errorf("%s is still mounted", left[0].Mountpoint), last)
+			}
+			if err := retry.Sleep(ctx, busyPause); err != nil {
+				return err
+			}
+		} else {
+			fewest = len(left)
+		}
+		last = t.pass(ctx, s, left)
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+// pass tries each mount once and returns the first failure.
+func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (first error) {
+	// Make the shared mounts private first. Unmounting a child of a shared mount also unmounts that child
+	// under every peer, and one of the peers may be the operator's original.
+	for _, m := range slices.Backward(left) {
+		if len(t.children[m.ID]) > 0 && field(m, "shared") != "" {
+			// If this fails, the mount is still shared in the table that is read next, and twinsOutside catches it.
+			_ = at(ctx, m.Mountpoint, makePrivate)
+		}
+	}
+	t, err := ReadMounts()
+	if err != nil {
+		return err
+	}
+	// When a mount must stay, leave every mount at or above its path too. umount(2) takes a path and
+	// not a mount, so it could otherwise hit the wrong one.
+	held := map[string]bool{}
+	hold := func(point string, err error) {
+		for ; s.Covers(point); point = filepath.Dir(point) {
+			held[point] = true
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	left, twins := t.below(s), t.twinsOutside(s)
+	for _, m := range left {
+		if twin := twins[m]; twin != "" {
+			hold(m.Mountpoint, fmt.Errorf("unmounting %s would also unmount %s", m.Mountpoint, twin))
+		}
+	}
+	for _, m := range left {
+		if held[m.Mountpoint] || ctx.Err() != nil {
+			continue
+		}
+		// EINVAL and ENOENT mean that the mount has gone along with a peer, or is hidden until a later pass.
+		if err := unmount(ctx, m); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+			hold(m.Mountpoint, fmt.Errorf("unmounting %s: %w", m.Mountpoint, err))
+		}
+	}
+	return first
+}
+
+func makePrivate(path string) error {
+	// mount(2) has no flag against following a symlink, but it can be given an open file.
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Mount("", fmt.Sprintf("/proc/self/fd/%d", fd), "", unix.MS_PRIVATE|unix.MS_REC, "")
+}
+
+// unmount removes one mount. It fails on a busy local mount, since whoever uses that may be writing. A network mount is
+// only detached, which asks nothing of a server that may be dead, and lets pending writes finish.
+func unmount(ctx context.Context, m *mountinfo.Info) error {
+	flags := unix.UMOUNT_NOFOLLOW
+	if hostfs.IsRemoteFS(m.FSType) || m.FSType == "nsfs" {
+		flags |= unix.MNT_DETACH
+	}
+	return at(ctx, m.Mountpoint, func(path string) error { return unix.Unmount(path, flags) })
+}
+
+// Unbind removes the self-binds at path, which can hide copies of the mounts below it.
+func Unbind(ctx context.Context, path string) {
+	for {
+		t, err := ReadMounts()
+		if err != nil || !t.IsSelfBind(path) {
+			return
+		}
+		if at(ctx, path, func(path string) error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }) != nil {
+			return
+		}
+	}
+}
+
+var errStuck = errors.New("the file system does not answer")
+
+// at runs a system call on a mount point, which it reaches without following any symlink.
+// If the call hangs, at returns errStuck and abandons the goroutine, since the call cannot be interrupted.
+func at(ctx context.Context, point string, call func(path string) error) error {
+	done := make(chan error, 1)
+	go func() {
+		dir, err := OpenDir(filepath.Dir(point))
+		if err == nil {
+			err = call(dir.Entry(filepath.Base(point)))
+			dir.Close()
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(callTimeout):
+		return errStuck
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,89 @@
+package registration
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/internal/secret"
+)
+
+// Pending is an error that says what a join still waits for, and what was seen to be wrong.
+type Pending struct {
+	Reason fault.Reason
+	// What completes "waiting for".
+	What string
+	// Causes are empty while the node is only starting.
+	Causes []string
+	// Remedy is for the operator, should the wait run out of time.
+	Remedy string
+}
+
+func (p *Pending) Error() string { return p.Unwrap().Error() }
+
+// Unwrap returns the wait in the form that retry.Until reports.
+func (p *Pending) Unwrap() error {
+	wait := retry.Wait{Reason: p.Reason, What: p.What, Remedy: p.Remedy}
+	if len(p.Causes) > 0 {
+		wait.What += " (" + strings.Join(p.Causes, "; ") + ")"
+	}
+	return wait
+}
+
+// Because adds a cause. The first one gives the wait its reason and its remedy, so add the most telling one first.
+func (p *Pending) Because(reason fault.Reason, cause, remedy string) {
+	if len(p.Causes) == 0 {
+		p.Reason, p.Remedy = reason, cmp.Or(remedy, p.Remedy)
+	}
+	p.Causes = append(p.Causes, cause)
+}
+
+const nothingUndone = "Nothing is undone; run join again to go on waiting."
+
+// TimedOut says of a wait that ran out of time how far the host has come, such as "the host is registered".
+// Any other error is returned as it is.
+func TimedOut(progress string, err error) error {
+	if fault.KindOf(err) != fault.Timeout {
+		return err
+	}
+	return fault.Timeout.New(fault.ReasonOf(err), "%s, but nodegate %w", progress, err).
+		Fix(strings.TrimSpace(fault.RemedyOf(err) + " " + nothingUndone))
+}
+
+// Explainer adds Rancher's own account to a wait. It asks only when the wait has lasted, and then seldom, because every
+// host of a large fleet may be waiting.
+type Explainer struct {
+	ask    func(context.Context) string
+	pause  time.Duration
+	asked  time.Time
+	answer string
+}
+
+// NewExplainer returns an Explainer for one wait. ask is nil if there is no API token to ask with.
+func NewExplainer(ask func(context.Context) string, timing retry.Timing) *Explainer {
+	return &Explainer{ask: ask, pause: timing.AskWhy, asked: time.Now()}
+}
+
+// Explain returns err with Rancher's latest message added, if err is a wait and Rancher has one.
+func (e *Explainer) Explain(ctx context.Context, err error, secrets []secret.Value) error {
+	wait, isWait := errors.AsType[retry.Wait](err)
+	if !isWait || e.ask == nil {
+		return err
+	}
+	if time.Since(e.asked) >= e.pause {
+		ctx, cancel := context.WithTimeout(ctx, AskTimeout)
+		defer cancel()
+		e.asked, e.answer = time.Now(), e.ask(ctx)
+	}
+	if e.answer != "" {
+		wait.What += "; Rancher says: " + secret.Excerpt(e.answer, maxExplanation, secrets...)
+	}
+	return wait
+}
+
+// maxExplanation is the most bytes of Rancher's message that are shown.
+const maxExplanation = 600

@@ -1,0 +1,72 @@
+package rke2
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+func readPlan(ctx context.Context, server *rancher.Server, c *inventory.Connection) (*node.Secret, error) {
+	path, header := node.SecretRequest(c)
+	reply, err := server.Get(ctx, path, header)
+	if err != nil {
+		return nil, err
+	}
+	return node.DecodeSecret(reply.Status, reply.Body)
+}
+
+// Lookup says whether a connection's plan Secret still exists, and whose it is.
+func Lookup(ctx context.Context, server *rancher.Server, c *inventory.Connection) (hoststate.Record, error) {
+	p, err := readPlan(ctx, server, c)
+	if errors.Is(err, node.ErrPlanGone) {
+		return hoststate.Record{}, nil
+	}
+	if err != nil {
+		return hoststate.Record{}, err
+	}
+	return hoststate.Record{Exists: true, ClusterID: p.Label("cluster-name"), NodeName: p.Label("node-name"), Applied: p.EverApplied()}, nil
+}
+
+// watchPlan reads the plan Secret until judge returns nil or a final fault. Any other error of judge says what is still awaited.
+func (j *Join) watchPlan(ctx context.Context, judge func(*node.Secret) error) error {
+	timing := retry.TimingFor(j.Settle)
+	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, registration.NewExplainer(j.Explain, timing)
+	wait := retry.Wait{Reason: "plan-unreadable", What: "the plan to be carried out", Remedy: "See the cluster's page in Rancher."}
+	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, j.Waiting, wait, func() error {
+		p, err := readPlan(ctx, j.server, j.connection)
+		if errors.Is(err, node.ErrPlanGone) {
+			return gone.After(fault.Rejected.New("machine-deleted", "this host's Machine was deleted in Rancher, alone or with its cluster").
+				Fix("If the cluster is still there, run join with --rejoin. If it is not, join with another cluster's command."))
+		}
+		gone.Reset()
+		if err != nil {
+			return err
+		}
+		return rancher.Explain(ctx, judge(p), p.Plan.Secrets())
+	}))
+}
+
+// awaitPlan returns the plan Secret once Rancher has put a plan in it.
+func (j *Join) awaitPlan(ctx context.Context) (planned *node.Secret, err error) {
+	wait := retry.Wait{Reason: "plan-awaited", What: "a plan, which Rancher gives to etcd nodes first, then the control plane, then workers"}
+	// With an API token, Explain says which roles the cluster really lacks.
+	if j.Explain == nil {
+		wait.What += j.node.RolesHint()
+		wait.Remedy = "See the cluster's page in Rancher. With an API token, nodegate shows Rancher's own reason."
+	}
+	err = j.watchPlan(ctx, func(p *node.Secret) error {
+		if !p.HasPlan() {
+			return wait
+		}
+		planned = p
+		return nil
+	})
+	return planned, err
+}
