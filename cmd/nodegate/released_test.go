@@ -142,7 +142,7 @@ func findingIDs(t *testing.T) (ids []string) {
 			return err
 		}
 		raw, err := os.ReadFile(path)
-		if text := string(raw); strings.Contains(text, "var Symptoms") || strings.Contains(text, "diagnose.Finding{") {
+		if text := string(raw); strings.Contains(text, "var Symptoms") || strings.Contains(text, "Finding{") {
 			source.WriteString(text)
 		}
 		return err
