@@ -212,7 +212,7 @@ func (s *session) diagnoseCluster(ctx context.Context) (findings []health.Findin
 		return nil, err
 	}
 	pace := retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: s.options.patience()}
-	err = pace.Until(ctx, nil, c.Link.Wait(), func() error {
+	err = pace.Until(ctx, c.Link.Wait(), func() error {
 		api, err := c.API(ctx)
 		if err == nil {
 			findings, err = health.LookAtCluster(ctx, api, c.Info)

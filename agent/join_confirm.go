@@ -47,7 +47,7 @@ func (f *joinFlow) confirm(ctx context.Context, registered registration.Answer) 
 	r := &f.result
 	r.registered = f.node
 	wait := retry.Wait{Reason: "member-unseen", What: "the node to show that it is as asked", Remedy: "Find the cause with: nodegate doctor"}
-	err := f.target.Timing().Polling().Until(ctx, nil, wait, func() (err error) {
+	err := f.target.Timing().Polling().Until(ctx, wait, func() (err error) {
 		if r.asked, err = f.request(ctx); err != nil {
 			// An interface or a cloud's metadata may still be coming up.
 			return fault.Passing(err)

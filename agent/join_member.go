@@ -49,7 +49,7 @@ func (f *joinFlow) awaitMembership(ctx context.Context) (d hoststate.Decision, e
 	pace := f.target.Timing().Polling()
 	pace.Within = f.target.Timing().SurveyLimit
 	var failed error
-	err = pace.Until(ctx, nil, f.target.Link.Wait(), func() error {
+	err = pace.Until(ctx, f.target.Link.Wait(), func() error {
 		latest, err := f.decide(ctx)
 		if ctx.Err() != nil && d.Action == hoststate.Keep {
 			// The deadline has cut this round short, so the one before it stands.

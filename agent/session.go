@@ -137,7 +137,7 @@ var otherRun = retry.Wait{
 func awaitLock(ctx context.Context, o Options) (lock *state.Lock, err error) {
 	// End the unit's start now, or systemd would time it out during the wait.
 	systemd.Ready()
-	err = retry.Policy{First: 10 * time.Millisecond, Max: 10 * time.Millisecond}.Until(ctx, nil, otherRun, func() (err error) {
+	err = retry.Policy{First: 10 * time.Millisecond, Max: 10 * time.Millisecond}.Until(ctx, otherRun, func() (err error) {
 		lock, err = state.Acquire(ctx, o.Settings.Root)
 		if fault.ReasonOf(err) == otherRun.Reason {
 			return otherRun

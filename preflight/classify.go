@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -78,8 +77,7 @@ type Case struct {
 
 	Force bool
 	// Settle is how long an absence must last before it is believed.
-	Settle  time.Duration
-	Waiting retry.Sayer
+	Settle time.Duration
 }
 
 // Recognizes reports whether the host itself shows that it joined with this very command.
@@ -99,7 +97,7 @@ func (c Case) Classify(ctx context.Context) Verdict {
 
 func (c Case) inquiry() hoststate.Inquiry {
 	q := hoststate.Inquiry{
-		Host: c.Host, Settle: c.Settle, Waiting: c.Waiting,
+		Host: c.Host, Settle: c.Settle,
 		Command: hoststate.Command{
 			Server: c.Server, Token: c.Token, TokenWorks: hoststate.Yes(""), SystemAgent: c.SystemAgent,
 			NodeName: c.NodeName, ClusterID: c.ClusterID, ClusterName: c.ClusterName,

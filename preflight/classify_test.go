@@ -35,7 +35,7 @@ func newScene(t *testing.T) *scene {
 	kit.Must(t, err)
 	s.Case = Case{
 		Host: &inventory.Host{Root: root}, Server: rancherURL, Token: "new-token", NodeName: "node", ClusterID: "c-new",
-		Serving: func(context.Context) bool { return false }, Settle: 15 * time.Second, Waiting: func(string) {},
+		Serving: func(context.Context) bool { return false }, Settle: 15 * time.Second,
 	}
 	s.Lookup = func(_ context.Context, token secret.Value, name string) (hoststate.Record, error) {
 		switch id := s.clusters[token]; {

@@ -68,14 +68,14 @@ func (w *Watch) Check(ctx context.Context, s Sighting) error {
 }
 
 // Confirm is Check for a join that waits for nothing else.
-func (w *Watch) Confirm(ctx context.Context, look func(context.Context) Sighting, say retry.Sayer) error {
-	return w.Check(ctx, w.steady(ctx, look, say))
+func (w *Watch) Confirm(ctx context.Context, look func(context.Context) Sighting) error {
+	return w.Check(ctx, w.steady(ctx, look))
 }
 
 // Observe is Confirm for a host that has joined, and also returns what was seen.
 func (w *Watch) Observe(ctx context.Context, look func(context.Context) Sighting, wantReady bool) Sight {
 	w.member = w.member || !w.looked
-	s := w.steady(ctx, look, nil)
+	s := w.steady(ctx, look)
 	object := s.node(ctx)
 	seen := s.sight(object)
 	s.Ask, s.Upstreams = func(context.Context) node.Object { return object }, func(context.Context) []string { return nil }
@@ -87,12 +87,12 @@ func (w *Watch) Observe(ctx context.Context, look func(context.Context) Sighting
 
 // steady returns the latest sighting. While the kubelet is healthy and only has to stay so, it keeps looking, so that the
 // join ends on time and not at the caller's next poll.
-func (w *Watch) steady(ctx context.Context, look func(context.Context) Sighting, say retry.Sayer) Sighting {
+func (w *Watch) steady(ctx context.Context, look func(context.Context) Sighting) Sighting {
 	s := look(ctx)
 	w.note(s)
 	// After a restart, the caller should show why, so Check is reached at once.
 	for s.Down == nil && w.restarts == 0 && w.remaining() > 0 {
-		say.Say(ctx, "kubelet-starting", "the kubelet to stay up")
+		retry.Say(ctx, "kubelet-starting", "the kubelet to stay up")
 		if retry.Sleep(ctx, min(w.remaining(), w.timing.SteadyKubelet/5)) != nil {
 			break
 		}

@@ -19,6 +19,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/test/internal/kube"
@@ -83,7 +85,7 @@ func (s slots) pin(cluster, holder string) {
 }
 
 func request(holder string, duration time.Duration) lease.Request {
-	return lease.Request{Holder: holder, Duration: duration, StoreTimeout: time.Minute, Waiting: func(string) {}}
+	return lease.Request{Holder: holder, Duration: duration, StoreTimeout: time.Minute}
 }
 
 // gauge keeps the highest count of things under way at once.
@@ -211,7 +213,7 @@ func liveHolderIsNotReplaced(t *testing.T, api *kube.Cluster) {
 	ctx, cancel := context.WithTimeout(t.Context(), 12*time.Second)
 	defer cancel()
 	second, said := request("second/2", 5*time.Second), ""
-	second.Waiting = func(what string) { said += what }
+	ctx = retry.Listen(ctx, func(_ fault.Reason, what string) { said += what })
 	if _, err := s.store.Acquire(ctx, second); err == nil {
 		t.Fatal("a renewed slot was taken over")
 	}

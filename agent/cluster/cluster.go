@@ -50,7 +50,7 @@ func (a Access) Ask(ctx context.Context, request func(rancher.Client) error) err
 // returns only the context's error. An outer poll then reports its own wait, which is what the time was really spent on.
 func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) error {
 	waited := false
-	err := a.Timing().Polling().Until(ctx, nil, wait, func() error {
+	err := a.Timing().Polling().Until(ctx, wait, func() error {
 		err := probe()
 		waited = waited || ctx.Err() == nil
 		return err

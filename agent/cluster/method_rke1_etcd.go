@@ -76,7 +76,7 @@ func (j *rke1Joiner) awaitEtcdMember(ctx context.Context) error {
 	if !j.deps.Slots.HoldsEtcd() {
 		return nil
 	}
-	return j.timing.Polling().Until(ctx, nil, firstProvisioning, func() error {
+	return j.timing.Polling().Until(ctx, firstProvisioning, func() error {
 		if !j.join.EtcdRunning(ctx) {
 			return etcdContainer
 		}

@@ -99,7 +99,7 @@ var rancherCleaner = retry.Wait{
 
 // SettledInventory is like Inventory, but first lets Rancher's own cleaner finish, which would wipe a new join too.
 func (s *Surveyor) SettledInventory(ctx context.Context) (host *inventory.Host, err error) {
-	err = busyPace.Until(ctx, nil, rancherCleaner, func() (err error) {
+	err = busyPace.Until(ctx, rancherCleaner, func() (err error) {
 		host, err = s.Inventory(ctx)
 		if err == nil && preflight.RancherIsCleaning(host) {
 			return rancherCleaner
@@ -112,7 +112,7 @@ func (s *Surveyor) SettledInventory(ctx context.Context) (host *inventory.Host, 
 // AwaitPackages lets first-boot package work end, since it may restart Docker or install it.
 // Work that outlasts the wait is no error, because a check warns of it.
 func (s *Surveyor) AwaitPackages(ctx context.Context) (err error) {
-	_ = busyPace.Until(ctx, nil, retry.Wait{}, func() error {
+	_ = busyPace.Until(ctx, retry.Wait{}, func() error {
 		if work := preflight.PackageWork(s.root); work != "" {
 			return retry.Wait{Reason: "package-work", What: work}
 		}

@@ -38,7 +38,7 @@ func TestUntil(t *testing.T) {
 				defer cancel()
 				var said []string
 				ctx = Listen(ctx, func(reason fault.Reason, what string) { said = append(said, string(reason)+": "+what) })
-				err := everySecond.Until(ctx, nil, wait, func() error { return c.answer })
+				err := everySecond.Until(ctx, wait, func() error { return c.answer })
 				if fault.KindOf(err) != c.kind || fault.ReasonOf(err) != c.reason || fault.RemedyOf(err) != c.remedy || err != nil && err.Error() != c.text {
 					t.Errorf("got exit %d, reason %q, %v, remedy %q", fault.KindOf(err), fault.ReasonOf(err), err, fault.RemedyOf(err))
 				}

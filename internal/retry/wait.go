@@ -38,20 +38,20 @@ func (w Wait) GaveUp(err error) error {
 	return fault.Timeout.New(reason, "gave up waiting for %s: %w", w.What, err).Fix(cmp.Or(fault.RemedyOf(err), w.Remedy))
 }
 
-// Until calls probe until it succeeds or returns a final fault, and reports each wait through say.
+// Until calls probe until it succeeds or returns a final fault, and reports each wait to the context's listener.
 // A probe that returns a Wait is waiting for that. After any other error, the wait is w, and the error is its cause.
-func (p Policy) Until(ctx context.Context, say Sayer, w Wait, probe func() error) error {
+func (p Policy) Until(ctx context.Context, w Wait, probe func() error) error {
 	return w.GaveUp(p.Do(ctx, func() error {
 		err := probe()
 		pending, isWait := errors.AsType[Wait](err)
 		switch {
 		case err == nil, fault.Final(err), ctx.Err() != nil:
 		case isWait:
-			say.Say(ctx, pending.Reason, pending.What)
+			Say(ctx, pending.Reason, pending.What)
 		case fault.Known(err):
-			say.Say(ctx, fault.ReasonOf(err), fmt.Sprintf("%s (%v)", w.What, err))
+			Say(ctx, fault.ReasonOf(err), fmt.Sprintf("%s (%v)", w.What, err))
 		default:
-			say.Say(ctx, w.Reason, fmt.Sprintf("%s (%v)", w.What, err))
+			Say(ctx, w.Reason, fmt.Sprintf("%s (%v)", w.What, err))
 		}
 		return err
 	}))

@@ -85,7 +85,7 @@ func (s site) job() Job {
 	kit.Must(s.t, err)
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	return Job{Host: host, Quarantine: s.at(quarantineDir), Log: log, Waiting: func(string) {}}
+	return Job{Host: host, Quarantine: s.at(quarantineDir), Log: log}
 }
 
 func (s site) clean() error { return s.job().Run(context.Background()) }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 )
 
 const parallelRemovals = 16
@@ -32,7 +33,7 @@ func planContainers(_ context.Context, host *inventory.Host) (work, error) {
 	// Each round removes one kind, and moves on even if that kind has come back. cattle-node-agent restarts the
 	// kubelet and so must go first, but it is a pod, which the kubelet restarts until the kubelet is gone too.
 	w.apply = func(ctx context.Context, j *Job, round int) error {
-		j.Waiting.Say(ctx, "cleanup-stopping", "the earlier cluster's containers to stop")
+		retry.Say(ctx, "cleanup-stopping", "the earlier cluster's containers to stop")
 		kind := inventory.Kind(round) % (inventory.Service + 1)
 		var group errgroup.Group
 		group.SetLimit(parallelRemovals)

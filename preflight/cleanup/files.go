@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/safefs"
 )
@@ -94,7 +95,7 @@ func planMounts(_ context.Context, host *inventory.Host) (work, error) {
 		w.add(Step{Action: unmount, Target: point}, (*approval).stopsKubelet)
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting.Say(ctx, "cleanup-unmounting", fmt.Sprintf("%d mounts to be unmounted", len(points)))
+		retry.Say(ctx, "cleanup-unmounting", fmt.Sprintf("%d mounts to be unmounted", len(points)))
 		err := safefs.ClearMounts(ctx, paths.scope)
 		if err != nil {
 			// RKE binds the kubelet's directory onto itself. That can hide mounts, which come within reach once it is undone.
@@ -136,7 +137,7 @@ func planFiles(_ context.Context, host *inventory.Host) (work, error) {
 		w.keep(host.Root.Literal(held.Name), held.Reason)
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting.Say(ctx, "cleanup-removing-files", "the earlier cluster's files to be removed")
+		retry.Say(ctx, "cleanup-removing-files", "the earlier cluster's files to be removed")
 		for _, path := range paths.toDelete {
 			j.Log.Debugf("deleting %s", path)
 			if err := removePath(ctx, path); err != nil {

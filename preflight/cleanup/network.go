@@ -3,6 +3,7 @@ package cleanup
 import (
 	"context"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/podnet"
 )
@@ -33,7 +34,7 @@ func planNetwork(ctx context.Context, host *inventory.Host) (work, error) {
 		})
 	}
 	w.apply = func(ctx context.Context, j *Job, _ int) error {
-		j.Waiting.Say(ctx, "cleanup-removing-network", "the earlier cluster's links and firewall rules to be removed")
+		retry.Say(ctx, "cleanup-removing-network", "the earlier cluster's links and firewall rules to be removed")
 		for _, item := range items {
 			if item.Remove == nil {
 				continue

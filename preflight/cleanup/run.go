@@ -31,7 +31,6 @@ type Job struct {
 	// Quarantine is the directory that takes etcd data and certificates. It is made only if needed.
 	Quarantine string
 	Log        logrus.FieldLogger
-	Waiting    retry.Sayer
 
 	// Approved is the plan that was shown. Run refuses, before touching it, anything that this plan does not cover.
 	// A plan that stops a kubelet covers the pods that the kubelet starts meanwhile, with their mounts and network.
@@ -157,7 +156,7 @@ func (j *Job) verify(ctx context.Context) error {
 // syncDisks writes out what pods have written, while the storage pods that serve their volumes still run.
 func (j *Job) syncDisks(ctx context.Context) {
 	j.synced = true
-	j.Waiting.Say(ctx, "cleanup-syncing", "the disks to be synced")
+	retry.Say(ctx, "cleanup-syncing", "the disks to be synced")
 	done := make(chan struct{})
 	go func() {
 		unix.Sync()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -59,7 +60,7 @@ func (a *approval) stopsLiveUnit(name string) bool {
 
 // stopUnit disables the unit before it stops it, so that a reboot in between does not bring the unit back.
 func (j *Job) stopUnit(ctx context.Context, unit inventory.Unit) error {
-	j.Waiting.Say(ctx, "cleanup-stopping", "the unit "+unit.Name+" to stop")
+	retry.Say(ctx, "cleanup-stopping", "the unit "+unit.Name+" to stop")
 	for _, link := range unit.Links {
 		j.Log.Infof("disabling %s", unit.Name)
 		if err := removePath(ctx, j.Host.Root.Literal(link)); err != nil {

@@ -39,7 +39,7 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 		if awaited == "" {
 			return facts
 		}
-		q.Waiting.Say(ctx, "host-state-settling", awaited)
+		retry.Say(ctx, "host-state-settling", awaited)
 		if retry.Sleep(ctx, timing.Resurvey) == nil && time.Since(started) < timing.SurveyLimit {
 			continue
 		}

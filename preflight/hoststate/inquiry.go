@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/network"
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
@@ -24,8 +23,7 @@ type Inquiry struct {
 	Witnesses
 
 	// Settle is how long a denial must last before it is believed.
-	Settle  time.Duration
-	Waiting retry.Sayer
+	Settle time.Duration
 
 	// rechecking is set once a decision to clean has been taken, and is only being confirmed.
 	rechecking bool

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -42,7 +43,7 @@ func (s Source) readArchive(ctx context.Context, file string) (Archive, error) {
 		return Archive{}, fault.Usage.New("archive-format", "RKE2 and K3s would not import %s, because of how its name ends", file).
 			Fix("Unpack it, or pack it as one of these: " + strings.Join(ArchiveEndings(), ", ") + ".")
 	}
-	s.Waiting.Say(ctx, "archive-reading", file+" to be read")
+	retry.Say(ctx, "archive-reading", file+" to be read")
 	contents, err := IndexOf(s.Root).Read(ctx, file)
 	if ctx.Err() != nil {
 		return Archive{}, ctx.Err()
@@ -139,7 +140,7 @@ func (f Folders) copyArchive(ctx context.Context, a Archive, folder, name string
 	if err != nil {
 		return err
 	}
-	f.Waiting.Say(ctx, "archive-copying", a.File+" to be copied")
+	retry.Say(ctx, "archive-copying", a.File+" to be copied")
 	err = f.place(folder, name, info.Size(), func(w io.Writer) error {
 		_, err := io.Copy(w, in)
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -109,7 +110,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err := errors.Join(e.installCAs(), e.checkSpace(ctx, missing, version.Arch)); err != nil {
 		return nil, err
 	}
-	e.Waiting.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
+	retry.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
 	for _, name := range missing {

@@ -86,7 +86,7 @@ func (s Source) waitAsAsked(ctx context.Context, from origin, err error) error {
 		return fault.Timeout.New("registry-limit", "pulling %s: the registry limits pulls (429), and asks for a wait of %s", image, asked.pause).
 			Fix("Log in to it under registries, set a mirror, or bake the image into the template.")
 	}
-	s.Waiting.Say(ctx, "registry-limit", asked.pause.String()+", as the registry of "+image+" asks")
+	retry.Say(ctx, "registry-limit", asked.pause.String()+", as the registry of "+image+" asks")
 	return retry.Sleep(ctx, asked.pause)
 }
 

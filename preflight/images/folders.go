@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 )
 
 // Folders stages images as archives, where the system agent and RKE2 or K3s look for them.
@@ -123,7 +124,7 @@ func (f Folders) Ensure(ctx context.Context, images []string) ([]string, error) 
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	f.Waiting.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
+	retry.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
 	for _, image := range missing {

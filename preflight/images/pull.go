@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 )
 
 const (
@@ -74,7 +75,7 @@ func (e Engine) loadArchives(ctx context.Context) error {
 		if unread == nil && e.holdsAll(ctx, contents.Images) {
 			continue
 		}
-		e.Waiting.Say(ctx, "archive-copying", file+" to be loaded")
+		retry.Say(ctx, "archive-copying", file+" to be loaded")
 		if err := e.load(ctx, file); err != nil {
 			return fault.Check.New("archive-damaged", "loading %s: %w", file, err).Fix("It must be whole, in the format of docker save, and fit on the disk.")
 		}

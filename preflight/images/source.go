@@ -10,7 +10,6 @@ import (
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -32,9 +31,8 @@ type Source struct {
 	Archives  []string
 	Checksums map[string]string
 	// Env holds the proxy variables for requests that do not go through Docker.
-	Env     map[string]string
-	Log     logrus.FieldLogger
-	Waiting retry.Sayer
+	Env map[string]string
+	Log logrus.FieldLogger
 }
 
 func (s Source) registry(host string) (r Registry) {

@@ -27,8 +27,6 @@ type Request struct {
 	Duration time.Duration
 	// StoreTimeout is how long the store may stay out of reach.
 	StoreTimeout time.Duration
-	// Waiting is told what the host waits for. It may be nil.
-	Waiting retry.Sayer
 }
 
 // Each waiter watches one slot, so that the store does not send every change to every host. A slot's waiters all see it
@@ -116,7 +114,7 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 	version, err := w.listSlots(ctx)
 	took := time.Since(asked)
 	if err != nil {
-		w.Waiting.Say(ctx, "lease-store-unreachable", "the lease store to answer")
+		retry.Say(ctx, "lease-store-unreachable", "the lease store to answer")
 		return nil, err
 	}
 	// A slow answer may mean a crowd, all of which saw the same slots free.
@@ -129,7 +127,7 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 		s = w.choose(false)
 	}
 	w.lastAnswer = time.Now()
-	w.Waiting.Say(ctx, "registration-slot", "a registration slot"+w.holders())
+	retry.Say(ctx, "registration-slot", "a registration slot"+w.holders())
 	return w.follow(ctx, s, version, min(3*took, w.followFor/2))
 }
 

@@ -109,7 +109,7 @@ func (s *Store) accountToken(ctx context.Context) (token secret.Value, err error
 		Remedy: "Check that the cluster's controller manager runs, then run lease init again.",
 	}
 	pace := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}
-	err = pace.Until(ctx, nil, wait, func() (err error) {
+	err = pace.Until(ctx, wait, func() (err error) {
 		token, err = s.client.AccountToken(ctx, "nodegate-token")
 		if err == nil && token == "" {
 			return errors.New("the Secret nodegate-token is still empty")

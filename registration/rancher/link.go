@@ -57,7 +57,7 @@ var pace = retry.Policy{First: 200 * time.Millisecond, Max: 5 * time.Second, Wit
 
 // Retry repeats a request that is safe to repeat, until it succeeds or fails for good. Each failure shows in the status.
 func (l *Link) Retry(ctx context.Context, request func() error) error {
-	return pace.Until(ctx, nil, l.Wait(), request)
+	return pace.Until(ctx, l.Wait(), request)
 }
 
 // Wait describes a wait for this server.

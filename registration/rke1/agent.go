@@ -91,7 +91,7 @@ func (j *Join) startAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.Waiting.Say(ctx, agentStart.Reason, agentStart.What)
+	retry.Say(ctx, agentStart.Reason, agentStart.What)
 	err = dockerPace.Do(ctx, func() error {
 		err := j.ensureAgent(ctx, spec)
 		if err != nil && !docker.IsOutage(err) {

@@ -18,7 +18,7 @@ func (j *Join) storeDockerInfo(ctx context.Context) error {
 	params := paramsOf(j.node)
 	refused := refusals{retry.Patience{Limit: j.Settle}}
 	missing := retry.Patience{Limit: retry.TimingFor(j.Settle).GoneWhileJoining}
-	j.Waiting.Say(ctx, infoPending.Reason, infoPending.What)
+	retry.Say(ctx, infoPending.Reason, infoPending.What)
 	return infoPending.GaveUp(registerPace.Do(ctx, func() (err error) {
 		if params.DockerInfo == nil {
 			params.DockerInfo, err = j.dockerInfo(ctx)

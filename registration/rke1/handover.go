@@ -88,7 +88,7 @@ func (j *Join) HandOver(ctx context.Context) error {
 		Remedy: "Read its log with: docker logs $(docker ps -aqf label=" + inventory.OwnLabel + "). The node is registered; run join again to resume.",
 	}
 	unreadable := retry.Patience{Limit: retry.TimingFor(j.Settle).SideQuestion}
-	return handOverPace.Until(ctx, j.Waiting, wait, func() error {
+	return handOverPace.Until(ctx, wait, func() error {
 		l := j.agentLink(ctx)
 		switch {
 		case l.state == linkUp:

@@ -30,7 +30,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		if err := a.Admit(ctx); err != nil {
 			return err
 		}
-		j.Waiting.Say(ctx, recordPending.Reason, recordPending.What)
+		retry.Say(ctx, recordPending.Reason, recordPending.What)
 		// Look the name up first, and use /register only if it is free, because /register overwrites an existing node's roles.
 		answer, err := Lookup(ctx, j.server, j.Token, j.node.Name)
 		switch {

@@ -32,7 +32,7 @@ func (j *Join) Await(ctx context.Context) error {
 	var asked time.Time
 	var tokenRefused bool
 	wait := retry.Wait{Reason: "provisioning-awaited", What: "Rancher to provision this host", Remedy: "Read the cluster's provisioning log in Rancher."}
-	return registration.TimedOut("the node is registered", awaitPace.Until(ctx, j.Waiting, wait, func() error {
+	return registration.TimedOut("the node is registered", awaitPace.Until(ctx, wait, func() error {
 		err := j.checkNode(ctx, wait)
 		pending, isPending := errors.AsType[*registration.Pending](err)
 		if !isPending {
@@ -61,7 +61,7 @@ func (j *Join) Await(ctx context.Context) error {
 func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
 	if _, err := docker.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
-		err = j.watch.Confirm(ctx, j.lookAt(j.node.Name), j.Waiting)
+		err = j.watch.Confirm(ctx, j.lookAt(j.node.Name))
 		if !errors.As(err, &pending) {
 			return err
 		}

@@ -79,7 +79,7 @@ func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn
 func (j *Join) Drain(ctx context.Context) {
 	timing := retry.TimingFor(j.Settle)
 	for j.tunnel != nil && (!j.tunnel.usage.idle(timing.TunnelClosed, timing.TunnelSilent) || j.agentLink(ctx).state == linkDown) {
-		j.Waiting.Say(ctx, "tunnel-in-use", "the server to finish with our tunnel")
+		retry.Say(ctx, "tunnel-in-use", "the server to finish with our tunnel")
 		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
 			j.Log.Info("closing our tunnel while it is in use; the server will dial again through the agent's")
 			return

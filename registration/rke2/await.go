@@ -51,7 +51,7 @@ func (w *wait) judge(ctx context.Context, p *node.Secret) error {
 	case pending == nil && !w.expectsKubelet():
 		return nil
 	case pending == nil:
-		return w.watch.Confirm(ctx, w.look, w.Waiting)
+		return w.watch.Confirm(ctx, w.look)
 	}
 	if err := w.explainFailure(ctx, p, pending); err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -142,7 +143,7 @@ func (j *Join) environment() (pairs []string) {
 }
 
 func (j *Join) install(ctx context.Context) error {
-	j.Waiting.Say(ctx, "installer-running", "Rancher's installer")
+	retry.Say(ctx, "installer-running", "Rancher's installer")
 	script := j.varDir() + "/nodegate-install.sh"
 	if err := j.Root.WriteFile(script, []byte(j.server.Installer), 0o600); err != nil {
 		return err

@@ -39,7 +39,7 @@ func (j *Join) watchPlan(ctx context.Context, judge func(*node.Secret) error) er
 	timing := retry.TimingFor(j.Settle)
 	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, registration.NewExplainer(j.Explain, timing)
 	wait := retry.Wait{Reason: "plan-unreadable", What: "the plan to be carried out", Remedy: "See the cluster's page in Rancher."}
-	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, j.Waiting, wait, func() error {
+	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, wait, func() error {
 		p, err := readPlan(ctx, j.server, j.connection)
 		if errors.Is(err, node.ErrPlanGone) {
 			return gone.After(fault.Rejected.New("machine-deleted", "this host's Machine was deleted in Rancher, alone or with its cluster").

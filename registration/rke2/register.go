@@ -56,8 +56,7 @@ type Options struct {
 	// Explain returns Rancher's own reason why the cluster is not done, or nothing. It may be nil.
 	Explain func(context.Context) string
 
-	Log     logrus.FieldLogger
-	Waiting retry.Sayer
+	Log logrus.FieldLogger
 }
 
 // Join is one host's join.

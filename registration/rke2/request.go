@@ -39,9 +39,9 @@ var errHeld = errors.New("the server took the request and did not answer it")
 
 // send makes one registration request. It returns errHeld if the request went out and time ran out before any answer.
 func (j *Join) send(ctx context.Context, id string) (rancher.Reply, error) {
-	j.Waiting.Say(ctx, "machine-pending", awaitedMachine)
+	retry.Say(ctx, "machine-pending", awaitedMachine)
 	overdue := time.AfterFunc(longestUsualHold, func() {
-		j.Waiting.Say(ctx, "registration-held", awaitedMachine+" (it holds the request, as it does for a cluster that is paused or imported)")
+		retry.Say(ctx, "registration-held", awaitedMachine+" (it holds the request, as it does for a cluster that is paused or imported)")
 	})
 	defer overdue.Stop()
 	var sent atomic.Bool
@@ -81,7 +81,7 @@ func (j *Join) request(ctx context.Context, a registration.Attempt) (answer stri
 		refused.Reset()
 		if reply.Status != http.StatusOK {
 			j.Log.Debugf("trying again after %s", reply)
-			j.Waiting.Say(ctx, "machine-pending", awaitedMachine+" (it answered "+reply.String()+")")
+			retry.Say(ctx, "machine-pending", awaitedMachine+" (it answered "+reply.String()+")")
 			return retry.AsAsked(fmt.Errorf("the server answered %s", reply), reply.Header)
 		}
 		connection, ok := inventory.ParseConnection([]byte(reply.Body))

@@ -73,7 +73,7 @@ func (b *bench) throughSlots(ctx context.Context, r *report) error {
 	var group errgroup.Group
 	for i, store := range stores {
 		group.Go(func() error {
-			slot, err := store.Acquire(ctx, lease.Request{Holder: fmt.Sprint("node-", i), Duration: 15 * time.Second, StoreTimeout: time.Minute, Waiting: func(string) {}})
+			slot, err := store.Acquire(ctx, lease.Request{Holder: fmt.Sprint("node-", i), Duration: 15 * time.Second, StoreTimeout: time.Minute})
 			if err != nil {
 				return err
 			}
