@@ -138,7 +138,7 @@ func clusterNetwork(ctx context.Context, t cluster.Target) (network node.Network
 	defer cancel()
 	if api, err := t.Access().API(ctx); err == nil {
 		// The settings came with the cluster, so this fails only where an earlier step has reported that they did not.
-		network, _ = api.Network(ctx, t.Cluster)
+		network, _ = api.Setup(t.Cluster).Network(ctx)
 	}
 	return network
 }

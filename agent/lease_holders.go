@@ -67,7 +67,11 @@ func readClusterLock(ctx context.Context, access cluster.Access, name string) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	lock := lease.InCluster(api.Server, api.Token, found.ID).Lock()
+	store, err := lease.InCluster(api.Server, api.Token, found.ID)
+	if err != nil {
+		return found, nil, err
+	}
+	lock := store.Lock()
 	_, err = lock.Read(ctx)
 	return found, lock, err
 }

@@ -129,7 +129,9 @@ func storeThrough(t *testing.T, server *sim.Server, namespace string) *lease.Sto
 	t.Helper()
 	verified, err := rancher.Trust{URL: server.URL, CAChecksum: server.Checksum()}.Connect(t.Context())
 	kit.Must(t, err)
-	return lease.ThroughRancher(verified, kube.AdminToken, namespace)
+	store, err := lease.Open(t.Context(), lease.Place{Token: kube.AdminToken, Namespace: namespace}, rancher.LinkTo(verified).Server)
+	kit.Must(t, err)
+	return store
 }
 
 func TestLeases(t *testing.T) {

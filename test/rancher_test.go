@@ -56,7 +56,7 @@ func TestLargeServerSendsOnlyOurCluster(t *testing.T) {
 		api := apiClient(t, server)
 		cluster, err := api.Find(t.Context(), "prod")
 		kit.Must(t, err)
-		version, err := api.KubernetesVersion(t.Context(), cluster)
+		version, err := api.Setup(cluster).KubernetesVersion(t.Context())
 		kit.Must(t, err)
 		nodes, err := api.Nodes(t.Context(), cluster)
 		kit.Must(t, err)
@@ -100,7 +100,7 @@ func TestRegistryIsChosenInRanchersOrder(t *testing.T) {
 		t.Helper()
 		found, err := api.Find(t.Context(), "prod")
 		kit.Must(t, err)
-		if got, err := api.DefaultRegistry(t.Context(), found); got != want || err != nil {
+		if got, err := api.Setup(found).DefaultRegistry(t.Context()); got != want || err != nil {
 			t.Errorf("want %q, got %q and %v", want, got, err)
 		}
 	}

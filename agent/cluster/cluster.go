@@ -64,14 +64,7 @@ func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) e
 // Store returns the lease store that the settings name. It uses the link only for a store in Rancher's own cluster.
 func (a Access) Store(ctx context.Context) (*lease.Store, error) {
 	s := a.Settings.Lease
-	if s.Kubeconfig != "" {
-		return lease.FromKubeconfig(s.Kubeconfig, s.Namespace)
-	}
-	server, err := a.Link.Server(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return lease.ThroughRancher(server, s.Token, s.Namespace), nil
+	return lease.Open(ctx, lease.Place{Kubeconfig: s.Kubeconfig, Token: s.Token, Namespace: s.Namespace}, a.Link.Server)
 }
 
 // Ref holds all that can say which cluster is meant. The first field that is set decides.

@@ -76,7 +76,10 @@ func (l *lock) cover(ctx context.Context, want Locks) error {
 		if err != nil {
 			return err
 		}
-		store := lease.InCluster(server, l.Settings.APIToken, want.ClusterID)
+		store, err := lease.InCluster(server, l.Settings.APIToken, want.ClusterID)
+		if err != nil {
+			return err
+		}
 		mutex := store.Lock()
 		if l.forCordon {
 			mutex = store.CordonLock()

@@ -60,7 +60,7 @@ func (r *removal) recovered(ctx context.Context, orphaned *retry.Patience) error
 	} else if orphaned.Lasted() {
 		api, err := r.API(ctx)
 		if err == nil {
-			err = api.DeleteKubeNode(ctx, r.Info, node.Kube)
+			err = api.Kube(r.Info).DeleteNode(ctx, node.Kube)
 		}
 		if err != nil {
 			return err

@@ -259,7 +259,7 @@ func (r *removal) delete(ctx context.Context) error {
 	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.
 	api.Patience = 0
 	if r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil {
-		err = api.DeleteKubeNode(ctx, r.Info, r.node.Kube)
+		err = api.Kube(r.Info).DeleteNode(ctx, r.node.Kube)
 	} else {
 		err = api.Delete(ctx, r.Info, r.node)
 	}

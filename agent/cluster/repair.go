@@ -23,9 +23,9 @@ func (c *Cluster) Repair(ctx context.Context, r Repair) (change *rancher.Repair,
 		return nil, err
 	}
 	if r.Node != "" {
-		change, err = api.ReleaseNode(ctx, c.Info, r.Node)
+		change, err = api.Repairs(c.Info).ReleaseNode(ctx, r.Node)
 	} else {
-		change, err = api.ClearSnapshotRequest(ctx, c.Info)
+		change, err = api.Repairs(c.Info).ClearSnapshotRequest(ctx)
 	}
 	if err != nil || r.DryRun {
 		return change, err
@@ -33,5 +33,5 @@ func (c *Cluster) Repair(ctx context.Context, r Repair) (change *rancher.Repair,
 	if err := r.Confirm(change); err != nil {
 		return nil, err
 	}
-	return change, api.Apply(ctx, change)
+	return change, api.Repairs(c.Info).Apply(ctx, change)
 }

@@ -24,7 +24,7 @@ func (c *Cluster) CanTake(ctx context.Context, roles []string) error {
 	if err != nil {
 		return err
 	}
-	if err := c.Ask(ctx, func(api rancher.Client) error { return api.CheckJoinable(ctx, c.Info) }); err != nil {
+	if err := c.Ask(ctx, func(api rancher.Client) error { return api.Setup(c.Info).CheckJoinable(ctx) }); err != nil {
 		return err
 	}
 	if why := s.whyNoRoom(roles); why != "" {

@@ -51,11 +51,11 @@ func readLive(ctx context.Context, api rancher.Client, info *rancher.Cluster) (l
 	}
 	// A refusal is not insisted on here, because a cluster that has not come up yet may refuse, and its pending nodes may still go.
 	api.Patience = 0
-	if live, err = api.KubeNodes(ctx, info); err == nil && len(live) == 0 {
+	if live, err = api.Kube(info).Nodes(ctx); err == nil && len(live) == 0 {
 		err = errors.New("it lists no Node")
 	}
 	if err == nil && info.RKE != nil {
-		etcdFaults, err = api.EtcdFaults(ctx, info)
+		etcdFaults, err = api.Kube(info).EtcdFaults(ctx)
 	}
 	return live, etcdFaults, err
 }

@@ -53,17 +53,17 @@ func (t Target) TryDetails(ctx context.Context) (Target, error) {
 	if err := t.Contradiction(); err != nil {
 		return t, err
 	}
-	if err := api.CheckJoinable(ctx, t.Cluster); err != nil {
+	if err := api.Setup(t.Cluster).CheckJoinable(ctx); err != nil {
 		return t, err
 	}
 	s := t.Settings.Clone()
 	if s.KubernetesVersion == "" {
-		if s.KubernetesVersion, err = api.KubernetesVersion(ctx, t.Cluster); err != nil {
+		if s.KubernetesVersion, err = api.Setup(t.Cluster).KubernetesVersion(ctx); err != nil {
 			return t, err
 		}
 	}
 	if s.DefaultRegistry == "" {
-		if s.DefaultRegistry, err = api.DefaultRegistry(ctx, t.Cluster); err != nil {
+		if s.DefaultRegistry, err = api.Setup(t.Cluster).DefaultRegistry(ctx); err != nil {
 			return t, err
 		}
 	}

@@ -41,7 +41,7 @@ func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
 		return t, err
 	}
 	t.Cluster = found
-	if err := api.CheckJoinable(ctx, found); err != nil {
+	if err := api.Setup(found).CheckJoinable(ctx); err != nil {
 		return t, err
 	}
 	command, err := api.JoinCommand(ctx, found)

@@ -31,17 +31,17 @@ func (c *Cluster) readStorage(ctx context.Context, node rancher.Node) (s storage
 	if err != nil {
 		return s, err
 	}
-	if s.volumes, err = api.Volumes(ctx, c.Info); err != nil {
+	if s.volumes, err = api.Kube(c.Info).Volumes(ctx); err != nil {
 		return s, err
 	}
 	s.volumes = slices.DeleteFunc(s.volumes, func(v rancher.Volume) bool { return v.Status.Phase != "Bound" })
 	if slices.ContainsFunc(s.volumes, func(v rancher.Volume) bool { return v.Spec.CSI.Driver == longhornDriver }) {
-		if s.replicas, err = api.Replicas(ctx, c.Info); err != nil {
+		if s.replicas, err = api.Kube(c.Info).Replicas(ctx); err != nil {
 			return s, err
 		}
 	}
 	if node.Kube != nil {
-		s.pods, err = api.Pods(ctx, c.Info, node.Kube.Metadata.Name)
+		s.pods, err = api.Kube(c.Info).Pods(ctx, node.Kube.Metadata.Name)
 	}
 	return s, err
 }

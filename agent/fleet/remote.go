@@ -45,18 +45,7 @@ func (s *Servers) API(ctx context.Context) (rancher.Client, error) {
 // Reports returns the reports in the lease store.
 func (s *Servers) Reports(ctx context.Context) (Store, error) {
 	l := s.settings.Lease
-	if l.Kubeconfig == "" {
-		server, err := s.Rancher(ctx)
-		if err != nil {
-			return Store{}, err
-		}
-		return Store{Client: lease.ClientThroughRancher(server.URL, lease.Local, server.Transport, l.Token, l.Namespace)}, nil
-	}
-	kubeconfig, err := lease.LoadKubeconfig(l.Kubeconfig)
-	if err != nil {
-		return Store{}, err
-	}
-	client, err := lease.ClientFromConfig(kubeconfig, l.Namespace)
+	client, err := lease.Open(ctx, lease.Place{Kubeconfig: l.Kubeconfig, Token: l.Token, Namespace: l.Namespace}, s.Rancher)
 	return Store{Client: client}, err
 }
 

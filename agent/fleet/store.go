@@ -31,7 +31,7 @@ const (
 )
 
 // Store keeps reports in the lease store.
-type Store struct{ Client *lease.Client }
+type Store struct{ Client *lease.Store }
 
 // Stored is a report as it was read from the store.
 type Stored struct {

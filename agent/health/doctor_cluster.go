@@ -26,7 +26,7 @@ func LookAtCluster(ctx context.Context, api rancher.Client, opened *rancher.Clus
 	if err != nil {
 		return nil, err
 	}
-	blocked, err := api.BlockedInitNode(ctx, cluster)
+	blocked, err := api.Repairs(cluster).BlockedInitNode(ctx)
 	return judgeCluster(cluster, nodes, blocked), cmp.Or(cluster.CheckListed(nodes), checkMachinesListed(nodes), err)
 }
 

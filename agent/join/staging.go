@@ -74,7 +74,7 @@ func (g Stager) ClusterImages(ctx context.Context) ([]string, error) {
 	}
 	var own []string
 	err := g.askAside(ctx, func(ctx context.Context, api rancher.Client) (err error) {
-		own, err = api.RKEImages(ctx, t.Cluster, roles)
+		own, err = api.Setup(t.Cluster).RKEImages(ctx, roles)
 		return err
 	})
 	return g.inDefaultRegistry(own), err
@@ -156,7 +156,7 @@ func (g Stager) folders(ctx context.Context, distribution string) images.Folders
 	}
 	if g.Target.Cluster != nil {
 		_ = g.askAside(ctx, func(ctx context.Context, api rancher.Client) error {
-			dir, err := api.DataDirectory(ctx, g.Target.Cluster)
+			dir, err := api.Setup(g.Target.Cluster).DataDirectory(ctx)
 			f.DataDir = cmp.Or(dir, f.DataDir)
 			return err
 		})

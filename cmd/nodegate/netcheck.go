@@ -163,11 +163,11 @@ func readCluster(ctx context.Context, s *config.Settings, network *netcheck.Netw
 	if err != nil {
 		return nil, nil, err
 	}
-	version, err := api.KubernetesVersion(ctx, found)
+	version, err := api.Setup(found).KubernetesVersion(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	plugins, err := api.CNIs(ctx, found)
+	plugins, err := api.Setup(found).CNIs(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

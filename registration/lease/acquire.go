@@ -62,8 +62,9 @@ func (s *observedSlot) free() bool {
 // waiter is one host's attempt to get a slot.
 type waiter struct {
 	Request
-	store *Store
-	slots map[string]*observedSlot
+	store     leases
+	namespace string
+	slots     map[string]*observedSlot
 	// window bounds the delay before a claim.
 	window time.Duration
 	// followFor is how long one slot is watched before all are listed again.
@@ -75,8 +76,12 @@ type waiter struct {
 }
 
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
-func (s *Store) Acquire(ctx context.Context, r Request) (slot *Slot, err error) {
-	w := &waiter{Request: r, store: s, window: firstWindow, followFor: r.Duration / 2, lastAnswer: time.Now()}
+func (s *Store) Acquire(ctx context.Context, r Request) (*Slot, error) {
+	return acquire(ctx, s, s.Namespace, r)
+}
+
+func acquire(ctx context.Context, store leases, namespace string, r Request) (slot *Slot, err error) {
+	w := &waiter{Request: r, store: store, namespace: namespace, window: firstWindow, followFor: r.Duration / 2, lastAnswer: time.Now()}
 	denied := retry.Patience{Limit: DenialLimit}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
@@ -111,7 +116,7 @@ func OutOfReach(limit time.Duration, cause error) error {
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
 	asked := time.Now()
-	version, err := w.listSlots(ctx)
+	version, err := w.read(ctx)
 	took := time.Since(asked)
 	if err != nil {
 		retry.Say(ctx, "lease-store-unreachable", "the lease store to answer")
@@ -131,17 +136,17 @@ func (w *waiter) round(ctx context.Context) (*Slot, error) {
 	return w.follow(ctx, s, version, min(3*took, w.followFor/2))
 }
 
-// listSlots reads the slots that the request may take, and returns the version from which to watch them.
-func (w *waiter) listSlots(ctx context.Context) (version string, err error) {
+// read lists the slots that the request may take, and returns the version from which to watch them.
+func (w *waiter) read(ctx context.Context) (version string, err error) {
 	selection := registrationSlots()
 	if w.slots == nil {
 		// The first list may come from the API server's cache, since this host has written nothing that the cache could lack.
 		selection.ResourceVersion = "0"
 	}
-	list, err := w.store.list(ctx, selection)
+	list, err := listSlots(ctx, w.store, w.namespace, selection)
 	if selection.ResourceVersion != "" && errors.Is(err, errNoSlots) {
 		// The cache can lack slots that were made a moment ago.
-		list, err = w.store.list(ctx, registrationSlots())
+		list, err = listSlots(ctx, w.store, w.namespace, registrationSlots())
 	}
 	if err != nil {
 		return "", err
@@ -177,7 +182,7 @@ func (w *waiter) follow(ctx context.Context, s *observedSlot, version string, ca
 	changes, ended := make(chan *coordination.Lease), make(chan error, 1)
 	selection := slotNamed(s.lease.Name)
 	selection.ResourceVersion = version
-	go func() { ended <- w.store.leases.Watch(ctx, selection, changes) }()
+	go func() { ended <- w.store.Watch(ctx, selection, changes) }()
 
 	var turn <-chan time.Time
 	if s.free() {
@@ -218,14 +223,14 @@ func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, er
 		HolderIdentity: &w.Holder, AcquireTime: &now, RenewTime: &now,
 		LeaseDurationSeconds: new(int32(math.Ceil(w.Duration.Seconds()))),
 	}
-	l, err := w.store.leases.Update(ctx, l)
+	l, err := w.store.Update(ctx, l)
 	if HasStatus(err, http.StatusConflict) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return w.store.hold(ctx, l, sent), nil
+	return hold(ctx, w.store, l, sent), nil
 }
 
 // holders names up to ten nodes that hold the slots, as the end of a status line.

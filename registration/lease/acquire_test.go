@@ -23,11 +23,11 @@ func asking(holder string) Request {
 // take returns a slot that a new host has acquired, and that host's connection.
 func take(t *testing.T, m *memory, r Request) (*Slot, *link) {
 	t.Helper()
-	store, connection := m.connect()
+	store := m.connect()
 	slot, err := store.Acquire(t.Context(), r)
 	kit.Must(t, err)
 	t.Cleanup(slot.stop)
-	return slot, connection
+	return slot, store
 }
 
 // wantKeptWaiting requires that a new host gets no slot for an hour. It returns the last wait that the host reported.
@@ -35,7 +35,7 @@ func wantKeptWaiting(t *testing.T, m *memory, r Request) (wait string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
-	store, _ := m.connect()
+	store := m.connect()
 	slot, _ := store.Acquire(retry.Listen(ctx, func(reason fault.Reason, what string) { wait = string(reason) + ": " + what }), r)
 	if slot != nil {
 		slot.stop()
@@ -61,14 +61,14 @@ func TestARenewedSlotIsNeverTakenOver(t *testing.T) {
 func TestACutOffHolderStopsBeforeItIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(1)
-		first, connection := take(t, m, asking("first/1"))
-		connection.fail(status(http.StatusBadGateway))
+		first, store := take(t, m, asking("first/1"))
+		store.fail(status(http.StatusBadGateway))
 		cut := time.Now()
 		take(t, m, asking("second/2"))
 		if waited := time.Since(cut); waited < term || waited > 3*term || first.Held() {
 			t.Errorf("want a takeover one to three terms after the holder stood down; it came after %s, and held=%t", waited, first.Held())
 		}
-		connection.fail(nil)
+		store.fail(nil)
 		kit.Must(t, first.Release(t.Context()))
 		if holder := holderOf(m.current[slotNames(1)[0]]); holder != "second/2" {
 			t.Errorf("a late release changed the holder to %q", holder)
@@ -79,8 +79,8 @@ func TestACutOffHolderStopsBeforeItIsReplaced(t *testing.T) {
 func TestAClaimWithNoAnswerTakesOneSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMemory(10)
-		store, connection := m.connect()
-		connection.loseReply = true
+		store := m.connect()
+		store.loseReply = true
 		slot, err := store.Acquire(t.Context(), asking("node/1"))
 		kit.Must(t, err)
 		kit.Must(t, slot.Release(t.Context()))
@@ -105,14 +105,14 @@ func TestAFailingStoreEndsTheWait(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				store, connection := newMemory(1).connect()
-				connection.fail(c.failure)
+				store := newMemory(1).connect()
+				store.fail(c.failure)
 				started := time.Now()
 				_, err := store.Acquire(t.Context(), asking("node/1"))
 				took := time.Since(started)
-				if fault.ReasonOf(err) != c.reason || took < c.after || took > c.after+term || connection.requests > c.maxRequests {
+				if fault.ReasonOf(err) != c.reason || took < c.after || took > c.after+term || store.requests > c.maxRequests {
 					t.Errorf("want %s after %s and at most %d requests; got %v after %s and %d",
-						c.reason, c.after, c.maxRequests, err, took, connection.requests)
+						c.reason, c.after, c.maxRequests, err, took, store.requests)
 				}
 			})
 		})
@@ -133,7 +133,7 @@ func TestACrowdNeverExceedsTheSlots(t *testing.T) {
 		var hosts sync.WaitGroup
 		for i := range 100 {
 			hosts.Go(func() {
-				store, _ := m.connect()
+				store := m.connect()
 				slot, err := store.Acquire(t.Context(), asking(fmt.Sprint("node/", i)))
 				if err != nil {
 					t.Error(err)

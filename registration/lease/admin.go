@@ -25,7 +25,7 @@ type Info struct {
 
 // Status lists the slots.
 func (s *Store) Status(ctx context.Context) ([]Info, error) {
-	list, err := s.list(ctx, allSlots())
+	list, err := listSlots(ctx, s, s.Namespace, allSlots())
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func infoOf(l *coordination.Lease) Info {
 // If cluster is not empty, the slots of other clusters' hosts are left alone. It lists the names that one cluster goes by,
 // since an etcd slot is named after the cluster's id on RKE1, and after its name on RKE2 and K3s.
 func (s *Store) Free(ctx context.Context, cluster, names []string) ([]Info, error) {
-	list, err := s.list(ctx, allSlots())
+	list, err := listSlots(ctx, s, s.Namespace, allSlots())
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (s *Store) Free(ctx context.Context, cluster, names []string) ([]Info, erro
 		if holderOf(l) == "" || !chosen[l.Name] {
 			continue
 		}
-		if err := s.free(ctx, l); err != nil {
+		if err := free(ctx, s, l); err != nil {
 			return freed, err
 		}
 		freed = append(freed, infoOf(l))

@@ -7,14 +7,11 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/nodegate/nodegate/registration/rancher"
-
 	coordination "k8s.io/api/coordination/v1"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/secret"
 )
 
 // provisioningMark is an annotation that stays on a cluster's etcd slot once Rancher has dialled any host of the cluster.
@@ -32,16 +29,10 @@ func pinned(l *coordination.Lease) bool {
 	return holderOf(l) != "" && l.Spec.LeaseDurationSeconds == nil
 }
 
-// InCluster returns the place of a cluster's own lock, reached through Rancher with an API token.
-func InCluster(server *rancher.Server, token secret.Value, clusterID string) *Store {
-	client := ClientThroughRancher(server.URL, clusterID, server.Transport, token, meta.NamespaceSystem)
-	return &Store{leases: client, client: client, namespace: meta.NamespaceSystem, rancher: server}
-}
-
 // Mutex is one Lease that orders the changes to a cluster's members. It only reads and writes. Who may take it, and when, is
 // for package agent/cluster to say. A Mutex is not safe for concurrent use.
 type Mutex struct {
-	store *Store
+	store leases
 	name  string
 	// seen is the version that was last read or written, and since is when this process first saw that version.
 	seen  *coordination.Lease
@@ -73,7 +64,7 @@ type Claim struct {
 
 // Read returns the present claim. It changes nothing, and takes a Lease that does not exist yet for a free one.
 func (m *Mutex) Read(ctx context.Context) (Claim, error) {
-	l, err := m.store.leases.Get(ctx, m.name)
+	l, err := m.store.Get(ctx, m.name)
 	if NotFound(err) {
 		l, err = &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: m.name, Labels: map[string]string{slotLabel: etcdSlot}}}, nil
 	}
@@ -111,9 +102,9 @@ func (m *Mutex) Write(ctx context.Context, holder Holder, term time.Duration) er
 
 // edit writes a changed copy of the version that was last seen. Clusters come and go, so the first writer makes the Lease.
 func (m *Mutex) edit(ctx context.Context, change func(*coordination.Lease)) error {
-	next, write := m.seen.DeepCopy(), m.store.leases.Update
+	next, write := m.seen.DeepCopy(), m.store.Update
 	if change(next); next.ResourceVersion == "" {
-		write = m.store.leases.Create
+		write = m.store.Create
 	}
 	written, err := write(ctx, next)
 	if HasStatus(err, http.StatusConflict) {

@@ -19,7 +19,7 @@ func read(t *testing.T, m *Mutex) Claim {
 // claimed returns a cluster's etcd slot that a new run has written its claim into.
 func claimed(t *testing.T, m *memory, cluster, holder string, term time.Duration) *Mutex {
 	t.Helper()
-	store, _ := m.connect()
+	store := m.connect()
 	slot := store.EtcdSlot(cluster)
 	read(t, slot)
 	kit.Must(t, slot.Write(t.Context(), ParseHolder(holder), term))
@@ -31,7 +31,7 @@ func TestOnlyAClaimWithATermExpires(t *testing.T) {
 		m := newMemory(1)
 		claimed(t, m, "pinned", "first/1", 0)
 		claimed(t, m, "termed", "first/1", term)
-		store, _ := m.connect()
+		store := m.connect()
 		pinned, termed := store.EtcdSlot("pinned"), store.EtcdSlot("termed")
 		// The term runs from when this run first saw the claim, however old the claim is.
 		time.Sleep(time.Hour)
@@ -46,7 +46,7 @@ func TestOnlyAClaimWithATermExpires(t *testing.T) {
 }
 
 func TestOfTwoRunsThatSawAFreeLeaseOneGetsIt(t *testing.T) {
-	store, _ := newMemory(1).connect()
+	store := newMemory(1).connect()
 	for range 2 {
 		// The first round has to make the Lease, and the second finds it.
 		first, second := store.EtcdSlot("prod"), store.EtcdSlot("prod")

@@ -54,10 +54,12 @@ type link struct {
 	requests  int
 }
 
-func (m *memory) connect() (*Store, *link) {
-	l := &link{memory: m}
-	return &Store{leases: l, namespace: "test"}, l
+func (m *memory) connect() *link { return &link{memory: m} }
+
+func (c *link) Acquire(ctx context.Context, r Request) (*Slot, error) {
+	return acquire(ctx, c, "test", r)
 }
+func (c *link) EtcdSlot(cluster string) *Mutex { return &Mutex{store: c, name: etcdName(cluster)} }
 
 func (c *link) fail(err error) {
 	c.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"text/template"
@@ -12,6 +13,7 @@ import (
 
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
@@ -50,7 +52,7 @@ func Manifest(namespace string, slots int) (string, error) {
 // Init applies the manifest and returns the account's token. Running it again changes
 // the number of slots, and leaves the holders of those that remain.
 func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
-	manifest, err := Manifest(s.namespace, slots)
+	manifest, err := Manifest(s.Namespace, slots)
 	if err != nil {
 		return "", err
 	}
@@ -59,13 +61,13 @@ func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
 			return "", err
 		}
 	}
-	list, err := s.list(ctx, registrationSlots())
+	list, err := listSlots(ctx, s, s.Namespace, registrationSlots())
 	if err != nil {
 		return "", err
 	}
 	for _, l := range list.Items {
 		if !slices.Contains(slotNames(slots), l.Name) {
-			if err := s.client.Delete(ctx, l.Name, ""); err != nil {
+			if err := s.Delete(ctx, l.Name, ""); err != nil {
 				return "", fmt.Errorf("deleting the spare slot %s: %w", l.Name, err)
 			}
 		}
@@ -91,7 +93,12 @@ func (s *Store) apply(ctx context.Context, document []byte) error {
 		collection += "/namespaces/" + object.Namespace
 	}
 	resource, _ := apimeta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	err = s.client.Apply(ctx, collection+"/"+resource.Resource, object.Name, body)
+	_, err = send[struct{}](ctx, s.request(http.MethodPost).AbsPath(collection, resource.Resource).
+		SetHeader("Content-Type", "application/json").Body(body))
+	if HasStatus(err, http.StatusConflict) {
+		_, err = send[struct{}](ctx, s.request(http.MethodPatch).AbsPath(collection, resource.Resource, object.Name).
+			SetHeader("Content-Type", string(types.MergePatchType)).Body(body))
+	}
 	if fault.KindOf(err) == fault.Rejected {
 		return fault.Rejected.New("lease-init-denied", "creating %s %s: %w", object.Kind, object.Name, err).
 			Fix("lease init needs an administrator's credentials. Or use --print, and have one apply the manifest.")
@@ -109,12 +116,16 @@ func (s *Store) accountToken(ctx context.Context) (token secret.Value, err error
 		Remedy: "Check that the cluster's controller manager runs, then run lease init again.",
 	}
 	pace := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}
-	err = pace.Until(ctx, wait, func() (err error) {
-		token, err = s.client.AccountToken(ctx, "nodegate-token")
-		if err == nil && token == "" {
+	err = pace.Until(ctx, wait, func() error {
+		request := s.request(http.MethodGet).AbsPath("/api/v1/namespaces", s.Namespace, "secrets/nodegate-token")
+		found, err := send[struct{ Data struct{ Token []byte } }](ctx, request)
+		if err != nil {
+			return err
+		}
+		if token = secret.Value(found.Data.Token); token == "" {
 			return errors.New("the Secret nodegate-token is still empty")
 		}
-		return err
+		return nil
 	})
 	return token, err
 }
@@ -128,13 +139,13 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 	}
 	// New role bindings take a moment to reach the authorizer.
 	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
-		if _, err := host.list(ctx, registrationSlots()); err != nil {
+		if _, err := listSlots(ctx, host, s.Namespace, registrationSlots()); err != nil {
 			return fault.Passing(err)
 		}
 		return nil
 	})
 	if err != nil {
-		return nil, fault.Rejected.New("lease-account-unusable", "the slots exist, but the new account cannot use them at %s: %w", s.client.URL, err).
+		return nil, fault.Rejected.New("lease-account-unusable", "the slots exist, but the new account cannot use them at %s: %w", s.URL, err).
 			Fix("Rancher passes such tokens on only from 2.6, and only for its local cluster. " +
 				"Give hosts a Rancher API token as lease.tokenFile, or run lease init with a kubeconfig that reaches the API server directly.")
 	}
@@ -144,22 +155,23 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 // asHost returns the content of a host's credentials file, and a store that uses those credentials.
 func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
 	if s.config == nil {
-		return []byte(string(token) + "\n"), ThroughRancher(s.rancher, token, s.namespace), nil
+		host, err := throughRancher(s.rancher, local, token, s.Namespace)
+		return []byte(string(token) + "\n"), host, err
 	}
 	config := rest.AnonymousClientConfig(s.config)
 	if err := rest.LoadTLSFiles(config); err != nil {
 		return nil, nil, err
 	}
 	config.BearerToken = string(token)
-	host, err := fromConfig(config, s.namespace)
+	host, err := fromConfig(config, s.Namespace)
 	if err != nil {
 		return nil, nil, err
 	}
 	const name = "nodegate"
 	content, err := clientcmd.Write(clientapi.Config{
-		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.client.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
+		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
 		AuthInfos:      map[string]*clientapi.AuthInfo{name: {Token: string(token)}},
-		Contexts:       map[string]*clientapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: s.namespace}},
+		Contexts:       map[string]*clientapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: s.Namespace}},
 		CurrentContext: name,
 	})
 	return content, host, err

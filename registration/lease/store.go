@@ -4,116 +4,119 @@ package lease
 import (
 	"context"
 	"errors"
-	"time"
-
-	"github.com/nodegate/nodegate/registration/rancher"
+	"net/http"
+	"strings"
 
 	coordination "k8s.io/api/coordination/v1"
-
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/transport"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
-// A Lease is a slot only if it has slotLabel, whose value is the kind of slot. The hosts' reports share the namespace.
-const (
-	slotLabel    = "nodegate.io/slot"
-	registerSlot = "register"
-	etcdSlot     = "etcd"
-)
-
-// leases is the part of the Kubernetes API that taking and keeping a slot needs.
-type leases interface {
-	Get(ctx context.Context, name string) (*coordination.Lease, error)
-	List(ctx context.Context, options meta.ListOptions) (*coordination.LeaseList, error)
-	Create(ctx context.Context, l *coordination.Lease) (*coordination.Lease, error)
-	Update(ctx context.Context, l *coordination.Lease) (*coordination.Lease, error)
-	Watch(ctx context.Context, options meta.ListOptions, changes chan<- *coordination.Lease) error
-}
-
-// Store is a namespace that holds slots.
+// Store reads and writes the Leases of one namespace. Slots and the hosts' reports are both kept there.
 type Store struct {
-	leases    leases
-	namespace string
-	// client is the same as leases, with the further requests that setting up needs.
-	client *Client
+	// URL is the API server's, with any path that leads to it.
+	URL       string
+	Namespace string
+
+	rest *rest.RESTClient
 	// One of config and rancher is set. It says how the store is reached, which is how hosts will reach it too.
 	config  *rest.Config
 	rancher *rancher.Server
 }
 
-// FromKubeconfig uses the current context of a kubeconfig file.
-func FromKubeconfig(path, namespace string) (*Store, error) {
-	config, err := LoadKubeconfig(path)
+// Place says where a lease store is: in the cluster of a kubeconfig file, or else in Rancher's own, which Token opens.
+type Place struct {
+	Kubeconfig string
+	Token      secret.Value
+	Namespace  string
+}
+
+// Open returns the store at a place, and sends it nothing. It calls verified only for a store in Rancher's own cluster.
+func Open(ctx context.Context, p Place, verified func(context.Context) (*rancher.Server, error)) (*Store, error) {
+	if p.Kubeconfig != "" {
+		return FromKubeconfig(p.Kubeconfig, p.Namespace)
+	}
+	server, err := verified(ctx)
 	if err != nil {
 		return nil, err
+	}
+	return throughRancher(server, local, p.Token, p.Namespace)
+}
+
+// InCluster returns the place of a cluster's own lock, reached through Rancher with an API token.
+func InCluster(server *rancher.Server, token secret.Value, clusterID string) (*Store, error) {
+	return throughRancher(server, clusterID, token, meta.NamespaceSystem)
+}
+
+// FromKubeconfig uses the current context of a kubeconfig file. It refuses one that does not verify its server.
+func FromKubeconfig(path, namespace string) (_ *Store, err error) {
+	defer func() {
+		if err != nil {
+			err = fault.Usage.New("lease-kubeconfig-invalid", "lease kubeconfig %s: %w", path, err).
+				Fix("Use the file that \"nodegate lease init\" wrote.")
+		}
+	}()
+	// This read only enforces the size limit, since client-go would read a file of any size.
+	if _, err := hostfs.ReadText(path); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", path)
+	if err != nil {
+		return nil, err
+	}
+	if config.Insecure || !strings.HasPrefix(config.Host, "https://") {
+		return nil, errors.New("it does not verify its server, and credentials go only over a verified connection")
 	}
 	return fromConfig(config, namespace)
 }
 
 func fromConfig(config *rest.Config, namespace string) (*Store, error) {
-	client, err := ClientFromConfig(config, namespace)
+	roundTripper, err := rest.TransportFor(config)
 	if err != nil {
 		return nil, err
 	}
-	return &Store{leases: client, client: client, namespace: namespace, config: config}, nil
+	return withClient(Store{URL: strings.TrimRight(config.Host, "/"), Namespace: namespace, config: config}, roundTripper)
 }
 
-// ThroughRancher uses Rancher's own cluster.
-func ThroughRancher(server *rancher.Server, token secret.Value, namespace string) *Store {
-	client := ClientThroughRancher(server.URL, Local, server.Transport, token, namespace)
-	return &Store{leases: client, client: client, namespace: namespace, rancher: server}
+// local is the id of the cluster that Rancher itself runs in.
+const local = "local"
+
+func throughRancher(server *rancher.Server, clusterID string, token secret.Value, namespace string) (*Store, error) {
+	s := Store{URL: server.URL + "/k8s/clusters/" + clusterID, Namespace: namespace, rancher: server}
+	return withClient(s, transport.NewBearerAuthRoundTripper(string(token), server.Transport))
 }
 
-func registrationSlots() meta.ListOptions {
-	return meta.ListOptions{LabelSelector: slotLabel + "=" + registerSlot}
-}
-
-func allSlots() meta.ListOptions { return meta.ListOptions{LabelSelector: slotLabel} }
-
-func slotNamed(name string) meta.ListOptions {
-	return meta.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-}
-
-var errNoSlots = errors.New("no slots")
-
-// list returns the selected slots. It fails if there are none, since a host could then wait for ever.
-func (s *Store) list(ctx context.Context, selection meta.ListOptions) (*coordination.LeaseList, error) {
-	list, err := s.leases.List(ctx, selection)
-	if err == nil && len(list.Items) == 0 {
-		return nil, fault.Rejected.New("lease-no-slots", "the namespace %s has %w", s.namespace, errNoSlots).
-			Fix("Create them with: nodegate lease init")
+func withClient(s Store, roundTripper http.RoundTripper) (_ *Store, err error) {
+	scheme := runtime.NewScheme()
+	if err := coordination.AddToScheme(scheme); err != nil {
+		return nil, err
 	}
-	return list, err
-}
-
-// Try does what a joining host would, and changes nothing: it lists the slots, and has the store judge a claim of one.
-// An etcd host must also be able to make its cluster's etcd slot.
-func (s *Store) Try(ctx context.Context, etcd bool) error {
-	list, err := s.list(ctx, registrationSlots())
+	config := &rest.Config{
+		Host: s.URL, APIPath: "/apis", UserAgent: "nodegate", WarningHandler: rest.NoWarnings{},
+		// The callers pace themselves, and a renewal must not queue behind other requests.
+		QPS: -1,
+		ContentConfig: rest.ContentConfig{
+			GroupVersion:         &coordination.SchemeGroupVersion,
+			NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
+		},
+	}
+	s.rest, err = rest.RESTClientForConfigAndClient(config, &http.Client{
+		Transport: sizeLimit{network.Explaining(roundTripper)},
+		// No redirect is followed, because the transport would add the token to a request for any host.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	slot := &list.Items[0]
-	if err := s.client.Rehearse(ctx, slot); err != nil || !etcd {
-		return err
-	}
-	return s.client.Rehearse(ctx, &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: slot.Name}})
-}
-
-func holderOf(l *coordination.Lease) string {
-	if l.Spec.HolderIdentity == nil {
-		return ""
-	}
-	return *l.Spec.HolderIdentity
-}
-
-func durationOf(l *coordination.Lease) time.Duration {
-	if l.Spec.LeaseDurationSeconds == nil {
-		return 0
-	}
-	return time.Duration(*l.Spec.LeaseDurationSeconds) * time.Second
+	return &s, nil
 }

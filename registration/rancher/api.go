@@ -72,12 +72,6 @@ func (c Client) find(ctx context.Context, name string, fields ...string) (*Clust
 		Fix("Check the name, and that the token's user owns the cluster.")
 }
 
-// Reason returns what Rancher now says that the cluster waits for. It returns nothing if Rancher cannot be asked.
-func (c Client) Reason(ctx context.Context, cluster *Cluster) string {
-	now, _ := get[Cluster](ctx, c.impatient(), "/v3/clusters/"+url.PathEscape(cluster.ID))
-	return now.TransitioningMessage
-}
-
 // A cluster gets its first registration token within seconds. Until it is this old, the lack of one may still pass.
 const newClusterAge = 5 * time.Minute
 

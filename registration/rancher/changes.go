@@ -60,13 +60,13 @@ func (c Client) Delete(ctx context.Context, cluster *Cluster, n Node) error {
 	return c.delete(ctx, machinesPath(cluster)+"/"+url.PathEscape(n.Machine), nil)
 }
 
-// DeleteKubeNode deletes a Node in the cluster itself, but never a later Node of the same name. It can be repeated.
-func (c Client) DeleteKubeNode(ctx context.Context, cluster *Cluster, n *KubeNode) error {
+// DeleteNode deletes a Node in the cluster itself, but never a later Node of the same name. It can be repeated.
+func (k Kube) DeleteNode(ctx context.Context, n *KubeNode) error {
 	options, err := json.Marshal(meta.NewPreconditionDeleteOptions(n.Metadata.UID))
 	if err != nil {
 		return err
 	}
-	return c.delete(ctx, cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(n.Metadata.Name), options)
+	return k.api.delete(ctx, k.cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(n.Metadata.Name), options)
 }
 
 func (c Client) delete(ctx context.Context, path string, options []byte) error {

@@ -5,35 +5,31 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 type rkeConfig struct {
 	KubernetesVersion string
 	Network           struct{ Plugin string }
 	Ingress           struct{ Provider string }
-	PrivateRegistries []privateRegistry
+	PrivateRegistries []struct{ URL string }
 	Services          struct {
 		KubeController struct{ ClusterCIDR, ServiceClusterIPRange string }
 	}
 }
 
-type privateRegistry struct {
-	URL string
-	// IsDefault is not used here, but importers can read it through Cluster.RKE.
-	IsDefault bool
-}
-
 // DefaultRegistry returns the prefix that the cluster's images get, or nothing. The cluster's own registry comes before the
 // server's setting. On RKE1 that is the first of its private registries, whichever is marked as the default.
-func (c Client) DefaultRegistry(ctx context.Context, cluster *Cluster) (string, error) {
-	if cluster.RKE != nil && len(cluster.RKE.PrivateRegistries) > 0 {
-		return cluster.RKE.PrivateRegistries[0].URL, nil
+func (s Setup) DefaultRegistry(ctx context.Context) (string, error) {
+	if s.cluster.RKE != nil && len(s.cluster.RKE.PrivateRegistries) > 0 {
+		return s.cluster.RKE.PrivateRegistries[0].URL, nil
 	}
-	config, err := c.distributionConfig(ctx, cluster)
+	config, err := s.distributionConfig(ctx)
 	if registry, ok := config.registry(); ok || err != nil {
 		return registry, err
 	}
-	setting, err := get[struct{ Value string }](ctx, c, "/v3/settings/system-default-registry")
+	setting, err := get[struct{ Value string }](ctx, s.api, "/v3/settings/system-default-registry")
 	return setting.Value, err
 }
 
@@ -46,24 +42,24 @@ var pluginImages = map[string][]string{
 }
 
 // RKEImages lists the images that a node with these roles is sure to run, without any registry prefix.
-func (c Client) RKEImages(ctx context.Context, cluster *Cluster, roles []string) ([]string, error) {
-	if cluster.RKE == nil {
+func (s Setup) RKEImages(ctx context.Context, roles []string) ([]string, error) {
+	if s.cluster.RKE == nil {
 		return nil, nil
 	}
-	found, err := get[struct{ SystemImages map[string]string }](ctx, c,
-		"/v3/rkek8ssystemimages/cattle-global-data:"+url.PathEscape(cluster.RKE.KubernetesVersion))
+	found, err := get[struct{ SystemImages map[string]string }](ctx, s.api,
+		"/v3/rkek8ssystemimages/cattle-global-data:"+url.PathEscape(s.cluster.RKE.KubernetesVersion))
 	if err != nil {
 		return nil, err
 	}
-	plugin := strings.ToLower(cluster.RKE.Network.Plugin)
+	plugin := strings.ToLower(s.cluster.RKE.Network.Plugin)
 	if plugin == "" {
 		plugin = "canal"
 	}
 	keys := append([]string{"kubernetes", "kubernetesServicesSidecar", "alpine", "certDownloader", "nginxProxy", "podInfraContainer"}, pluginImages[plugin]...)
-	if slices.Contains(roles, "etcd") {
+	if slices.Contains(roles, role.Etcd) {
 		keys = append(keys, "etcd")
 	}
-	if slices.Contains(roles, "worker") && cluster.RKE.Ingress.Provider != "none" {
+	if slices.Contains(roles, role.Worker) && s.cluster.RKE.Ingress.Provider != "none" {
 		keys = append(keys, "ingress")
 	}
 	var images []string

@@ -13,6 +13,15 @@ import (
 // This file reads a cluster's own Kubernetes API, to which Rancher passes requests on. Unlike Rancher's lists, which keep
 // their last content when the cluster is out of reach, these answers are current or are errors.
 
+// Kube is one cluster's own Kubernetes API.
+type Kube struct {
+	api     Client
+	cluster *Cluster
+}
+
+// Kube returns the way to a cluster's own API.
+func (c Client) Kube(cluster *Cluster) Kube { return Kube{c, cluster} }
+
 func (c *Cluster) kubePath() string { return "/k8s/clusters/" + url.PathEscape(c.ID) }
 
 // Condition is one entry in the conditions of any object.
@@ -59,9 +68,9 @@ func (n *KubeNode) InternalIP() string {
 	return ""
 }
 
-// KubeNodes lists the cluster's Nodes.
-func (c Client) KubeNodes(ctx context.Context, cluster *Cluster) ([]KubeNode, error) {
-	return listKube[KubeNode](ctx, c, cluster.kubePath()+"/api/v1/nodes")
+// Nodes lists the cluster's Nodes.
+func (k Kube) Nodes(ctx context.Context) ([]KubeNode, error) {
+	return listKube[KubeNode](ctx, k.api, k.cluster.kubePath()+"/api/v1/nodes")
 }
 
 // withKube adds to each of Rancher's records the Node of its name. It also returns an entry for each Node that was
@@ -90,11 +99,11 @@ func withKube(records Nodes, live []KubeNode) (_, unrecorded Nodes) {
 
 // EtcdFaults returns the API server's complaint about each etcd member that it cannot reach. It tells something only
 // on RKE1, where the API server is given the address of every member.
-func (c Client) EtcdFaults(ctx context.Context, cluster *Cluster) (faults []string, err error) {
+func (k Kube) EtcdFaults(ctx context.Context) (faults []string, err error) {
 	components, err := listKube[struct {
 		Metadata   struct{ Name string }
 		Conditions []struct{ Type, Status, Message, Error string }
-	}](ctx, c, cluster.kubePath()+"/api/v1/componentstatuses")
+	}](ctx, k.api, k.cluster.kubePath()+"/api/v1/componentstatuses")
 	for _, component := range components {
 		for _, condition := range component.Conditions {
 			if strings.HasPrefix(component.Metadata.Name, "etcd") && condition.Type == "Healthy" && condition.Status != "True" {
@@ -124,8 +133,8 @@ type NodeTerm struct {
 }
 
 // Volumes lists the cluster's PersistentVolumes.
-func (c Client) Volumes(ctx context.Context, cluster *Cluster) ([]Volume, error) {
-	return listKube[Volume](ctx, c, cluster.kubePath()+"/api/v1/persistentvolumes")
+func (k Kube) Volumes(ctx context.Context) ([]Volume, error) {
+	return listKube[Volume](ctx, k.api, k.cluster.kubePath()+"/api/v1/persistentvolumes")
 }
 
 // Replica is one copy of a Longhorn volume.
@@ -135,8 +144,8 @@ type Replica struct {
 }
 
 // Replicas lists Longhorn's replicas. There are none if the cluster does not serve that API.
-func (c Client) Replicas(ctx context.Context, cluster *Cluster) ([]Replica, error) {
-	replicas, err := listKube[Replica](ctx, c.impatient(), cluster.kubePath()+"/apis/longhorn.io/v1beta2/replicas")
+func (k Kube) Replicas(ctx context.Context) ([]Replica, error) {
+	replicas, err := listKube[Replica](ctx, k.api.impatient(), k.cluster.kubePath()+"/apis/longhorn.io/v1beta2/replicas")
 	if errors.Is(err, errNotFound) {
 		return nil, nil
 	}
@@ -162,7 +171,7 @@ type PodVolume struct {
 }
 
 // Pods lists the pods on one Node.
-func (c Client) Pods(ctx context.Context, cluster *Cluster, node string) ([]Pod, error) {
-	pods, err := listKube[Pod](ctx, c, cluster.kubePath()+"/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node))
+func (k Kube) Pods(ctx context.Context, node string) ([]Pod, error) {
+	pods, err := listKube[Pod](ctx, k.api, k.cluster.kubePath()+"/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node))
 	return slices.DeleteFunc(pods, func(p Pod) bool { return p.Spec.NodeName != node }), err
 }

@@ -11,19 +11,19 @@ import (
 
 // Network returns a cluster's pod network. It is empty if the token cannot see the cluster's settings, or if they differ
 // from machine to machine.
-func (c Client) Network(ctx context.Context, cluster *Cluster) (node.Network, error) {
-	if rke := cluster.RKE; rke != nil {
+func (s Setup) Network(ctx context.Context) (node.Network, error) {
+	if rke := s.cluster.RKE; rke != nil {
 		ranges := rke.Services.KubeController
 		return node.Network{
 			Plugin: rke.Network.Plugin, Pods: node.ParseRanges(ranges.ClusterCIDR), Services: node.ParseRanges(ranges.ServiceClusterIPRange),
 		}.Or(node.DefaultRanges()), nil
 	}
-	config, err := c.distributionConfig(ctx, cluster)
-	if err != nil || cluster.provisioning.Spec.RKEConfig == nil || slices.ContainsFunc(config.MachineSelectorConfig, selectorConfig.setsNetwork) {
+	config, err := s.distributionConfig(ctx)
+	if err != nil || s.cluster.provisioning.Spec.RKEConfig == nil || slices.ContainsFunc(config.MachineSelectorConfig, selectorConfig.setsNetwork) {
 		return node.Network{}, err
 	}
 	distribution := "rke2"
-	if strings.Contains(cluster.provisioning.Spec.KubernetesVersion, "k3s") {
+	if strings.Contains(s.cluster.provisioning.Spec.KubernetesVersion, "k3s") {
 		distribution = "k3s"
 	}
 	settings, err := json.Marshal(config.MachineGlobalConfig)

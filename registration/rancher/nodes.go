@@ -82,8 +82,8 @@ func (n Node) Key() string { return cmp.Or(n.Machine, n.ID) }
 func (n Node) Removing() bool { return n.State == "removing" }
 
 // Has reports whether the node has a role.
-func (n Node) Has(role string) bool {
-	return map[string]bool{"etcd": n.Etcd, "controlplane": n.ControlPlane, "worker": n.Worker}[role]
+func (n Node) Has(name string) bool {
+	return map[string]bool{role.Etcd: n.Etcd, role.ControlPlane: n.ControlPlane, role.Worker: n.Worker}[name]
 }
 
 // Roles lists the node's roles.
@@ -115,6 +115,21 @@ func (c Client) NodesWith(ctx context.Context, cluster *Cluster, live []KubeNode
 	}
 	nodes, unrecorded := withKube(nodes, live)
 	return withMachines(append(nodes, unrecorded...), machines), nil
+}
+
+// Namesakes returns the nodes of an RKE2 or K3s cluster that have a node name, and the Machines that have had it or asked for it.
+// Rancher would make one more Machine of that name, and the cluster would then stay updating until one is deleted.
+func (c Client) Namesakes(ctx context.Context, cluster *Cluster, name string) (Nodes, error) {
+	nodes, err := c.listNodes(ctx, cluster, "&nodeName="+url.QueryEscape(name))
+	if err != nil {
+		return nil, err
+	}
+	// All Machines are listed, because one whose Node is gone has the name only in its status, which no selector reads.
+	machines, err := c.listMachines(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(withMachines(nodes, machines), func(n Node) bool { return !strings.EqualFold(n.Name(), name) }), nil
 }
 
 // listNodes returns a cluster's nodes in /v3. moreFilters continues the query.
@@ -164,7 +179,8 @@ func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes
 			continue
 		}
 		n := Node{ID: host.NodeID, RequestedHostname: host.HostnameOverride, State: "removing", Departing: true}
-		n.Etcd, n.ControlPlane, n.Worker = slices.Contains(host.Role, "etcd"), slices.Contains(host.Role, "controlplane"), slices.Contains(host.Role, "worker")
+		has := func(name string) bool { return slices.Contains(host.Role, name) }
+		n.Etcd, n.ControlPlane, n.Worker = has(role.Etcd), has(role.ControlPlane), has(role.Worker)
 		n.CustomConfig.Address, n.CustomConfig.InternalAddress = host.Address, host.InternalAddress
 		nodes = append(nodes, n)
 	}

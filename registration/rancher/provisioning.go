@@ -11,6 +11,17 @@ import (
 
 const provisioningPath = "/v1/provisioning.cattle.io.clusters"
 
+const reasonNotCustom fault.Reason = "cluster-not-custom"
+
+// Setup reads how one cluster is set up: its version, its network and its images.
+type Setup struct {
+	api     Client
+	cluster *Cluster
+}
+
+// Setup returns the way to a cluster's settings.
+func (c Client) Setup(cluster *Cluster) Setup { return Setup{c, cluster} }
+
 // provisioningCluster is the object that holds an RKE2 or K3s cluster's settings.
 type provisioningCluster struct {
 	Spec struct {
@@ -49,14 +60,14 @@ func (d distributionConfig) registry() (registry string, ok bool) {
 
 // fetchProvisioning returns the cluster's own object, or an empty one if the token sees none. The object nearly always has
 // the cluster's name, so the list of all clusters is searched only if it does not.
-func (c Client) fetchProvisioning(ctx context.Context, cluster *Cluster) (*provisioningCluster, error) {
-	own, err := get[provisioningCluster](ctx, c.impatient(), provisioningPath+"/"+cluster.workspace()+"/"+url.PathEscape(cluster.Name))
-	if err != nil && !fault.Final(err) || own.Status.ClusterName == cluster.ID {
+func (s Setup) fetchProvisioning(ctx context.Context) (*provisioningCluster, error) {
+	own, err := get[provisioningCluster](ctx, s.api.impatient(), provisioningPath+"/"+s.cluster.workspace()+"/"+url.PathEscape(s.cluster.Name))
+	if err != nil && !fault.Final(err) || own.Status.ClusterName == s.cluster.ID {
 		return &own, err
 	}
-	all, err := listV1[provisioningCluster](ctx, c, provisioningPath, url.Values{"filter": {"status.clusterName=" + cluster.ID}})
+	all, err := listV1[provisioningCluster](ctx, s.api, provisioningPath, url.Values{"filter": {"status.clusterName=" + s.cluster.ID}})
 	for _, found := range all {
-		if found.Status.ClusterName == cluster.ID {
+		if found.Status.ClusterName == s.cluster.ID {
 			return &found, nil
 		}
 	}
@@ -65,49 +76,59 @@ func (c Client) fetchProvisioning(ctx context.Context, cluster *Cluster) (*provi
 
 // distributionConfig returns the settings of an RKE2 or K3s cluster. They are empty for RKE1, or if the token cannot see them.
 // It fails for an imported or hosted cluster: Rancher gives those a join command too, but never answers their registrations.
-func (c Client) distributionConfig(ctx context.Context, cluster *Cluster) (distributionConfig, error) {
-	if cluster.RKE != nil {
+func (s Setup) distributionConfig(ctx context.Context) (distributionConfig, error) {
+	if s.cluster.RKE != nil {
 		return distributionConfig{}, nil
 	}
-	if cluster.provisioning == nil {
-		found, err := c.fetchProvisioning(ctx, cluster)
+	if s.cluster.provisioning == nil {
+		found, err := s.fetchProvisioning(ctx)
 		if err != nil {
 			return distributionConfig{}, err
 		}
-		cluster.provisioning = found
+		s.cluster.provisioning = found
 	}
-	switch p := cluster.provisioning; {
+	switch p := s.cluster.provisioning; {
 	case p.Spec.RKEConfig != nil:
 		return *p.Spec.RKEConfig, nil
 	case p.Status.ClusterName == "":
 		return distributionConfig{}, nil
 	}
-	return distributionConfig{}, fault.Rejected.New(reasonNotCustom, "the cluster %s is imported or hosted, so Rancher adds no hosts to it", cluster.Name).
+	return distributionConfig{}, fault.Rejected.New(reasonNotCustom, "the cluster %s is imported or hosted, so Rancher adds no hosts to it", s.cluster.Name).
 		Fix("Give a custom cluster. To add a host to this one, use the tool that set it up.")
 }
 
-// KubernetesVersion returns the version that the cluster is meant to run, or nothing if the token cannot see it.
-func (c Client) KubernetesVersion(ctx context.Context, cluster *Cluster) (string, error) {
-	if cluster.RKE != nil {
-		return cluster.RKE.KubernetesVersion, nil
+// CheckJoinable fails for an imported or hosted cluster. Rancher shows a join command for those, but never answers it.
+// The check passes if Rancher refuses to show what kind of cluster it is.
+func (s Setup) CheckJoinable(ctx context.Context) error {
+	_, err := s.distributionConfig(ctx)
+	if fault.Final(err) && fault.ReasonOf(err) != reasonNotCustom {
+		return nil
 	}
-	if _, err := c.distributionConfig(ctx, cluster); err != nil {
+	return err
+}
+
+// KubernetesVersion returns the version that the cluster is meant to run, or nothing if the token cannot see it.
+func (s Setup) KubernetesVersion(ctx context.Context) (string, error) {
+	if s.cluster.RKE != nil {
+		return s.cluster.RKE.KubernetesVersion, nil
+	}
+	if _, err := s.distributionConfig(ctx); err != nil {
 		return "", err
 	}
-	return cluster.provisioning.Spec.KubernetesVersion, nil
+	return s.cluster.provisioning.Spec.KubernetesVersion, nil
 }
 
 // DataDirectory returns the data directory that the cluster sets for RKE2 or K3s, or nothing if it keeps the default.
 // The join command does not hold it.
-func (c Client) DataDirectory(ctx context.Context, cluster *Cluster) (string, error) {
-	config, err := c.distributionConfig(ctx, cluster)
+func (s Setup) DataDirectory(ctx context.Context) (string, error) {
+	config, err := s.distributionConfig(ctx)
 	return config.DataDirectories.K8sDistro, err
 }
 
 // CNIs returns the network plugins that an RKE2 cluster names in its settings, which may be several, as with Multus.
 // It returns none for a cluster that keeps the default, and for K3s and RKE1.
-func (c Client) CNIs(ctx context.Context, cluster *Cluster) ([]string, error) {
-	config, err := c.distributionConfig(ctx, cluster)
+func (s Setup) CNIs(ctx context.Context) ([]string, error) {
+	config, err := s.distributionConfig(ctx)
 	var list []string
 	var text string
 	if json.Unmarshal(config.MachineGlobalConfig["cni"], &text) == nil {

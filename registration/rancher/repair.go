@@ -49,6 +49,15 @@ func (o *object) UnmarshalJSON(raw []byte) error {
 	return json.Unmarshal(raw, (*fields)(o))
 }
 
+// Repairs plans and makes changes to the objects that Rancher keeps about one cluster.
+type Repairs struct {
+	api     Client
+	cluster *Cluster
+}
+
+// Repairs returns the way to Rancher's own objects about a cluster.
+func (c Client) Repairs(cluster *Cluster) Repairs { return Repairs{c, cluster} }
+
 // Repair is one change to one object, not yet made.
 type Repair struct {
 	// Object names it, and Change says what would differ.
@@ -62,8 +71,8 @@ type Repair struct {
 }
 
 // Apply makes the change, unless the object has changed since it was read.
-func (c Client) Apply(ctx context.Context, r *Repair) error {
-	_, err := send[struct{}](ctx, c, http.MethodPatch, r.path, json.RawMessage(r.patch))
+func (r Repairs) Apply(ctx context.Context, change *Repair) error {
+	_, err := send[struct{}](ctx, r.api, http.MethodPatch, change.path, json.RawMessage(change.patch))
 	return err
 }
 
@@ -72,9 +81,9 @@ func refuse(format string, args ...any) error {
 }
 
 // ReleaseNode plans to take Rancher's finalizers off an RKE1 node that was deleted after its host was destroyed.
-func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) (*Repair, error) {
-	collection := "management.cattle.io/v3/namespaces/" + cluster.ID + "/nodes"
-	nodes, err := listKube[object](ctx, c, local+collection)
+func (r Repairs) ReleaseNode(ctx context.Context, name string) (*Repair, error) {
+	collection := "management.cattle.io/v3/namespaces/" + r.cluster.ID + "/nodes"
+	nodes, err := listKube[object](ctx, r.api, local+collection)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +94,7 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 		return nil, fault.Usage.New("repair-node-unclear", "the cluster has %d nodes named %s", len(nodes), name).
 			Fix("Give the node's own id, which starts with m-.")
 	}
-	owner, err := get[object](ctx, c, local+"management.cattle.io/v3/clusters/"+cluster.ID)
+	owner, err := get[object](ctx, r.api, local+"management.cattle.io/v3/clusters/"+r.cluster.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -94,12 +103,12 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 	switch {
 	case node.Metadata.DeletionTimestamp == "":
 		return nil, refuse("the node %s has not been deleted", name)
-	case c.isReady(ctx, cluster, node):
+	case r.isReady(ctx, node):
 		return nil, refuse("the node %s is Ready, so its host is not gone", name)
 	case applied == nil:
 		return nil, refuse("the cluster lists no RKE1 members, so %s cannot be shown to have left it", name)
 	case slices.ContainsFunc(applied.Nodes, func(n appliedNode) bool {
-		return n.NodeName == cluster.ID+":"+node.Metadata.Name || n.HostnameOverride != "" && n.HostnameOverride == node.Spec.RequestedHostname
+		return n.NodeName == r.cluster.ID+":"+node.Metadata.Name || n.HostnameOverride != "" && n.HostnameOverride == node.Spec.RequestedHostname
 	}):
 		return nil, refuse("the node %s is still a member of the cluster, and nodegate never forces a member out", name)
 	case len(kept) == len(node.Metadata.Finalizers):
@@ -107,7 +116,7 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 	}
 	finalizers, err := json.Marshal(kept)
 	return &Repair{
-		Object: "nodes.management.cattle.io " + cluster.ID + "/" + node.Metadata.Name, Original: node.raw,
+		Object: "nodes.management.cattle.io " + r.cluster.ID + "/" + node.Metadata.Name, Original: node.raw,
 		Change: fmt.Sprintf("metadata.finalizers: %v becomes %v", node.Metadata.Finalizers, kept),
 		path:   local + collection + "/" + node.Metadata.Name,
 		patch:  fmt.Sprintf(`{"metadata": {"resourceVersion": %q, "finalizers": %s}}`, node.Metadata.ResourceVersion, finalizers),
@@ -115,9 +124,9 @@ func (c Client) ReleaseNode(ctx context.Context, cluster *Cluster, name string) 
 }
 
 // isReady reports whether the node is Ready. It asks the node's own cluster, and uses Rancher's last copy if that does not answer.
-func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool {
+func (r Repairs) isReady(ctx context.Context, node object) bool {
 	name := cmp.Or(node.Status.NodeName, node.Spec.RequestedHostname)
-	live, err := get[object](ctx, c.impatient(), cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(name))
+	live, err := get[object](ctx, r.api.impatient(), r.cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(name))
 	if err != nil && !errors.Is(err, errNotFound) {
 		return isReady(node.Status.InternalNodeStatus.Conditions)
 	}
@@ -125,15 +134,15 @@ func (c Client) isReady(ctx context.Context, cluster *Cluster, node object) bool
 }
 
 // snapshotRequest returns the provisioning cluster if it has etcdSnapshotCreate set, and otherwise nil.
-func (c Client) snapshotRequest(ctx context.Context, cluster *Cluster) (*object, error) {
+func (r Repairs) snapshotRequest(ctx context.Context) (*object, error) {
 	// The object nearly always has the cluster's name, so all clusters are listed only if it does not.
-	own, err := get[object](ctx, c.impatient(), local+"provisioning.cattle.io/v1/namespaces/"+cluster.workspace()+"/clusters/"+url.PathEscape(cluster.Name))
+	own, err := get[object](ctx, r.api.impatient(), local+"provisioning.cattle.io/v1/namespaces/"+r.cluster.workspace()+"/clusters/"+url.PathEscape(r.cluster.Name))
 	all := []object{own}
-	if err != nil || own.Status.ClusterName != cluster.ID {
-		all, err = listKube[object](ctx, c, local+"provisioning.cattle.io/v1/clusters")
+	if err != nil || own.Status.ClusterName != r.cluster.ID {
+		all, err = listKube[object](ctx, r.api, local+"provisioning.cattle.io/v1/clusters")
 	}
 	for _, o := range all {
-		if o.Status.ClusterName == cluster.ID && o.Spec.RKEConfig.EtcdSnapshotCreate != nil {
+		if o.Status.ClusterName == r.cluster.ID && o.Spec.RKEConfig.EtcdSnapshotCreate != nil {
 			return &o, nil
 		}
 	}
@@ -141,17 +150,17 @@ func (c Client) snapshotRequest(ctx context.Context, cluster *Cluster) (*object,
 }
 
 // BlockedInitNode names an etcd Machine whose deletion a leftover snapshot request holds up, or nothing. It reads no Secret.
-func (c Client) BlockedInitNode(ctx context.Context, cluster *Cluster) (string, error) {
-	version, err := get[struct{ Value string }](ctx, c, "/v3/settings/server-version")
+func (r Repairs) BlockedInitNode(ctx context.Context) (string, error) {
+	version, err := get[struct{ Value string }](ctx, r.api, "/v3/settings/server-version")
 	release, _, _ := strings.Cut(version.Value, "-")
-	if err != nil || cluster.RKE != nil || !slices.Contains([]string{"v2.7.5", "v2.7.6", "v2.7.7", "v2.7.8"}, release) {
+	if err != nil || r.cluster.RKE != nil || !slices.Contains([]string{"v2.7.5", "v2.7.6", "v2.7.7", "v2.7.8"}, release) {
 		return "", err
 	}
-	o, err := c.snapshotRequest(ctx, cluster)
+	o, err := r.snapshotRequest(ctx)
 	if o == nil {
 		return "", err
 	}
-	machines, err := listKube[object](ctx, c, local+"cluster.x-k8s.io/v1beta1/namespaces/"+o.Metadata.Namespace+"/machines?labelSelector="+
+	machines, err := listKube[object](ctx, r.api, local+"cluster.x-k8s.io/v1beta1/namespaces/"+o.Metadata.Namespace+"/machines?labelSelector="+
 		url.QueryEscape("rke.cattle.io/etcd-role=true,cluster.x-k8s.io/cluster-name="+o.Metadata.Name))
 	for _, m := range machines {
 		if m.Metadata.DeletionTimestamp != "" {
@@ -162,16 +171,16 @@ func (c Client) BlockedInitNode(ctx context.Context, cluster *Cluster) (string, 
 }
 
 // ClearSnapshotRequest plans to unset a finished etcdSnapshotCreate, after which the planner elects an init node again.
-func (c Client) ClearSnapshotRequest(ctx context.Context, cluster *Cluster) (*Repair, error) {
-	o, err := c.snapshotRequest(ctx, cluster)
+func (r Repairs) ClearSnapshotRequest(ctx context.Context) (*Repair, error) {
+	o, err := r.snapshotRequest(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if o == nil {
-		return nil, refuse("the cluster %s has no etcdSnapshotCreate", cluster.Name)
+		return nil, refuse("the cluster %s has no etcdSnapshotCreate", r.cluster.Name)
 	}
 	place := "/namespaces/" + o.Metadata.Namespace
-	plane, err := get[object](ctx, c, local+"rke.cattle.io/v1"+place+"/rkecontrolplanes/"+o.Metadata.Name)
+	plane, err := get[object](ctx, r.api, local+"rke.cattle.io/v1"+place+"/rkecontrolplanes/"+o.Metadata.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func TestAnswerThatIsNotRanchersIsNeverFinalNorSuccess(t *testing.T) {
 				_, found := c.Find(t.Context(), "prod")
 				_, command := c.JoinCommand(t.Context(), rke2)
 				_, nodes := c.Nodes(t.Context(), rke2)
-				_, version := c.KubernetesVersion(t.Context(), rke2)
+				_, version := c.Setup(rke2).KubernetesVersion(t.Context())
 				_, has := c.HasCluster(t.Context(), "prod")
 				deleted := c.Delete(t.Context(), rke2, Node{Machine: "custom-1"})
 				for i, err := range []error{found, command, nodes, version, has, deleted, c.Drain(t.Context(), Node{ID: "n"}, time.Minute)} {

@@ -2,6 +2,7 @@ package rancher
 
 import (
 	"context"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -19,8 +20,8 @@ func (c Client) WhyWaiting(ctx context.Context, cluster *Cluster, isSelf func(No
 	if own := nodes.Where(isSelf); len(own) > 0 && own[0].TransitioningMessage != "" {
 		parts = append(parts, "of this host, "+own[0].TransitioningMessage)
 	}
-	if message := c.Reason(ctx, cluster); message != "" {
-		parts = append(parts, "of the cluster, "+message)
+	if now, _ := get[Cluster](ctx, c.impatient(), "/v3/clusters/"+url.PathEscape(cluster.ID)); now.TransitioningMessage != "" {
+		parts = append(parts, "of the cluster, "+now.TransitioningMessage)
 	}
 	return strings.Join(parts, "; ")
 }

@@ -93,11 +93,7 @@ func (b *bench) joinOne(env []string) error {
 }
 
 func (b *bench) copyReport(ctx context.Context, api *kube.Cluster) error {
-	config, err := lease.LoadKubeconfig(api.Kubeconfig)
-	if err != nil {
-		return err
-	}
-	client, err := lease.ClientFromConfig(config, "bench")
+	client, err := lease.FromKubeconfig(api.Kubeconfig, "bench")
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/test/kit"
 
 	coordination "k8s.io/api/coordination/v1"
@@ -21,7 +22,7 @@ import (
 )
 
 // serveClient returns a client of a server that gives every request the same answer, and the count of its requests.
-func serveClient(t *testing.T, status int, contentType, body string) (*Client, *atomic.Int32) {
+func serveClient(t *testing.T, status int, contentType, body string) (*Store, *atomic.Int32) {
 	var requests atomic.Int32
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		requests.Add(1)
@@ -35,7 +36,9 @@ func serveClient(t *testing.T, status int, contentType, body string) (*Client, *
 		_, _ = io.WriteString(w, body)
 	}))
 	t.Cleanup(server.Close)
-	return ClientThroughRancher(server.URL, Local, server.Client().Transport, "token", "ns"), &requests
+	store, err := throughRancher(&rancher.Server{URL: server.URL, Transport: server.Client().Transport.(*http.Transport)}, local, "token", "ns")
+	kit.Must(t, err)
+	return store, &requests
 }
 
 func TestRefusalsAreNamedAndNeverRepeated(t *testing.T) {

@@ -17,7 +17,7 @@ var errNotHeld = errors.New("the slot has another holder")
 
 // Slot is a registration slot that this host holds. It is renewed until Release.
 type Slot struct {
-	store *Store
+	store leases
 	stop  context.CancelFunc
 	done  chan struct{}
 	// safeUntil is when the holder must stop starting things. It is nil once the slot is known to be lost.
@@ -27,9 +27,9 @@ type Slot struct {
 }
 
 // hold starts to renew a slot that was claimed by a request sent at that time.
-func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time) *Slot {
+func hold(ctx context.Context, store leases, l *coordination.Lease, sent time.Time) *Slot {
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-	slot := &Slot{store: s, stop: stop, done: make(chan struct{}), lease: l}
+	slot := &Slot{store: store, stop: stop, done: make(chan struct{}), lease: l}
 	duration := durationOf(l)
 	// The slot counts as held for two thirds of its term from when the write was sent. So the holder stops before any
 	// waiter, which counts a whole term from when it saw that write, takes over.
@@ -40,7 +40,7 @@ func (s *Store) hold(ctx context.Context, l *coordination.Lease, sent time.Time)
 		for retry.Sleep(ctx, duration/4) == nil {
 			sent := time.Now()
 			attempt, cancel := context.WithTimeout(ctx, duration/2)
-			renewed, err := s.change(attempt, slot.lease, func(spec *coordination.LeaseSpec) { spec.RenewTime = new(meta.NowMicro()) })
+			renewed, err := change(attempt, store, slot.lease, func(spec *coordination.LeaseSpec) { spec.RenewTime = new(meta.NowMicro()) })
 			cancel()
 			if errors.Is(err, errNotHeld) {
 				slot.safeUntil.Store(nil)
@@ -66,12 +66,12 @@ func (s *Slot) Release(ctx context.Context) error {
 	s.stop()
 	<-s.done
 	s.safeUntil.Store(nil)
-	return s.store.free(ctx, s.lease)
+	return free(ctx, s.store, s.lease)
 }
 
-func (s *Store) free(ctx context.Context, l *coordination.Lease) error {
+func free(ctx context.Context, store leases, l *coordination.Lease) error {
 	return writePace.Do(ctx, func() error {
-		_, err := s.change(ctx, l, func(spec *coordination.LeaseSpec) { *spec = coordination.LeaseSpec{} })
+		_, err := change(ctx, store, l, func(spec *coordination.LeaseSpec) { *spec = coordination.LeaseSpec{} })
 		if errors.Is(err, errNotHeld) {
 			return nil
 		}
@@ -81,18 +81,18 @@ func (s *Store) free(ctx context.Context, l *coordination.Lease) error {
 
 // change edits a slot for as long as it has l's holder. A conflict may come from
 // a write of ours whose answer was lost, so it reads back before giving up.
-func (s *Store) change(ctx context.Context, l *coordination.Lease, edit func(*coordination.LeaseSpec)) (*coordination.Lease, error) {
+func change(ctx context.Context, store leases, l *coordination.Lease, edit func(*coordination.LeaseSpec)) (*coordination.Lease, error) {
 	next := l.DeepCopy()
 	edit(&next.Spec)
-	written, err := s.leases.Update(ctx, next)
+	written, err := store.Update(ctx, next)
 	if HasStatus(err, http.StatusConflict) {
-		next, err = s.leases.Get(ctx, l.Name)
+		next, err = store.Get(ctx, l.Name)
 		if err == nil {
 			if holderOf(next) != holderOf(l) {
 				return nil, errNotHeld
 			}
 			edit(&next.Spec)
-			written, err = s.leases.Update(ctx, next)
+			written, err = store.Update(ctx, next)
 		}
 	}
 	if HasStatus(err, http.StatusNotFound) {
