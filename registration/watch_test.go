@@ -15,35 +15,48 @@ import (
 
 var timing = retry.TimingFor(15 * time.Second)
 
+// sighting is an observer that always sees the same.
+type sighting struct {
+	kubelet  node.Kubelet
+	presence node.Presence
+	uptime   time.Duration
+}
+
+func (s sighting) Kubelet(context.Context) node.Kubelet { return s.kubelet }
+func (s sighting) Uptime() time.Duration                { return s.uptime }
+func (s sighting) Node(context.Context) node.Object {
+	return node.Object{Name: "node", Presence: s.presence}
+}
+func (sighting) Explain(context.Context, node.Kubelet) (node.Program, bool) {
+	return node.Program{}, false
+}
+
 // healthy returns a sighting of a kubelet that answers and has its Node.
-func healthy(run string) Sighting {
-	return Sighting{
-		Run: run, Log: func(context.Context) string { return "" }, Upstreams: func(context.Context) []string { return nil },
-		Ask: func(context.Context) node.Object { return node.Object{Name: "node", Presence: node.Exists} },
-	}
+func healthy(run string) sighting {
+	return sighting{kubelet: node.Kubelet{Run: run}, presence: node.Exists}
 }
 
 func TestJoinSucceedsOnlyOnceTheKubeletHasStayedUp(t *testing.T) {
 	const never = -1
 	for name, c := range map[string]struct {
-		at func(second int) Sighting
+		at func(second int) sighting
 		// want is the second at which the join succeeds.
 		want int
 	}{
-		"a steady kubelet": {func(int) Sighting { return healthy("1") }, 5},
-		"one restart":      {func(second int) Sighting { return healthy(strconv.Itoa(min(second/3, 1))) }, 8},
-		"two restarts":     {func(second int) Sighting { return healthy(strconv.Itoa(min(second/3, 2))) }, 16},
-		"a crash loop that passes every health check": {func(second int) Sighting { return healthy(strconv.Itoa(second / 3)) }, never},
-		"one failed health check": {func(second int) Sighting {
+		"a steady kubelet": {func(int) sighting { return healthy("1") }, 5},
+		"one restart":      {func(second int) sighting { return healthy(strconv.Itoa(min(second/3, 1))) }, 8},
+		"two restarts":     {func(second int) sighting { return healthy(strconv.Itoa(min(second/3, 2))) }, 16},
+		"a crash loop that passes every health check": {func(second int) sighting { return healthy(strconv.Itoa(second / 3)) }, never},
+		"one failed health check": {func(second int) sighting {
 			s := healthy("1")
 			if second == 4 {
-				s.Down = errors.New("refused")
+				s.kubelet.Down = errors.New("refused")
 			}
 			return s
 		}, 10},
-		"a Node that never appears": {func(int) Sighting {
+		"a Node that never appears": {func(int) sighting {
 			s := healthy("1")
-			s.Ask = func(context.Context) node.Object { return node.Object{Name: "node", Presence: node.Gone} }
+			s.presence = node.Gone
 			return s
 		}, never},
 	} {
@@ -67,8 +80,8 @@ func TestMembersKubeletCountsTheTimeThatItHasRun(t *testing.T) {
 	for uptime, want := range map[time.Duration]time.Duration{time.Hour: 0, 2 * time.Second: 3 * time.Second, 0: timing.SteadyKubelet} {
 		synctest.Test(t, func(t *testing.T) {
 			s, started := healthy("1"), time.Now()
-			s.Uptime = func() time.Duration { return uptime }
-			seen := NewWatch(timing).Observe(t.Context(), func(context.Context) Sighting { return s }, false)
+			s.uptime = uptime
+			seen := NewWatch(timing).Observe(t.Context(), s, false)
 			if took := time.Since(started); seen.Lacks != nil || took != want {
 				t.Errorf("a kubelet that had run for %s was watched for %s, with %v", uptime, took, seen.Lacks)
 			}

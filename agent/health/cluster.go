@@ -19,10 +19,9 @@ import (
 
 // This file holds the checks of the node's place in its cluster, and of the ways to Rancher and to the cluster's servers.
 
-// setup holds what differs between a node of RKE2 or K3s and one of RKE1. Each question is put to a server only once.
+// setup holds what differs between a node of RKE2 or K3s and one of RKE1.
 type setup interface {
-	// way returns the way to Rancher that its agent takes. It is nil if the host does not show one.
-	way() *rancher.Link
+	node.Observer
 	// record judges whether Rancher still knows the node, and plan whether its plan has been carried out.
 	record(context.Context) Check
 	plan(context.Context) Check
@@ -31,13 +30,11 @@ type setup interface {
 	services(context.Context) Check
 	// serverPorts lists the ports of the cluster's servers that this node must reach.
 	serverPorts(context.Context) []node.Port
-	// hasKubelet reports whether a kubelet should answer here, and kubeletError returns the last reason that it gave for exiting.
+	// hasKubelet reports whether a kubelet should answer here, and whyDown returns the last reason that it gave for exiting.
 	hasKubelet() bool
-	kubeletError(context.Context) node.Program
-	ownNode(context.Context) node.Object
+	whyDown(context.Context, node.Kubelet) node.Program
 	// certificateFiles returns patterns for the node's own certificates.
 	certificateFiles() []string
-	close()
 }
 
 // agentsWay returns a link that trusts what Rancher's agent trusts. Health needs no join command, which may be long gone.
@@ -58,12 +55,12 @@ func (l *look) agentsWay(url, ca string, env map[string]string) *rancher.Link {
 }
 
 func (l *look) rancher(ctx context.Context) Check {
-	if l.setup.way() == nil {
+	if l.link == nil {
 		return unknown("nothing on the host names its Rancher server")
 	}
 	const remedy = "See that Rancher is up. Pods keep running without it, but the node cannot be managed."
 	var reply rancher.Reply
-	server, err := l.setup.way().Server(ctx)
+	server, err := l.link.Server(ctx)
 	if err == nil {
 		reply, err = server.Get(ctx, "/ping", nil)
 	}
@@ -95,7 +92,7 @@ func (l *look) servers(ctx context.Context) Check {
 		return passed("the %d ports of the cluster's servers answer", len(ports))
 	}
 	// The server that a node first joined through may be gone for good. That does no harm while another one answers.
-	if presence := l.setup.ownNode(ctx).Presence; presence == node.Exists {
+	if presence := l.ownNode().Presence; presence == node.Exists {
 		return warned("server-port-blocked", down[0].String(), down[0].Remedy())
 	}
 	return unanswered("server-port-blocked", down[0].String(), down[0].Remedy())
@@ -128,21 +125,22 @@ func judgePrograms(all []node.Program) Check {
 }
 
 func (l *look) kubelet(ctx context.Context) Check {
-	if !l.setup.hasKubelet() {
+	// The kubelet is asked first, since hasKubelet may spend all of the look's time on a Rancher that hangs.
+	k := l.setup.Kubelet(ctx)
+	switch {
+	case !l.setup.hasKubelet():
 		return skipped("no kubelet is expected here")
-	}
-	down := node.KubeletHealthy(ctx, l.Settings.KubeletHealthURL)
-	if down == nil {
+	case k.Down == nil:
 		return passed("the kubelet answers")
 	}
-	if last := l.setup.kubeletError(ctx); last.LastError != "" {
+	if last := l.setup.whyDown(ctx, k); last.LastError != "" {
 		return judgeProgram(last)
 	}
-	return failed("kubelet-down", down.Error(), "See the checks above, and: nodegate doctor")
+	return failed("kubelet-down", k.Down.Error(), "See the checks above, and: nodegate doctor")
 }
 
-func (l *look) node(ctx context.Context) Check {
-	object := l.setup.ownNode(ctx)
+func (l *look) node(context.Context) Check {
+	object := l.ownNode()
 	reason, remedy := object.Advice()
 	switch {
 	case !l.setup.hasKubelet():

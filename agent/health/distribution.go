@@ -6,56 +6,38 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
-	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// logAge is how far back a program's log is searched for its last error.
-const logAge = 24 * time.Hour
-
-// distribution is the setup of a node of RKE2 or K3s.
+// distribution is the setup of a node of RKE2 or K3s. Its observer's Plan is what the last plan left on the host.
 type distribution struct {
 	*look
-	link *rancher.Link
-	// config is what the last plan left on the host.
-	config *node.Plan
-	files  node.Distribution
-	env    map[string]string
-
+	node.Distribution
+	env map[string]string
+	// secret asks Rancher for the plan Secret, only once in a look.
 	secret func() (*node.Secret, error)
-	asked  func() node.Object
 }
 
 func newDistribution(ctx context.Context, l *look) *distribution {
-	root := l.Settings.Root
-	d := &distribution{look: l, config: node.ReadConfig(root), env: l.Settings.AgentEnv()}
-	d.files = node.FindDistribution(root, append([]string{d.config.DataDir}, l.host.DataDirs...)...)
-	l.secrets = append(l.secrets, d.config.Secrets()...)
+	d := &distribution{look: l, env: l.Settings.AgentEnv()}
+	d.Distribution = node.Distribution{Subject: l.subject(), Plan: node.ReadConfig(l.Settings.Root), DataDirs: l.host.DataDirs}
 	// Rancher's installer saves the agent's proxy settings in this file.
-	for line := range strings.Lines(root.Text("/etc/systemd/system/rancher-system-agent.env")) {
+	for line := range strings.Lines(d.Root.Text("/etc/systemd/system/rancher-system-agent.env")) {
 		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
 			d.env[name] = strings.Trim(value, `"'`)
 		}
 	}
 	if c := l.host.Connection; c != nil {
-		d.link, l.secrets = l.agentsWay(c.Server, c.CA, d.env), append(l.secrets, c.Token)
+		l.link = l.agentsWay(c.Server, c.CA, d.env)
 	}
 	d.secret = sync.OnceValues(func() (*node.Secret, error) { return d.readSecret(ctx) })
-	d.asked = sync.OnceValue(func() node.Object {
-		hostname, _ := os.Hostname()
-		node := d.files.Query(cmp.Or(l.registeredName(), strings.ToLower(hostname))).Ask(ctx)
-		node.NameUpstreams(d.files.Upstreams())
-		return node
-	})
 	return d
 }
 
@@ -69,15 +51,6 @@ func (d *distribution) readSecret(ctx context.Context) (*node.Secret, error) {
 		return nil, err
 	}
 	return node.DecodeSecret(reply.Status, reply.Body)
-}
-
-func (d *distribution) way() *rancher.Link                  { return d.link }
-func (d *distribution) ownNode(context.Context) node.Object { return d.asked() }
-
-func (d *distribution) close() {
-	if d.link != nil {
-		d.link.Close()
-	}
 }
 
 func (d *distribution) record(context.Context) Check {
@@ -101,7 +74,7 @@ func (d *distribution) plan(ctx context.Context) Check {
 	case !s.HasPlan():
 		return failed("plan-awaited", "Rancher has not made a plan for this host", "See the cluster's page in Rancher.")
 	case s.Failed():
-		output := s.FailureOutput(ctx, d.Settings.Root, d.secrets...)
+		output := s.FailureOutput(ctx, d.Root, d.secrets...)
 		return failed("plan-failed", "the plan failed: "+cmp.Or(output, "its output is not in the agent's journal"), "Mend what it names. For more, see: journalctl -u rancher-system-agent")
 	case !s.Applied():
 		return warned("plan-pending", "the agent has not applied the latest plan yet", "That is normal during an upgrade. If it lasts, see: journalctl -u rancher-system-agent")
@@ -109,7 +82,7 @@ func (d *distribution) plan(ctx context.Context) Check {
 		return passed("the plan is applied, and its probes pass")
 	default:
 		for _, probe := range unhealthy {
-			if pod, found := node.StaticPodProgram(d.Settings.Root, probe, d.secrets); found && pod.LastError != "" {
+			if pod, found := node.StaticPodProgram(d.Root, probe, d.secrets); found && pod.LastError != "" {
 				return judgeProgram(pod)
 			}
 		}
@@ -118,10 +91,10 @@ func (d *distribution) plan(ctx context.Context) Check {
 }
 
 func (d *distribution) agent(ctx context.Context) Check {
-	if !d.Settings.Root.Live() {
+	if !d.Root.Live() {
 		return unknown(notLive)
 	}
-	return judgeProgram(node.UnitProgram(ctx, inventory.AgentUnit, logAge, d.secrets))
+	return judgeProgram(d.Program(ctx, inventory.AgentUnit))
 }
 
 // unit returns the unit that should run Kubernetes here, or "" if none is installed. RKE2 installs both of its units and enables one.
@@ -131,7 +104,7 @@ func (d *distribution) unit() string {
 			return u.Name
 		}
 	}
-	plan := d.config
+	plan := d.Plan
 	if s, err := d.secret(); err == nil && s.HasPlan() {
 		plan = s.Plan
 	}
@@ -142,27 +115,27 @@ func (d *distribution) has(name string) bool {
 	if d.Join != nil && len(d.Join.Node.Roles) > 0 {
 		return slices.Contains(d.Join.Node.Roles, name)
 	}
-	return name != role.Worker && d.Settings.Root.Exists(d.files.DataDir+"/server/tls")
+	return name != role.Worker && d.Root.Exists(d.DataDir()+"/server/tls")
 }
 
 func (d *distribution) services(ctx context.Context) Check {
 	switch unit := d.unit(); {
-	case !d.Settings.Root.Live():
+	case !d.Root.Live():
 		return unknown(notLive)
 	case unit == "":
 		return failed("program-down", "neither RKE2 nor K3s is installed", "See the plan check, and: journalctl -u rancher-system-agent")
 	default:
-		return judgeProgram(node.UnitProgram(ctx, unit, logAge, d.secrets))
+		return judgeProgram(d.Program(ctx, unit))
 	}
 }
 
 func (d *distribution) serverPorts(context.Context) []node.Port {
-	plan := d.config
+	plan := d.Plan
 	if s, err := d.secret(); err == nil && plan.Server == "" {
 		plan = s.Plan
 	}
 	ports := map[string]node.Port{}
-	for _, address := range d.files.Upstreams() {
+	for _, address := range d.Upstreams() {
 		if host, _, _ := net.SplitHostPort(address); !net.ParseIP(host).IsLoopback() {
 			ports[address] = node.Port{Address: address, Purpose: "an API server of the cluster"}
 		}
@@ -179,26 +152,26 @@ func (d *distribution) serverPorts(context.Context) []node.Port {
 
 // hasKubelet goes by the plan, because a K3s node with only the etcd role has no kubelet.
 func (d *distribution) hasKubelet() bool {
-	if !d.Settings.Root.Live() {
+	if !d.Root.Live() {
 		return false
 	}
 	if s, err := d.secret(); err == nil && s.HasPlan() {
 		return s.Plan.HasKubelet()
 	}
-	return d.files.HasStarted()
+	return d.HasStarted()
 }
 
-func (d *distribution) kubeletError(ctx context.Context) node.Program {
-	status := node.Program{Name: "the kubelet", State: "down", LogHint: d.files.LogFile()}
+func (d *distribution) whyDown(ctx context.Context, k node.Kubelet) node.Program {
 	// If the unit has been stopped, the log's last exit is an old one that has nothing to do with it.
-	if state, _ := systemd.UnitState(ctx, d.unit()); state == "active" || state == "activating" {
-		count, reason := node.KubeletExits(node.LogTail(d.Settings.Root, d.files.LogFile(), 0))
-		status.Restarts, status.LastError = count, node.Quote(reason, d.secrets)
+	state, _ := systemd.UnitState(ctx, d.unit())
+	if last, exited := d.Explain(ctx, k); exited && (state == "active" || state == "activating") {
+		last.State = "down"
+		return last
 	}
-	return status
+	return node.Program{}
 }
 
 func (d *distribution) certificateFiles() []string {
-	dir := d.files.DataDir
+	dir := d.DataDir()
 	return []string{dir + "/agent/*.crt", dir + "/server/tls/*.crt", dir + "/server/tls/etcd/*.crt"}
 }

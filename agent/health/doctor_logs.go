@@ -57,8 +57,8 @@ func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (log
 // LogFiles returns the ends of the logs that RKE2 and K3s keep in files: the kubelet's, containerd's and the control plane's.
 // They may reach back a long way, so they are for a person to read and are not searched for symptoms.
 func LogFiles(host *inventory.Host) map[string]string {
-	files := node.FindDistribution(host.Root, append([]string{node.ReadConfig(host.Root).DataDir}, host.DataDirs...)...)
-	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.DataDir + "/agent/containerd/containerd.log"}
+	files := node.Distribution{Subject: node.Subject{Root: host.Root}, Plan: node.ReadConfig(host.Root), DataDirs: host.DataDirs}
+	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.DataDir() + "/agent/containerd/containerd.log"}
 	for _, pod := range []string{"etcd", "kube-apiserver"} {
 		paths["pod-"+pod] = node.StaticPodLog(host.Root, pod)
 	}

@@ -18,6 +18,8 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // lookTimeout bounds one look. On a well host every answer comes within milliseconds.
@@ -92,6 +94,10 @@ type look struct {
 	host    *inventory.Host
 	setup   setup
 	secrets []secret.Value
+	// link is the way to Rancher that its agent takes. It is nil if the host does not show one.
+	link *rancher.Link
+	// ownNode asks the cluster about the Node, only once in a look.
+	ownNode func() node.Object
 }
 
 // checks lists what is looked at on every node, with the causes before their effects.
@@ -147,8 +153,11 @@ func (n Subject) Look(ctx context.Context) *Report {
 	l, membership := n.begin(ctx)
 	membership.ID = "member"
 	report := &Report{Time: time.Now().UTC().Truncate(time.Second), Checks: []Check{membership}}
+	if l.link != nil {
+		defer l.link.Close()
+	}
 	if l.setup != nil {
-		defer l.setup.close()
+		l.ownNode = sync.OnceValue(func() node.Object { return l.setup.Node(ctx) })
 		results := make([]Check, len(checks))
 		var running sync.WaitGroup
 		for i, c := range checks {
@@ -158,7 +167,7 @@ func (n Subject) Look(ctx context.Context) *Report {
 			})
 		}
 		running.Wait()
-		report.Checks, report.NodeName = append(report.Checks, results...), cmp.Or(l.setup.ownNode(ctx).Name, l.registeredName())
+		report.Checks, report.NodeName = append(report.Checks, results...), cmp.Or(l.ownNode().Name, l.registeredName())
 	}
 	for i := range report.Checks {
 		c := &report.Checks[i]
@@ -170,12 +179,8 @@ func (n Subject) Look(ctx context.Context) *Report {
 
 // begin finds out what kind of node the host is. The look has no setup if it is none.
 func (n Subject) begin(ctx context.Context) (*look, Check) {
-	l := &look{Subject: n, secrets: n.Settings.Secrets()}
 	host, err := inventory.Glance(ctx, n.Settings.Root, n.Docker)
-	l.host = host
-	for _, agent := range host.Agents {
-		l.secrets = append(l.secrets, agent.Token)
-	}
+	l := &look{Subject: n, host: host, secrets: n.secretsOn(host)}
 	isOurs := n.Join != nil && n.Join.Registered && !n.Join.Left
 	switch {
 	case n.Join != nil && n.Join.Left && !host.Active():
@@ -185,7 +190,7 @@ func (n Subject) begin(ctx context.Context) (*look, Check) {
 	case err != nil:
 		return l, unanswered(DockerSilent, "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
 	case len(host.Agents) > 0 || host.Has(inventory.Kubelet):
-		l.setup = newRKE1(ctx, l)
+		l.setup = newRKE1(l)
 	case isOurs:
 		return l, failed(filesGone, "this host joined as "+n.Join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
 	default:
@@ -195,6 +200,23 @@ func (n Subject) begin(ctx context.Context) (*look, Check) {
 		return l, warned("join-unfinished", "this host has registered, and its join has not finished", "See: nodegate status")
 	}
 	return l, passed("this host is a node of a Rancher cluster")
+}
+
+// secretsOn returns the secrets of the settings, and those that the host holds.
+func (n Subject) secretsOn(host *inventory.Host) []secret.Value {
+	secrets := append(n.Settings.Secrets(), node.ReadConfig(n.Settings.Root).Secrets()...)
+	for _, agent := range host.Agents {
+		secrets = append(secrets, agent.Token)
+	}
+	if host.Connection != nil {
+		secrets = append(secrets, host.Connection.Token)
+	}
+	return secrets
+}
+
+// subject describes the node to its observer.
+func (l *look) subject() node.Subject {
+	return node.Subject{Root: l.Settings.Root, Name: l.registeredName(), HealthURL: l.Settings.KubeletHealthURL, Secrets: l.secrets}
 }
 
 func (l *look) registeredName() string {

@@ -64,12 +64,12 @@ func (l *look) certificates(context.Context) Check {
 	return passed("the first certificate to expire does so on %s", date)
 }
 
-func (l *look) drift(ctx context.Context) Check {
+func (l *look) drift(context.Context) Check {
 	if l.Join == nil {
 		return skipped("nodegate does not know what this host registered as")
 	}
 	differences := host.DriftFromSettings(l.Join.Node, l.Settings, l.RandomName)
-	if object := l.setup.ownNode(ctx); object.Presence == node.Exists {
+	if object := l.ownNode(); object.Presence == node.Exists {
 		differences = append(differences, host.DriftFromNode(l.Join.Node, object)...)
 		if l.Settings.Root.Live() && len(object.InternalIPs) > 0 && !slices.ContainsFunc(object.InternalIPs, network.HasAddress) {
 			differences = append(differences, "the Node has the address "+object.InternalIPs[0]+", which is on no interface")

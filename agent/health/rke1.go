@@ -5,10 +5,8 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -18,18 +16,17 @@ import (
 // rke1 is the setup of a node of RKE1, whose programs are Docker containers.
 type rke1 struct {
 	*look
-	link *rancher.Link
+	node.Containers
 	// credentials are those of the newest agent that has the cluster's system token, which outlives the join command's.
 	// Without such an agent they are the newest agent's.
 	credentials inventory.Agent
-	asked       func() node.Object
 }
 
 // serverCAFile is where RKE1's agent saves the CA of a Rancher server that has its own.
 const serverCAFile = "/etc/kubernetes/ssl/certs/serverca"
 
-func newRKE1(ctx context.Context, l *look) *rke1 {
-	r := &rke1{look: l}
+func newRKE1(l *look) *rke1 {
+	r := &rke1{look: l, Containers: node.Containers{Subject: l.subject(), Docker: l.Docker}}
 	for _, agent := range l.host.Agents {
 		isBetter := agent.System
 		if agent.System == r.credentials.System {
@@ -45,13 +42,6 @@ func newRKE1(ctx context.Context, l *look) *rke1 {
 			r.link = r.pinnedWay()
 		}
 	}
-	r.asked = sync.OnceValue(func() node.Object {
-		// Without the container, the query uses RKE's usual paths.
-		details, _ := docker.Inspect(ctx, l.Docker, "kubelet")
-		object := node.ContainerQuery(l.Settings.Root, details, l.registeredName()).Ask(ctx)
-		object.NameUpstreams(node.ContainerUpstreams(ctx, l.Docker))
-		return object
-	})
 	return r
 }
 
@@ -65,9 +55,7 @@ func (r *rke1) pinnedWay() *rancher.Link {
 	return cluster.LinkFor(s)
 }
 
-func (r *rke1) way() *rancher.Link                  { return r.link }
-func (r *rke1) ownNode(context.Context) node.Object { return r.asked() }
-func (r *rke1) hasKubelet() bool                    { return true }
+func (r *rke1) hasKubelet() bool { return true }
 func (r *rke1) plan(context.Context) Check {
 	return skipped("an RKE1 node keeps no plan that can be judged")
 }
@@ -75,12 +63,6 @@ func (r *rke1) plan(context.Context) Check {
 // certificateFiles looks below the prefix path of a host that has one, as on Flatcar.
 func (r *rke1) certificateFiles() []string {
 	return []string{cmp.Or(r.host.Prefixes...) + "/etc/kubernetes/ssl/kube-*.pem"}
-}
-
-func (r *rke1) close() {
-	if r.link != nil {
-		r.link.Close()
-	}
 }
 
 func (r *rke1) record(ctx context.Context) Check {
@@ -101,14 +83,6 @@ func (r *rke1) record(ctx context.Context) Check {
 		"If Rancher is being restored, wait. Otherwise clean this host, or join it again with: nodegate join --rejoin")
 }
 
-func (r *rke1) statusOf(ctx context.Context, c inventory.Container) node.Program {
-	details, err := docker.Inspect(ctx, r.Docker, c.ID)
-	if err != nil {
-		return node.Program{Name: "the container " + c.Name}
-	}
-	return node.ContainerProgram(ctx, r.Docker, details, r.secrets)
-}
-
 // agent passes if any agent runs. Each hands over to the next, so a well node has several that have exited.
 func (r *rke1) agent(ctx context.Context) Check {
 	agents := slices.DeleteFunc(slices.Clone(r.host.Containers), func(c inventory.Container) bool { return c.Kind != inventory.AgentContainer })
@@ -117,7 +91,7 @@ func (r *rke1) agent(ctx context.Context) Check {
 	}
 	slices.SortFunc(agents, func(a, b inventory.Container) int { return cmp.Compare(b.Created, a.Created) })
 	i := slices.IndexFunc(agents, func(c inventory.Container) bool { return c.Running })
-	return judgeProgram(r.statusOf(ctx, agents[max(i, 0)]))
+	return judgeProgram(r.Program(ctx, agents[max(i, 0)].Name))
 }
 
 func (r *rke1) services(ctx context.Context) Check {
@@ -125,7 +99,7 @@ func (r *rke1) services(ctx context.Context) Check {
 	for _, c := range r.host.Containers {
 		// The sidekick only lends its files to the others, and never runs.
 		if slices.Contains(inventory.ServiceNames, c.Name) && !strings.HasSuffix(c.Name, "sidekick") {
-			all = append(all, r.statusOf(ctx, c))
+			all = append(all, r.Program(ctx, c.Name))
 		}
 	}
 	if len(all) == 0 {
@@ -134,15 +108,12 @@ func (r *rke1) services(ctx context.Context) Check {
 	return judgePrograms(all)
 }
 
-func (r *rke1) kubeletError(ctx context.Context) node.Program {
-	if i := slices.IndexFunc(r.host.Containers, func(c inventory.Container) bool { return c.Kind == inventory.Kubelet }); i >= 0 {
-		return r.statusOf(ctx, r.host.Containers[i])
-	}
-	return node.Program{}
+func (r *rke1) whyDown(ctx context.Context, _ node.Kubelet) node.Program {
+	return r.Program(ctx, "kubelet")
 }
 
 func (r *rke1) serverPorts(ctx context.Context) (ports []node.Port) {
-	for _, address := range node.ContainerUpstreams(ctx, r.Docker) {
+	for _, address := range r.Upstreams(ctx) {
 		ports = append(ports, node.Port{Address: address, Purpose: "an API server of the cluster"})
 	}
 	return ports

@@ -18,7 +18,7 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
-// This file looks at a host's kubelet, and asks the host's own cluster about its Node with the kubelet's credentials.
+// This file asks the host's own cluster about its Node with the kubelet's credentials.
 
 // Presence is what a cluster said about a Node.
 type Presence int
@@ -62,10 +62,13 @@ type Object struct {
 // CannotAsk reports whether the host lacks what a question about its Node takes: the kubelet's credentials, or the Node's name.
 func (n Object) CannotAsk() bool { return n.Presence == NoCredentials || n.NameUnknown }
 
-// NameUpstreams adds the real API servers to the detail of a question that got no answer. The kubelet's kubeconfig on most
+// nameUpstreams adds the real API servers to the detail of a question that got no answer. The kubelet's kubeconfig on most
 // nodes names only a proxy on loopback.
-func (n *Object) NameUpstreams(servers []string) {
-	if n.Presence == NoAnswer && !n.NameUnknown && len(servers) > 0 {
+func (n *Object) nameUpstreams(list func() []string) {
+	if n.Presence != NoAnswer || n.NameUnknown {
+		return
+	}
+	if servers := list(); len(servers) > 0 {
 		n.Detail += "; that address is this host's proxy for " + strings.Join(servers, ", ")
 	}
 }

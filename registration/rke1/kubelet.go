@@ -3,7 +3,6 @@ package rke1
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,8 +17,6 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
 )
-
-var errNoKubelet = errors.New("there is no kubelet container")
 
 // awaitPace can be brisk, because each look asks only this host's own Docker.
 var awaitPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}
@@ -57,11 +54,12 @@ func (j *Join) Await(ctx context.Context) error {
 }
 
 // checkNode looks once. It returns nil if the node is up, a fault if it will plainly not come up, and otherwise a
-// *nodewatch.Pending, which is unprovisioned while there is no kubelet container.
+// *registration.Pending, which is unprovisioned while there is no kubelet container.
 func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
+	observer := j.observer(j.node.Name)
 	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
 	if _, err := docker.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
-		err = j.watch.Confirm(ctx, j.lookAt(j.node.Name))
+		err = j.watch.Confirm(ctx, observer)
 		if !errors.As(err, &pending) {
 			return err
 		}
@@ -71,48 +69,21 @@ func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	}
 	// RKE starts these before the kubelet, and stops provisioning if one of them stays down.
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nginx-proxy"} {
-		c, err := docker.Inspect(ctx, j.Docker, name)
-		if err != nil || c.State.Status == docker.Created {
+		program := observer.Program(ctx, name)
+		if program.State == "" || program.State == docker.Created {
 			continue
 		}
-		if err := j.watch.Blame(pending, "control-plane-down", node.ContainerProgram(ctx, j.Docker, c, []secret.Value{j.Token})); err != nil {
+		if err := j.watch.Blame(pending, "control-plane-down", program); err != nil {
 			return err
 		}
 	}
 	return pending
 }
 
-// lookAt returns a function that looks at the kubelet container of the host that registered under that name.
-func (j *Join) lookAt(nodeName string) func(context.Context) registration.Sighting {
-	return func(ctx context.Context) registration.Sighting {
-		s := registration.Sighting{
-			Log: j.kubeletLog, LogHint: "docker logs kubelet", Secrets: []secret.Value{j.Token},
-			Uptime:    func() time.Duration { return node.KubeletUptime(j.KubeletHealthURL) },
-			Upstreams: func(ctx context.Context) []string { return node.ContainerUpstreams(ctx, j.Docker) },
-		}
-		c, err := docker.Inspect(ctx, j.Docker, "kubelet")
-		switch {
-		case cerrdefs.IsNotFound(err):
-			s.Down = errNoKubelet
-		case err != nil:
-			s.Down = fmt.Errorf("asking Docker for the kubelet: %w", err)
-		case c.State.Status != docker.Running:
-			s.Down, s.Restarts = fmt.Errorf("the kubelet container is %s (see docker logs kubelet)", c.State.Status), c.RestartCount
-		default:
-			s.Down, s.Restarts = node.KubeletHealthy(ctx, j.KubeletHealthURL), c.RestartCount
-			s.Run = fmt.Sprint(c.ID, c.State.StartedAt, c.RestartCount)
-		}
-		query := node.ContainerQuery(j.Root, c, nodeName)
-		query.Timeout = registration.AskTimeout
-		s.Ask = query.Ask
-		return s
-	}
-}
-
-// kubeletLog returns the end of the kubelet container's log, or nothing if it cannot be read.
-func (j *Join) kubeletLog(ctx context.Context) string {
-	log, _ := docker.Log(ctx, j.Docker, "kubelet", 2000, 0)
-	return log
+// observer looks at the host that registered under that name.
+func (j *Join) observer(nodeName string) node.Containers {
+	subject := node.Subject{Root: j.Root, Name: nodeName, HealthURL: j.KubeletHealthURL, Secrets: []secret.Value{j.Token}, Timeout: registration.AskTimeout}
+	return node.Containers{Subject: subject, Docker: j.Docker}
 }
 
 // Observe looks at a host that has joined under that name. The caller says whether it is registered.
@@ -120,7 +91,7 @@ func (j *Join) Observe(ctx context.Context, nodeName string, wantReady bool) reg
 	if j.Docker == nil {
 		return registration.Sight{Lacks: fault.Check.New("docker-missing", "this host is an RKE1 node, and its Docker engine was not found").Fix("Install Docker.")}
 	}
-	seen := j.watch.Observe(ctx, j.lookAt(nodeName), wantReady)
+	seen := j.watch.Observe(ctx, j.observer(nodeName), wantReady)
 	// Rancher knows an RKE1 node by the name that it registered, even if a cloud provider gives its Node another.
 	seen.Name, seen.Outcome.AgentRunning = nodeName, j.agentRunning(ctx)
 	return seen

@@ -19,16 +19,13 @@ import (
 // An applied plan is not enough, because the plan starts the unit without waiting for it.
 func (j *Join) Await(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
-	w := &wait{
-		kubeletView: &j.view,
-		abandoned:   retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError},
-	}
+	w := &wait{Join: j, abandoned: retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError}}
 	return j.watchPlan(ctx, func(p *node.Secret) error { return w.judge(ctx, p) })
 }
 
 // wait is what Await remembers from one reading of the plan Secret to the next.
 type wait struct {
-	*kubeletView
+	*Join
 	abandoned, rejected retry.Patience
 	// failedAttempt and failure are the last failed attempt at the plan and its output, so that the journal is read once for each.
 	failedAttempt, failure string
@@ -43,15 +40,15 @@ func (w *wait) judge(ctx context.Context, p *node.Secret) error {
 		}
 	}
 	var unit node.Program
-	if w.unit() != "" {
-		unit = node.UnitProgram(ctx, w.unit(), time.Since(w.since), w.secrets())
+	if w.observer.Unit != "" {
+		unit = w.observer.Program(ctx, w.observer.Unit)
 	}
 	pending := w.lacking(p, unit)
 	switch {
 	case pending == nil && !w.expectsKubelet():
 		return nil
 	case pending == nil:
-		return w.watch.Confirm(ctx, w.look)
+		return w.watch.Confirm(ctx, w.observer)
 	}
 	if err := w.explainFailure(ctx, p, pending); err != nil {
 		return err
@@ -71,7 +68,7 @@ func (w *wait) lacking(p *node.Secret, unit node.Program) *registration.Pending 
 		return &registration.Pending{Reason: "plan-applying", What: "the agent to apply the plan", Remedy: "See journalctl -u rancher-system-agent."}
 	case len(unhealthy) > 0:
 		return &registration.Pending{Reason: "probes-failing", What: "these probes to pass: " + strings.Join(unhealthy, ", ")}
-	case w.unit() != "" && unit.State != "active":
+	case w.observer.Unit != "" && unit.State != "active":
 		return &registration.Pending{Reason: "unit-starting", What: unit.Name + " to become active", Remedy: unit.Remedy()}
 	}
 	return nil
@@ -84,7 +81,7 @@ func (w *wait) explainFailure(ctx context.Context, p *node.Secret, pending *regi
 		output = w.failureOutput(ctx, p)
 	}
 	// RKE2 and K3s go on running, and trying, after each of these two messages.
-	evidence := output + w.journal(ctx, 50, min(time.Minute, time.Since(w.since)))
+	evidence := output + w.observer.Journal(ctx, 50, time.Minute)
 	if node.NodePassword.In(evidence) {
 		return w.rejected.After(w.passwordRejected())
 	}
@@ -142,11 +139,11 @@ func (w *wait) explainPrograms(ctx context.Context, p *node.Secret, unit node.Pr
 	_, unhealthy := p.Probes()
 	var failures []error
 	if w.Root.Live() {
-		agent := node.UnitProgram(ctx, inventory.AgentUnit, time.Since(w.since), append(w.secrets(), w.connection.Token))
+		agent := w.observer.Program(ctx, inventory.AgentUnit)
 		failures = append(failures, w.watch.Blame(pending, "agent-down", agent))
 	}
-	if w.unit() != "" && (!unit.Well || len(unhealthy) > 0) {
-		for _, port := range w.unreachablePorts(ctx, w.plan) {
+	if w.observer.Unit != "" && (!unit.Well || len(unhealthy) > 0) {
+		for _, port := range w.unreachablePorts(ctx, w.observer.Plan) {
 			pending.Because("server-port-blocked", port.String(), port.Remedy())
 		}
 	}
@@ -154,8 +151,8 @@ func (w *wait) explainPrograms(ctx context.Context, p *node.Secret, unit node.Pr
 	if unit.Well || unit.LastError != "" || unit.Restarts > 0 {
 		failures = append(failures, w.watch.Blame(pending, "distribution-down", unit))
 	}
-	if w.plan.HasKubelet() {
-		err := w.watch.Check(ctx, w.look(ctx))
+	if w.observer.Plan.HasKubelet() {
+		err := w.watch.Check(ctx, w.observer)
 		// A Node that is merely not there yet is no cause: the wait for it comes later.
 		if node, ok := errors.AsType[*registration.Pending](err); ok && len(node.Causes) > 0 && node.Reason != "node-absent" && node.Reason != "node-unseen" {
 			pending.Because(node.Reason, strings.Join(node.Causes, "; "), node.Remedy)
@@ -163,7 +160,7 @@ func (w *wait) explainPrograms(ctx context.Context, p *node.Secret, unit node.Pr
 		failures = append(failures, err)
 	}
 	for _, name := range unhealthy {
-		if pod, found := node.StaticPodProgram(w.Root, name, w.secrets()); found && pod.Restarts > 0 {
+		if pod, found := node.StaticPodProgram(w.Root, name, w.observer.AllSecrets()); found && pod.Restarts > 0 {
 			failures = append(failures, w.watch.Blame(pending, "control-plane-down", pod))
 		}
 	}

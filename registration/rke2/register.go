@@ -62,8 +62,8 @@ type Options struct {
 // Join is one host's join.
 type Join struct {
 	Options
-	// view and watch follow the kubelet from the wait for the plan to the last look.
-	view       kubeletView
+	// observer and watch follow the kubelet from the wait for the plan to the last look.
+	observer   node.Distribution
 	watch      *registration.Watch
 	server     *rancher.Server
 	node       registration.Node
@@ -73,9 +73,7 @@ type Join struct {
 
 // New returns a Join. It touches neither the host nor the server.
 func New(o Options) *Join {
-	j := &Join{Options: o, watch: registration.NewWatch(retry.TimingFor(o.Settle))}
-	j.view.Join = j
-	return j
+	return &Join{Options: o, watch: registration.NewWatch(retry.TimingFor(o.Settle))}
 }
 
 // NewID makes a cattle-id.

@@ -73,13 +73,13 @@ func (s Program) Remedy() string {
 	return "See " + s.LogHint + "."
 }
 
-// Quote prepares a line of a program's log for a message: one line, of bounded length, with its secrets masked.
-func Quote(line string, secrets []secret.Value) string {
+// quote prepares a line of a program's log for a message: one line, of bounded length, with its secrets masked.
+func quote(line string, secrets []secret.Value) string {
 	return secret.Excerpt(line, maxQuote, secrets...)
 }
 
-// UnitProgram looks at a systemd service. Only lines of its journal that are younger than age count.
-func UnitProgram(ctx context.Context, name string, age time.Duration, secrets []secret.Value) Program {
+// unitProgram looks at a systemd service. Only lines of its journal that are younger than age count.
+func unitProgram(ctx context.Context, name string, age time.Duration, secrets []secret.Value) Program {
 	service := systemd.InspectService(ctx, name)
 	name = strings.TrimSuffix(name, ".service")
 	s := Program{
@@ -95,9 +95,12 @@ func UnitProgram(ctx context.Context, name string, age time.Duration, secrets []
 	return s
 }
 
-// ContainerProgram looks at a Docker container that has been inspected.
-func ContainerProgram(ctx context.Context, client *docker.Client, c docker.Details, secrets []secret.Value) Program {
-	name := strings.TrimPrefix(c.Name, "/")
+// Program looks at the container of that name. Its state is unknown if it cannot be inspected.
+func (o Containers) Program(ctx context.Context, name string) Program {
+	c, err := docker.Inspect(ctx, o.Docker, name)
+	if err != nil {
+		return Program{Name: "the container " + name}
+	}
 	s := Program{
 		Name: "the container " + name, State: c.State.Status, Running: c.State.Status == docker.Running, Restarts: c.RestartCount,
 		LogHint: "docker logs " + name,
@@ -109,8 +112,8 @@ func ContainerProgram(ctx context.Context, client *docker.Client, c docker.Detai
 	s.Well = s.Running && !looping(s, uptime)
 	if !s.Well {
 		// Some log drivers cannot be read back.
-		log, _ := docker.Log(ctx, client, c.ID, logLines, 0)
-		s.explain(log, secrets)
+		log, _ := docker.Log(ctx, o.Docker, c.ID, logLines, 0)
+		s.explain(log, o.Secrets)
 	}
 	return s
 }
@@ -143,10 +146,10 @@ func window(age, uptime time.Duration) time.Duration {
 }
 
 func (s *Program) explain(log string, secrets []secret.Value) {
-	line := LastError(log)
+	line := lastError(log)
 	// A program that has ended may have given its reason in a form that does not mark it as an error.
 	if line == "" && !s.Running && (s.State != "inactive" || s.Restarts > 0) {
 		line = lastLine(log)
 	}
-	s.LastError = Quote(line, secrets)
+	s.LastError = quote(line, secrets)
 }

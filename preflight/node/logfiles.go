@@ -33,14 +33,6 @@ func LogTail(root hostfs.Root, name string, offset int64) string {
 	return systemd.WholeLines(tail, maxTail)
 }
 
-// LogSize returns the length of a log file, or zero if there is none.
-func LogSize(root hostfs.Root, name string) int64 {
-	if info := stat(root, name); info != nil {
-		return info.Size()
-	}
-	return 0
-}
-
 // StaticPodLog returns the path of the newest log of one of RKE2's own pods, or "" if it has none.
 func StaticPodLog(root hostfs.Root, name string) (newest string) {
 	var changed time.Time

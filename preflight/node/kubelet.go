@@ -21,9 +21,9 @@ import (
 
 var direct = &http.Transport{DisableKeepAlives: true}
 
-// KubeletHealthy asks the kubelet's health endpoint. A kubelet answers there before it has finished starting, and whether or not
+// kubeletHealthy asks the kubelet's health endpoint. A kubelet answers there before it has finished starting, and whether or not
 // it can reach its API server, so one good answer shows only that the process runs now.
-func KubeletHealthy(ctx context.Context, healthURL string) error {
+func kubeletHealthy(ctx context.Context, healthURL string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, healthURL, nil)
@@ -53,9 +53,9 @@ func withoutAddresses(err error) error {
 	return err
 }
 
-// KubeletListener returns the inode of the socket that listens at healthURL, or "" if none is found. Each start of a kubelet opens
+// kubeletListener returns the inode of the socket that listens at healthURL, or "" if none is found. Each start of a kubelet opens
 // a new socket, so a change shows a restart. That holds for a kubelet in a container or inside K3s too, and takes no root.
-func KubeletListener(healthURL string) string {
+func kubeletListener(healthURL string) string {
 	u, err := url.Parse(healthURL)
 	if err != nil {
 		return ""
@@ -72,9 +72,9 @@ func KubeletListener(healthURL string) string {
 	return ""
 }
 
-// KubeletUptime returns how long the kubelet that listens at healthURL has run, or zero if that cannot be told.
-func KubeletUptime(healthURL string) time.Duration {
-	socket := "socket:[" + KubeletListener(healthURL) + "]"
+// kubeletUptime returns how long the kubelet that listens at healthURL has run, or zero if that cannot be told.
+func kubeletUptime(healthURL string) time.Duration {
+	socket := "socket:[" + kubeletListener(healthURL) + "]"
 	processes, _ := procfs.AllProcs()
 	for _, process := range processes {
 		if name, _ := process.Comm(); name != "kubelet" && !strings.HasPrefix(name, "k3s") {

@@ -64,8 +64,8 @@ func lastMatch(log string, pattern *regexp.Regexp) (count int, message string) {
 	return count, LogMessage(last)
 }
 
-// LastError returns the last fatal message in a log, or else its last error, or "". It does not mask secrets.
-func LastError(log string) string {
+// lastError returns the last fatal message in a log, or else its last error, or "". It does not mask secrets.
+func lastError(log string) string {
 	if count, message := lastMatch(log, fatalLine); count > 0 {
 		return message
 	}
@@ -73,9 +73,9 @@ func LastError(log string) string {
 	return message
 }
 
-// KubeletExits reads a kubelet's log, or the journal of the unit that runs it, or both. It returns how many times the
+// kubeletExits reads a kubelet's log, or the journal of the unit that runs it, or both. It returns how many times the
 // kubelet is seen to exit there, and the last reason that it gave. It does not mask secrets.
-func KubeletExits(log string) (count int, reason string) {
+func kubeletExits(log string) (count int, reason string) {
 	exits, status := lastMatch(log, exitLine)
 	fatal, reason := lastMatch(log, fatalLine)
 	if fatal == 0 {
@@ -107,8 +107,8 @@ func MayPass(message string) bool {
 	return waitingLine.MatchString(message)
 }
 
-// ExitLines returns the lines of RKE2's journal that say that its kubelet has ended.
-func ExitLines(journal string) string {
+// exitLines returns the lines of RKE2's journal that say that its kubelet has ended.
+func exitLines(journal string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(journal) {
 		if exitLine.MatchString(line) {
