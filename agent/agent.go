@@ -1,19 +1,22 @@
 // Package agent has one function for each of nodegate's commands, such as Join, Check, Clean and Leave.
 //
-// Each takes Options, whose Settings come from config.Load, and returns the result that the command prints as JSON.
-// ExitCode and Remedy explain any error. A command that was cut off is resumed by calling the same function again.
-//
-// Within a command, values flow one way. The settings give a target, the target and the host give facts, the facts give
-// a verdict and an action, and the action is carried out in phases. docs/architecture.md describes each step.
+// Each takes Options, opens the handles that it needs, on this host or on a cluster, and returns the result that the command
+// prints. A command that was cut off is resumed by calling the same function again. docs/architecture.md has the layout.
 package agent
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -24,10 +27,7 @@ type Options struct {
 	Log      logrus.FieldLogger
 	// DryRun stops before the first change, and writes no state.
 	DryRun bool
-	// Rejoin lets a host that left its cluster join it again.
-	Rejoin bool
-	// AtBoot means that a unit runs the join, which must not fail on a member while Rancher cannot be reached.
-	AtBoot bool
+	join.Options
 	// Force is --force, typed for this run. Unlike "cleanup: force" in the settings, it lets a member be cleaned.
 	Force bool
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
@@ -37,8 +37,6 @@ type Options struct {
 	// Patience is how long health, doctor and fleet go on asking for an answer that does not come. It is --timeout, typed for
 	// this run, since the settings' timeout is a join's. Zero means a few seconds.
 	Patience time.Duration
-	// Version is the calling program's. A join saves it for "status", and puts it in its reports.
-	Version string
 }
 
 func (o Options) patience() time.Duration {
@@ -48,3 +46,68 @@ func (o Options) patience() time.Duration {
 // openingTime bounds the first questions to Rancher. It is longer than the patience, since a refusal has to last before
 // it is believed, and a slow link needs time for the handshakes.
 func (o Options) openingTime() time.Duration { return cmp.Or(o.Patience, 15*time.Second) }
+
+// run runs a command under the deadline from the settings, with a reporter for its log and its waits.
+func run[T any](ctx context.Context, o Options, command func(context.Context, *status.Reporter) (*T, error)) (*T, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+	defer cancel()
+	reporter := status.New(o.Log, o.Settings.Secrets())
+	defer reporter.Close()
+	ctx = retry.Listen(ctx, reporter.Waiting)
+	result, err := command(ctx, reporter)
+	return result, reporter.NameTimeout(ctx, err)
+}
+
+// onHost runs a command that has this host open, and is aimed at whatever cluster the settings name.
+func onHost[T any](ctx context.Context, o Options, a host.Access, command func(context.Context, *host.Host, *cluster.Target) (*T, error)) (*T, error) {
+	return run(ctx, o, func(ctx context.Context, reporter *status.Reporter) (*T, error) {
+		t, err := cluster.Aim(o.Settings, reporter)
+		if err != nil {
+			return nil, err
+		}
+		defer t.Close()
+		h, err := host.Open(ctx, reporter, o.host(a))
+		if err != nil {
+			return nil, err
+		}
+		defer h.Close()
+		if j := h.Ledger.Join(); j != nil && !h.Ledger.Cloned() && t.SameCommand(j) {
+			reporter.Identify(j.Node.Name, cmp.Or(j.ClusterName, j.Cluster, j.ClusterID))
+		}
+		return command(ctx, h, t)
+	})
+}
+
+func (o Options) host(a host.Access) host.Options {
+	return host.Options{Settings: o.Settings, Access: a, DryRun: o.DryRun, Force: o.Force}
+}
+
+// onCluster runs a command that changes a cluster from any machine.
+// It reads nothing of this machine, except its saved join when the settings name no cluster.
+func onCluster[T any](ctx context.Context, o Options, command func(context.Context, *cluster.Cluster, *status.Reporter) (*T, error)) (*T, error) {
+	return run(ctx, o, func(ctx context.Context, reporter *status.Reporter) (*T, error) {
+		t, err := cluster.Aim(o.Settings, reporter)
+		if err != nil {
+			return nil, err
+		}
+		defer t.Close()
+		var own *state.Join
+		if o.Settings.Cluster == "" {
+			// A state that cannot be read names no cluster, and the join command or the operator then has to.
+			if saved, _ := state.Load(o.Settings.Root); saved != nil {
+				own = saved.Join
+			}
+		}
+		c, err := cluster.Open(ctx, t.Access(), t.Ref(own))
+		if err != nil {
+			return nil, err
+		}
+		reporter.Identify("", c.Info.Name)
+		return command(ctx, c, reporter)
+	})
+}
+
+// terms returns the conditions on which this run may remove a node.
+func (o Options) terms() cluster.Terms {
+	return cluster.Terms{Waivers: cluster.Waivers{TwoMembers: o.ForceLeave, Volumes: o.AbandonVolumes}, DryRun: o.DryRun}
+}

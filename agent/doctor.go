@@ -11,9 +11,12 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/health"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
@@ -65,7 +68,7 @@ func (d *Diagnosis) Unmet() error {
 	case len(d.Findings) > 0:
 		return fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
 	case d.unseen == nil:
-		return unseen(d.looked, "the host or its cluster is well")
+		return fault.Unseen(d.looked, "the host or its cluster is well")
 	}
 	kind, reason := fault.Timeout, fault.Reason("doctor-could-not-look")
 	if fault.Known(d.unseen) {
@@ -78,30 +81,38 @@ func (d *Diagnosis) Unmet() error {
 func Doctor(ctx context.Context, o Options) (*Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Patience, 2*time.Minute))
 	defer cancel()
-	return withSession(ctx, o, forgiving, func(ctx context.Context, s *session) (*Diagnosis, error) { return s.diagnose(ctx), nil })
+	return onHost(ctx, o, host.Forgiving, func(ctx context.Context, h *host.Host, t *cluster.Target) (*Diagnosis, error) {
+		return (&doctor{o, h, t}).diagnose(ctx), nil
+	})
 }
 
-func (s *session) diagnose(ctx context.Context) *Diagnosis {
+type doctor struct {
+	options Options
+	host    *host.Host
+	target  *cluster.Target
+}
+
+func (s *doctor) diagnose(ctx context.Context) *Diagnosis {
 	d := &Diagnosis{Findings: []health.Finding{}, Warnings: []health.Finding{}, NotChecked: []string{}, looked: true}
-	host, unscanned := s.survey.Try(ctx, 10*time.Second)
+	found, unscanned := s.host.Try(ctx, 10*time.Second)
 	if unscanned != nil {
-		host, _ = inventory.Glance(ctx, s.options.Settings.Root, nil)
+		found, _ = inventory.Glance(ctx, s.options.Settings.Root, nil)
 	}
-	d.redact = health.Redactor(host, s.options.Settings.Secrets())
-	if s.stateErr != nil {
-		d.AddFailure("nodegate's saved state cannot be read", s.stateErr)
+	d.redact = health.Redactor(found, s.options.Settings.Secrets())
+	if s.host.StateErr != nil {
+		d.AddFailure("nodegate's saved state cannot be read", s.host.StateErr)
 	}
 	aboutCluster := s.options.Settings.APIToken != ""
-	if !aboutCluster || s.mayBeNode(host) {
-		if err := needRoot(s.options); err != nil {
+	if !aboutCluster || s.mayBeNode(found) {
+		if err := host.NeedRoot(s.options.Settings); err != nil {
 			d.miss("this host", err)
 		}
 		if unscanned != nil {
 			d.miss("the containers and the host's files", unscanned)
 		}
-		s.diagnoseNode(ctx, host, d)
+		s.diagnoseNode(ctx, found, d)
 	}
-	if run := s.ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(preflight.Left) {
+	if run := s.host.Ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(hoststate.Left) {
 		d.add(health.Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
 	if aboutCluster {
@@ -109,7 +120,7 @@ func (s *session) diagnose(ctx context.Context) *Diagnosis {
 		if d.add(found...); err != nil {
 			d.miss("the cluster", err)
 		}
-	} else if membership := d.health.Checks[0]; membership.Reason == health.NotANode && len(d.Findings) == 0 && needRoot(s.options) == nil {
+	} else if membership := d.health.Checks[0]; membership.Reason == health.NotANode && len(d.Findings) == 0 && host.NeedRoot(s.options.Settings) == nil {
 		d.add(health.Finding{
 			ID: string(health.NotANode), Cause: "there is no node here to look at, and no cluster was asked about", Evidence: membership.Observed,
 			NextStep: "To see whether this host can join, run: nodegate check. To look at a cluster, give --api-token-file.",
@@ -120,9 +131,9 @@ func (s *session) diagnose(ctx context.Context) *Diagnosis {
 
 // mayBeNode tells a node, or a host that has tried to become one, from an operator's own machine. The units and RKE1's
 // folder show even without root, and while Docker is down.
-func (s *session) mayBeNode(host *inventory.Host) bool {
-	return host.Connection != nil || len(host.Units)+len(host.Containers) > 0 || host.Root.Exists("/etc/kubernetes/ssl") ||
-		s.ledger.Join() != nil || s.ledger.LastRun().Phase != "" || s.stateErr != nil
+func (s *doctor) mayBeNode(found *inventory.Host) bool {
+	return found.Connection != nil || len(found.Units)+len(found.Containers) > 0 || found.Root.Exists("/etc/kubernetes/ssl") ||
+		s.host.Ledger.Join() != nil || s.host.Ledger.LastRun().Phase != "" || s.host.StateErr != nil
 }
 
 const (
@@ -131,15 +142,15 @@ const (
 )
 
 // diagnoseNode adds what this host shows: known messages in its logs, its health, and the checks of a join.
-func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Diagnosis) {
+func (s *doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Diagnosis) {
 	// The host gets half of the patience, so that a Rancher which is down leaves time for the checks and the cluster.
-	d.health = healthOf(s.options, s.ledger, s.survey.Docker()).Await(ctx, s.options.patience()/2)
-	logs, unread := health.Logs(ctx, host, s.survey.Docker())
+	d.health = healthOf(s.options, s.host.Ledger, s.host.Docker).Await(ctx, s.options.patience()/2)
+	logs, unread := health.Logs(ctx, found, s.host.Docker)
 	// An RKE2 or K3s that is well has got past whatever it logged on its way.
-	if !d.health.Healthy || host.Connection == nil {
-		d.add(health.Symptoms(host, logs)...)
+	if !d.health.Healthy || found.Connection == nil {
+		d.add(health.Symptoms(found, logs)...)
 	}
-	d.Logs = health.LogFiles(host)
+	d.Logs = health.LogFiles(found)
 	maps.Copy(d.Logs, logs)
 	for name, text := range d.Logs {
 		d.Logs[name] = d.redact(text)
@@ -163,8 +174,8 @@ func (s *session) diagnoseNode(ctx context.Context, host *inventory.Host, d *Dia
 		}
 	}
 	// On an operator's own machine, the checks of a join would say nothing about any node.
-	if isNode || s.ledger.LastRun().Phase != "" || s.target.HasCommand() && s.options.Settings.APIToken == "" {
-		d.checks = s.checkAsItIs(ctx, host)
+	if isNode || s.host.Ledger.LastRun().Phase != "" || s.target.HasCommand() && s.options.Settings.APIToken == "" {
+		d.checks = s.checkAsItIs(ctx, found)
 	}
 	for _, r := range d.checks {
 		if r.Status == preflight.Fail && !(isNode && d.health.Healthy) {
@@ -185,29 +196,30 @@ func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
 }
 
 // checkAsItIs runs the checks of a join, for the node that the host is or tried to become.
-func (s *session) checkAsItIs(ctx context.Context, host *inventory.Host) []preflight.Result {
-	likely := s.likelyMethod(s.target)
-	if host.Connection != nil {
+func (s *doctor) checkAsItIs(ctx context.Context, found *inventory.Host) []preflight.Result {
+	likely := join.LikelyMethod(s.host, s.target)
+	if found.Connection != nil {
 		likely = cluster.SystemAgent
 	}
-	local, _ := s.options.Settings.LocalNode(s.ledger.RandomName())
+	local, _ := s.options.Settings.LocalNode(s.host.Ledger.RandomName())
 	node := registration.Node{Name: local.Name, InternalAddress: local.InternalAddress, Roles: s.options.Settings.Roles}
-	if join := s.ledger.Join(); join != nil {
+	if join := s.host.Ledger.Join(); join != nil {
 		node.Name, node.InternalAddress, node.Roles = join.Node.Name, cmp.Or(join.Node.InternalAddress, node.InternalAddress), slices.Concat(join.Node.Roles, node.Roles)
 	}
 	if len(node.Roles) == 0 {
 		node.Roles = []string{role.Worker}
 	}
-	subject := s.checkSubject(s.target.Assuming(likely), host, node, true)
+	s.target.Assume(likely)
+	subject := join.Subject(s.host, s.target, found, node, true)
 	subject.Strict = false
 	return subject.Check(ctx)
 }
 
 // diagnoseCluster asks until Rancher has shown the cluster and its nodes. The findings may come along with an error.
-func (s *session) diagnoseCluster(ctx context.Context) (findings []health.Finding, err error) {
+func (s *doctor) diagnoseCluster(ctx context.Context) (findings []health.Finding, err error) {
 	opening, cancel := context.WithTimeout(ctx, s.options.openingTime())
 	defer cancel()
-	c, err := cluster.Open(opening, s.target.Access(), s.target.Ref(s.ledger.Join()))
+	c, err := cluster.Open(opening, s.target.Access(), s.target.Ref(s.host.Ledger.Join()))
 	if err != nil {
 		return nil, err
 	}

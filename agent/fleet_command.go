@@ -22,13 +22,12 @@ func withCommandsCluster(ctx context.Context, o Options, filter FleetFilter) (Fl
 	defer cancel()
 	run := status.New(o.Log, s.Secrets())
 	defer run.Close()
-	resolver := &cluster.Resolver{Status: run}
-	defer resolver.Close()
-	t, err := resolver.Start(s)
+	t, err := cluster.Aim(s, run)
 	if err != nil {
 		return filter, err
 	}
-	if t, err = t.ConfirmToken(ctx); err != nil {
+	defer t.Close()
+	if err = t.ConfirmToken(ctx); err != nil {
 		return filter, t.Link.Wait().GaveUp(err)
 	}
 	switch {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/health"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -25,7 +26,7 @@ func Health(ctx context.Context, o Options) (*HealthReport, error) {
 }
 
 func lookAtNode(o Options, look func(health.Subject) *HealthReport) (*HealthReport, *state.Ledger, error) {
-	if err := needRoot(o); err != nil {
+	if err := host.NeedRoot(o.Settings); err != nil {
 		return nil, nil, err
 	}
 	saved, err := state.OpenLedger(o.Settings, nil)

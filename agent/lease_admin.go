@@ -51,7 +51,7 @@ type LeaseSetup struct {
 
 // Unmet returns an error unless there are credentials for the hosts, or the manifest that was asked for.
 func (s *LeaseSetup) Unmet() error {
-	return unseen(s.CredentialsFile != "" || s.Manifest != "", "the slots are ready")
+	return fault.Unseen(s.CredentialsFile != "" || s.Manifest != "", "the slots are ready")
 }
 
 // InitLeases creates the slots and an account that may use only them, and saves that account's credentials.

@@ -97,7 +97,7 @@ type Released struct {
 }
 
 // Unmet returns an error unless the Leases were read.
-func (r *Released) Unmet() error { return unseen(r.Slots != nil, "the Leases are free") }
+func (r *Released) Unmet() error { return fault.Unseen(r.Slots != nil, "the Leases are free") }
 
 // ReleaseLeases frees Leases by their own name, their holder's or their node's, and returns those that were held.
 // No names means every registration slot. If name is not empty, only that cluster's Leases are freed.

@@ -31,7 +31,7 @@ type Departure struct {
 
 // Unmet returns an error unless the host has left, or only the plan was asked for.
 func (d *Departure) Unmet() error {
-	return unseen(d.DryRun || d.done, "the node is out of its cluster")
+	return fault.Unseen(d.DryRun || d.done, "the node is out of its cluster")
 }
 
 // Leave takes this node out of its cluster in the safe order, and cleans the host. It first shows confirm what it is about
@@ -40,85 +40,92 @@ func Leave(ctx context.Context, o Options, confirm func(*Departure) error) (*Dep
 	if err := cluster.NeedAPIToken(o.Settings); err != nil {
 		return nil, err
 	}
-	return withSession(ctx, o, exclusive, func(ctx context.Context, s *session) (*Departure, error) { return s.leave(ctx, confirm) })
+	return onHost(ctx, o, host.Exclusive, func(ctx context.Context, h *host.Host, t *cluster.Target) (*Departure, error) {
+		m := &member{options: o, host: h, target: t}
+		if err := m.identify(ctx); err != nil {
+			return nil, err
+		}
+		result, removals, err := m.plan(ctx)
+		if err == nil {
+			err = h.Change(func() error { return m.leave(ctx, result, removals, confirm) })
+		}
+		if err != nil {
+			return nil, err
+		}
+		return result, h.Change(h.RebootDue)
+	})
 }
 
-func (s *session) leave(ctx context.Context, confirm func(*Departure) error) (*Departure, error) {
-	m, err := s.identifyMember(ctx)
-	if err != nil {
-		return nil, err
-	}
+// plan works out the removal of the node, and the cleanup after it.
+func (m *member) plan(ctx context.Context) (*Departure, []cluster.Step, error) {
 	// Plan the cleanup first, so that the node is not deleted unless the host can then be cleaned.
-	m.host.Departed = true
-	steps, err := cleanup.Plan(ctx, m.host)
+	m.found.Departed = true
+	steps, err := cleanup.Plan(ctx, m.found)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	removals, err := s.planDeparture(ctx, m)
-	if err != nil {
-		return nil, err
-	}
+	removals, err := m.planDeparture(ctx)
 	result := &Departure{
-		NodeName: m.join.Node.Name, Cluster: m.cluster.Info.Name, Evidence: m.evidence, DryRun: s.options.DryRun, Cleanup: append([]cleanup.Step{}, steps...),
+		NodeName: m.join.Node.Name, Cluster: m.cluster.Info.Name, Evidence: m.evidence, DryRun: m.host.DryRun, Cleanup: append([]cleanup.Step{}, steps...),
 	}
 	for _, removal := range removals {
 		result.NodeID, result.Losses = removal.Node().Key(), removal.Losses
 	}
-	if s.options.DryRun {
-		return result, nil
-	}
+	return result, removals, err
+}
+
+// leave carries the plan out, once confirm has accepted it.
+func (m *member) leave(ctx context.Context, d *Departure, removals []cluster.Step, confirm func(*Departure) error) (err error) {
 	var agreed []cleanup.Step
-	if confirm != nil && (result.NodeID != "" || cleanup.Changes(steps)) {
-		if err := confirm(result); err != nil {
-			return nil, err
+	if confirm != nil && (d.NodeID != "" || cleanup.Changes(d.Cleanup)) {
+		if err := confirm(d); err != nil {
+			return err
 		}
-		if err := s.requireSameNode(ctx, m); err != nil {
-			return nil, err
+		if err := m.requireSameNode(ctx); err != nil {
+			return err
 		}
-		agreed = result.Cleanup
+		agreed = d.Cleanup
 	}
 	for _, removal := range removals {
 		if err := m.cluster.Remove(ctx, removal); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	// A boot may have found the node gone and marked the host as left, in which case there was no removal to record this.
-	if err := s.ledger.FinishLeaving(hoststate.NodeIdentity(m.host)); err != nil {
-		return nil, err
+	if err := m.host.Ledger.FinishLeaving(hoststate.NodeIdentity(m.found)); err != nil {
+		return err
 	}
-	reporter := fleet.StartReporter(s.options.Settings, s.options.Version, fleet.JoinPace(), s.log)
+	reporter := fleet.StartReporter(m.options.Settings, m.options.Version, fleet.JoinPace(), m.host.Log)
 	defer reporter.Close(false)
-	reporter.Left(s.ledger)
-	if result.Quarantine, err = s.cleanAfterLeave(ctx, m.target, agreed); err != nil {
-		return nil, err
-	}
-	result.done = true
-	return result, host.RebootDue(s.ledger)
+	reporter.Left(m.host.Ledger)
+	d.Quarantine, err = m.clean(ctx, agreed)
+	d.done = err == nil
+	return err
 }
 
 // requireSameNode makes sure that the host is still the node that the operator was shown.
-func (s *session) requireSameNode(ctx context.Context, m member) error {
-	host, err := s.survey.Inventory(ctx)
+func (m *member) requireSameNode(ctx context.Context) error {
+	now, err := m.host.Inventory(ctx)
 	if err != nil {
 		return err
 	}
-	if !slices.Equal(hoststate.NodeIdentity(m.host), hoststate.NodeIdentity(host)) {
+	if !slices.Equal(hoststate.NodeIdentity(m.found), hoststate.NodeIdentity(now)) {
 		return fault.Refused.New("host-changed", "the host's node changed while leave was waiting for an answer").Fix("Run leave again.")
 	}
 	return nil
 }
 
-// cleanAfterLeave cleans a host whose node has been removed. agreed is the plan that was shown, or nil if nobody was asked.
-func (s *session) cleanAfterLeave(ctx context.Context, t cluster.Target, agreed []cleanup.Step) (quarantine string, err error) {
-	found, err := s.survey.SettledInventory(ctx)
+// clean cleans a host whose node has been removed. agreed is the plan that was shown, or nil if nobody was asked.
+func (m *member) clean(ctx context.Context, agreed []cleanup.Step) (quarantine string, err error) {
+	found, err := m.host.SettledInventory(ctx)
 	if err != nil {
 		return "", err
 	}
 	found.Departed = true
-	q := s.savedJoinInquiry(t, found)
-	j := s.announce(q.Decide(ctx))
-	if j.Action != hoststate.Wipe {
-		return "", j.Refusal
+	q := m.savedJoinInquiry(found)
+	d := q.Decide(ctx)
+	if _, refusal := m.host.Announce(d); d.Action != hoststate.Wipe {
+		return "", refusal
 	}
 	steps, err := cleanup.Plan(ctx, found)
 	if err != nil {
@@ -128,5 +135,5 @@ func (s *session) cleanAfterLeave(ctx context.Context, t cluster.Target, agreed 
 		// Rancher starts containers of its own while it takes a node out. Anything else that is new was not agreed to.
 		steps = slices.Concat(agreed, slices.DeleteFunc(steps, func(s cleanup.Step) bool { return s.Action != "remove-container" }))
 	}
-	return s.wiper(t).Run(ctx, host.Order{Inquiry: q, Decision: j.Decision, Plan: steps})
+	return m.host.Wipe(ctx, host.Order{Inquiry: q, Decision: d, Plan: steps, ReleaseEtcd: slotsOf(m.host, m.target).ReleaseEtcd})
 }

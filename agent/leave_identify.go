@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
@@ -15,92 +17,102 @@ import (
 
 // member is this host as a node of a cluster that Rancher's API has described.
 type member struct {
-	target  cluster.Target
+	options Options
+	host    *host.Host
+	target  *cluster.Target
+
+	// identify sets the rest.
 	cluster *cluster.Cluster
-	host    *inventory.Host
+	found   *inventory.Host
 	// join is the saved join. For a host that a person joined it is a new one, which is saved only once the leave begins.
 	join     state.Join
 	isSaved  bool
 	evidence []hoststate.Evidence
 }
 
-// identifyMember finds out which node of which cluster this host is.
-func (s *session) identifyMember(ctx context.Context) (member, error) {
-	host, err := s.survey.Inventory(ctx)
-	if err != nil {
-		return member{}, err
+// identify finds out which node of which cluster this host is.
+func (m *member) identify(ctx context.Context) (err error) {
+	if m.found, err = m.host.Inventory(ctx); err != nil {
+		return err
 	}
-	if s.ledger.Cloned() {
-		return member{}, fault.Refused.New("leave-on-clone", "this host is a clone, or has new hardware, so its saved join may be another host's").
-			Fix(notThatNode)
+	if m.host.Ledger.Cloned() {
+		return fault.Refused.New("leave-on-clone", "this host is a clone, or has new hardware, so its saved join may be another host's").Fix(notThatNode)
 	}
-	join := s.ledger.Join()
-	if join != nil && join.Attempted && s.target.SameServer(join) && (cluster.SavedName(join) != "" || (!join.Joined || join.Left) && s.target.NamesCluster()) {
-		return s.identifyBySavedJoin(ctx, host, join)
+	j, t := m.host.Ledger.Join(), m.target
+	if j != nil && j.Attempted && j.IsOn(t.Settings.Server) && (cluster.SavedName(j) != "" || (!j.Joined || j.Left) && t.NamesCluster()) {
+		return m.identifyBySavedJoin(ctx, j)
 	}
-	return s.identifyByServer(ctx, host)
+	return m.identifyByServer(ctx)
+}
+
+// open opens the cluster, and aims the target at it.
+func (m *member) open(ctx context.Context, ref cluster.Ref) (err error) {
+	if m.cluster, err = cluster.Open(ctx, m.target.Access(), ref); err == nil {
+		m.target.Cluster, m.target.ClusterID = m.cluster.Info, m.cluster.Info.ID
+	}
+	return err
 }
 
 // identifyByServer asks the server about a host that a person joined, or whose saved join names no cluster.
-func (s *session) identifyByServer(ctx context.Context, host *inventory.Host) (member, error) {
-	t, err := s.target.AwaitToken(ctx)
-	if err != nil {
-		return member{}, err
+func (m *member) identifyByServer(ctx context.Context) error {
+	t := m.target
+	if err := t.AwaitToken(ctx); err != nil {
+		return err
 	}
-	c, err := cluster.Open(ctx, t.Access(), t.Ref(nil))
-	if err != nil {
-		return member{}, err
+	if err := m.open(ctx, t.Ref(nil)); err != nil {
+		return err
 	}
-	t = t.In(c)
-	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
+	q := m.host.Inquiry(hoststate.Leave, m.found, t)
 	q.Join = nil
-	j := s.announce(q.Decide(ctx))
-	if j.Action != hoststate.Remove {
-		return member{}, s.refusal(s.target, j)
+	d := q.Decide(ctx)
+	finding, refusal := m.host.Announce(d)
+	if d.Action != hoststate.Remove {
+		return cmp.Or(refusal, fault.Unseen(false, "this host is a node of that cluster"))
 	}
-	m := member{target: t, cluster: c, host: host, join: s.memberJoin(t, host, registration.Node{Name: j.Verdict.NodeName()}), evidence: j.evidence}
-	if saved := s.ledger.Join(); saved != nil {
+	m.join = cluster.JoinOf(t, registration.Node{Name: d.Verdict.NodeName()}, m.host.Local(t.Settings), m.found.Connection)
+	m.evidence = finding.Evidence
+	if saved := m.host.Ledger.Join(); saved != nil {
 		m.join.Leased = m.join.Leased || saved.Leased
 	}
-	return m, m.refuseOtherName()
+	return m.refuseOtherName()
 }
 
 // identifyBySavedJoin goes by the saved join. That needs no join token, which may have expired.
-func (s *session) identifyBySavedJoin(ctx context.Context, host *inventory.Host, join *state.Join) (m member, err error) {
-	m = member{target: s.target, host: host, join: *join, isSaved: true}
+func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) error {
+	m.join, m.isSaved = *saved, true
 	if err := m.refuseOtherName(); err != nil {
-		return m, err
+		return err
 	}
-	j := s.announce(s.savedJoinInquiry(m.target, host).Decide(ctx))
-	if j.Action == hoststate.Refuse {
-		return m, s.refusal(s.target, j)
+	finding, refusal := m.host.Announce(m.savedJoinInquiry(m.found).Decide(ctx))
+	if refusal != nil {
+		return refusal
 	}
-	m.evidence = j.evidence
-	ref := s.target.Ref(nil)
-	ref.Saved, ref.Own = join, true
-	if t := s.target; ref.Named == "" && t.Settings.Token != "" && !t.SameCommand(join) {
+	m.evidence = finding.Evidence
+	t := m.target
+	ref := t.Ref(nil)
+	ref.Saved, ref.Own = saved, true
+	if ref.Named == "" && t.Settings.Token != "" && !t.SameCommand(saved) {
 		// A token that the server does not know names no cluster, and so refuses nothing.
-		answer, _ := t.Lookup().Cluster(ctx, t.Settings.Token)
+		answer, _ := cluster.RecordLookup(t.Link).Cluster(ctx, t.Settings.Token)
 		ref.Named = answer.ClusterID
 	}
-	if m.cluster, err = cluster.Open(ctx, s.target.Access(), ref); err != nil {
-		return m, err
+	if err := m.open(ctx, ref); err != nil {
+		return err
 	}
-	m.target = s.target.In(m.cluster)
-	return m, m.refuseOtherAgents(ctx)
+	return m.refuseOtherAgents(ctx)
 }
 
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
-func (s *session) savedJoinInquiry(t cluster.Target, host *inventory.Host) hoststate.Inquiry {
-	q := s.caseFor(hoststate.Leave, t, host).Inquiry()
+func (m *member) savedJoinInquiry(found *inventory.Host) hoststate.Inquiry {
+	q := m.host.Inquiry(hoststate.Leave, found, m.target)
 	q.Join.SameCommand, q.Command.Server, q.Plan = true, "", nil
 	return q
 }
 
 // refuseOtherName keeps an operator who names a dead node from removing the live one that they are logged in to.
-func (m member) refuseOtherName() error {
+func (m *member) refuseOtherName() error {
 	named := m.target.Settings.FixedNodeName()
-	if named == "" || strings.EqualFold(named, m.join.Node.Name) || strings.EqualFold(named, hoststate.CertifiedName(m.host)) {
+	if named == "" || strings.EqualFold(named, m.join.Node.Name) || strings.EqualFold(named, hoststate.CertifiedName(m.found)) {
 		return nil
 	}
 	return fault.Refused.New("leave-names-other-node",
@@ -109,13 +121,13 @@ func (m member) refuseOtherName() error {
 }
 
 // refuseOtherAgents refuses if a person has since joined the host to another RKE1 cluster, whose node the cleanup would destroy.
-func (m member) refuseOtherAgents(ctx context.Context) error {
+func (m *member) refuseOtherAgents(ctx context.Context) error {
 	t := m.target
-	for _, agent := range m.host.Agents {
+	for _, agent := range m.found.Agents {
 		if !agent.System || agent.Token == "" || !network.SameServer(agent.Server, t.Settings.Server) {
 			continue
 		}
-		if answer, _ := t.Lookup().Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
+		if answer, _ := cluster.RecordLookup(t.Link).Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
 			return fault.Refused.New("leave-names-other-cluster",
 				"nodegate joined this host to the cluster %s, and it now runs in %s", t.Cluster.Name, answer.ClusterID).
 				Fix("Run join with that cluster's command, which changes nothing on a member, and then leave.")

@@ -19,24 +19,24 @@ const notThatNode = "To clean a clone, run \"nodegate clean --force\", which cha
 	"If this host is that node after all, run \"nodegate remove\" with its name first."
 
 // planDeparture finds this host's node, and plans its removal. The plan is empty if an earlier run has finished that.
-func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, error) {
+func (m *member) planDeparture(ctx context.Context) ([]cluster.Step, error) {
 	join := m.join
 	// A boot between two runs may have marked the host as left before the cluster had recovered. It then still has its locks.
-	if join.Left && !s.slots(m.target).HoldsEtcd() {
+	if join.Left && !slotsOf(m.host, m.target).HoldsEtcd() {
 		return nil, nil
 	}
-	started := m.host.Has(inventory.Kubelet) || m.host.Distribution() != "" || m.host.HasEtcdData()
+	started := m.found.Has(inventory.Kubelet) || m.found.Distribution() != "" || m.found.HasEtcdData()
 	d := cluster.Departure{
-		Node: rancher.Node{NodeName: join.Node.Name}, Gone: true, Host: s.ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
-		Started: cluster.Known(started), EtcdData: cluster.Known(m.host.HasEtcdData()), Journal: leaveJournal{s.ledger, m},
-		Verify: func(node rancher.Node) error { return s.refuseOwn(m, node, started) },
+		Node: rancher.Node{NodeName: join.Node.Name}, Gone: true, Host: m.host.Ledger.ID(), Verb: lease.Leave, HoldsSlot: join.EtcdSlot != "",
+		Started: cluster.Known(started), EtcdData: cluster.Known(m.found.HasEtcdData()), Journal: leaveJournal{m.host.Ledger, m},
+		Verify: func(node rancher.Node) error { return m.refuseOwn(node, started) },
 	}
-	isOwnMachine := s.isSelf(m.target, m.host, join.Node, &join)
+	isOwnMachine := cluster.IsSelf(m.cluster.Info, join.Node, m.host.Local(m.target.Settings), m.found.Connection, &join)
 	seen, own, err := m.cluster.FindOwn(ctx, func(n rancher.Node) bool {
 		// A Machine whose Node was never Ready leaves that Node behind.
 		leftBehind := join.Leaving && n.Machine == "" && n.MachineUID != "" && strings.EqualFold(n.Name(), join.Node.Name)
 		if leftBehind {
-			here, _ := s.runsHere(m, n)
+			here, _ := m.runsHere(n)
 			return here == cluster.Yes
 		}
 		return isOwnMachine(n)
@@ -54,17 +54,17 @@ func (s *session) planDeparture(ctx context.Context, m member) ([]cluster.Step, 
 	if err != nil {
 		return nil, err
 	}
-	return m.cluster.Plan(ctx, seen, []cluster.Departure{d}, s.options.terms())
+	return m.cluster.Plan(ctx, seen, []cluster.Departure{d}, m.options.terms())
 }
 
 // refuseOwn refuses a leave for what only the host can know about its node.
-func (s *session) refuseOwn(m member, node rancher.Node, started bool) error {
+func (m *member) refuseOwn(node rancher.Node, started bool) error {
 	// A clone has its original's files, so those do not show which of the two the node is. The saved join does, by the
 	// machine that it was made on.
-	if here, why := s.runsHere(m, node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
+	if here, why := m.runsHere(node); here == cluster.No || here == cluster.Unknown && !m.isSaved {
 		return fault.Refused.New("leave-on-clone", "this host has the files of the node %s, but may be a clone: %s", node.Name(), why).Fix(notThatNode)
 	}
-	if node.Server() && (started || !node.Pending()) && m.join.Leased && !m.target.Settings.Lease.Enabled() && !s.options.ForceLeave {
+	if node.Server() && (started || !node.Pending()) && m.join.Leased && !m.target.Settings.Lease.Enabled() && !m.options.ForceLeave {
 		return fault.Refused.New("lease-missing", "this host joined with a lease store, and none is configured now, so hosts with no API token would not wait for it").
 			Fix("A systemd credential is seen only by the unit, so give it as NODEGATE_LEASE_TOKEN_FILE. To leave under the cluster's lock alone, use --force.")
 	}
@@ -73,9 +73,9 @@ func (s *session) refuseOwn(m member, node rancher.Node, started bool) error {
 
 // runsHere says whether a node's kubelet runs on this host, by the hardware and the addresses that the cluster has for it.
 // why explains any answer but yes.
-func (s *session) runsHere(m member, node rancher.Node) (here cluster.Fact, why string) {
+func (m *member) runsHere(node rancher.Node) (here cluster.Fact, why string) {
 	equals := func(reported, file string) cluster.Fact {
-		own := m.host.Root.Text(file)
+		own := m.found.Root.Text(file)
 		if reported == "" || own == "" {
 			return cluster.Unknown
 		}
@@ -86,11 +86,11 @@ func (s *session) runsHere(m member, node rancher.Node) (here cluster.Fact, why 
 		info := node.Kube.Status.NodeInfo
 		hardware, system = equals(info.SystemUUID, "/sys/class/dmi/id/product_uuid"), equals(info.MachineID, "/etc/machine-id")
 	}
-	local, _ := m.target.Settings.LocalNode(s.ledger.RandomName())
+	local := m.host.Local(m.target.Settings)
 	addresses := addressesOf(node)
 	// A clone has its original's settings and saved join, so the addresses in those prove little. They are used only if the kubelet
 	// has reported no address, which would have to be on an interface of this host.
-	byInterface := m.host.Root.Live() && node.Kube != nil && node.Kube.InternalIP() != ""
+	byInterface := m.found.Root.Live() && node.Kube != nil && node.Kube.InternalIP() != ""
 	hasAddress := slices.ContainsFunc(addresses, func(address string) bool {
 		behindNAT := m.isSaved && !m.join.AddressWasLocal && address == m.join.Node.Address
 		return network.HasAddress(address) || !byInterface && (address == local.Address || behindNAT)
@@ -123,7 +123,7 @@ func addressesOf(node rancher.Node) []string {
 // leaveJournal keeps a leave's progress in the state file.
 type leaveJournal struct {
 	ledger *state.Ledger
-	member member
+	member *member
 }
 
 func (j leaveJournal) Begin() error {
@@ -133,7 +133,7 @@ func (j leaveJournal) Begin() error {
 			return err
 		}
 	}
-	return j.ledger.BeginLeaving(hoststate.NodeIdentity(m.host), m.cluster.Info.ID)
+	return j.ledger.BeginLeaving(hoststate.NodeIdentity(m.found), m.cluster.Info.ID)
 }
 
 func (j leaveJournal) Abort() error {
@@ -164,5 +164,5 @@ func (j leaveJournal) Finished() error {
 			return err
 		}
 	}
-	return j.ledger.FinishLeaving(hoststate.NodeIdentity(j.member.host))
+	return j.ledger.FinishLeaving(hoststate.NodeIdentity(j.member.found))
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -23,13 +25,13 @@ type Move struct {
 	// Docker says what to do with Docker, which the new cluster does not use.
 	Docker string `json:"docker,omitempty"`
 	// Joined is nil in a dry run.
-	Joined *Result `json:"joined,omitempty"`
+	Joined *join.Result `json:"joined,omitempty"`
 }
 
 // Unmet returns an error unless the host is a node of the new cluster, or only the plan was asked for.
 func (m *Move) Unmet() error {
 	if m.Joined == nil {
-		return unseen(m.DryRun, "the host has joined the new cluster")
+		return fault.Unseen(m.DryRun, "the host has joined the new cluster")
 	}
 	return m.Joined.Unmet()
 }
@@ -40,7 +42,7 @@ func (m *Move) Unmet() error {
 // oldAPIToken is for the old cluster's server. If both clusters are on one server, the settings' API token is enough.
 // After a crash it is simply called again.
 func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, confirm func(*Departure) error) (*Move, error) {
-	if err := needRoot(o); err != nil {
+	if err := host.NeedRoot(o.Settings); err != nil {
 		return nil, err
 	}
 	// --force is for the rules of leaving. It must never let the join clean a node that is still a member.
@@ -50,8 +52,8 @@ func MoveFromRKE1(ctx context.Context, o Options, oldAPIToken secret.Value, conf
 	}
 	move := &Move{DryRun: o.DryRun}
 	prove := func() (*config.Settings, error) {
-		return withSession(ctx, o, shared, func(ctx context.Context, s *session) (*config.Settings, error) {
-			return s.prepareMove(ctx, oldAPIToken, move)
+		return onHost(ctx, o, host.Shared, func(ctx context.Context, h *host.Host, t *cluster.Target) (*config.Settings, error) {
+			return prepareMove(ctx, h, t, oldAPIToken, move)
 		})
 	}
 	old, err := prove()
@@ -89,34 +91,33 @@ func proveAgainAfter(confirm func(*Departure) error, prove func() (*config.Setti
 }
 
 // prepareMove proves that the new join can work. It returns the settings with which to leave, or nil if the join needs no leave.
-func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, move *Move) (*config.Settings, error) {
-	t, err := s.target.AwaitToken(ctx)
-	if err != nil {
+func prepareMove(ctx context.Context, h *host.Host, t *cluster.Target, oldAPIToken secret.Value, move *Move) (*config.Settings, error) {
+	if err := t.AwaitToken(ctx); err != nil {
 		return nil, err
 	}
 	if !t.Traits().UsesPlan {
 		return nil, fault.Usage.New("move-needs-new-cluster", "move takes the command of an RKE2 or K3s cluster, and this one is for RKE1").
 			Fix("Put the new cluster's command in the config. The old one is not needed.")
 	}
-	host, err := s.survey.Inventory(ctx)
+	found, err := h.Inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	move.Docker = adviceOnDocker(host, s.survey.Docker() != nil)
-	report, err := s.check(ctx, false)
+	move.Docker = adviceOnDocker(found, h.Docker != nil)
+	report, err := join.Rehearse(ctx, h, t, false)
 	if err != nil {
 		return nil, err
 	}
 	statusOf := func(id string) preflight.Status {
 		return report.Checks[slices.IndexFunc(report.Checks, func(r preflight.Result) bool { return r.ID == id })].Status
 	}
-	join := s.ledger.Join()
-	isLeaving := join != nil && join.Method == config.RKE1 && join.Leaving && (!join.Left || s.slots(t).HoldsEtcd())
-	if statusOf("host-state") != preflight.Fail && !isLeaving || len(host.Agents) == 0 && !isLeaving {
+	saved := h.Ledger.Join()
+	isLeaving := saved != nil && saved.Method == config.RKE1 && saved.Leaving && (!saved.Left || slotsOf(h, t).HoldsEtcd())
+	if statusOf("host-state") != preflight.Fail && !isLeaving || len(found.Agents) == 0 && !isLeaving {
 		// There is no live RKE1 node. The join does the rest, or says why it cannot.
-		return nil, dryRunError(s.options, report)
+		return nil, dryRunError(h, report)
 	}
-	subject := preflight.Subject{Fixes: s.options.Settings.Fixes}
+	subject := preflight.Subject{Fixes: h.Settings.Fixes}
 	inTheWay := slices.DeleteFunc(slices.Clone(report.Checks), func(r preflight.Result) bool { return r.ID == "host-state" || subject.Fixable(r) })
 	if err := cmp.Or(preflight.Failure(inTheWay), preflight.Unfinished(inTheWay)); err != nil {
 		return nil, fmt.Errorf("the new join would not work, so the host stays in its cluster: %w", err)
@@ -125,8 +126,8 @@ func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, mov
 		return nil, fault.Check.New("move-token-unproven", "the new server does not confirm the join command's token, so the host stays in its cluster").
 			Fix("Copy the command from Rancher again.")
 	}
-	old, err := s.settingsToLeave(host, oldAPIToken)
-	if err != nil || isLeaving && (join.Deleted || join.Left) {
+	old, err := settingsToLeave(h, found, oldAPIToken)
+	if err != nil || isLeaving && (saved.Deleted || saved.Left) {
 		// Once the node has been deleted, there is no old cluster left to stay in.
 		return old, err
 	}
@@ -134,7 +135,7 @@ func (s *session) prepareMove(ctx context.Context, oldAPIToken secret.Value, mov
 }
 
 // proveRoom refuses unless the new cluster shows that it would set this host up. A join token cannot show that.
-func proveRoom(ctx context.Context, t cluster.Target, old *config.Settings) error {
+func proveRoom(ctx context.Context, t *cluster.Target, old *config.Settings) error {
 	access := t.Access()
 	if access.Settings.APIToken == "" && network.SameServer(old.Server, t.Settings.Server) {
 		access.Settings = t.Settings.Clone()
@@ -156,21 +157,21 @@ func proveRoom(ctx context.Context, t cluster.Target, old *config.Settings) erro
 }
 
 // dryRunError returns what the checks say of a join that a dry run will not try.
-func dryRunError(o Options, report *Report) error {
-	if o.DryRun {
+func dryRunError(h *host.Host, report *join.Report) error {
+	if h.DryRun {
 		return report.Unmet()
 	}
 	return nil
 }
 
 // settingsToLeave reads the old cluster's server and token from its agent, so that nobody has to find the old join command.
-func (s *session) settingsToLeave(host *inventory.Host, oldAPIToken secret.Value) (*config.Settings, error) {
-	settings := s.options.Settings
+func settingsToLeave(h *host.Host, found *inventory.Host, oldAPIToken secret.Value) (*config.Settings, error) {
+	settings := h.Settings
 	var agent inventory.Agent
-	if join := s.ledger.Join(); join != nil {
+	if join := h.Ledger.Join(); join != nil {
 		agent.Server = join.Server
 	}
-	for _, other := range host.Agents {
+	for _, other := range found.Agents {
 		if other.Token != "" && other.Created >= agent.Created {
 			agent = other
 		}

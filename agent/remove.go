@@ -6,6 +6,7 @@ import (
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/fault"
 )
 
 // Removal is what Remove did, or would do.
@@ -21,7 +22,7 @@ type Removal struct {
 
 // Unmet returns an error unless every node is out, or only the plan was asked for.
 func (r *Removal) Unmet() error {
-	return unseen(len(r.Nodes) > 0 && (r.DryRun || r.out == len(r.Nodes)), "each node is out of the cluster")
+	return fault.Unseen(len(r.Nodes) > 0 && (r.DryRun || r.out == len(r.Nodes)), "each node is out of the cluster")
 }
 
 // RemoveOptions says which nodes Remove takes out.
@@ -35,7 +36,7 @@ type RemoveOptions struct {
 
 // Remove takes nodes out of their cluster in a safe order, from any machine. After a crash it is simply called again.
 func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error) {
-	return withCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, run *status.Reporter) (*Removal, error) {
+	return onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, run *status.Reporter) (*Removal, error) {
 		seen, departures, err := c.Pick(ctx, how.Selection)
 		if err != nil {
 			return nil, err

@@ -16,7 +16,7 @@ type Repaired struct {
 }
 
 // Unmet returns an error unless there is a change, which Rancher has then accepted unless this is a dry run.
-func (r *Repaired) Unmet() error { return unseen(r.Repair != nil, "the repair was made") }
+func (r *Repaired) Unmet() error { return fault.Unseen(r.Repair != nil, "the repair was made") }
 
 // Repair applies the repair of that name, once confirm has seen the change and saved the object.
 func Repair(ctx context.Context, o Options, name, node string, confirm func(*rancher.Repair) error) (*Repaired, error) {
@@ -27,7 +27,7 @@ func Repair(ctx context.Context, o Options, name, node string, confirm func(*ran
 	case name != "snapshot-request":
 		return nil, fault.Usage.New("bad-usage", "the repairs are \"ghost-node --node NAME\" and \"snapshot-request\"")
 	}
-	return withCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*Repaired, error) {
+	return onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*Repaired, error) {
 		change, err := c.Repair(ctx, repair)
 		if err != nil {
 			return nil, err

@@ -3,16 +3,14 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
-	"path/filepath"
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/seal"
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -46,29 +44,35 @@ type Sealed struct {
 
 // Unmet returns an error unless a search has found nothing that a template must not carry.
 func (s *Sealed) Unmet() error {
-	return cmp.Or(s.unsafe, unseen(s.searched, "the host is safe to clone"))
+	return cmp.Or(s.unsafe, fault.Unseen(s.searched, "the host is safe to clone"))
 }
 
 // Seal makes a host safe to clone. It keeps images, and settings other than tokens and logins.
 func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 	// Verifying is seal's dry run.
 	o.DryRun = how.Verify
-	return withSession(ctx, o, exclusive, func(ctx context.Context, s *session) (*Sealed, error) {
+	return run(ctx, o, func(ctx context.Context, reporter *status.Reporter) (*Sealed, error) {
+		h, err := host.Open(ctx, reporter, o.host(host.Exclusive))
+		if err != nil {
+			return nil, err
+		}
+		defer h.Close()
 		search := &seal.Search{ConfigFile: how.ConfigFile, KeepTokens: how.KeepTokens, KeepLogins: how.KeepLogins}
-		host, before, err := s.findResidue(ctx, search)
+		found, before, err := findResidue(ctx, h, search)
 		if err != nil {
 			return nil, err
 		}
 		left := before
-		if !how.Verify {
-			if err := s.seal(ctx, host, search, cmp.Or(how.Reports, o.Settings)); err != nil {
-				return nil, err
+		err = h.Change(func() (err error) {
+			if err = sealHost(ctx, h, found, search, cmp.Or(how.Reports, o.Settings), o.Version); err == nil {
+				_, left, err = findResidue(ctx, h, search)
 			}
-			if _, left, err = s.findResidue(ctx, search); err != nil {
-				return nil, err
-			}
+			return err
+		})
+		if err != nil {
+			return nil, err
 		}
-		keys, err := seal.AuthorizedKeys(host.Root)
+		keys, err := seal.AuthorizedKeys(found.Root)
 		if err != nil {
 			return nil, err
 		}
@@ -80,20 +84,19 @@ func Seal(ctx context.Context, o Options, how SealOptions) (*Sealed, error) {
 }
 
 // findResidue takes the inventory, and returns it with all that a template must not carry.
-func (s *session) findResidue(ctx context.Context, search *seal.Search) (*inventory.Host, []seal.Residue, error) {
-	host, err := s.survey.Inventory(ctx)
+func findResidue(ctx context.Context, h *host.Host, search *seal.Search) (*inventory.Host, []seal.Residue, error) {
+	found, err := h.Inventory(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	residue, err := search.Find(host)
-	return host, residue, err
+	residue, err := search.Find(found)
+	return found, residue, err
 }
 
-// seal cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
-func (s *session) seal(ctx context.Context, found *inventory.Host, search *seal.Search, reportTo *config.Settings) error {
-	c := s.caseFor(hoststate.Seal, s.target, found)
-	c.Intent.QuarantinedEtcd = quarantineHasEtcdData(found.Root)
-	q := c.Inquiry()
+// sealHost cleans the host, and then removes the residue, which includes the quarantine and the state of that cleanup.
+func sealHost(ctx context.Context, h *host.Host, found *inventory.Host, search *seal.Search, reportTo *config.Settings, version string) error {
+	q := h.Inquiry(hoststate.Seal, found, nil)
+	q.Intent.QuarantinedEtcd = state.QuarantineHasEtcdData(found.Root)
 	decision := q.Decide(ctx)
 	if decision.Refusal != nil {
 		return decision.Refusal
@@ -103,7 +106,7 @@ func (s *session) seal(ctx context.Context, found *inventory.Host, search *seal.
 		if err != nil {
 			return err
 		}
-		if _, err := s.wipeAndReport(ctx, s.target, reportTo, host.Order{Inquiry: q, Decision: decision, Plan: plan}); err != nil {
+		if _, err := wipeAndReport(ctx, h, host.Order{Inquiry: q, Decision: decision, Plan: plan}, reportTo, version); err != nil {
 			return err
 		}
 	}
@@ -111,21 +114,8 @@ func (s *session) seal(ctx context.Context, found *inventory.Host, search *seal.
 	if err := fleet.Textfiles(reportTo.Report.TextfileDir).RemoveAll(); err != nil {
 		return err
 	}
-	if err := s.ledger.SaveTemplate(true); err != nil {
+	if err := h.Ledger.SaveTemplate(true); err != nil {
 		return err
 	}
 	return search.Remove(ctx, found)
-}
-
-// quarantineHasEtcdData reports whether any quarantine holds a datastore. A part that cannot be read counts as one.
-func quarantineHasEtcdData(root hostfs.Root) (found bool) {
-	dir, err := root.Path(state.Quarantines)
-	if err != nil {
-		return true
-	}
-	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		found = found || inventory.IsDatastore(path) || err != nil && !errors.Is(err, fs.ErrNotExist)
-		return nil
-	})
-	return found
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -46,8 +47,6 @@ type Status struct {
 	thisBoot, supervised bool
 }
 
-const earlyFailure = "/run/nodegate/failure.json"
-
 // NoteEarlyFailure tells "status" and "wait" of a unit that failed on its config, and so never reached the state.
 func NoteEarlyFailure(root hostfs.Root, err error, secrets []secret.Value) {
 	raw, _ := json.Marshal(state.Run{
@@ -55,7 +54,7 @@ func NoteEarlyFailure(root hostfs.Root, err error, secrets []secret.Value) {
 		PhaseStarted: time.Now().UTC(),
 	})
 	// A failed write is ignored, since the journal has the error in any case.
-	_ = root.WriteFile(earlyFailure, raw, 0o600)
+	_ = root.WriteFile(status.EarlyFailure, raw, 0o600)
 }
 
 // ReadStatus reads the saved state. It asks neither Docker nor the server.
@@ -67,8 +66,8 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	}
 	s := &Status{Phase: "none", HostState: string(preflight.Unknown), Running: running, PhaseSeconds: map[string]float64{}}
 	var early state.Run
-	if json.Unmarshal([]byte(root.Text(earlyFailure)), &early) == nil && !running {
-		s.Phase, s.LastError, s.Remedy, s.ExitCode, s.thisBoot = firstPhase, early.LastError, early.Remedy, early.ExitCode, true
+	if json.Unmarshal([]byte(root.Text(status.EarlyFailure)), &early) == nil && !running {
+		s.Phase, s.LastError, s.Remedy, s.ExitCode, s.thisBoot = join.FirstPhase, early.LastError, early.Remedy, early.ExitCode, true
 		s.Reason, s.Since = early.Reason, early.PhaseStarted
 		return s, nil
 	}

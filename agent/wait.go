@@ -67,7 +67,7 @@ func wait(ctx context.Context, root hostfs.Root, waiting func(what string), thro
 
 // Unmet returns an error unless the latest join has succeeded.
 func (s *Status) Unmet() error {
-	return cmp.Or(s.failure(), unseen(s.Phase == status.Joined, "the host has joined"))
+	return cmp.Or(s.failure(), fault.Unseen(s.Phase == status.Joined, "the host has joined"))
 }
 
 // failure returns the error that ended the latest run. It is nil while a run is under way, and for a run before the last boot.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -25,67 +26,66 @@ const (
 const tokenRechecks = 3
 
 // LookUpCommand fetches the cluster's current join command, if the settings name a cluster in place of a command. It asks once.
-func (t Target) LookUpCommand(ctx context.Context) (Target, error) {
+func (t *Target) LookUpCommand(ctx context.Context) error {
 	if t.HasCommand() && t.Settings.Token != "" {
-		return t, nil
+		return nil
 	}
 	if t.Settings.Cluster == "" || t.Settings.APIToken == "" {
-		return t, t.Settings.MissingCredential
+		return t.Settings.MissingCredential
 	}
 	api, err := t.Access().API(ctx)
 	if err != nil {
-		return t, err
+		return err
 	}
 	found, err := Find(ctx, api, t.Settings.Cluster)
 	if err != nil {
-		return t, err
+		return err
 	}
 	t.Cluster = found
 	if err := api.Setup(found).CheckJoinable(ctx); err != nil {
-		return t, err
+		return err
 	}
 	command, err := api.JoinCommand(ctx, found)
 	if err != nil {
-		return t, err
+		return err
 	}
 	s := t.Settings.Clone()
 	if err := s.UseCommand(command); err != nil {
-		return t, err
+		return err
 	}
-	t.owner.Status.LearnSecrets(s.Secrets()...)
+	t.run.LearnSecrets(s.Secrets()...)
 	t.ClusterID, t.assumed = found.ID, false
-	return t.withSettings(s)
+	return t.use(s)
 }
 
 // TryToken asks the server about the join token once, and creates nothing.
-func (t Target) TryToken(ctx context.Context) (Target, error) {
-	t, err := t.LookUpCommand(ctx)
-	if err != nil {
-		return t, err
+func (t *Target) TryToken(ctx context.Context) error {
+	if err := t.LookUpCommand(ctx); err != nil {
+		return err
 	}
 	server, err := t.Link.Server(ctx)
 	if err != nil {
-		return t, err
+		return err
 	}
 	if t.Method == nil {
-		return t, ErrNotNamed
+		return ErrNotNamed
 	}
 	proof, err := t.Method.ProveToken(ctx, server, t.Settings.Token)
 	if errors.Is(err, ErrTokenRefused) {
-		return t, t.tokenRejected()
+		return tokenRejected(t.Settings)
 	}
 	if err != nil {
-		return t, err
+		return err
 	}
 	t.Token, t.ClusterID = TokenGood, cmp.Or(proof.ClusterID, t.ClusterID)
 	if proof.Doubted {
 		t.Token = TokenDoubted
 	}
-	return t, nil
+	return nil
 }
 
 // CheckAgentTrust fails if Rancher's own agent would not trust the server that nodegate has verified.
-func (t Target) CheckAgentTrust(ctx context.Context) error {
+func (t *Target) CheckAgentTrust(ctx context.Context) error {
 	server, err := t.Link.Server(ctx)
 	if err != nil {
 		return err
@@ -95,25 +95,25 @@ func (t Target) CheckAgentTrust(ctx context.Context) error {
 
 const reasonTokenUnknown fault.Reason = "token-unknown"
 
-func (t Target) tokenRejected() error {
-	return fault.Rejected.New(reasonTokenUnknown, "%s knows no cluster for the token (fingerprint %s)", t.Settings.Server, t.Settings.Token.Digest()[:8]).
+func tokenRejected(s *config.Settings) error {
+	return fault.Rejected.New(reasonTokenUnknown, "%s knows no cluster for the token (fingerprint %s)", s.Server, s.Token.Digest()[:8]).
 		Fix("The token is wrong, or it or its cluster was deleted. Copy the current join command from Rancher.")
 }
 
 // AwaitToken waits for the server to answer about the token. A refusal is believed only once it has lasted.
-func (t Target) AwaitToken(ctx context.Context) (Target, error) {
-	return t.AwaitTokenUnless(ctx, func(Target) bool { return false })
+func (t *Target) AwaitToken(ctx context.Context) error {
+	return t.AwaitTokenUnless(ctx, func() bool { return false })
 }
 
 // AwaitTokenUnless is like AwaitToken, but asks needless before each try, and returns as soon as that says yes.
-func (t Target) AwaitTokenUnless(ctx context.Context, needless func(Target) bool) (Target, error) {
+func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) error {
 	refusal := retry.Patience{Limit: t.Timing().TokenRefusal}
 	refused := false
 	err := t.Link.Retry(ctx, func() (err error) {
-		if t.Token != TokenUnasked || needless(t) {
+		if t.Token != TokenUnasked || needless() {
 			return nil
 		}
-		t, err = t.TryToken(ctx)
+		err = t.TryToken(ctx)
 		if err != nil && ctx.Err() != nil {
 			// The deadline cut this try short, so the last whole answer stands.
 			return err
@@ -126,23 +126,23 @@ func (t Target) AwaitTokenUnless(ctx context.Context, needless func(Target) bool
 		return err
 	})
 	if err != nil && refused {
-		return t, t.tokenRejected()
+		return tokenRejected(t.Settings)
 	}
-	return t, err
+	return err
 }
 
 // ConfirmToken is like AwaitToken, but asks a few more times about a token that is in doubt, since an outage looks just
 // like a wrong token. The token may still be in doubt afterwards.
-func (t Target) ConfirmToken(ctx context.Context) (Target, error) {
-	t, err := t.AwaitToken(ctx)
+func (t *Target) ConfirmToken(ctx context.Context) error {
+	err := t.AwaitToken(ctx)
 	defer retry.Say(ctx, "", "")
 	for try := 0; err == nil && t.Token == TokenDoubted && try < tokenRechecks; try++ {
 		retry.Say(ctx, "token-in-doubt", "the server to confirm the token")
 		if err := retry.Sleep(ctx, t.Timing().TokenRecheck); err != nil {
-			return t, err
+			return err
 		}
 		t.Token = TokenUnasked
-		t, err = t.reconnected().AwaitToken(ctx)
+		err = cmp.Or(t.use(t.Settings), t.AwaitToken(ctx))
 	}
-	return t, err
+	return err
 }

@@ -91,7 +91,7 @@ func (r *Reporter) update(change func(*Report)) {
 }
 
 // Aim adds the cluster that the server has named, and the node's name if it is not empty.
-func (r *Reporter) Aim(t cluster.Target, nodeName string) {
+func (r *Reporter) Aim(t *cluster.Target, nodeName string) {
 	r.update(func(latest *Report) {
 		r.secrets = t.Settings.Secrets()
 		r.aimed = Report{ClusterID: t.ClusterID, ClusterName: t.Settings.Cluster, TokenFingerprint: Fingerprint(t.Settings.Token)}

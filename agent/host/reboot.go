@@ -22,8 +22,8 @@ func rebootFor(ctx context.Context, host *inventory.Host) (*state.Reboot, error)
 
 // RebootDue returns an error from a cleanup that needs a reboot until that reboot. It goes by the boot id and not by
 // another look, because a BPF program whose pin somebody has deleted still runs.
-func RebootDue(l *state.Ledger) error {
-	reboot := l.Reboot()
+func (h *Host) RebootDue() error {
+	reboot := h.Ledger.Reboot()
 	if reboot == nil || reboot.BootID != status.BootID() {
 		return nil
 	}

@@ -1,14 +1,11 @@
-// Package host is the handle on this machine. It looks at the host, decides what may be done to it, and cleans it.
 package host
 
 import (
 	"context"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -25,56 +22,30 @@ var (
 // attemptTimeout bounds one try at the inventory.
 const attemptTimeout = 30 * time.Second
 
-// Surveyor looks at one host. It owns the run's Docker client.
-type Surveyor struct {
-	root       hostfs.Root
-	dockerHost string
-	hints      func() inventory.Hints
-	docker     *docker.Client
-	// answered is set once Docker has answered in this run.
-	answered bool
-}
-
-// NewSurveyor returns a surveyor. It does not connect to Docker. hints returns what an unfinished cleanup has saved.
-func NewSurveyor(s *config.Settings, hints func() inventory.Hints) (*Surveyor, error) {
-	docker, err := docker.Find(s.Root, s.DockerHost)
-	return &Surveyor{root: s.Root, dockerHost: s.DockerHost, hints: hints, docker: docker}, err
-}
-
-// Docker returns the client for the host's Docker engine, or nil if it has none.
-func (s *Surveyor) Docker() *docker.Client { return s.docker }
-
-// Close closes the Docker client.
-func (s *Surveyor) Close() {
-	if s.docker != nil {
-		_ = s.docker.Close()
-	}
-}
-
 // Try takes the inventory once, and gives Docker the stated time to answer.
-func (s *Surveyor) Try(ctx context.Context, within time.Duration) (*inventory.Host, error) {
+func (h *Host) Try(ctx context.Context, within time.Duration) (*inventory.Host, error) {
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	host, err := inventory.Take(ctx, s.root, s.docker, s.hints())
+	host, err := inventory.Take(ctx, h.Settings.Root, h.Docker, h.Ledger.Hints())
 	if err != nil {
 		return nil, err
 	}
-	s.answered = true
+	h.answered = true
 	return host, nil
 }
 
 // WithoutContainers takes the inventory of all but Docker's containers. It is no basis for changing the host.
-func (s *Surveyor) WithoutContainers(ctx context.Context) (*inventory.Host, error) {
-	return inventory.Take(ctx, s.root, nil, s.hints())
+func (h *Host) WithoutContainers(ctx context.Context) (*inventory.Host, error) {
+	return inventory.Take(ctx, h.Settings.Root, nil, h.Ledger.Hints())
 }
 
 const reasonDockerSilent fault.Reason = "docker-not-answering"
 
 // Inventory takes the inventory, and waits for Docker if need be, since a host whose containers cannot be seen may be anything.
-func (s *Surveyor) Inventory(ctx context.Context) (host *inventory.Host, err error) {
-	answeredBefore, started := s.answered, time.Now()
+func (h *Host) Inventory(ctx context.Context) (host *inventory.Host, err error) {
+	answeredBefore, started := h.answered, time.Now()
 	err = dockerPace.Do(ctx, func() (err error) {
-		host, err = s.Try(ctx, attemptTimeout)
+		host, err = h.Try(ctx, attemptTimeout)
 		if err != nil && !fault.Final(err) {
 			retry.Say(ctx, reasonDockerSilent, "Docker ("+err.Error()+")")
 		}
@@ -98,10 +69,11 @@ var rancherCleaner = retry.Wait{
 }
 
 // SettledInventory is like Inventory, but first lets Rancher's own cleaner finish, which would wipe a new join too.
-func (s *Surveyor) SettledInventory(ctx context.Context) (host *inventory.Host, err error) {
+// A dry run does not wait for that.
+func (h *Host) SettledInventory(ctx context.Context) (host *inventory.Host, err error) {
 	err = busyPace.Until(ctx, rancherCleaner, func() (err error) {
-		host, err = s.Inventory(ctx)
-		if err == nil && preflight.RancherIsCleaning(host) {
+		host, err = h.Inventory(ctx)
+		if err == nil && !h.DryRun && preflight.RancherIsCleaning(host) {
 			return rancherCleaner
 		}
 		return err
@@ -111,9 +83,9 @@ func (s *Surveyor) SettledInventory(ctx context.Context) (host *inventory.Host, 
 
 // AwaitPackages lets first-boot package work end, since it may restart Docker or install it.
 // Work that outlasts the wait is no error, because a check warns of it.
-func (s *Surveyor) AwaitPackages(ctx context.Context) (err error) {
+func (h *Host) AwaitPackages(ctx context.Context) (err error) {
 	_ = busyPace.Until(ctx, retry.Wait{}, func() error {
-		if work := preflight.PackageWork(s.root); work != "" {
+		if work := preflight.PackageWork(h.Settings.Root); work != "" {
 			return retry.Wait{Reason: "package-work", What: work}
 		}
 		return nil
@@ -121,8 +93,8 @@ func (s *Surveyor) AwaitPackages(ctx context.Context) (err error) {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if s.docker == nil {
-		s.docker, err = docker.Find(s.root, s.dockerHost)
+	if h.Docker == nil {
+		h.Docker, err = docker.Find(h.Settings.Root, h.Settings.DockerHost)
 	}
 	return err
 }

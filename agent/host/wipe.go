@@ -5,11 +5,7 @@ import (
 	"path"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/preflight/hoststate"
@@ -26,39 +22,32 @@ type Order struct {
 	Decision hoststate.Decision
 	// Plan is what was shown or logged. No more than this is done.
 	Plan []cleanup.Step
+	// ReleaseEtcd frees the Leases that the host has pinned. It is nil for a command that reaches none.
+	ReleaseEtcd func(context.Context) error
 }
 
-// Wiper cleans one host.
-type Wiper struct {
-	Ledger *state.Ledger
-	// Docker is nil if the host has none.
-	Docker *docker.Client
-	Slots  cluster.Slots
-	Log    logrus.FieldLogger
-}
-
-// Run carries out an order. It returns the path of the quarantine, or "" if nothing had to be kept.
+// Wipe carries out an order. It returns the path of the quarantine, or "" if nothing had to be kept.
 // RebootDue then says whether the host is fit for another cluster.
-func (w Wiper) Run(ctx context.Context, o Order) (quarantine string, err error) {
+func (h *Host) Wipe(ctx context.Context, o Order) (quarantine string, err error) {
 	q, host := o.Inquiry, o.Inquiry.Host
-	now, err := inventory.Take(ctx, host.Root, w.Docker, host.Hints)
+	now, err := inventory.Take(ctx, host.Root, h.Docker, host.Hints)
 	if err != nil {
 		return "", fault.Timeout.New("cleanup-proof-missing", "looking at the host again: %w", err).Fix("Check Docker, then run nodegate again.")
 	}
 	if err := recheck(ctx, q, now); err != nil {
 		return "", err
 	}
-	begun := w.record(o)
+	begun := h.record(o)
 	if quarantine, err = host.Root.Path(begun.Quarantine); err != nil {
 		return "", err
 	}
-	w.settleEtcdSlot(ctx, o.Decision.Verdict)
-	if err := w.Ledger.BeginCleanup(begun, o.Decision.HasLeft); err != nil {
+	h.settleEtcdSlot(ctx, o)
+	if err := h.Ledger.BeginCleanup(begun, o.Decision.HasLeft); err != nil {
 		return "", err
 	}
-	q.Cleanup = SavedCleanup(&begun)
+	q.Cleanup = savedCleanup(&begun)
 	job := cleanup.Job{
-		Host: host, Docker: w.Docker, Quarantine: quarantine, Log: w.Log,
+		Host: host, Docker: h.Docker, Quarantine: quarantine, Log: h.Log,
 		// The list must not be nil, which would approve everything.
 		Approved:  append([]cleanup.Step{}, o.Plan...),
 		Reconfirm: func(ctx context.Context, host *inventory.Host) error { return recheck(ctx, q, host) },
@@ -73,18 +62,18 @@ func (w Wiper) Run(ctx context.Context, o Order) (quarantine string, err error) 
 	if err != nil {
 		return "", err
 	}
-	return quarantine, w.Ledger.EndCleanup(reboot)
+	return quarantine, h.Ledger.EndCleanup(reboot)
 }
 
 // record returns the cleanup to save. One that carries on an earlier run's uses the same quarantine.
-func (w Wiper) record(o Order) state.Cleanup {
+func (h *Host) record(o Order) state.Cleanup {
 	v, host := o.Decision.Verdict, o.Inquiry.Host
 	begun := state.Cleanup{
 		Containers: hoststate.ClusterParts(host), Hints: host.Hints,
 		Quarantine: path.Join(state.Quarantines, time.Now().UTC().Format("20060102-150405.000")),
 		Forced:     v.RestsOnForce(), OfClone: v.State == hoststate.Clone,
 	}
-	if earlier := w.Ledger.Cleanup(); earlier != nil {
+	if earlier := h.Ledger.Cleanup(); earlier != nil {
 		begun.Quarantine, begun.Forced = earlier.Quarantine, begun.Forced || earlier.Forced && o.Inquiry.CleanupCovers()
 	}
 	return begun
@@ -112,15 +101,14 @@ func recheck(ctx context.Context, q hoststate.Inquiry, host *inventory.Host) err
 // settleEtcdSlot deals with the old cluster's etcd slot before the cleanup erases our record of it. It releases the slot
 // if the node is proved gone, since a new cluster of the same name would wait for it for ever. After a forced cleanup
 // the cluster may still count on a half-added member, so the slot stays held and the operator is told.
-func (w Wiper) settleEtcdSlot(ctx context.Context, v hoststate.Verdict) {
-	if !v.RestsOnForce() {
-		if err := w.Slots.ReleaseEtcd(ctx); err != nil {
-			w.Log.Warn(err)
+func (h *Host) settleEtcdSlot(ctx context.Context, o Order) {
+	if !o.Decision.Verdict.RestsOnForce() && o.ReleaseEtcd != nil {
+		if err := o.ReleaseEtcd(ctx); err != nil {
+			h.Log.Warn(err)
 		}
 	}
-	if w.Slots.Held().Slot != "" {
-		join := w.Ledger.Join()
-		w.Log.Warnf("this host may still hold the etcd slot of the cluster %s, which other etcd hosts wait for. "+
+	if join := h.Ledger.Join(); join != nil && join.EtcdSlot != "" && !h.Ledger.Cloned() {
+		h.Log.Warnf("this host may still hold the etcd slot of the cluster %s, which other etcd hosts wait for. "+
 			"Once its node is deleted in Rancher, run: nodegate lease release %s", join.EtcdSlot, join.Node.Name)
 	}
 }

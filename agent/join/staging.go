@@ -1,4 +1,3 @@
-// Package join runs the phases of a join, and the parts of them that check and pull run alone.
 package join
 
 import (
@@ -11,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/images"
@@ -34,11 +34,15 @@ type Store interface {
 
 // Stager stages one host's images for one target.
 type Stager struct {
-	Target cluster.Target
+	Target *cluster.Target
 	// Host is nil if the host has not been looked at, and Docker is nil if it has none.
 	Host   *inventory.Host
 	Docker *docker.Client
 	Log    logrus.FieldLogger
+}
+
+func stagerFor(h *host.Host, t *cluster.Target, found *inventory.Host) Stager {
+	return Stager{Target: t, Host: found, Docker: h.Docker, Log: h.Log}
 }
 
 func (g Stager) source() images.Source {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
@@ -113,6 +114,9 @@ type Join struct {
 	// Left means that the node is gone from its cluster. The host then joins again only with --rejoin.
 	Left bool `json:"left"`
 }
+
+// IsOn reports whether the join was made with that server.
+func (j *Join) IsOn(server string) bool { return network.SameServer(j.Server, server) }
 
 // Run is the latest run's progress.
 type Run struct {

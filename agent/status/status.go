@@ -14,13 +14,16 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/systemd"
 )
 
 // Joined is the phase of a join that has succeeded.
 const Joined = "joined"
+
+// EarlyFailure is the file in which a unit notes that it failed on its config, and so never reached the state.
+const EarlyFailure = "/run/nodegate/failure.json"
 
 // A phase or a wait that is shorter than this is not worth a line in the log or a write to disk.
 const brief = 300 * time.Millisecond
@@ -145,7 +148,7 @@ func (r *Reporter) Enter(phase string) {
 }
 
 // SetHostState notes how the host was found.
-func (r *Reporter) SetHostState(s preflight.State) {
+func (r *Reporter) SetHostState(s hoststate.State) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.run.HostState = string(s)
@@ -156,7 +159,7 @@ func (r *Reporter) Succeed(outcome *registration.Outcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.moveTo(Joined)
-	r.run.HostState, r.run.Outcome = string(preflight.Member), outcome
+	r.run.HostState, r.run.Outcome = string(hoststate.Member), outcome
 	r.publish()
 }
 

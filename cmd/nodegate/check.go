@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -40,7 +41,7 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 // summarize shortens the error of failed checks to their ids, since the text above it has said the rest.
-func summarize(report *agent.Report, err error) error {
+func summarize(report *join.Report, err error) error {
 	var ids []string
 	for _, result := range report.Checks {
 		if result.Status == preflight.Fail {
@@ -93,7 +94,7 @@ func wantsColor() bool {
 	return term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-func checkText(report *agent.Report, all bool) string {
+func checkText(report *join.Report, all bool) string {
 	text, counts := resultsText(report.Checks, wantsColor(), all)
 	for _, e := range report.Evidence {
 		text += "Evidence: " + oneLine(e.String()) + "\n"

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -22,8 +23,8 @@ func TestVerbThatSkipsItsConclusionFails(t *testing.T) {
 
 func TestResultThatSawNothingIsNoSuccess(t *testing.T) {
 	for _, result := range []outcome{
-		&agent.Result{}, &agent.Move{}, &agent.Move{Joined: &agent.Result{}}, &agent.Departure{}, &agent.Removal{}, &agent.Cleaned{}, &agent.Sealed{},
-		&agent.Report{}, &agent.Staged{}, &agent.Status{}, &agent.Repaired{}, &agent.LeaseSetup{}, &agent.Released{},
+		&join.Result{}, &agent.Move{}, &agent.Move{Joined: &join.Result{}}, &agent.Departure{}, &agent.Removal{}, &agent.Cleaned{}, &agent.Sealed{},
+		&join.Report{}, &join.Staged{}, &agent.Status{}, &agent.Repaired{}, &agent.LeaseSetup{}, &agent.Released{},
 		&agent.HealthReport{}, &agent.Diagnosis{}, &agent.FleetView{},
 	} {
 		if result.Unmet() == nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -22,7 +23,7 @@ func (a *app) joinCommand() *cobra.Command {
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			o.Force, o.AtBoot = a.force, okIfLeft || systemd.Supervised()
-			var result *agent.Result
+			var result *join.Result
 			if o.Settings, err = a.loadSettings(cmd, false); err == nil {
 				result, err = agent.Join(cmd.Context(), o)
 			}
@@ -44,7 +45,7 @@ func (a *app) joinCommand() *cobra.Command {
 	return cmd
 }
 
-func (t *table) joinResult(r *agent.Result) {
+func (t *table) joinResult(r *join.Result) {
 	t.field("Host state", string(r.HostState)+" ("+r.Reason+")")
 	if r.DryRun {
 		t.evidence(r.Evidence)

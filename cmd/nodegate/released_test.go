@@ -17,6 +17,7 @@ import (
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight"
@@ -60,8 +61,8 @@ func acceptedFlags(verb string, cmd *cobra.Command) (lines []string) {
 
 // resultTypes are what the commands print with -o json, and the saved state.
 var resultTypes = map[string]reflect.Type{
-	"join": reflect.TypeFor[agent.Result](), "config": reflect.TypeFor[config.View](), "check": reflect.TypeFor[agent.Report](),
-	"clean": reflect.TypeFor[agent.Cleaned](), "pull": reflect.TypeFor[agent.Staged](), "seal": reflect.TypeFor[agent.Sealed](),
+	"join": reflect.TypeFor[join.Result](), "config": reflect.TypeFor[config.View](), "check": reflect.TypeFor[join.Report](),
+	"clean": reflect.TypeFor[agent.Cleaned](), "pull": reflect.TypeFor[join.Staged](), "seal": reflect.TypeFor[agent.Sealed](),
 	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
 	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),

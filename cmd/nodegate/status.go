@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -88,7 +89,7 @@ func (t *table) status(s *agent.Status) {
 	}
 	t.field("Version", s.Version)
 	var times []string
-	for _, phase := range agent.Phases() {
+	for _, phase := range join.Phases() {
 		if seconds, ok := s.PhaseSeconds[phase]; ok {
 			times = append(times, fmt.Sprintf("%s %.1fs", phase, seconds))
 		}

@@ -120,6 +120,14 @@ func RemedyOf(err error) string {
 	return remedy
 }
 
+// Unseen returns nil if seen is true, and otherwise the error of a command that ended without having seen what it was asked for.
+func Unseen(seen bool, what string) error {
+	if seen {
+		return nil
+	}
+	return Timeout.New("result-unseen", "the command ended without having seen that %s", what).Fix("Run it again.")
+}
+
 // diskTrouble recognises a full or read-only disk, which any step that writes a file can meet.
 func diskTrouble(err error) (reason Reason, remedy string) {
 	switch {

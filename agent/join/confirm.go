@@ -1,4 +1,4 @@
-package agent
+package join
 
 import (
 	"context"
@@ -29,7 +29,7 @@ func (r *Result) Unmet() error {
 			Remedy: "See that Rancher is up, or leave that setting out.",
 		}
 	}
-	return unseen(r.Outcome != nil, "the host is a node")
+	return fault.Unseen(r.Outcome != nil, "the host is a node")
 }
 
 // refuseDifferences refuses settings that differ from the node in what Rancher reads only once, when a host registers.
@@ -38,8 +38,8 @@ func refuseDifferences(differences []string, remedy string) error {
 }
 
 // confirm ends every join, of a new node and of a member alike. It looks at the node until that is all that was asked for.
-func (f *joinFlow) confirm(ctx context.Context, registered registration.Answer) error {
-	if f.options.DryRun {
+func (f *flow) confirm(ctx context.Context, registered registration.Answer) error {
+	if f.host.DryRun {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, f.target.Timing().SideQuestion)
 		defer cancel()
@@ -60,28 +60,28 @@ func (f *joinFlow) confirm(ctx context.Context, registered registration.Answer) 
 	if err != nil {
 		return err
 	}
-	f.status.Succeed(r.Outcome)
+	f.host.Run.Succeed(r.Outcome)
 	return nil
 }
 
 // request returns what the settings ask the node to be. It asks DNS or the cloud only for a value that needs them.
-func (f *joinFlow) request(ctx context.Context) (host.Request, error) {
+func (f *flow) request(ctx context.Context) (host.Request, error) {
 	s := f.target.Settings
 	if f.result.Changed && !f.resumed {
 		// This run has resolved the settings already, to register with them.
 		return host.Asked(s, config.Node{Name: f.node.Name, Address: f.node.Address, InternalAddress: f.node.InternalAddress}), nil
 	}
-	now, err := s.LocalNode(f.ledger.RandomName())
+	now, err := s.LocalNode(f.host.Ledger.RandomName())
 	if err == nil && !s.Resolved(now) {
-		now, err = s.Node(ctx, f.ledger.RandomName())
+		now, err = s.Node(ctx, f.host.Ledger.RandomName())
 	}
 	return host.Asked(s, now), err
 }
 
-func (f *joinFlow) redacted(o registration.Outcome, registered registration.Answer) *registration.Outcome {
+func (f *flow) redacted(o registration.Outcome, registered registration.Answer) *registration.Outcome {
 	o.Registered = registered
 	for _, answer := range []*registration.Answer{&o.Registered, &o.AgentRunning, &o.KubeletHealthy, &o.NodeExists, &o.NodeReady} {
-		answer.Detail = f.status.Redact(answer.Detail)
+		answer.Detail = f.host.Run.Redact(answer.Detail)
 	}
 	return &o
 }

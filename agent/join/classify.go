@@ -1,102 +1,101 @@
-package agent
+package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // classify decides what the join may do to this host. Unless the host is a member, it also settles the name to join under.
-func (f *joinFlow) classify(ctx context.Context) (err error) {
-	if f.host, err = f.inventoryToClean(ctx); err != nil {
+func classify(ctx context.Context, f *flow) (err error) {
+	if f.found, err = f.host.SettledInventory(ctx); err != nil {
 		return err
 	}
-	if name := f.host.RancherContainer; name != "" {
-		f.log.Warnf("a Rancher server runs here, in the container %s. It and its data are kept, but the cluster's ingress will want ports 80 and 443", name)
+	if name := f.found.RancherContainer; name != "" {
+		f.host.Log.Warnf("a Rancher server runs here, in the container %s. It and its data are kept, but the cluster's ingress will want ports 80 and 443", name)
 	}
 	// Resolve the node name now: a clone is recognised by asking for a different name from the saved one.
 	// The error is ignored here because chooseNode resolves the name again and reports it.
-	if f.target.Token != cluster.TokenUnasked && (f.ledger.Join() == nil || f.ledger.Cloned()) {
-		f.node, _ = f.target.Node(ctx, f.ledger.RandomName())
+	if f.target.Token != cluster.TokenUnasked && (f.host.Ledger.Join() == nil || f.host.Ledger.Cloned()) {
+		f.node, _ = f.target.Node(ctx, f.host.Ledger.RandomName())
 	}
-	decision, err := f.awaitMembership(ctx)
+	decision, err := awaitMembership(ctx, f)
 	if err != nil {
 		return err
 	}
-	f.judgement = f.announce(decision)
-	f.result.HostState, f.result.Reason, f.result.Evidence = f.judgement.state, f.judgement.reason, f.judgement.evidence
+	finding, refusal := f.host.Announce(decision)
+	f.decision, f.result.Finding = decision, finding
 	if decision.Action == hoststate.Keep {
 		return nil
 	}
-	f.status.StopDeferring()
-	if decision.HasLeft && f.ledger.Stage() != state.Left {
-		if err := f.ledger.MarkLeft(); err != nil {
-			f.log.Warn(err)
+	f.host.Run.StopDeferring()
+	if decision.HasLeft && f.host.Ledger.Stage() != state.Left {
+		if err := f.host.Ledger.MarkLeft(); err != nil {
+			f.host.Log.Warn(err)
 		}
 	}
-	if err := f.refusal(f.target, f.judgement); err != nil {
+	if refusal != nil {
+		return refusal
+	}
+	if err := completeTarget(ctx, f); err != nil {
 		return err
 	}
-	if err := f.completeTarget(ctx); err != nil {
-		return err
-	}
-	return f.chooseNode(ctx)
+	return chooseNode(ctx, f)
 }
 
-func (f *joinFlow) hostCase() host.Case {
-	c := f.caseFor(hoststate.Join, f.target, f.host)
-	c.NodeName = f.node.Name
-	return c
+// inquiry asks what this join may do to a host that was found so.
+func (f *flow) inquiry(found *inventory.Host) hoststate.Inquiry {
+	q := f.host.Inquiry(hoststate.Join, found, f.target)
+	q.Intent.Rejoin, q.Command.NodeName = f.Rejoin, cmp.Or(f.node.Name, f.host.Local(f.target.Settings).Name)
+	return q
 }
 
 // decide classifies the host. If the verdict would lead to a cleanup and our token is unconfirmed, it has the server
 // confirm the token and classifies again. A restarting server denies every token, so a live cluster can look deleted.
-func (f *joinFlow) decide(ctx context.Context) (d hoststate.Decision, err error) {
-	f.target = f.hostCase().WithClusterIdentified(ctx).Target
-	d = f.hostCase().Inquiry().Decide(ctx)
+func (f *flow) decide(ctx context.Context) (d hoststate.Decision, err error) {
+	f.target.Identify(ctx, f.found.Connection, f.host.Ledger.Join())
+	d = f.inquiry(f.found).Decide(ctx)
 	wipesUnasked := d.Action == hoststate.Wipe && f.target.Token == cluster.TokenUnasked
 	if !d.NeedsToken && !wipesUnasked {
 		return d, nil
 	}
-	if f.target, err = f.target.ConfirmToken(ctx); err != nil {
+	if err = f.target.ConfirmToken(ctx); err != nil {
 		return d, err
 	}
 	if f.target.Token == cluster.TokenGood || d.Action == hoststate.Wipe {
-		d = f.hostCase().Inquiry().Decide(ctx)
+		d = f.inquiry(f.found).Decide(ctx)
 	}
 	return d, nil
 }
 
 // completeTarget asks the server for all that the later phases need. The validate phase skipped that if the host looked like a member.
-func (f *joinFlow) completeTarget(ctx context.Context) (err error) {
-	if f.target, err = f.target.AwaitToken(ctx); err != nil {
+func completeTarget(ctx context.Context, f *flow) error {
+	if err := f.target.AwaitDetails(ctx); err != nil {
 		return err
 	}
-	if f.target, err = f.target.AwaitDetails(ctx); err != nil {
-		return err
-	}
-	if err := f.target.CheckAgentTrust(ctx); err != nil || f.options.DryRun {
+	if err := f.target.CheckAgentTrust(ctx); err != nil || f.host.DryRun {
 		return err
 	}
 	return f.target.Method.CheckServer(f.target.Settings, f.target.Link.Verified())
 }
 
 // chooseNode settles what the host registers as. A join that may have reached the server keeps what it sent.
-func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
-	f.resumed = f.judgement.Action == hoststate.Resume && f.ledger.Join().Attempted
+func chooseNode(ctx context.Context, f *flow) (err error) {
+	f.resumed = f.decision.Action == hoststate.Resume && f.host.Ledger.Join().Attempted
 	if f.resumed {
-		f.node = f.ledger.Join().Node
-		if err := f.requireSameRequest(ctx); err != nil {
+		f.node = f.host.Ledger.Join().Node
+		if err := requireSameRequest(ctx, f); err != nil {
 			return err
 		}
 	} else if f.node.Name == "" {
-		if f.node, err = f.target.Node(ctx, f.ledger.RandomName()); err != nil {
+		if f.node, err = f.target.Node(ctx, f.host.Ledger.RandomName()); err != nil {
 			return err
 		}
 	}
@@ -109,7 +108,7 @@ func (f *joinFlow) chooseNode(ctx context.Context) (err error) {
 }
 
 // requireSameRequest refuses to resume a join under a name, roles or an address other than those that it may have sent.
-func (f *joinFlow) requireSameRequest(ctx context.Context) error {
+func requireSameRequest(ctx context.Context, f *flow) error {
 	asked, err := f.request(ctx)
 	if err != nil {
 		return err
@@ -123,27 +122,29 @@ func (f *joinFlow) requireSameRequest(ctx context.Context) error {
 }
 
 // prepareJoiner hands the node to the join method, and names it in the result and the log.
-func (f *joinFlow) prepareJoiner() {
+func (f *flow) prepareJoiner() {
 	t := f.target
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
 	f.result.Server, f.result.Cluster, f.result.Roles = t.Settings.Server, t.ClusterLabel(), f.node.Roles
-	f.status.Identify(f.node.Name, t.ClusterLabel())
+	f.host.Run.Identify(f.node.Name, t.ClusterLabel())
 	f.joiner = t.Method.NewJoiner(cluster.Deps{
-		Settings: t.Settings, Link: t.Link, Docker: f.survey.Docker(), Ledger: f.ledger, Slots: f.slots(t), Log: f.log,
+		Settings: t.Settings, Link: t.Link, Docker: f.host.Docker, Ledger: f.host.Ledger, Slots: f.slots(), Log: f.host.Log,
 		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
-		IsSelf:    func(n rancher.Node) bool { return f.isSelf(t, f.host, f.node, f.ledger.Join())(n) },
-		CheckPlan: f.checkPlan,
+		IsSelf: func(n rancher.Node) bool {
+			return cluster.IsSelf(t.Cluster, f.node, f.host.Local(t.Settings), f.found.Connection, f.host.Ledger.Join())(n)
+		},
+		CheckPlan: f.judgeHost,
 		Prefetch:  f.startPrefetch,
 	})
 }
 
 // checkNameFree refuses a name that another node has.
-func (f *joinFlow) checkNameFree(ctx context.Context) error {
+func (f *flow) checkNameFree(ctx context.Context) error {
 	err := f.target.Link.Retry(ctx, func() error {
 		_, err := f.target.NameFree(ctx, f.node.Name, f.target.Timing().Absence)
 		return err
 	})
-	if errors.Is(err, registration.ErrNameTaken) && f.judgement.Action == hoststate.Resume && !f.options.DryRun {
+	if errors.Is(err, registration.ErrNameTaken) && f.decision.Action == hoststate.Resume && !f.host.DryRun {
 		// An earlier run was cut off after starting the agent, which must not stay and speak for the other node.
 		return errors.Join(err, f.withdraw(ctx))
 	}

@@ -1,9 +1,10 @@
-package agent
+package join
 
 import (
 	"cmp"
 	"context"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -12,20 +13,20 @@ import (
 )
 
 // reportMember ends the run of a host that is a member already. It only looks at the host.
-func (f *joinFlow) reportMember(ctx context.Context) error {
-	verdict := f.judgement.Verdict
+func reportMember(ctx context.Context, f *flow) error {
+	verdict := f.decision.Verdict
 	f.node = registration.Node{Name: verdict.NodeName()}
-	if join := f.ledger.Join(); join != nil && join.Node.Name == f.node.Name {
+	if join := f.host.Ledger.Join(); join != nil && join.Node.Name == f.node.Name {
 		f.node = join.Node
 	}
 	f.prepareJoiner()
 	f.warnOfMarks()
 
-	switch join := f.ledger.Join(); {
+	switch join := f.host.Ledger.Join(); {
 	case join != nil && join.Leaving && join.Deleted:
 		return fault.Refused.New("host-is-leaving", "a leave has deleted the node %s in Rancher, and did not finish", f.node.Name).Fix("To finish it, run: nodegate leave")
 	case join != nil && join.Leaving:
-		f.log.Warn("a leave of this host did not finish, so it may be cordoned and hold its cluster's lock; to finish it, run: nodegate leave")
+		f.host.Log.Warn("a leave of this host did not finish, so it may be cordoned and hold its cluster's lock; to finish it, run: nodegate leave")
 	}
 	if err := f.target.Contradiction(); err != nil {
 		return err
@@ -33,19 +34,19 @@ func (f *joinFlow) reportMember(ctx context.Context) error {
 	registered := registration.Unknown("the server did not answer, or no longer accepts the token")
 	if verdict.Confirmed() {
 		registered = registration.Yes("")
-		f.saveConfirmedMembership()
+		saveConfirmedMembership(f)
 	}
 	if verdict.Confirmed() && !verdict.Vouched() && f.target.Traits().UsesPlan {
 		registered = registration.Unknown("the command's cluster has a node of this host's name, and only an API token can show that it is this host")
-		f.log.Warn(registered.Detail)
+		f.host.Log.Warn(registered.Detail)
 	}
-	f.status.Enter(lastPhase)
+	f.host.Run.Enter(lastPhase)
 	return f.confirm(ctx, registered)
 }
 
 // awaitMembership decides what the join may do. For a member it asks until the host is shown to be in the cluster that was
 // asked for, since a host of another cluster, or one that Rancher has lost, is not what a script takes exit 0 to mean.
-func (f *joinFlow) awaitMembership(ctx context.Context) (d hoststate.Decision, err error) {
+func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err error) {
 	pace := f.target.Timing().Polling()
 	pace.Within = f.target.Timing().SurveyLimit
 	var failed error
@@ -84,40 +85,40 @@ func unprovenMembership(v hoststate.Verdict) error {
 }
 
 // isMember reports whether the host is a node of some cluster on the target's server, as far as the run has found out.
-func (f *joinFlow) isMember() bool {
-	if f.judgement.state != "" {
-		return f.judgement.Action == hoststate.Keep
+func isMember(f *flow) bool {
+	if f.result.HostState != "" {
+		return f.decision.Action == hoststate.Keep
 	}
-	j := f.ledger.Join()
-	return j != nil && j.Joined && !j.Left && !f.ledger.Cloned() && f.target.SameServer(j)
+	j := f.host.Ledger.Join()
+	return j != nil && j.Joined && !j.Left && !f.host.Ledger.Cloned() && j.IsOn(f.target.Settings.Server)
 }
 
 // bootsInOutage reports whether a unit runs this join while Rancher cannot be reached.
-func (f *joinFlow) bootsInOutage(ctx context.Context) bool {
-	return f.options.AtBoot && !f.target.Reachable(ctx) && ctx.Err() == nil
+func (f *flow) bootsInOutage(ctx context.Context) bool {
+	return f.AtBoot && !f.target.Reachable(ctx) && ctx.Err() == nil
 }
 
 // saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
 // joined this host, that its token is a new one, or that its record is back. It writes nothing if that is saved already.
-func (f *joinFlow) saveConfirmedMembership() {
-	saved := f.ledger.Join()
+func saveConfirmedMembership(f *flow) {
+	saved := f.host.Ledger.Join()
 	upToDate := saved != nil && saved.Joined && !saved.Left && f.target.SameCommand(saved)
-	if upToDate || !f.judgement.Verdict.Vouched() || f.ledger.Cloned() {
+	if upToDate || !f.decision.Verdict.Vouched() || f.host.Ledger.Cloned() {
 		return
 	}
-	if err := f.ledger.ConfirmMember(f.memberJoin(f.target, f.host, f.node)); err != nil {
-		f.log.Warn(err)
+	if err := f.host.Ledger.ConfirmMember(cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection)); err != nil {
+		f.host.Log.Warn(err)
 	}
 }
 
 // warnOfMarks warns if the labels or taints in the settings differ from those that the host registered with.
 // They are the Node's to change from then on, so the difference is no failure.
-func (f *joinFlow) warnOfMarks() {
-	now, err := f.target.Settings.LocalNode(f.ledger.RandomName())
+func (f *flow) warnOfMarks() {
+	now, err := f.target.Settings.LocalNode(f.host.Ledger.RandomName())
 	if err != nil {
 		return
 	}
 	for _, difference := range host.DriftOfMarks(f.node, f.target.Settings, now) {
-		f.status.WarnOnce(host.DriftReason, difference+"; change them on the Node")
+		f.host.Run.WarnOnce(host.DriftReason, difference+"; change them on the Node")
 	}
 }

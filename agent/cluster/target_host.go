@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+// This file holds what the target can say about a host. It takes plain facts, and never looks at the machine.
+
+// Inform adds the command to an inquiry, with the questions that Rancher may be asked. The server is included only if it
+// accepted our token, or the host already shows that it joined with this command. Otherwise its "not found" answers cannot be trusted.
+func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
+	s, c := t.Settings, &q.Command
+	c.Server, c.Token, c.SystemAgent, c.ClusterID = s.Server, s.Token, t.Traits().UsesPlan, t.ClusterID
+	q.Lookup, q.LookupNode = RecordLookup(t.Link), NodeLookup(t.Link)
+	if saved != nil {
+		q.Join.SameCommand, q.Join.SameServer = t.SameCommand(saved), saved.IsOn(s.Server)
+	}
+	if t.Token == TokenGood {
+		c.TokenWorks = hoststate.Yes("")
+	}
+	if t.Cluster != nil {
+		c.ClusterName = t.Cluster.Name
+	}
+	if q.Host != nil && PlanIsOn(s.Server, q.Host.Connection, saved) {
+		q.Plan = PlanLookup(t.Link, q.Host.Connection)
+	}
+	if s.APIToken != "" {
+		q.ClusterExists = t.Access().clusterExists
+	}
+	if t.Token == TokenUnasked && !q.Recognizes() {
+		c.Server, q.Plan = "", nil
+	}
+}
+
+// PlanIsOn reports whether a host's connection file, which may be nil, is for that server. Rancher writes its server-url
+// setting into that file whichever URL the host registered at, so the plan of our own saved join counts too.
+func PlanIsOn(server string, c *inventory.Connection, saved *state.Join) bool {
+	return c != nil && (network.SameServer(c.Server, server) || saved != nil && saved.IsOn(server) && IsPlanOf(c, saved))
+}
+
+// Identify gives the server a short time to say which cluster the command is for, on an RKE2 or K3s host that nodegate has not
+// joined with this very token and cluster name. Nothing else tells such a member from a node of another cluster on the same server.
+// Errors are ignored, since a member must boot without the server, and they come up again if the host is to join.
+func (t *Target) Identify(ctx context.Context, c *inventory.Connection, saved *state.Join) {
+	s := t.Settings
+	asSaved := saved != nil && (s.Token == "" || saved.TokenDigest == s.Token.Digest()) && (s.Cluster == "" || saved.Cluster == s.Cluster)
+	if !t.Traits().UsesPlan || c == nil || asSaved {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, Glance)
+	defer cancel()
+	if t.Token == TokenUnasked && t.ClusterID == "" && s.Token != "" {
+		answer, _ := RecordLookup(t.Link).Cluster(ctx, s.Token)
+		t.ClusterID = answer.ClusterID
+	}
+	_ = t.TryDetails(ctx)
+}
+
+func (a Access) clusterExists(ctx context.Context, cluster string) hoststate.Fact {
+	api, err := a.API(ctx)
+	if err != nil {
+		return hoststate.Unsure(err.Error())
+	}
+	switch exists, err := api.HasCluster(ctx, cluster); {
+	case err != nil:
+		return hoststate.Unsure(err.Error())
+	case exists:
+		return hoststate.Yes("Rancher's API still has the cluster " + cluster)
+	}
+	return hoststate.No("Rancher's API has no cluster " + cluster)
+}
+
+// JoinOf returns the join to save for a node of the target. local is what the settings give on the host, and c is the
+// connection file of a host that is a member already, or nil.
+func JoinOf(t *Target, n registration.Node, local config.Node, c *inventory.Connection) state.Join {
+	s := t.Settings
+	j := state.Join{
+		Method: t.Traits().Name, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: t.ClusterID, Cluster: s.Cluster,
+		Node: n, LocalAddress: local.Address, AddressWasLocal: network.HasAddress(cmp.Or(n.InternalAddress, local.Address)),
+		Leased: s.Lease.Enabled(),
+	}
+	if c != nil && t.Traits().UsesPlan {
+		j.Plan = c.SecretName
+	}
+	if t.Cluster != nil {
+		j.ClusterID, j.ClusterName = t.Cluster.ID, t.Cluster.Name
+	}
+	return j
+}
+
+// IsSelf returns a function that picks a host out of the nodes of a cluster. saved may be nil.
+func IsSelf(info *rancher.Cluster, n registration.Node, local config.Node, c *inventory.Connection, saved *state.Join) func(rancher.Node) bool {
+	self := Identity{Node: n, LocalAddress: local.Address, Connection: c}
+	if saved != nil {
+		self.MachineID = saved.MachineID
+	}
+	return func(listed rancher.Node) bool { return MethodOf(info).IsSelf(listed, self) }
+}
