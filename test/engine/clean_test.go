@@ -36,6 +36,8 @@ const clustersNetwork = `
 ip link add cni0 type bridge; ip addr add 10.42.7.1/24 dev cni0; ip link set cni0 up
 ip link add veth1234 type veth peer name podside; ip link set veth1234 master cni0
 ip link add flannel.1 type vxlan id 1 dstport 8472; ip link set flannel.1 up; ip route add 10.42.8.0/24 dev flannel.1
+mkdir -p /run/flannel; printf 'FLANNEL_NETWORK=10.42.0.0/16\nFLANNEL_SUBNET=10.42.7.1/24\n' >/run/flannel/subnet.env
+ip route add 10.42.6.0/24 via ` + gateway + `
 ip link add cali0123456789a type veth peer name podside2
 ip route add blackhole 10.42.9.0/26 proto 80; ip -6 route add blackhole 2001:db8:42::/122 proto 80
 for t in iptables-nft ip6tables-nft iptables-legacy ip6tables-legacy; do
