@@ -56,6 +56,7 @@ ip netns add "$network"
 ip link add "$network" type veth peer name eth0 netns "$network"
 ip link set "$network" master "$bridge" up
 ip -n "$network" addr add "$address/24" dev eth0
+ip -n "$network" link set lo up
 ip -n "$network" link set eth0 up
 ip -n "$network" route add default via "$gateway"`
 
