@@ -11,7 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -64,7 +64,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Status{Phase: "none", HostState: string(preflight.Unknown), Running: running, PhaseSeconds: map[string]float64{}}
+	s := &Status{Phase: "none", HostState: string(hoststate.Unknown), Running: running, PhaseSeconds: map[string]float64{}}
 	var early state.Run
 	if json.Unmarshal([]byte(root.Text(status.EarlyFailure)), &early) == nil && !running {
 		s.Phase, s.LastError, s.Remedy, s.ExitCode, s.thisBoot = join.FirstPhase, early.LastError, early.Remedy, early.ExitCode, true
@@ -78,7 +78,7 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 	cloned := saved.Machine.Differs(state.ThisMachine(root))
 	if run.Phase == status.Joined && cloned {
 		// The saved run is that of the machine which this one was cloned from.
-		s.HostState = string(preflight.Clone)
+		s.HostState = string(hoststate.Clone)
 		return s, nil
 	}
 	// A clone's saved join names the original's node, which a script must never take for this host's.
@@ -86,11 +86,11 @@ func ReadStatus(root hostfs.Root) (*Status, error) {
 		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
 		s.Machine = state.MachineName(j)
 		if j.Left {
-			s.HostState = string(preflight.Left)
+			s.HostState = string(hoststate.Left)
 		}
 	}
 	// A join that has not been run since the node was removed says nothing about the host any more.
-	if run.Phase == "" || run.Phase == status.Joined && s.HostState == string(preflight.Left) {
+	if run.Phase == "" || run.Phase == status.Joined && s.HostState == string(hoststate.Left) {
 		return s, nil
 	}
 	s.Version, s.Attempts, s.Since = run.Version, run.Attempts, run.PhaseStarted

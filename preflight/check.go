@@ -1,3 +1,4 @@
+// Package preflight checks whether a host is fit to join a cluster, and mends what is safe to mend.
 package preflight
 
 import (
@@ -133,9 +134,6 @@ func warned(observed, remedy string) Result {
 func failed(observed, remedy string) Result {
 	return Result{Status: Fail, Observed: observed, Remedy: remedy}
 }
-
-// ValidateIgnored refuses a waiver that names no check, which would otherwise waive nothing without a word.
-func ValidateIgnored(ids []string) error { return (&Subject{Ignore: ids}).Validate() }
 
 // Validate refuses a name in Ignore, Extra or Fixes that means nothing.
 func (s *Subject) Validate() error {

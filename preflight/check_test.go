@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/docker/docker/client"
 	"golang.org/x/sys/unix"
 
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -46,11 +46,11 @@ func subjectWith(t *testing.T, changes files) *Subject {
 		_ = json.NewEncoder(w).Encode(json.RawMessage(root.Text("engine")))
 	}))
 	t.Cleanup(engine.Close)
-	docker, err := client.NewClientWithOpts(client.WithHost(strings.Replace(engine.URL, "http", "tcp", 1)))
+	client, err := docker.Find(root, strings.Replace(engine.URL, "http", "tcp", 1))
 	kit.Must(t, err)
 	host, err := inventory.Take(t.Context(), root, nil, inventory.Hints{})
 	kit.Must(t, err)
-	return &Subject{Root: root, Host: host, Docker: docker, RKE1: true, Roles: []string{"etcd", "worker"}, NodeName: "node-1", Server: "https://192.0.2.10", Address: "192.0.2.7", SkewKnown: true}
+	return &Subject{Root: root, Host: host, Docker: client, RKE1: true, Roles: []string{"etcd", "worker"}, NodeName: "node-1", Server: "https://192.0.2.10", Address: "192.0.2.7", SkewKnown: true}
 }
 
 func byID(results []Result) map[string]Result {

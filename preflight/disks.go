@@ -12,7 +12,6 @@ import (
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
@@ -55,7 +54,7 @@ func checkWritable(_ context.Context, s *Subject) Result {
 func checkDisk(ctx context.Context, s *Subject) Result {
 	dirs := []string{kubeletDir, s.dataDir()}
 	if s.RKE1 && s.Docker != nil {
-		if info, err := docker.ReadInfo(ctx, s.Docker); err == nil && info.DockerRootDir != "" {
+		if info, err := s.Docker.Info(ctx); err == nil && info.DockerRootDir != "" {
 			dirs[1] = info.DockerRootDir
 		}
 	}

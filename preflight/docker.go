@@ -24,7 +24,7 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 	case s.Docker == nil:
 		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")
 	}
-	version, err := docker.ReadVersion(ctx, s.Docker)
+	version, err := s.Docker.Version(ctx)
 	if err != nil {
 		return failed(err.Error(), "Start Docker.")
 	}
@@ -43,8 +43,8 @@ func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, 
 		}
 		var e engineFacts
 		var err error
-		if e.Version, err = docker.ReadVersion(ctx, s.Docker); err == nil {
-			e.info, err = docker.ReadInfo(ctx, s.Docker)
+		if e.Version, err = s.Docker.Version(ctx); err == nil {
+			e.info, err = s.Docker.Info(ctx)
 		}
 		if err != nil {
 			return unproven(err.Error())

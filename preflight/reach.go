@@ -5,14 +5,13 @@ import (
 	"net"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/network"
 )
 
 func checkProxy(ctx context.Context, s *Subject) Result {
 	var engineProxy string
 	if s.RKE1 && s.Docker != nil {
-		info, _ := docker.ReadInfo(ctx, s.Docker)
+		info, _ := s.Docker.Info(ctx)
 		engineProxy = info.HTTPSProxy
 	}
 	// A name under .invalid is outside any NO_PROXY but "*".

@@ -40,7 +40,7 @@ func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (log
 	}
 	for _, c := range host.Containers {
 		if c.Kind != inventory.Pod {
-			text, err := docker.Log(ctx, client, c.ID, logLines, doctorLogAge)
+			text, err := client.Log(ctx, c.ID, logLines, doctorLogAge)
 			note(c.Name, text, err)
 		}
 	}

@@ -49,7 +49,7 @@ func (h *Host) Wipe(ctx context.Context, o Order) (quarantine string, err error)
 	job := cleanup.Job{
 		Host: host, Docker: h.Docker, Quarantine: quarantine, Log: h.Log,
 		// The list must not be nil, which would approve everything.
-		Approved:  append([]cleanup.Step{}, o.Plan...),
+		Approved:  o.Plan,
 		Reconfirm: func(ctx context.Context, host *inventory.Host) error { return recheck(ctx, q, host) },
 	}
 	if err := job.Run(ctx); err != nil {

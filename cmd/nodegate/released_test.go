@@ -125,7 +125,7 @@ func TestReleasedIDsAndExitCodes(t *testing.T) {
 		current = append(current, fmt.Sprint("exit ", name, " ", agent.ExitCode(fmt.Errorf("wrapped: %w", kind.New("", "")))))
 	}
 	// The remedy for an unknown check lists the known ones.
-	_, ids, _ := strings.Cut(agent.Remedy(preflight.ValidateIgnored([]string{"?"})), ": ")
+	_, ids, _ := strings.Cut(agent.Remedy((&preflight.Subject{Ignore: []string{"?"}}).Validate()), ": ")
 	for id := range strings.SplitSeq(strings.TrimSuffix(ids, "."), ", ") {
 		current = append(current, "check "+id)
 	}

@@ -1,7 +1,7 @@
 // Package docker finds the host's Docker engine and talks to it.
 //
 // It is the only package that calls Docker's client library, which is no longer developed under its present import path.
-// The linter holds that, so that a move to another library changes only this package and the request that dockerrun builds.
+// The linter holds that, so that a move to another library changes only this package.
 package docker
 
 import (
@@ -27,6 +27,9 @@ var installed = []string{
 	"/snap/docker", "/usr/lib/systemd/system/docker.service", "/etc/systemd/system/docker.service",
 }
 
+// Client is a connection to an engine.
+type Client struct{ api *client.Client }
+
 // Find returns a client for the engine, or nil if the host has none. It does not connect. address is DOCKER_HOST.
 // Under --root only that address is used, so that work on a disk image never reaches the build machine's containers.
 func Find(root hostfs.Root, address string) (*Client, error) {
@@ -38,28 +41,31 @@ func Find(root hostfs.Root, address string) (*Client, error) {
 	if dir := os.Getenv(client.EnvOverrideCertPath); dir != "" {
 		options = append(options, client.WithTLSClientConfig(dir+"/ca.pem", dir+"/cert.pem", dir+"/key.pem"))
 	}
-	docker, err := client.NewClientWithOpts(options...)
+	api, err := client.NewClientWithOpts(options...)
 	if err != nil {
 		return nil, fault.Usage.New("docker-host-invalid", "%s: %w", client.EnvOverrideHost, err)
 	}
 	// Wrap the transport last, because the options above need the bare one.
 	inner.Transport = limited{inner.Transport}
-	return docker, nil
+	return &Client{api}, nil
 }
 
 // Close releases the client's idle connections.
-func Close(docker *Client) error { return docker.Close() }
+func (c *Client) Close() error { return c.api.Close() }
 
-// ReadVersion asks the engine for its version.
-func ReadVersion(ctx context.Context, docker *Client) (Version, error) {
-	return docker.ServerVersion(ctx)
+// AtUsualSocket reports whether the engine is the host's own, and not one that DOCKER_HOST names.
+func (c *Client) AtUsualSocket() bool { return c.api.DaemonHost() == client.DefaultDockerHost }
+
+// Version asks the engine for its version.
+func (c *Client) Version(ctx context.Context) (Version, error) {
+	return c.api.ServerVersion(ctx)
 }
 
-// ReadInfo asks the engine for its settings.
-func ReadInfo(ctx context.Context, docker *Client) (Info, error) { return docker.Info(ctx) }
+// Info asks the engine for its settings.
+func (c *Client) Info(ctx context.Context) (Info, error) { return c.api.Info(ctx) }
 
 // Dial opens a raw connection to the engine's API.
-func Dial(ctx context.Context, docker *Client) (net.Conn, error) { return docker.Dialer()(ctx) }
+func (c *Client) Dial(ctx context.Context) (net.Conn, error) { return c.api.Dialer()(ctx) }
 
 // limited is a transport that limits the size of the answer to a GET. The answer to any other request is an id,
 // or progress that is read as it comes.

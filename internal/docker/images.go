@@ -23,8 +23,8 @@ type Progress struct {
 }
 
 // ImageArchitecture returns the architecture that a local image is built for, or "" if the engine does not have the image.
-func ImageArchitecture(ctx context.Context, docker *Client, name string) (string, error) {
-	details, err := docker.ImageInspect(ctx, name)
+func (c *Client) ImageArchitecture(ctx context.Context, name string) (string, error) {
+	details, err := c.api.ImageInspect(ctx, name)
 	if cerrdefs.IsNotFound(err) {
 		return "", nil
 	}
@@ -32,8 +32,8 @@ func ImageArchitecture(ctx context.Context, docker *Client, name string) (string
 }
 
 // ImageNames lists the name and tag of every local image.
-func ImageNames(ctx context.Context, docker *Client) (names []string, err error) {
-	local, err := docker.ImageList(ctx, image.ListOptions{})
+func (c *Client) ImageNames(ctx context.Context) (names []string, err error) {
+	local, err := c.api.ImageList(ctx, image.ListOptions{})
 	for _, summary := range local {
 		names = append(names, summary.RepoTags...)
 	}
@@ -41,17 +41,17 @@ func ImageNames(ctx context.Context, docker *Client) (names []string, err error)
 }
 
 // Tag gives a local image one more name.
-func Tag(ctx context.Context, docker *Client, name, newName string) error {
-	return docker.ImageTag(ctx, name, newName)
+func (c *Client) Tag(ctx context.Context, name, newName string) error {
+	return c.api.ImageTag(ctx, name, newName)
 }
 
 // Pull has the engine pull an image, and calls report with each message of progress.
-func Pull(ctx context.Context, docker *Client, name string, login Login, report func(Progress)) error {
+func (c *Client) Pull(ctx context.Context, name string, login Login, report func(Progress)) error {
 	auth, err := registry.EncodeAuthConfig(login)
 	if err != nil {
 		return err
 	}
-	stream, err := docker.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+	stream, err := c.api.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
 	if err != nil {
 		return err
 	}
@@ -60,8 +60,8 @@ func Pull(ctx context.Context, docker *Client, name string, login Login, report 
 }
 
 // Load has the engine import an archive in the format of "docker save".
-func Load(ctx context.Context, docker *Client, archive io.Reader) error {
-	reply, err := docker.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
+func (c *Client) Load(ctx context.Context, archive io.Reader) error {
+	reply, err := c.api.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
 	if err != nil {
 		return err
 	}

@@ -5,14 +5,10 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/system"
-	"github.com/docker/docker/client"
 )
 
 // These are the Docker library's types, under the names that the rest of nodegate uses.
 type (
-	// Client is a connection to an engine. It is an alias, because released structs have fields of the library's type.
-	// Pass it to this package's functions, and do not call its methods.
-	Client = client.Client
 	// Container is a container as a list shows it.
 	Container = container.Summary
 	// Details is all that the engine knows of a container.

@@ -14,15 +14,6 @@ import (
 
 const wantsDir = "/etc/systemd/system/multi-user.target.wants/"
 
-// approvedJob returns a job that may do what the plan shows now, and no more.
-func (s site) approvedJob() Job {
-	job := s.job()
-	steps, err := Plan(context.Background(), job.Host)
-	kit.Must(s.t, err)
-	job.Approved = append([]Step{}, steps...)
-	return job
-}
-
 func TestWhatAppearsAfterThePlanIsRefusedBeforeAnyChange(t *testing.T) {
 	const live = wantsDir + "k3s.service"
 	for name, c := range map[string]struct{ planned, appears string }{
@@ -37,7 +28,7 @@ func TestWhatAppearsAfterThePlanIsRefusedBeforeAnyChange(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			s.write(c.planned)
-			job := s.approvedJob()
+			job := s.job()
 			s.write(c.appears)
 			before := kit.Snapshot(t, s.at("/"))
 			if err := job.Run(t.Context()); fault.KindOf(err) != fault.Refused {
@@ -52,7 +43,7 @@ func TestPlanThatStopsAKubeletCoversItsNewPods(t *testing.T) {
 	s := newSite(t)
 	const store = "/var/lib/rancher/k3s/server/db/state.db"
 	s.write(wantsDir+"k3s.service", store)
-	job := s.approvedJob()
+	job := s.job()
 	s.write(podFile, "/var/log/pods/new/0.log", store+"-wal")
 	s.disk("/var/lib/kubelet/pods/1/volume")
 	kit.Must(t, job.Run(t.Context()))
@@ -64,7 +55,7 @@ func TestProofIsConfirmedBeforeEachStageThatHasWork(t *testing.T) {
 	s := newSite(t)
 	s.write(wantsDir+"k3s.service", podFile)
 	s.disk("/var/lib/kubelet/pods/1/volume")
-	job, withdrawn := s.approvedJob(), errors.New("the proof no longer holds")
+	job, withdrawn := s.job(), errors.New("the proof no longer holds")
 	var seen []string
 	job.Reconfirm = func(_ context.Context, host *inventory.Host) error {
 		seen = append(seen, host.Distribution())
@@ -86,7 +77,7 @@ func TestProofIsConfirmedBeforeEachStageThatHasWork(t *testing.T) {
 func TestChangeDuringReconfirmationIsRefused(t *testing.T) {
 	s := newSite(t)
 	s.write(kubeCA)
-	job := s.approvedJob()
+	job := s.job()
 	job.Reconfirm = func(context.Context, *inventory.Host) error {
 		s.write(etcdDB)
 		return nil

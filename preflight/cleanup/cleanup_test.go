@@ -80,15 +80,30 @@ func (s site) link(target, name string) {
 	kit.Must(s.t, os.Symlink(relative, s.at(name)))
 }
 
-func (s site) job() Job {
-	host, err := inventory.Take(context.Background(), s.root, nil, inventory.Hints{})
+// plan returns a job that may do what the plan shows now, and no more.
+func (s site) plan(hints inventory.Hints) (Job, error) {
+	host, err := inventory.Take(context.Background(), s.root, nil, hints)
 	kit.Must(s.t, err)
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	return Job{Host: host, Quarantine: s.at(quarantineDir), Log: log}
+	steps, err := Plan(context.Background(), host)
+	agree := func(context.Context, *inventory.Host) error { return nil }
+	return Job{Host: host, Quarantine: s.at(quarantineDir), Log: log, Approved: steps, Reconfirm: agree}, err
 }
 
-func (s site) clean() error { return s.job().Run(context.Background()) }
+func (s site) job() Job {
+	job, err := s.plan(inventory.Hints{})
+	kit.Must(s.t, err)
+	return job
+}
+
+func (s site) clean() error {
+	job, err := s.plan(inventory.Hints{})
+	if err != nil {
+		return err
+	}
+	return job.Run(context.Background())
+}
 
 func (s site) has(prefix string, names ...string) {
 	s.t.Helper()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/preflight/inventory"
 
 	cerrdefs "github.com/containerd/errdefs"
@@ -52,10 +51,10 @@ func planContainers(_ context.Context, host *inventory.Host) (work, error) {
 func (j *Job) removeContainer(ctx context.Context, c inventory.Container) (err error) {
 	j.Log.Infof("removing the container %s", c.Name)
 	if c.Running && (c.Kind == inventory.Pod || c.Kind == inventory.Service) {
-		err = docker.Stop(ctx, j.Docker, c.ID, stopSeconds)
+		err = j.Docker.Stop(ctx, c.ID, stopSeconds)
 	}
 	if err == nil {
-		err = docker.Remove(ctx, j.Docker, c.ID)
+		err = j.Docker.Remove(ctx, c.ID)
 	}
 	// A conflict means that someone else is removing the container. The next round sees whether it has gone.
 	if err != nil && !cerrdefs.IsNotFound(err) && !cerrdefs.IsConflict(err) {

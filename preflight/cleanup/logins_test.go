@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -41,8 +42,8 @@ func TestWhatAPlanWroteGoes(t *testing.T) {
 		s.savePlan("20250101-000000-applied.plan", logins[:3]...)
 		s.savePlan("20250102-000000-applied.plan", rke2Registries, "/etc/hosts", edited, manifest)
 
-		job := s.job()
-		job.Host.Departed = departed
+		job, err := s.plan(inventory.Hints{Departed: departed})
+		kit.Must(t, err)
 		kit.Must(t, job.Run(t.Context()))
 		s.lacks(append(logins, generated)...)
 		s.has("", kept...)

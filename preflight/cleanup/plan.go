@@ -3,8 +3,6 @@
 //
 // A cleanup is a list of stages. Each stage looks at an inventory of the host, and returns its steps together with the
 // function that carries them out. Plan prints the steps and Job.Run calls the functions, so the two cannot differ.
-//
-// Apart from Step, which is part of the agent's results, this package is not meant for use outside nodegate.
 package cleanup
 
 import (

@@ -34,9 +34,8 @@ type Job struct {
 
 	// Approved is the plan that was shown. Run refuses, before touching it, anything that this plan does not cover.
 	// A plan that stops a kubelet covers the pods that the kubelet starts meanwhile, with their mounts and network.
-	// Nil stands for the plan as it is when Run starts. An empty plan that is not nil allows nothing.
 	Approved []Step
-	// Reconfirm, if set, is called with a fresh inventory before each stage that has something to do.
+	// Reconfirm is called with a fresh inventory before each stage that has something to do.
 	// Run stops on its error, and returns that error unchanged.
 	Reconfirm func(context.Context, *inventory.Host) error
 
@@ -48,13 +47,6 @@ type Job struct {
 func (j Job) Run(ctx context.Context) error {
 	if err := j.rescan(ctx); err != nil {
 		return err
-	}
-	if j.Approved == nil {
-		steps, err := Plan(ctx, j.Host)
-		if err != nil {
-			return err
-		}
-		j.Approved = steps
 	}
 	j.approval = newApproval(j.Approved)
 	for i := range stages {
@@ -102,17 +94,13 @@ func (j *Job) runStage(ctx context.Context, s stage, later []stage) error {
 	return nil
 }
 
-// prepare does the slow things that come before a stage. If there were any, it takes a new inventory afterwards.
+// prepare does the slow things that come before a stage. It takes a new inventory afterwards.
 func (j *Job) prepare(ctx context.Context) error {
-	mustSync := !j.synced && j.Host.Root.Live() && j.Host.Active()
-	if mustSync {
+	if !j.synced && j.Host.Root.Live() && j.Host.Active() {
 		j.syncDisks(ctx)
 		if err := j.rescan(ctx); err != nil {
 			return err
 		}
-	}
-	if j.Reconfirm == nil {
-		return nil
 	}
 	if err := j.Reconfirm(ctx, j.Host); err != nil {
 		return err

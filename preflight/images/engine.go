@@ -31,7 +31,7 @@ type Engine struct {
 
 // Missing lists the images that are absent or built for another architecture.
 func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
-	version, err := docker.ReadVersion(ctx, e.Docker)
+	version, err := e.Docker.Version(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func parse(name string) (reference.Named, error) {
 
 // architecture is empty if the image is absent.
 func (e Engine) architecture(ctx context.Context, name string) (string, error) {
-	return docker.ImageArchitecture(ctx, e.Docker, name)
+	return e.Docker.ImageArchitecture(ctx, name)
 }
 
 // noteOtherAgents explains a slow first boot: Rancher was upgraded after the template was baked.
@@ -79,7 +79,7 @@ func (e Engine) noteOtherAgents(ctx context.Context, wanted reference.Named) {
 	if path.Base(wanted.Name()) != agent {
 		return
 	}
-	local, _ := docker.ImageNames(ctx, e.Docker)
+	local, _ := e.Docker.ImageNames(ctx)
 	var others []string
 	for _, tag := range local {
 		if ref, err := parse(tag); err == nil && path.Base(ref.Name()) == agent && ref.String() != wanted.String() {
@@ -103,7 +103,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
-	version, err := docker.ReadVersion(ctx, e.Docker)
+	version, err := e.Docker.Version(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ func (e Engine) installCAs() error {
 // checkSpace reads manifests only when space is short, because Docker Hub counts each as a pull.
 func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) error {
 	const generous, least = 2 << 30, 100 << 20
-	info, err := docker.ReadInfo(ctx, e.Docker)
+	info, err := e.Docker.Info(ctx)
 	if err != nil || !e.Root.Live() || e.freeBytes(info.DockerRootDir) > generous*int64(len(missing)) {
 		return err
 	}

@@ -39,7 +39,7 @@ func (e Engine) pull(ctx context.Context, name string) error {
 		if from.ref == ref {
 			return nil
 		}
-		return docker.Tag(ctx, e.Docker, from.ref.String(), ref.String())
+		return e.Docker.Tag(ctx, from.ref.String(), ref.String())
 	})
 }
 
@@ -97,7 +97,7 @@ func (e Engine) load(ctx context.Context, path string) error {
 		return err
 	}
 	defer file.Close()
-	return docker.Load(ctx, e.Docker, file)
+	return e.Docker.Load(ctx, file)
 }
 
 func (e Engine) pullOnce(ctx context.Context, name string, auth docker.Login) error {
@@ -107,7 +107,7 @@ func (e Engine) pullOnce(ctx context.Context, name string, auth docker.Login) er
 	defer stall.Stop()
 
 	layers, reported := map[string]docker.Progress{}, time.Now()
-	err := docker.Pull(ctx, e.Docker, name, auth, func(m docker.Progress) {
+	err := e.Docker.Pull(ctx, name, auth, func(m docker.Progress) {
 		stall.Reset(stallLimit)
 		if m.Status == "Downloading" {
 			layers[m.ID] = m

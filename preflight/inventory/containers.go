@@ -129,7 +129,7 @@ func kindOf(c docker.Container) Kind {
 
 // readContainers sorts Docker's containers into the cluster's and everyone else's.
 func (h *Host) readContainers(ctx context.Context, client *docker.Client) error {
-	all, err := docker.Containers(ctx, client)
+	all, err := client.Containers(ctx)
 	if err != nil {
 		return err
 	}
@@ -164,7 +164,7 @@ func (h *Host) readContainer(ctx context.Context, client *docker.Client, summary
 		return h.readBystander(ctx, client, summary, c)
 	}
 	if c.Kind != Pod {
-		details, err := docker.Inspect(ctx, client, c.ID)
+		details, err := client.Inspect(ctx, c.ID)
 		if err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ func (h *Host) readBystander(ctx context.Context, client *docker.Client, summary
 	}
 	// Once the tag has moved to a newer image, Docker lists the image by its ID. The container's config still has the name.
 	if imageID.MatchString(summary.Image) {
-		details, err := docker.Inspect(ctx, client, c.ID)
+		details, err := client.Inspect(ctx, c.ID)
 		if err != nil {
 			return err
 		}
@@ -76,7 +76,7 @@ func (h *Host) readBystander(ctx context.Context, client *docker.Client, summary
 		if m.Type != docker.VolumeMount || m.Driver != "local" || imageID.MatchString(m.Name) {
 			continue
 		}
-		device, err := docker.VolumeDevice(ctx, client, m.Name)
+		device, err := client.VolumeDevice(ctx, m.Name)
 		if err != nil && !cerrdefs.IsNotFound(err) {
 			foreign.unreadable = err
 		}

@@ -132,7 +132,7 @@ func take(ctx context.Context, root hostfs.Root, client *docker.Client, hints Hi
 	if client != nil {
 		if err := h.readContainers(ctx, client); err != nil {
 			// An engine that DOCKER_HOST names may keep its files anywhere.
-			isHostsOwn := root.Live() && client.DaemonHost() == "unix:///var/run/docker.sock"
+			isHostsOwn := root.Live() && client.AtUsualSocket()
 			if !isHostsOwn || !docker.IsOutage(err) || ctx.Err() != nil || !h.readSwitchedOffDocker() {
 				return nil, err
 			}

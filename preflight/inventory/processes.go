@@ -25,10 +25,7 @@ const (
 	ShimRole
 )
 
-var (
-	roleNames = map[Role]string{AgentRole: "system agent", DistributionRole: "RKE2 or K3s", PodRole: "pod", ShimRole: "containerd shim"}
-	roleKinds = map[Role]Kind{AgentRole: AgentContainer, DistributionRole: Kubelet, PodRole: Pod, ShimRole: Service}
-)
+var roleNames = map[Role]string{AgentRole: "system agent", DistributionRole: "RKE2 or K3s", PodRole: "pod", ShimRole: "containerd shim"}
 
 // String names the role for a plan.
 func (r Role) String() string { return roleNames[r] }
@@ -43,10 +40,6 @@ type Process struct {
 	Parent int
 	// Unit is the systemd service that it runs in, if any.
 	Unit string
-	// Kind is the kind of container that plays the same part on RKE1.
-	//
-	// Deprecated: Use Role.
-	Kind Kind
 
 	// started is the start time, which tells the process from a later one with the same PID.
 	started string
@@ -96,7 +89,7 @@ func (h *Host) readProcesses() {
 			h.InsideCluster = true
 		case role != noRole:
 			p := t.Process
-			p.Role, p.Kind, p.Unit = role, roleKinds[role], t.service()
+			p.Role, p.Unit = role, t.service()
 			h.Processes = append(h.Processes, p)
 		case !inContainers[t] && t.ancestor(func(a *task) bool { return inContainers[a] }) == nil:
 			h.outsiders = append(h.outsiders, t)

@@ -25,7 +25,7 @@ type Containers struct {
 // Kubelet inspects the kubelet's container, and asks its health endpoint if it runs.
 func (o Containers) Kubelet(ctx context.Context) Kubelet {
 	k := Kubelet{LogHint: "docker logs kubelet"}
-	switch c, err := docker.Inspect(ctx, o.Docker, "kubelet"); {
+	switch c, err := o.Docker.Inspect(ctx, "kubelet"); {
 	case cerrdefs.IsNotFound(err):
 		k.Down = errors.New("there is no kubelet container")
 	case err != nil:
@@ -44,13 +44,13 @@ func (o Containers) Uptime() time.Duration { return kubeletUptime(o.HealthURL) }
 
 // Explain reads the end of the kubelet container's log. Some log drivers cannot be read back, and then explain nothing.
 func (o Containers) Explain(ctx context.Context, k Kubelet) (p Program, exited bool) {
-	log, _ := docker.Log(ctx, o.Docker, "kubelet", logLines, 0)
+	log, _ := o.Docker.Log(ctx, "kubelet", logLines, 0)
 	return k.explain(log, o.Secrets)
 }
 
 // Node asks about the Node. Without the kubelet's container, it uses RKE's usual paths.
 func (o Containers) Node(ctx context.Context) Object {
-	c, _ := docker.Inspect(ctx, o.Docker, "kubelet")
+	c, _ := o.Docker.Inspect(ctx, "kubelet")
 	query := containerQuery(o.Root, c, o.Name)
 	query.Timeout = o.Timeout
 	object := query.Ask(ctx)
@@ -86,7 +86,7 @@ func containerQuery(root hostfs.Root, c docker.Details, registeredName string) Q
 // Upstreams lists the API servers, as host:port, behind nginx-proxy. That is the container through which an RKE1
 // node without the controlplane role reaches them, and RKE gives it their addresses in CP_HOSTS.
 func (o Containers) Upstreams(ctx context.Context) (servers []string) {
-	proxy, err := docker.Inspect(ctx, o.Docker, "nginx-proxy")
+	proxy, err := o.Docker.Inspect(ctx, "nginx-proxy")
 	if err != nil || proxy.Config == nil {
 		return nil
 	}

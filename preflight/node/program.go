@@ -97,7 +97,7 @@ func unitProgram(ctx context.Context, name string, age time.Duration, secrets []
 
 // Program looks at the container of that name. Its state is unknown if it cannot be inspected.
 func (o Containers) Program(ctx context.Context, name string) Program {
-	c, err := docker.Inspect(ctx, o.Docker, name)
+	c, err := o.Docker.Inspect(ctx, name)
 	if err != nil {
 		return Program{Name: "the container " + name}
 	}
@@ -112,7 +112,7 @@ func (o Containers) Program(ctx context.Context, name string) Program {
 	s.Well = s.Running && !looping(s, uptime)
 	if !s.Well {
 		// Some log drivers cannot be read back.
-		log, _ := docker.Log(ctx, o.Docker, c.ID, logLines, 0)
+		log, _ := o.Docker.Log(ctx, c.ID, logLines, 0)
 		s.explain(log, o.Secrets)
 	}
 	return s

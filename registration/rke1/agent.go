@@ -79,7 +79,7 @@ func (j *Join) agentSpec() (*docker.RunSpec, error) {
 
 // ownAgent returns the agent container that nodegate made, or nil if there is none.
 func (j *Join) ownAgent(ctx context.Context) (*docker.Container, error) {
-	found, err := docker.Labelled(ctx, j.Docker, inventory.OwnLabel)
+	found, err := j.Docker.Labelled(ctx, inventory.OwnLabel)
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (j *Join) startAgent(ctx context.Context) error {
 
 // ensureAgent makes and starts the agent container, unless a suitable agent is running already.
 func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
-	all, err := docker.Containers(ctx, j.Docker)
+	all, err := j.Docker.Containers(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
 		agent = nil
 	}
 	if agent == nil {
-		id, err := docker.Create(ctx, j.Docker, spec)
+		id, err := j.Docker.Create(ctx, spec)
 		if err != nil {
 			return err
 		}
@@ -140,7 +140,7 @@ func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
 	if agent.State == docker.Running || agent.State == docker.Restarting {
 		return nil
 	}
-	return docker.Start(ctx, j.Docker, agent.ID)
+	return j.Docker.Start(ctx, agent.ID)
 }
 
 func (j *Join) removeAgent(ctx context.Context) error {
@@ -148,7 +148,7 @@ func (j *Join) removeAgent(ctx context.Context) error {
 	if err != nil || agent == nil {
 		return err
 	}
-	if err := docker.Remove(ctx, j.Docker, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
+	if err := j.Docker.Remove(ctx, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
 		return fmt.Errorf("removing the agent: %w", err)
 	}
 	return nil

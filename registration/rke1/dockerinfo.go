@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 )
@@ -53,7 +52,7 @@ func controllerTime(writeTook time.Duration) time.Duration {
 
 // dockerInfo returns the part of Docker's info that Rancher keeps.
 func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
-	whole, err := docker.ReadInfo(ctx, j.Docker)
+	whole, err := j.Docker.Info(ctx)
 	if err != nil {
 		return nil, err
 	}

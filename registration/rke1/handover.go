@@ -48,7 +48,7 @@ func (j *Join) agentLink(ctx context.Context) link {
 		}
 		return link{linkDown, "its container is gone"}
 	}
-	log, err := docker.Log(ctx, j.Docker, agent.ID, 500, 0)
+	log, err := j.Docker.Log(ctx, agent.ID, 500, 0)
 	l := readLink(log)
 	switch {
 	case agent.State != docker.Running:

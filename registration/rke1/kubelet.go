@@ -58,7 +58,7 @@ func (j *Join) Await(ctx context.Context) error {
 func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	observer := j.observer(j.node.Name)
 	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
-	if _, err := docker.Inspect(ctx, j.Docker, "kubelet"); !cerrdefs.IsNotFound(err) {
+	if _, err := j.Docker.Inspect(ctx, "kubelet"); !cerrdefs.IsNotFound(err) {
 		err = j.watch.Confirm(ctx, observer)
 		if !errors.As(err, &pending) {
 			return err
@@ -98,7 +98,7 @@ func (j *Join) Observe(ctx context.Context, nodeName string, wantReady bool) reg
 }
 
 func (j *Join) agentRunning(ctx context.Context) registration.Answer {
-	running, err := docker.RunningContainers(ctx, j.Docker)
+	running, err := j.Docker.RunningContainers(ctx)
 	switch {
 	case err != nil:
 		return registration.Unknown(err.Error())

@@ -16,13 +16,13 @@ func (j *Join) Dialled(ctx context.Context) (bool, error) {
 	if j.tunnel.usage.wasDialled() {
 		return true, nil
 	}
-	all, err := docker.Containers(ctx, j.Docker)
+	all, err := j.Docker.Containers(ctx)
 	return slices.ContainsFunc(all, inventory.IsDeployed), err
 }
 
 // EtcdRunning reports whether RKE's etcd container is up.
 func (j *Join) EtcdRunning(ctx context.Context) bool {
-	c, err := docker.Inspect(ctx, j.Docker, "etcd")
+	c, err := j.Docker.Inspect(ctx, "etcd")
 	return err == nil && c.State.Status == docker.Running
 }
 

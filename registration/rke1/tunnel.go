@@ -9,7 +9,6 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/rancher/remotedialer"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -69,7 +68,7 @@ func (j *Join) session(ctx context.Context, t *tunnel, ws *websocket.Conn) error
 
 func (j *Join) dialLocal(ctx context.Context, network, address string) (net.Conn, error) {
 	if network == "unix" {
-		return docker.Dial(ctx, j.Docker)
+		return j.Docker.Dial(ctx)
 	}
 	return new(net.Dialer).DialContext(ctx, network, address)
 }

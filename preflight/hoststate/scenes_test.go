@@ -1,4 +1,4 @@
-package preflight
+package hoststate
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/test/kit"
 )
@@ -19,7 +18,7 @@ const rancherURL = "https://rancher.example.test"
 
 // scene is a host and a server. By default the host is fresh, and the command is for the RKE1 cluster c-new.
 type scene struct {
-	Case
+	Inquiry
 	t   *testing.T
 	dir string
 	// clusters maps a token to its cluster's id, and nodes maps that id to the names of the cluster's records.
@@ -33,20 +32,21 @@ func newScene(t *testing.T) *scene {
 	s.clusters = map[secret.Value]string{"new-token": "c-new", "old-token": "c-old"}
 	root, err := hostfs.At(s.dir)
 	kit.Must(t, err)
-	s.Case = Case{
-		Host: &inventory.Host{Root: root}, Server: rancherURL, Token: "new-token", NodeName: "node", ClusterID: "c-new",
-		Serving: func(context.Context) bool { return false }, Settle: 15 * time.Second,
+	s.Inquiry = Inquiry{
+		Host: &inventory.Host{Root: root}, Settle: 15 * time.Second,
+		Command:   Command{Server: rancherURL, Token: "new-token", TokenWorks: Yes(""), NodeName: "node", ClusterID: "c-new"},
+		Witnesses: Witnesses{OwnNode: AskOwnCluster},
 	}
-	s.Lookup = func(_ context.Context, token secret.Value, name string) (hoststate.Record, error) {
+	s.Lookup = func(_ context.Context, token secret.Value, name string) (Record, error) {
 		switch id := s.clusters[token]; {
 		case s.down:
-			return hoststate.Record{}, errors.New("connection refused")
+			return Record{}, errors.New("connection refused")
 		case id == "":
-			return hoststate.Record{Refused: true}, nil
+			return Record{Refused: true}, nil
 		case slices.Contains(s.nodes[id], name):
-			return hoststate.Record{Exists: true}, nil
+			return Record{Exists: true}, nil
 		default:
-			return hoststate.Record{ClusterID: id}, nil
+			return Record{ClusterID: id}, nil
 		}
 	}
 	return s
@@ -66,18 +66,18 @@ func (s *scene) rke1(token secret.Value) *scene {
 // rke2 makes the host an etcd node of the RKE2 cluster prod, and the command one for RKE2.
 func (s *scene) rke2(planExists bool) *scene {
 	kit.Write(s.t, s.dir+"/etc/rancher/rke2/config.yaml.d/50-rancher.yaml", "{}")
-	s.SystemAgent, s.ClusterID = true, ""
+	s.Command.SystemAgent, s.Command.ClusterID = true, ""
 	s.Host.Connection = &inventory.Connection{Server: rancherURL, SecretName: "custom-1-machine-plan"}
 	s.Host.Units = []inventory.Unit{{Name: inventory.AgentUnit, Links: []string{"a"}}, {Name: "rke2-server.service", Links: []string{"b"}}}
 	s.Host.Paths = []inventory.Path{{Name: "/var/lib/rancher/rke2/server/db/etcd", Disposal: inventory.Quarantine, Identity: true}}
-	s.Plan = func(context.Context) (hoststate.Record, error) {
+	s.Plan = func(context.Context) (Record, error) {
 		if s.down {
-			return hoststate.Record{}, errors.New("connection refused")
+			return Record{}, errors.New("connection refused")
 		}
 		if planExists {
-			return hoststate.Record{Exists: true, ClusterID: "prod", NodeName: "node"}, nil
+			return Record{Exists: true, ClusterID: "prod", NodeName: "node"}, nil
 		}
-		return hoststate.Record{}, nil
+		return Record{}, nil
 	}
 	return s
 }
@@ -90,12 +90,12 @@ func (s *scene) disabled() *scene {
 }
 
 func (s *scene) serving() {
-	s.Serving = func(context.Context) bool { return true }
+	s.OwnNode = func(context.Context, *inventory.Host) Fact { return Yes("its own cluster still reports it Ready") }
 }
 
 // joined gives the host the saved state of a finished join with this very command.
 func (s *scene) joined() *scene {
-	s.Past = &Past{ClusterID: s.ClusterID, NodeName: "node", SameCommand: true, SameServer: true, Attempted: true, Registered: true, Joined: true}
+	s.Join = &SavedJoin{ClusterID: s.Command.ClusterID, NodeName: "node", SameCommand: true, SameServer: true, Attempted: true, Registered: true, Joined: true}
 	return s
 }
 
@@ -116,7 +116,7 @@ var classifications = []struct {
 	{"RKE1: joined by hand, then deleted", func(s *scene) { s.rke1("new-token").nodes = nil }, Leftovers},
 	{"RKE1: a node of another cluster", func(s *scene) { s.rke1("old-token") }, Foreign},
 	{"RKE1: another cluster's, and the server is down", func(s *scene) { s.rke1("old-token").down = true }, Unknown},
-	{"RKE1: another cluster's, with no command", func(s *scene) { s.rke1("old-token").Server = "" }, Foreign},
+	{"RKE1: another cluster's, with no command", func(s *scene) { s.rke1("old-token").Command.Server = "" }, Foreign},
 	{"RKE1: another server's", func(s *scene) { s.rke1("old-token").Host.Agents[0].Server = "https://other.example.test" }, Foreign},
 	{"RKE1: its cluster was deleted", func(s *scene) { delete(s.rke1("old-token").clusters, "old-token") }, Leftovers},
 	{"RKE1: the server refuses every token", func(s *scene) { s.rke1("old-token").clusters = nil }, Unknown},
@@ -124,27 +124,27 @@ var classifications = []struct {
 	{"RKE1: joined by nodegate", func(s *scene) { s.rke1("new-token").joined() }, Member},
 	{"RKE1: joined by nodegate, and the server is down", func(s *scene) { s.rke1("new-token").joined().down = true }, Member},
 	{"RKE1: joined by nodegate, then deleted", func(s *scene) { s.rke1("new-token").joined().nodes = nil }, Left},
-	{"RKE1: left, and its record is back", func(s *scene) { s.rke1("new-token").joined().Past.Left = true }, Member},
-	{"RKE1: left, and cleaned", func(s *scene) { s.joined().Past.Left = true }, Left},
-	{"RKE1: half joined", func(s *scene) { s.rke1("new-token").joined().Past.Joined = false }, Joining},
-	{"RKE1: cut off before it registered", func(s *scene) { s.Past = &Past{NodeName: "node", SameCommand: true, Attempted: true} }, Joining},
+	{"RKE1: left, and its record is back", func(s *scene) { s.rke1("new-token").joined().Join.Left = true }, Member},
+	{"RKE1: left, and cleaned", func(s *scene) { s.joined().Join.Left = true }, Left},
+	{"RKE1: half joined", func(s *scene) { s.rke1("new-token").joined().Join.Joined = false }, Joining},
+	{"RKE1: cut off before it registered", func(s *scene) { s.Join = &SavedJoin{NodeName: "node", SameCommand: true, Attempted: true} }, Joining},
 	{"RKE1: cut off, and then joined elsewhere", func(s *scene) {
-		s.rke1("old-token").Past = &Past{NodeName: "node", SameCommand: true, Attempted: true}
+		s.rke1("old-token").Join = &SavedJoin{NodeName: "node", SameCommand: true, Attempted: true}
 	}, Unknown},
 	{"RKE1: its cluster was deleted, and the new one has its name", func(s *scene) {
-		s.rke1("old-token").Past = &Past{ClusterID: "c-old", NodeName: "node", SameServer: true, Attempted: true, Registered: true, Joined: true}
+		s.rke1("old-token").Join = &SavedJoin{ClusterID: "c-old", NodeName: "node", SameServer: true, Attempted: true, Registered: true, Joined: true}
 		delete(s.clusters, "old-token")
 		s.nodes["c-new"] = []string{"node"}
 	}, Unknown},
-	{"RKE1: a copy under another name", func(s *scene) { s.rke1("new-token").joined().Past.Cloned, s.NodeName = true, "copy" }, Clone},
-	{"RKE1: the original on new hardware", func(s *scene) { s.rke1("new-token").joined().Past.Cloned = true }, Member},
+	{"RKE1: a copy under another name", func(s *scene) { s.rke1("new-token").joined().Join.Cloned, s.Command.NodeName = true, "copy" }, Clone},
+	{"RKE1: the original on new hardware", func(s *scene) { s.rke1("new-token").joined().Join.Cloned = true }, Member},
 
 	{"RKE2: joined by hand", func(s *scene) { s.rke2(true) }, Member},
 	{"RKE2: joined by hand, and the server is down", func(s *scene) { s.rke2(true).down = true }, Member},
 	{"RKE2: in maintenance", func(s *scene) { s.rke2(true).disabled() }, Member},
-	{"RKE2: in maintenance, with no command", func(s *scene) { s.rke2(true).disabled().Server, s.Plan = "", nil }, Foreign},
-	{"RKE2: a node of the cluster of another name", func(s *scene) { s.rke2(true).ClusterName = "other" }, Foreign},
-	{"RKE2: given an RKE1 command", func(s *scene) { s.rke2(true).SystemAgent = false }, Foreign},
+	{"RKE2: in maintenance, with no command", func(s *scene) { s.rke2(true).disabled().Command.Server, s.Plan = "", nil }, Foreign},
+	{"RKE2: a node of the cluster of another name", func(s *scene) { s.rke2(true).Command.ClusterName = "other" }, Foreign},
+	{"RKE2: given an RKE1 command", func(s *scene) { s.rke2(true).Command.SystemAgent = false }, Foreign},
 	{"RKE2: another server's", func(s *scene) { s.rke2(true).Plan = nil }, Foreign},
 	{"RKE2: plan denied, and its own cluster has it", func(s *scene) { s.rke2(false).serving() }, Foreign},
 	{"RKE2: plan denied, and its own cluster is silent", func(s *scene) { s.rke2(false) }, Foreign},
@@ -155,18 +155,18 @@ var classifications = []struct {
 	{"RKE2: joined by nodegate, plan denied, and its own cluster is silent", func(s *scene) { s.rke2(false).joined() }, Member},
 	{"RKE2: joined by nodegate, plan denied, and disabled", func(s *scene) { s.rke2(false).joined().disabled() }, Left},
 	{"RKE2: half joined, with a new token", func(s *scene) {
-		s.rke2(true).joined().Past.Joined, s.Past.SameCommand = false, false
+		s.rke2(true).joined().Join.Joined, s.Join.SameCommand = false, false
 	}, Joining},
-	{"RKE2: left, with a new token", func(s *scene) { s.rke2(false).joined().Past.Left, s.Past.SameCommand = true, false }, Left},
+	{"RKE2: left, with a new token", func(s *scene) { s.rke2(false).joined().Join.Left, s.Join.SameCommand = true, false }, Left},
 }
 
-func TestClassify(t *testing.T) {
+func TestStateOfEachKindOfHost(t *testing.T) {
 	for _, c := range classifications {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newScene(t)
 				c.arrange(s)
-				if got := s.Classify(t.Context()); got.State != c.want {
+				if got := Decide(s.Gather(t.Context())); got.State != c.want {
 					t.Fatalf("want %s, got %+v", c.want, got)
 				}
 			})
