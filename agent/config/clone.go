@@ -11,7 +11,7 @@ import (
 // Clone returns a copy of the settings that can be changed, also by UseCommand, without changing s.
 func (s *Settings) Clone() *Settings {
 	c := *s
-	c.Env, c.Registries, c.labels = maps.Clone(s.Env), maps.Clone(s.Registries), maps.Clone(s.labels)
+	c.Env, c.Registries, c.LabelTemplates = maps.Clone(s.Env), maps.Clone(s.Registries), maps.Clone(s.LabelTemplates)
 	c.Roles, c.Taints, c.Warnings = slices.Clone(s.Roles), slices.Clone(s.Taints), slices.Clone(s.Warnings)
 	c.Images, c.ImageArchives = slices.Clone(s.Images), slices.Clone(s.ImageArchives)
 	c.DockerOptions, c.DockerVersions = slices.Clone(s.DockerOptions), slices.Clone(s.DockerVersions)
@@ -24,7 +24,7 @@ func (s *Settings) Clone() *Settings {
 func (s *Settings) ForEarlierCluster(server, caChecksum string, token, apiToken secret.Value) *Settings {
 	c := s.Clone()
 	c.Method, c.Server, c.Token, c.APIToken = RKE1, server, token, apiToken
-	c.Cluster, c.KubernetesVersion, c.nodeName = "", "", ""
+	c.Cluster, c.KubernetesVersion, c.NameTemplate = "", "", ""
 	if caChecksum != "" || !network.SameServer(server, s.Server) {
 		c.CAChecksum = caChecksum
 	}

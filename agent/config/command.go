@@ -11,17 +11,21 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
-// loadCommand reads the join command, and takes from it whatever the other sources have not set.
-func (s *Settings) loadCommand(src Sources) error {
-	text, err := s.command, error(nil)
+// readCommand reads the join command, and takes from it whatever the other sources have not set.
+func (l *loader) readCommand() (err error) {
+	s := l.settings
+	var text string
 	switch {
-	case s.commandFile == "-":
-		text, err = hostfs.DecodeText(src.Stdin)
-	case s.commandFile != "":
-		text, err = hostfs.ReadText(s.commandFile)
-	case text == "" && (src.CommandOptional || s.Cluster != ""):
+	case s.CommandFile == "-":
+		text, err = hostfs.DecodeText(l.src.Stdin)
+	case s.CommandFile != "":
+		text, err = hostfs.ReadText(s.CommandFile)
+	case s.Command != "":
+		// A flag or a variable may hold a file's bytes, as with --command "$(cat FILE)".
+		text, err = hostfs.DecodeText(strings.NewReader(string(s.Command)))
+	case l.src.CommandOptional || s.Cluster != "":
 		return nil
-	case text == "":
+	default:
 		return fault.Usage.New("command-missing", "no join command is set").
 			Fix("Copy the registration command from Rancher, and give it with --command-file, or as joinCommand in " + defaultFile + ". " +
 				credentialRemedy("join-command"))
@@ -37,7 +41,7 @@ func (s *Settings) UseCommand(text string) error {
 	s.MissingCredential = nil
 	err := s.mergeCommand(text)
 	if err == nil {
-		err = s.validate()
+		err = validate(s)
 	}
 	if err != nil {
 		return s.usageError(fmt.Errorf("the command from Rancher's API: %w", err))
@@ -57,9 +61,9 @@ func (s *Settings) mergeCommand(text string) error {
 	s.Token = cmp.Or(s.Token, c.Token)
 	s.CAChecksum = cmp.Or(s.CAChecksum, c.CAChecksum)
 	s.AgentImage, s.DockerOptions = c.Image, c.DockerOptions
-	s.nodeName = cmp.Or(s.nodeName, c.NodeName)
-	s.address = cmp.Or(s.address, c.Address)
-	s.internalAddress = cmp.Or(s.internalAddress, c.InternalAddress)
+	s.NameTemplate = cmp.Or(s.NameTemplate, c.NodeName)
+	s.AddressSpec = cmp.Or(s.AddressSpec, c.Address)
+	s.InternalAddressSpec = cmp.Or(s.InternalAddressSpec, c.InternalAddress)
 	if len(s.Roles) == 0 {
 		s.Roles = c.Roles
 	}
@@ -70,8 +74,8 @@ func (s *Settings) mergeCommand(text string) error {
 		key, value, _ := strings.Cut(label, "=")
 		labels[key] = value
 	}
-	maps.Copy(labels, s.labels)
-	s.labels = labels
+	maps.Copy(labels, s.LabelTemplates)
+	s.LabelTemplates = labels
 	maps.Copy(c.Env, s.Env)
 	s.Env = c.Env
 	for _, l := range c.Logins {

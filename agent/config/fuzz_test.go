@@ -24,7 +24,7 @@ func loadsSafely(t *testing.T, src Sources) {
 		return
 	}
 	sent := append([]string{s.Server, string(s.Token), s.CAChecksum, s.AgentImage}, s.Taints...)
-	for _, pairs := range []map[string]string{s.Env, s.labels} {
+	for _, pairs := range []map[string]string{s.Env, s.LabelTemplates} {
 		for key, value := range pairs {
 			sent = append(sent, key, value)
 		}

@@ -14,20 +14,21 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// loadImageFiles reads the image lists and the checksums, and checks that the archives exist.
-func (s *Settings) loadImageFiles(Sources) error {
-	for _, path := range s.imageLists {
-		if err := s.loadImageList(path); err != nil {
+// readImageFiles reads the image lists and the checksums, and checks that the archives exist.
+func (l *loader) readImageFiles() error {
+	s := l.settings
+	for _, path := range s.ImageLists {
+		if err := readImageList(s, path); err != nil {
 			return fmt.Errorf("imageLists: %w", err)
 		}
 	}
 	published := map[string][]string{}
-	for _, path := range s.checksumFiles {
+	for _, path := range s.ChecksumFiles {
 		if err := readChecksums(path, published); err != nil {
 			return fmt.Errorf("imageChecksums: %w", err)
 		}
 	}
-	if len(s.checksumFiles) > 0 && len(s.ImageArchives) == 0 {
+	if len(s.ChecksumFiles) > 0 && len(s.ImageArchives) == 0 {
 		s.warn("imageChecksums is not used, since imageArchives is empty")
 	}
 	s.ArchiveChecksums = map[string]string{}
@@ -46,7 +47,7 @@ func (s *Settings) loadImageFiles(Sources) error {
 			sum = listed[0]
 		case len(listed) > 1:
 			return fmt.Errorf("imageChecksums: %s has more than one checksum; write the right one after the archive's path, as @sha256:HEX", path)
-		case len(s.checksumFiles) > 0:
+		case len(s.ChecksumFiles) > 0:
 			s.warn("imageChecksums has no line for %s, so its checksum is not verified", filepath.Base(path))
 		}
 		s.ImageArchives[i], s.ArchiveChecksums[path] = path, sum
@@ -54,14 +55,11 @@ func (s *Settings) loadImageFiles(Sources) error {
 	return nil
 }
 
-// loadImageList reads a file such as rancher-images.txt: one image on a line, with comments.
-func (s *Settings) loadImageList(path string) error {
-	text, err := hostfs.ReadText(path)
+// readImageList reads a file such as rancher-images.txt: one image on a line, with comments.
+func readImageList(s *Settings, path string) error {
+	text, err := readDownload(path)
 	if err != nil {
 		return err
-	}
-	if strings.TrimSpace(text) == "" {
-		return fmt.Errorf("%s is empty; its download may have failed", path)
 	}
 	seen, named := map[string]bool{}, false
 	for _, image := range s.Images {
@@ -92,16 +90,22 @@ func (s *Settings) loadImageList(path string) error {
 	return nil
 }
 
+// readDownload reads a list that was published with a release.
+func readDownload(path string) (string, error) {
+	text, err := hostfs.ReadText(path)
+	if err == nil && strings.TrimSpace(text) == "" {
+		err = fmt.Errorf("%s is empty; its download may have failed", path)
+	}
+	return text, err
+}
+
 var checksumLine = regexp.MustCompile(`^([0-9a-fA-F]{64})\s+\*?(.+)$`)
 
 // readChecksums reads a file that sha256sum wrote, and adds its checksums to into, by the base name of each file.
 func readChecksums(path string, into map[string][]string) error {
-	text, err := hostfs.ReadText(path)
+	text, err := readDownload(path)
 	if err != nil {
 		return err
-	}
-	if strings.TrimSpace(text) == "" {
-		return fmt.Errorf("%s is empty; its download may have failed", path)
 	}
 	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimSpace(line)

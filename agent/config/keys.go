@@ -1,155 +1,99 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"maps"
+	"reflect"
+	"regexp"
 	"slices"
-	"time"
+	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/agnivade/levenshtein"
+
+	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// keys maps each config key to its setter. Maps merge across sources; everything else is replaced.
-func (s *Settings) keys() map[string]func(value) error {
-	return map[string]func(value) error{
-		"joinCommand":        replacing(&s.commandFile, s.setCommand),
-		"joinCommandFile":    replacing(&s.command, filePath(&s.commandFile)),
-		"roles":              list(&s.Roles),
-		"nodeName":           s.setNodeName,
-		"address":            addressList(&s.address),
-		"internalAddress":    addressList(&s.internalAddress),
-		"labels":             pairs(s.labels),
-		"taints":             list(&s.Taints),
-		"env":                pairs(s.Env),
-		"caFile":             filePath(&s.CAFile),
-		"images":             list(&s.Images),
-		"imageLists":         filePaths(&s.imageLists),
-		"imageArchives":      filePaths(&s.ImageArchives),
-		"imageChecksums":     filePaths(&s.checksumFiles),
-		"defaultRegistry":    text(&s.DefaultRegistry),
-		"token":              replacing(&s.tokenFile, text((*string)(&s.Token))),
-		"tokenFile":          replacing((*string)(&s.Token), filePath(&s.tokenFile)),
-		"apiToken":           replacing(&s.apiTokenFile, text((*string)(&s.APIToken))),
-		"apiTokenFile":       replacing((*string)(&s.APIToken), filePath(&s.apiTokenFile)),
-		"cluster":            text(&s.Cluster),
-		"server":             text(&s.Server),
-		"caChecksum":         text(&s.CAChecksum),
-		"kubernetesVersion":  text(&s.KubernetesVersion),
-		"dockerVersions":     list(&s.DockerVersions),
-		"registries":         s.setRegistries,
-		"cleanup":            oneOf(&s.Cleanup, CleanupAuto, CleanupNever, CleanupForce),
-		"wait":               oneOf(&s.Wait, WaitJoined, WaitReady),
-		"ignoreChecks":       list(&s.IgnoreChecks),
-		"extraChecks":        list(&s.ExtraChecks),
-		"fixes":              list(&s.Fixes),
-		"strict":             toggle(&s.Strict),
-		"prefetch":           toggle(&s.Prefetch),
-		"jitter":             duration(&s.Jitter, 0),
-		"timeout":            duration(&s.Timeout, time.Millisecond),
-		"settleTime":         duration(&s.SettleTime, 100*time.Millisecond),
-		"drainTimeout":       duration(&s.DrainTimeout, 0),
-		"kubeletHealthURL":   text(&s.KubeletHealthURL),
-		"lease.kubeconfig":   filePath(&s.Lease.Kubeconfig),
-		"lease.token":        replacing(&s.Lease.tokenFile, text((*string)(&s.Lease.Token))),
-		"lease.tokenFile":    replacing((*string)(&s.Lease.Token), filePath(&s.Lease.tokenFile)),
-		"lease.namespace":    text(&s.Lease.Namespace),
-		"lease.duration":     duration(&s.Lease.Duration, time.Second),
-		"lease.storeTimeout": duration(&s.Lease.StoreTimeout, 100*time.Millisecond),
+// Key is one key of the config, as the tags of its field describe it.
+type Key struct {
+	// Name is such as "roles", "lease.token" or "registries.*.password".
+	Name string
+	// Secret says what the value is, if it is a "command", a "token" or a "password".
+	Secret string
+	// File is set if the value is a path. It says what lies there: a secret as above, a "kubeconfig", other "data" that a join
+	// reads, an image "archive", or a "folder".
+	File string
+	// Credential is the name of the systemd credential that sets the key, if any.
+	Credential string
+	IsList     bool
 
-		"report.store":            toggle(&s.Report.store),
-		"report.textfileDir":      filePath(&s.Report.TextfileDir),
-		"report.webhook":          text((*string)(&s.Report.Webhook)),
-		"report.webhookTokenFile": filePath(&s.Report.webhookTokenFile),
-	}
+	tag   reflect.StructTag
+	field reflect.Value
 }
 
-// sections are the keys that only group others: "lease: {token: x}" sets lease.token.
-var sections = []string{"lease", "report"}
-
-// IsKey reports whether name is a key of the config, such as "roles", "lease" or "lease.namespace".
-func IsKey(name string) bool {
-	_, ok := new(Settings).keys()[name]
-	return ok || slices.Contains(sections, name)
-}
-
-// alternatives are pairs of keys that set the same thing in two ways. One source may give only one key of a pair.
-var alternatives = [][2]string{{"joinCommand", "joinCommandFile"}, {"token", "tokenFile"}, {"apiToken", "apiTokenFile"}, {"lease.token", "lease.tokenFile"}}
-
-// replacing returns a setter that also clears the key's alternative, so that a later source wins in either form.
-func replacing(alternative *string, set func(value) error) func(value) error {
-	return func(v value) error {
-		*alternative = ""
-		return set(v)
-	}
-}
-
-func (s *Settings) setCommand(v value) error {
-	if v.Kind == yaml.SequenceNode {
-		// This is cloud-init's list form. The command parser takes it as text, in YAML's flow style.
-		flow := *v.Node
-		flow.Style = yaml.FlowStyle
-		out, err := yaml.Marshal(&flow)
-		s.command = string(out)
-		return err
-	}
-	if err := text(&s.command)(v); err != nil {
-		return err
-	}
-	if s.command == "" {
-		return errors.New("the join command is empty")
-	}
-	return nil
-}
-
-func (s *Settings) setNodeName(v value) error {
-	err := text(&s.nodeName)(v)
-	s.nodeName = nameTemplateOf(s.nodeName)
-	return err
-}
-
-// registryKeys maps each key of one entry in "registries" to its setter.
-func registryKeys(r *Registry, passwordFile *string) map[string]func(value) error {
-	return map[string]func(value) error{
-		"username":     text(&r.Username),
-		"password":     text((*string)(&r.Password)),
-		"passwordFile": filePath(passwordFile),
-		"caFile":       filePath(&r.CAFile),
-		"mirror":       text(&r.Mirror),
-	}
-}
-
-func (s *Settings) setRegistries(v value) error {
-	return v.entries(func(registry string, v value) error {
-		if registry == "mirrors" || registry == "configs" {
-			return errors.New("this is the format of RKE2's and K3s's registries.yaml, which nodegate reads from its usual place; " +
-				"here, each key is a registry's host")
+// keysOf returns the keys of a tagged struct by name, each bound to its field. A nested struct is a section, whose keys take its name.
+func keysOf(tagged reflect.Value, prefix string) map[string]Key {
+	keys := map[string]Key{}
+	for i := range tagged.NumField() {
+		tag, field := tagged.Type().Field(i).Tag, tagged.Field(i)
+		name := prefix + tag.Get("key")
+		if name == prefix {
+			continue
 		}
-		login := s.Registries[registry]
-		var file string
-		seen := map[string]bool{}
-		fields := registryKeys(&login, &file)
-		err := v.entries(func(key string, v value) error {
-			set, ok := fields[key]
-			if !ok {
-				return fmt.Errorf("line %d: %w", v.Line, unknownKey(key, slices.Collect(maps.Keys(fields))))
-			}
-			seen[key] = true
-			return set(v)
-		})
-		if seen["password"] && file != "" {
-			s.warn("registries: %s: password is not used, since passwordFile is set too", registry)
+		keys[name] = Key{name, tag.Get("secret"), tag.Get("file"), tag.Get("credential"), field.Kind() == reflect.Slice, tag, field}
+		if keys[name].isSection() {
+			maps.Copy(keys, keysOf(field, name+"."))
 		}
-		if err == nil && file != "" {
-			login.Password, err = readSecret(file)
+	}
+	return keys
+}
+
+// Keys returns every key and section of the config by name.
+func Keys() map[string]Key {
+	keys := keysOf(reflect.ValueOf(Settings{}), "")
+	maps.Copy(keys, keysOf(reflect.ValueOf(Registry{}), "registries.*."))
+	return keys
+}
+
+func (k Key) isSection() bool { return k.field.Kind() == reflect.Struct }
+
+var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)
+
+// Variable returns the key's environment variable, such as NODEGATE_LEASE_TOKEN_FILE, or "" if it has none.
+func (k Key) Variable() string {
+	if k.isSection() || strings.Contains(k.Name, "*") {
+		return ""
+	}
+	return envPrefix + strings.ToUpper(wordStart.ReplaceAllString(k.Name, "${1}${3}_${2}${4}"))
+}
+
+// KeysBy returns the keys by another of their names, such as Key.Variable. It leaves out those that have none.
+func KeysBy(name func(Key) string) map[string]Key {
+	keys := map[string]Key{}
+	for _, key := range Keys() {
+		keys[name(key)] = key
+	}
+	delete(keys, "")
+	return keys
+}
+
+// credentials holds the key that each systemd credential sets.
+var credentials = KeysBy(func(k Key) string { return k.Credential })
+
+func unknownKey(name string, known map[string]Key) error {
+	return fmt.Errorf("unknown key %s; the nearest known key is %q", secret.Quote(name), nearest(name, known))
+}
+
+// nearest returns the known word that is most like a misspelt one.
+func nearest(word string, known map[string]Key) string {
+	word = strings.ToLower(word[:min(len(word), 100)])
+	distance := func(to string) int {
+		to = strings.ToLower(to)
+		d := levenshtein.ComputeDistance(word, to)
+		if strings.Contains(to, word) {
+			// Favour a key that contains the word: "command" means joinCommand, although it is many edits away.
+			return d / 4
 		}
-		if err == nil && (login.Username == "") != (login.Password == "") {
-			err = errors.New("needs a username, and a password or passwordFile")
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", registry, err)
-		}
-		s.Registries[registry] = login
-		return nil
-	})
+		return d
+	}
+	return slices.MinFunc(slices.Sorted(maps.Keys(known)), func(a, b string) int { return distance(a) - distance(b) })
 }

@@ -19,11 +19,11 @@ var (
 
 // checkReservedLabels refuses a label that would stop the kubelet from starting. RKE2 and K3s pass labels to the kubelet
 // as a flag, and Rancher keeps a Machine's first labels for good. RKE1 sets labels through the API, which takes any.
-func (s *Settings) checkReservedLabels() error {
+func checkReservedLabels(s *Settings) error {
 	if s.Method != SystemAgent {
 		return nil
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.labels)) {
+	for _, key := range slices.Sorted(maps.Keys(s.LabelTemplates)) {
 		if kubernetesDomain.MatchString(key) && !kubeletDomain.MatchString(key) && !kubeletLabel.MatchString(key) {
 			return fault.Usage.New("label-reserved", "the label %s is reserved by Kubernetes, and the kubelet would not start with it", key).
 				Fix("Leave it out, and set it with kubectl label node once the host has joined. Or use the prefix node.kubernetes.io/.")

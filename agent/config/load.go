@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
+	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/nodegate/nodegate/internal/fault"
@@ -28,17 +26,16 @@ const (
 
 // Load reads every source in order and validates the result. It needs no network and no privileges.
 func Load(src Sources) (*Settings, error) {
-	s := Defaults(src.Root)
-	s.rolesOptional = src.CommandOptional
-	s.clusterTyped = slices.ContainsFunc(src.Flags, func(f Flag) bool { return f.Key == "cluster" })
-	err := s.read(src)
+	s, err := read(src)
 	if err == nil {
-		err = s.validate()
+		err = validate(s)
 	}
 	if err != nil {
 		return nil, s.usageError(err)
 	}
-	s.warnOfUnusedSettings()
+	if otherToken.MatchString(string(s.Token)) {
+		s.warn("the join token has the form of an API or lease token; give such a token as apiToken, or indented under lease")
+	}
 	return s, nil
 }
 
@@ -49,27 +46,44 @@ func LoadForReports(src Sources) *Settings {
 	if s, err := Load(src); err == nil && src.Root.Live() {
 		return s
 	}
-	partial, s := Defaults(src.Root), Defaults(src.Root)
 	// What was read before an error still holds.
-	_ = partial.read(src)
+	partial, _ := read(src)
+	s := Defaults(src.Root)
 	s.Report.TextfileDir = partial.Report.TextfileDir
 	return s
 }
 
-// read applies the sources in order, and then reads the files that they name.
-func (s *Settings) read(src Sources) error {
-	for _, step := range []func(Sources) error{s.loadFiles, s.loadCredentials, s.loadVariables, s.loadFlags} {
-		if err := step(src); err != nil {
-			return err
+// loader applies one source after another to the settings.
+type loader struct {
+	src      Sources
+	settings *Settings
+	keys     map[string]Key
+	// given holds the keys that the present source has set, and named each path that any setting has named.
+	given, named map[string]bool
+	// unread holds the warning for each file that lies among the settings and is not read as such, by the path that opens it.
+	unread map[string]string
+}
+
+// read applies the sources in order, and then reads the files that they name. It returns the settings even with an error.
+func read(src Sources) (*Settings, error) {
+	s := Defaults(src.Root)
+	s.rolesOptional = src.CommandOptional
+	s.clusterTyped = slices.ContainsFunc(src.Flags, func(f Flag) bool { return f.Key == "cluster" })
+	l := loader{src: src, settings: s, keys: keysOf(reflect.ValueOf(s).Elem(), ""), named: map[string]bool{}, unread: map[string]string{}}
+	for _, step := range []func() error{l.readFiles, l.readCredentials, l.readVariables, l.readFlags} {
+		l.given = map[string]bool{}
+		if err := step(); err != nil {
+			return s, err
 		}
 	}
-	s.warnOfStrays()
-	for _, step := range []func(Sources) error{s.loadTokenFiles, s.loadImageFiles, s.loadCommand} {
-		if err := step(src); err != nil {
-			return err
+	l.warnOfUnread()
+	s.NameTemplate = nameTemplateOf(s.NameTemplate)
+	for _, step := range []func() error{l.readTokenFiles, l.readImageFiles, l.readCommand} {
+		if err := step(); err != nil {
+			return s, err
 		}
 	}
-	return nil
+	return s, nil
 }
 
 // usageError marks an error as bad usage, and masks the secrets in it. An error may quote a token that was pasted in the
@@ -91,81 +105,111 @@ func (s *Settings) warn(format string, args ...any) {
 	s.Warnings = append(s.Warnings, secret.Redact(fmt.Sprintf(format, args...)))
 }
 
-// source is one place that settings come from: a YAML document, the environment, or the flags.
-// It tracks the keys that it has set, in order to reject two alternatives.
-type source struct {
-	settings *Settings
-	keys     map[string]func(value) error
-	seen     map[string]bool
-}
-
-func (s *Settings) newSource() source {
-	return source{settings: s, keys: s.keys(), seen: map[string]bool{}}
-}
-
-func (src source) set(key string, v value) error {
-	set, ok := src.keys[key]
-	if !ok {
-		return unknownKey(key, append(slices.Collect(maps.Keys(src.keys)), sections...))
+// set applies one key. A pair such as token and tokenFile sets one thing in two ways: a source may give only one of them,
+// and a later source wins in either form.
+func (l *loader) set(name string, v value) (err error) {
+	key, known := l.keys[name]
+	if !known {
+		return unknownKey(name, l.keys)
 	}
-	src.seen[key], src.settings.given[key] = true, true
-	v.named = src.settings.namedFiles
-	for _, pair := range alternatives {
-		if src.seen[pair[0]] && src.seen[pair[1]] {
-			return fmt.Errorf("give only one of %s and %s", pair[0], pair[1])
+	l.given[name], v.named = true, l.named
+	plain := strings.TrimSuffix(name, "File")
+	if l.given[plain] && l.given[plain+"File"] {
+		return fmt.Errorf("give only one of %s and %[1]sFile", plain)
+	}
+	for _, form := range []string{plain, plain + "File"} {
+		if other, ok := l.keys[form]; ok && form != name {
+			other.field.SetZero()
 		}
 	}
-	if err := set(v); err != nil {
-		return fmt.Errorf("%s: %w", key, err)
+	l.settings.jitterGiven = l.settings.jitterGiven || name == "jitter"
+	if name == "registries" {
+		err = v.entries(l.setRegistry)
+	} else {
+		err = v.assign(key)
 	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// setRegistry merges one entry of "registries" into what earlier files have said of that registry.
+func (l *loader) setRegistry(host string, v value) error {
+	if host == "mirrors" || host == "configs" {
+		return errors.New("this is the format of RKE2's and K3s's registries.yaml, which nodegate reads from its usual place; " +
+			"here, each key is a registry's host")
+	}
+	r := l.settings.Registries[host]
+	earlier, keys := r.Password, keysOf(reflect.ValueOf(&r).Elem(), "")
+	r.PasswordFile = ""
+	err := v.entries(func(name string, v value) error {
+		if key, known := keys[name]; known {
+			return v.assign(key)
+		}
+		return fmt.Errorf("line %d: %w", v.Line, unknownKey(name, keys))
+	})
+	if err == nil && r.PasswordFile != "" {
+		if r.Password != earlier {
+			l.settings.warn("registries: %s: password is not used, since passwordFile is set too", host)
+		}
+		r.Password, err = readSecret(r.PasswordFile)
+	}
+	if err == nil && (r.Username == "") != (r.Password == "") {
+		err = errors.New("needs a username, and a password or passwordFile")
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", host, err)
+	}
+	l.settings.Registries[host] = r
 	return nil
 }
 
 // setText sets a key from a flag, a variable or a credential. A path given this way starts from the working directory,
 // and is not moved under --root.
-func (src source) setText(key, text string) error {
+func (l *loader) setText(key, text string) error {
 	dir, err := os.Getwd()
 	if err != nil {
 		dir = "/"
 	}
-	return src.set(key, value{Node: &yaml.Node{Kind: yaml.ScalarNode, Value: text}, dir: dir})
+	return l.set(key, value{Node: &yaml.Node{Kind: yaml.ScalarNode, Value: text}, dir: dir})
 }
 
-// loadFiles reads the main config file, and then the drop-ins in config.d beside it in the order of their names.
-func (s *Settings) loadFiles(src Sources) error {
-	root, main := src.Root, defaultFile
-	if src.File != "" {
-		abs, err := filepath.Abs(src.File)
+// readFiles reads the main config file, and then the drop-ins in config.d beside it in the order of their names.
+func (l *loader) readFiles() error {
+	root, main := l.src.Root, defaultFile
+	if l.src.File != "" {
+		abs, err := filepath.Abs(l.src.File)
 		if err != nil {
 			return err
 		}
 		root, main = hostfs.Root{}, abs
 	} else {
-		s.noteMisnamedConfigs(root)
+		l.noteMisnamedConfigs(root)
 	}
-	for _, path := range append([]string{main}, s.dropIns(root, filepath.Join(filepath.Dir(main), dropInDir))...) {
+	for _, path := range append([]string{main}, l.dropIns(root, filepath.Join(filepath.Dir(main), dropInDir))...) {
 		full, err := root.Path(path)
 		if err != nil {
 			return err
 		}
 		text, err := hostfs.ReadText(full)
-		if errors.Is(err, fs.ErrNotExist) && path == main && src.File == "" {
+		if errors.Is(err, fs.ErrNotExist) && path == main && l.src.File == "" {
 			if root.IsSymlink(main) {
-				s.warn("%s is not read; it is a link to a file that does not exist", main)
+				l.settings.warn("%s is not read; it is a link to a file that does not exist", main)
 			}
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if err := s.loadYAML(path, text, value{dir: filepath.Dir(path), root: root}); err != nil {
+		if err := l.readYAML(path, text, value{dir: filepath.Dir(path), root: root}); err != nil {
 			return fmt.Errorf("%s: %w", full, err)
 		}
 	}
 	return nil
 }
 
-func (s *Settings) loadYAML(path, text string, file value) error {
+func (l *loader) readYAML(path, text string, file value) error {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var doc yaml.Node
@@ -174,84 +218,67 @@ func (s *Settings) loadYAML(path, text string, file value) error {
 		} else if err != nil {
 			return fault.Usage.New("config-syntax", "%w", err).Fix(syntaxRemedy(text))
 		}
-		s.warnOfSlips(path, doc.Content[0])
-		src := s.newSource()
-		set := func(key string, v value) error {
-			if err := src.set(key, v); err != nil {
-				return fmt.Errorf("line %d: %w", v.Line, err)
-			}
-			return nil
-		}
-		err := file.child(doc.Content[0]).entries(func(key string, v value) error {
-			if slices.Contains(sections, key) {
-				return v.entries(func(inner string, v value) error { return set(key+"."+inner, v) })
-			}
-			return set(key, v)
-		})
-		if err != nil {
+		l.given = map[string]bool{}
+		if err := l.readMap(path, "", file.child(doc.Content[0])); err != nil {
 			return err
 		}
 	}
 }
 
-var wordStart = regexp.MustCompile(`([a-z])\.?([A-Z])|([a-z])\.([a-z])`)
-
-// variableFor returns a key's environment variable, such as NODEGATE_LEASE_TOKEN_FILE for lease.tokenFile.
-func variableFor(key string) string {
-	return envPrefix + strings.ToUpper(wordStart.ReplaceAllString(key, "${1}${3}_${2}${4}"))
+// readMap applies a document, or the section of one that prefix names: "lease: {token: x}" sets lease.token.
+func (l *loader) readMap(path, prefix string, v value) error {
+	return v.entries(func(name string, v value) error {
+		if name = prefix + name; l.keys[name].isSection() {
+			return l.readMap(path, name+".", v)
+		}
+		l.warnOfMisreads(path, name, v.Node)
+		if err := l.set(name, v); err != nil {
+			return fmt.Errorf("line %d: %w", v.Line, err)
+		}
+		return nil
+	})
 }
 
-func (s *Settings) loadVariables(src Sources) error {
-	env := s.newSource()
-	keyOf := map[string]string{}
-	for key := range env.keys {
-		keyOf[variableFor(key)] = key
+func (l *loader) readCredentials() error {
+	for _, pair := range l.src.Environ {
+		dir, ok := strings.CutPrefix(pair, "CREDENTIALS_DIRECTORY=")
+		if !ok {
+			continue
+		}
+		for _, path := range (hostfs.Root{}).Match(filepath.Join(dir, "*")) {
+			name := filepath.Base(path)
+			if key, known := credentials[name]; !known {
+				l.unread[path] = "the credential " + name + " is not read; the nearest known name is " + nearest(name, credentials)
+			} else if err := l.setText(key.Name, path); err != nil {
+				return err
+			}
+		}
 	}
-	for _, pair := range src.Environ {
+	return nil
+}
+
+func (l *loader) readVariables() error {
+	variables := KeysBy(Key.Variable)
+	for _, pair := range l.src.Environ {
 		name, text, _ := strings.Cut(pair, "=")
 		if !strings.HasPrefix(strings.ToUpper(name), envPrefix) || text == "" {
 			continue
 		}
-		key, ok := keyOf[name]
-		if !ok {
+		if key, known := variables[name]; !known {
 			// Only warn, since other software may use the same prefix.
-			meant := nearest(name, slices.Collect(maps.Keys(keyOf)))
-			s.warn("%s is not a setting; the nearest is %s", name, meant)
-			continue
-		}
-		if err := env.setText(key, text); err != nil {
+			l.settings.warn("%s is not a setting; the nearest is %s", name, nearest(name, variables))
+		} else if err := l.setText(key.Name, text); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func (s *Settings) loadFlags(src Sources) error {
-	flags := s.newSource()
-	for _, flag := range src.Flags {
-		if err := flags.setText(flag.Key, flag.Value); err != nil {
+func (l *loader) readFlags() error {
+	for _, flag := range l.src.Flags {
+		if err := l.setText(flag.Key, flag.Value); err != nil {
 			return fmt.Errorf("--%s: %w", flag.Name, err)
 		}
 	}
 	return nil
-}
-
-func unknownKey(key string, known []string) error {
-	return fmt.Errorf("unknown key %s; the nearest known key is %q", secret.Quote(key), nearest(key, known))
-}
-
-// nearest returns the known word that is most like a misspelt one.
-func nearest(word string, known []string) string {
-	slices.Sort(known)
-	word = strings.ToLower(word[:min(len(word), 100)])
-	distance := func(to string) int {
-		to = strings.ToLower(to)
-		d := levenshtein.ComputeDistance(word, to)
-		if strings.Contains(to, word) {
-			// Favour a key that contains the word: "command" means joinCommand, although it is many edits away.
-			return d / 4
-		}
-		return d
-	}
-	return slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
 }

@@ -126,3 +126,24 @@ func TestHostnameSubstitutions(t *testing.T) {
 		}
 	}
 }
+
+func TestACommandFromAWindowsFileInAVariable(t *testing.T) {
+	command := "\ufeff" + strings.ReplaceAll(rke1, " --", " \\ \r\n --") + "\r"
+	got, err := viewOf(Sources{Root: emptyRoot(t), Environ: []string{"NODEGATE_JOIN_COMMAND=" + command}})
+	if err != nil || got.TokenFingerprint != fingerprint(token) {
+		t.Fatalf("%+v %v", got, err)
+	}
+}
+
+func TestADropInClearsAKeyAndMergesARegistry(t *testing.T) {
+	s, err := Load(withFiles(t, map[string]string{
+		"config.yaml":     minimal + "defaultRegistry: d.test\nregistries: {r.test: {username: a, passwordFile: pw, mirror: m.test}}",
+		"config.d/a.yaml": "defaultRegistry:\nlease.namespace: dotted\njitter: 10s\nregistries: {r.test: {password: later}}",
+		"pw":              "earlier",
+	}))
+	kit.Must(t, err)
+	want := Registry{Username: "a", Password: "later", Mirror: "m.test"}
+	if s.DefaultRegistry != "" || s.Lease.Namespace != "dotted" || !s.JitterChosen() || s.Registries["r.test"] != want {
+		t.Fatalf("%+v", s)
+	}
+}

@@ -35,7 +35,7 @@ func (s *Settings) LocalNode(random string) (Node, error) {
 
 // Resolved reports whether n has a value for the name and for each address that the settings set.
 func (s *Settings) Resolved(n Node) bool {
-	return (s.nodeName == "" || n.Name != "") && (s.address == "" || n.Address != "") && (s.internalAddress == "" || n.InternalAddress != "")
+	return (s.NameTemplate == "" || n.Name != "") && (s.AddressSpec == "" || n.Address != "") && (s.InternalAddressSpec == "" || n.InternalAddress != "")
 }
 
 func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err error) {
@@ -49,14 +49,14 @@ func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err er
 		return err != nil && (host.Online || !errors.Is(err, errLater) && fault.KindOf(err) != fault.Check)
 	}
 
-	if s.internalAddress != "" {
-		n.InternalAddress, err = resolveAddresses(ctx, host, s.internalAddress)
+	if s.InternalAddressSpec != "" {
+		n.InternalAddress, err = resolveAddresses(ctx, host, s.InternalAddressSpec)
 		if failed(err) {
 			return n, settingError("internalAddress", err)
 		}
 	}
-	n.Address, err = resolveAddresses(ctx, host, s.address)
-	if err != nil && s.address == "" && n.InternalAddress != "" {
+	n.Address, err = resolveAddresses(ctx, host, s.AddressSpec)
+	if err != nil && s.AddressSpec == "" && n.InternalAddress != "" {
 		// On an isolated network there may be no default route to take an address from, and the internal address is enough.
 		n.Address, err = n.InternalAddress, nil
 	}
@@ -68,7 +68,7 @@ func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err er
 	if failed(err) {
 		return n, settingError("nodeName", err)
 	}
-	n.Labels, err = s.expandLabels(ctx, host)
+	n.Labels, err = host.labels(ctx, s.LabelTemplates)
 	if failed(err) {
 		return n, settingError("labels", err)
 	}
@@ -78,9 +78,9 @@ func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err er
 // nameTemplate defaults to the name that the stock command would give.
 func (s *Settings) nameTemplate() string {
 	if s.Method == SystemAgent {
-		return cmp.Or(s.nodeName, "{hostname}")
+		return cmp.Or(s.NameTemplate, "{hostname}")
 	}
-	return cmp.Or(s.nodeName, "{short}")
+	return cmp.Or(s.NameTemplate, "{short}")
 }
 
 func settingError(key string, err error) error {
@@ -124,11 +124,11 @@ func resolveAddress(ctx context.Context, host nameSource, template string) (stri
 	return "", fault.Check.New("address-unavailable", "%w", err).Fix("Set address to an IP address, an interface or a CIDR.")
 }
 
-func (s *Settings) expandLabels(ctx context.Context, host nameSource) (map[string]string, error) {
-	labels := maps.Clone(s.labels)
+func (h nameSource) labels(ctx context.Context, templates map[string]string) (map[string]string, error) {
+	labels := maps.Clone(templates)
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		value, err := host.Expand(ctx, labels[key])
-		if errors.Is(err, errLater) && !host.Online {
+		value, err := h.Expand(ctx, labels[key])
+		if errors.Is(err, errLater) && !h.Online {
 			continue
 		}
 		if err != nil {
@@ -144,8 +144,8 @@ func (s *Settings) expandLabels(ctx context.Context, host nameSource) (map[strin
 
 // FixedNodeName returns the node name if the settings spell one out, and "" if they derive it from the host.
 func (s *Settings) FixedNodeName() string {
-	if s.nodeName == "short" || s.nodeName == "fqdn" || strings.Contains(s.nodeName, "{") {
+	if s.NameTemplate == "short" || s.NameTemplate == "fqdn" || strings.Contains(s.NameTemplate, "{") {
 		return ""
 	}
-	return s.nodeName
+	return s.NameTemplate
 }

@@ -3,20 +3,21 @@ package config
 import (
 	"testing"
 
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestReleasedKeys(t *testing.T) {
 	var current []string
-	for key := range Defaults(hostfs.Root{}).keys() {
-		current = append(current, "key "+key, "variable "+variableFor(key))
+	for name, key := range Keys() {
+		if !key.isSection() {
+			current = append(current, "key "+name)
+		}
 	}
-	for key := range registryKeys(new(Registry), new(string)) {
-		current = append(current, "key registries.*."+key)
+	for name := range KeysBy(Key.Variable) {
+		current = append(current, "variable "+name)
 	}
 	for name, key := range credentials {
-		current = append(current, "credential "+name+" sets "+key)
+		current = append(current, "credential "+name+" sets "+key.Name)
 	}
 	kit.Released(t, "testdata/released.txt", current)
 }

@@ -10,20 +10,18 @@ import (
 // Report says where the host reports how its join is going.
 type Report struct {
 	// TextfileDir is the directory of node-exporter's textfile collector.
-	TextfileDir string
+	TextfileDir string `key:"textfileDir" file:"folder"`
 	// Webhook is a URL. It is a secret, since many services put their token in its path.
-	Webhook      secret.Value
-	WebhookToken secret.Value
-
-	store            bool
-	webhookTokenFile string
+	Webhook          secret.Value `key:"webhook"`
+	WebhookToken     secret.Value
+	WebhookTokenFile string `key:"webhookTokenFile" file:"password"`
+	Store            bool   `key:"store"`
 }
 
 // ReportsToStore reports whether the host keeps a report in the lease store, as it does by default if it has one.
-func (s *Settings) ReportsToStore() bool { return s.Lease.Enabled() && s.Report.store }
+func (s *Settings) ReportsToStore() bool { return s.Lease.Enabled() && s.Report.Store }
 
-func (s *Settings) checkReport() error {
-	r := s.Report
+func (r Report) check() error {
 	// No message quotes the URL.
 	u, err := url.Parse(string(r.Webhook))
 	switch {
@@ -48,7 +46,7 @@ type reportView struct {
 }
 
 // viewReport returns nil if the host reports nowhere.
-func (s *Settings) viewReport() *reportView {
+func viewReport(s *Settings) *reportView {
 	v := reportView{Store: s.ReportsToStore(), TextfileDir: s.Report.TextfileDir, WebhookTokenFingerprint: fingerprint(s.Report.WebhookToken)}
 	if u, err := url.Parse(string(s.Report.Webhook)); err == nil {
 		v.WebhookHost = u.Host

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -20,24 +21,19 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // validate checks the settings, and puts them in their normal form. It must be strict,
 // because Rancher stores the names, labels and taints that it is sent without checking them.
-func (s *Settings) validate() error {
-	checks := []func() error{
-		s.checkServer, s.checkToken, s.checkChecksum, s.checkAPI, s.checkLease, s.checkReport, s.checkCAFiles, s.checkEnv,
-		s.checkRoles, s.checkNode, s.checkReservedLabels, s.checkTaints, s.checkHeaderSize, s.checkImages, s.checkHealthURL,
-	}
-	for _, check := range checks {
-		if err := check(); err != nil {
-			return err
-		}
-	}
-	return nil
+func validate(s *Settings) error {
+	return cmp.Or(
+		checkServer(s), checkToken(s), checkChecksum(s), checkAPI(s), s.Lease.check(s.Server), s.Report.check(), checkCAFiles(s),
+		checkEnv(s.AgentEnv()), checkRoles(s), checkNode(s), checkReservedLabels(s), checkTaints(s), checkHeaderSize(s), checkImages(s),
+		checkHealthURL(s.KubeletHealthURL))
 }
 
-func (s *Settings) checkServer() (err error) {
+func checkServer(s *Settings) (err error) {
 	if s.Server == "" && s.Method == "" {
 		return nil
 	}
@@ -52,11 +48,13 @@ var (
 	tokenForm = regexp.MustCompile(`^[\w:.-]+$`)
 	// apiTokenForm also takes the tokens of Rancher's newer API, which are presented as ext/NAME:KEY.
 	apiTokenForm = regexp.MustCompile(`^(ext/)?[\w:.-]+$`)
+	// otherToken matches a Rancher API token and a service account's token. A join token has neither form.
+	otherToken   = regexp.MustCompile(`^((ext/)?(token|kubeconfig)-[\w-]+:\w+|eyJ[\w-]+\.[\w-]+\.[\w-]+)$`)
 	checksumForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	variableForm = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 )
 
-func (s *Settings) checkToken() error {
+func checkToken(s *Settings) error {
 	token := string(s.Token)
 	switch {
 	case s.Method == "":
@@ -72,7 +70,7 @@ func (s *Settings) checkToken() error {
 	return nil
 }
 
-func (s *Settings) checkChecksum() error {
+func checkChecksum(s *Settings) error {
 	s.CAChecksum = strings.ToLower(s.CAChecksum)
 	if s.CAChecksum != "" && !checksumForm.MatchString(s.CAChecksum) {
 		return fmt.Errorf("the CA checksum is not 64 hex digits (it has %d characters); it may have been cut short", len(s.CAChecksum))
@@ -84,7 +82,7 @@ var versionForm = regexp.MustCompile(`^v1\.\d+(\.\d+)?([+-][\w.-]+)?$`)
 
 const clusterNeeds = "cluster: looking up a cluster takes server, and apiToken or apiTokenFile"
 
-func (s *Settings) checkAPI() error {
+func checkAPI(s *Settings) error {
 	if s.KubernetesVersion != "" {
 		s.KubernetesVersion = "v" + strings.TrimPrefix(s.KubernetesVersion, "v")
 	}
@@ -101,7 +99,7 @@ func (s *Settings) checkAPI() error {
 	return nil
 }
 
-func (s *Settings) checkCAFiles() error {
+func checkCAFiles(s *Settings) error {
 	files := []string{s.CAFile}
 	for _, r := range s.Registries {
 		files = append(files, r.CAFile)
@@ -118,36 +116,26 @@ func (s *Settings) checkCAFiles() error {
 	return nil
 }
 
-func (s *Settings) checkRoles() error {
-	var roles []string
-	for _, given := range s.Roles {
-		for role := range strings.FieldsSeq(strings.ToLower(given)) {
-			switch role = strings.NewReplacer("-", "", "_", "").Replace(role); role {
-			case "etcd", "controlplane", "worker":
-				roles = append(roles, role)
-			case "all", "allroles":
-				roles = append(roles, "etcd", "controlplane", "worker")
-			default:
-				return fmt.Errorf("unknown role %s; the roles are etcd, controlplane and worker", secret.Quote(given))
-			}
-		}
+func checkRoles(s *Settings) error {
+	roles, err := role.Parse(s.Roles...)
+	if err != nil {
+		return err
 	}
 	if len(roles) == 0 && !s.rolesOptional {
 		return fault.Usage.New("role-missing", "no role is set").
 			Fix("Commands from Rancher's API and Terraform have none. Add --roles with any of etcd, controlplane and worker.")
 	}
-	slices.Sort(roles)
-	s.Roles = slices.Compact(roles)
+	s.Roles = roles
 	return nil
 }
 
 // checkNode checks the form of the name, address and label templates, by expanding them for a sample host.
 // Settings.Node later checks what they expand to on this host.
-func (s *Settings) checkNode() error {
-	for name, spec := range map[string]string{"address": s.address, "internalAddress": s.internalAddress} {
+func checkNode(s *Settings) error {
+	for name, spec := range map[string]string{"address": s.AddressSpec, "internalAddress": s.InternalAddressSpec} {
 		spec, err := sampleName.Expand(context.Background(), spec)
 		if err == nil {
-			err = s.checkAddresses(spec)
+			err = checkAddresses(spec, s.Method)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -156,14 +144,14 @@ func (s *Settings) checkNode() error {
 	if _, err := sampleName.Name(context.Background(), s.nameTemplate()); err != nil {
 		return fmt.Errorf("nodeName: %w", err)
 	}
-	_, err := s.expandLabels(context.Background(), sampleName)
+	_, err := sampleName.labels(context.Background(), s.LabelTemplates)
 	return err
 }
 
 // checkAddresses checks one address setting. For RKE2 and K3s it may be a list, as a dual-stack node needs.
-func (s *Settings) checkAddresses(list string) error {
+func checkAddresses(list, method string) error {
 	specs := strings.Split(list, ",")
-	if len(specs) > 1 && s.Method == RKE1 {
+	if len(specs) > 1 && method == RKE1 {
 		return errors.New("RKE1 takes one address, not a list")
 	}
 	for _, spec := range specs {
@@ -190,7 +178,7 @@ func checkPair(kind, key, value string) error {
 const nameRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 // checkTaints checks each taint, and rewrites it as key=value:Effect. Without the "=", Rancher's node controller panics.
-func (s *Settings) checkTaints() error {
+func checkTaints(s *Settings) error {
 	var taints []string
 	position := map[string]int{}
 	for _, taint := range s.Taints {
@@ -216,9 +204,9 @@ func (s *Settings) checkTaints() error {
 
 // checkHeaderSize limits the size of the labels and taints. They are sent in an HTTP header,
 // and most ingresses reject a header over 8 KB.
-func (s *Settings) checkHeaderSize() error {
+func checkHeaderSize(s *Settings) error {
 	size := len(strings.Join(s.Taints, `","`))
-	for key, value := range s.labels {
+	for key, value := range s.LabelTemplates {
 		size += len(key) + len(value) + len(`"":"",`)
 	}
 	if size > 4<<10 {
@@ -227,7 +215,7 @@ func (s *Settings) checkHeaderSize() error {
 	return nil
 }
 
-func (s *Settings) checkImages() error {
+func checkImages(s *Settings) error {
 	prefixes := []string{s.DefaultRegistry}
 	for _, r := range s.Registries {
 		prefixes = append(prefixes, r.Mirror)
@@ -245,8 +233,7 @@ func (s *Settings) checkImages() error {
 	return nil
 }
 
-func (s *Settings) checkEnv() error {
-	env := s.AgentEnv()
+func checkEnv(env map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if !variableForm.MatchString(name) {
 			return fmt.Errorf("env: %s is not a variable name", secret.Quote(name))
@@ -269,21 +256,20 @@ func (s *Settings) checkEnv() error {
 	return nil
 }
 
-func (s *Settings) checkHealthURL() error {
-	if u, err := url.Parse(s.KubeletHealthURL); err != nil || u.Scheme != "http" || u.Port() == "" {
-		return fmt.Errorf("kubeletHealthURL: %s is not an http URL with a port", secret.Quote(s.KubeletHealthURL))
+func checkHealthURL(address string) error {
+	if u, err := url.Parse(address); err != nil || u.Scheme != "http" || u.Port() == "" {
+		return fmt.Errorf("kubeletHealthURL: %s is not an http URL with a port", secret.Quote(address))
 	}
 	return nil
 }
 
-func (s *Settings) checkLease() error {
-	l := &s.Lease
+func (l Lease) check(server string) error {
 	switch {
 	case l.Token != "" && l.Kubeconfig != "":
 		return errors.New("lease: give a kubeconfig or a token, not both")
 	case l.Token != "" && !apiTokenForm.MatchString(string(l.Token)):
 		return errors.New("lease: the token holds characters that no token has")
-	case l.Token != "" && s.Server == "":
+	case l.Token != "" && server == "":
 		return fault.Usage.New("config-invalid", "lease: a token needs the join command, which names the Rancher server and its CA").
 			Fix(credentialRemedy("join-command"))
 	case len(validation.IsDNS1123Label(l.Namespace)) > 0:

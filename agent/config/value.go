@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -15,6 +16,9 @@ import (
 )
 
 // value is one setting from one source. Variables and flags arrive as YAML scalars.
+//
+// YAML's own decoding into a struct is not used, since its errors name Go types rather than keys, and quote the start of
+// a value that may be a token. It also cannot clear a key, or merge the entries of a registry, from a later file.
 type value struct {
 	*yaml.Node
 	// A relative path in the value starts from dir, and any path is placed under root.
@@ -24,24 +28,103 @@ type value struct {
 	named map[string]bool
 }
 
-// text returns a setter that takes a scalar as it was typed. YAML would otherwise read 007 and 1.10 as numbers.
-func text(into *string) func(value) error {
-	return func(v value) error {
-		if v.Kind != yaml.ScalarNode {
-			return errors.New("needs a single value; put it in quotes if it starts with { or [")
+const (
+	nullTag  = "!!null"
+	maxItems = 5000
+)
+
+var errTooMany = fmt.Errorf("is larger than the limit of %d entries", maxItems)
+
+// assign parses the value into a key's field. Maps merge across sources; everything else is replaced.
+func (v value) assign(key Key) (err error) {
+	switch into := key.field.Addr().Interface().(type) {
+	case *map[string]string:
+		return v.addPairs(*into)
+	case *[]string:
+		*into, err = v.list()
+		for i := 0; key.File != "" && err == nil && i < len(*into); i++ {
+			(*into)[i], err = v.path((*into)[i])
 		}
-		if strings.HasPrefix(v.Tag, "!") && !strings.HasPrefix(v.Tag, "!!") {
-			return errors.New("starts with !, which YAML reads as a tag for another program; give the plain value, in quotes")
-		}
-		*into = ""
-		if v.Tag != nullTag {
-			*into = strings.TrimSpace(v.Value)
-		}
-		if v.Style == 0 {
-			*into, _ = unquote(*into, typographicQuotes)
-		}
-		return nil
+		return err
 	}
+	text, err := v.text()
+	if key.tag.Get("list") == "joined" {
+		var items []string
+		items, err = v.list()
+		text = strings.Join(items, ",")
+	} else if key.Secret == "command" && v.Kind == yaml.SequenceNode {
+		text, err = CommandText(v.Node), nil
+	}
+	if err == nil && key.File != "" {
+		text, err = v.path(text)
+	}
+	if err != nil {
+		return err
+	}
+	return key.setText(text)
+}
+
+// switchWords are true and false, with the words that YAML 1.1 and Ansible use for them.
+var switchWords = map[string]bool{"true": true, "yes": true, "on": true, "1": true, "false": false, "no": false, "off": false, "0": false}
+
+// setText parses a single value into the key's field.
+func (k Key) setText(text string) error {
+	switch into := k.field.Addr().Interface().(type) {
+	case *bool:
+		var known bool
+		if *into, known = switchWords[strings.ToLower(text)]; !known {
+			return fmt.Errorf("%s is not one of true, false", secret.Quote(text))
+		}
+	case *time.Duration:
+		least, _ := time.ParseDuration(k.tag.Get("least"))
+		var err error
+		if *into, err = time.ParseDuration(text); err != nil {
+			return fmt.Errorf("%s is not a duration with a unit, such as 30s or 10m", secret.Quote(text))
+		}
+		if *into < least {
+			return fmt.Errorf("%s is below the least value, %s", *into, least)
+		}
+	default:
+		if choices := k.tag.Get("oneOf"); choices != "" {
+			if text = strings.ToLower(text); !slices.Contains(strings.Split(choices, ", "), text) {
+				return fmt.Errorf("%s is not one of %s", secret.Quote(text), choices)
+			}
+		}
+		if k.Secret == "command" && text == "" {
+			return errors.New("the join command is empty")
+		}
+		k.field.SetString(text)
+	}
+	return nil
+}
+
+// CommandText returns the value of joinCommand as the command parser takes it. cloud-init's list form is put in YAML's flow style.
+func CommandText(node *yaml.Node) string {
+	if node.Kind != yaml.SequenceNode {
+		return node.Value
+	}
+	flow := *node
+	flow.Style = yaml.FlowStyle
+	// A node that was just parsed can be written again.
+	out, _ := yaml.Marshal(&flow)
+	return string(out)
+}
+
+// text returns a scalar as it was typed. YAML would otherwise read 007 and 1.10 as numbers.
+func (v value) text() (string, error) {
+	switch {
+	case v.Kind != yaml.ScalarNode:
+		return "", errors.New("needs a single value; put it in quotes if it starts with { or [")
+	case v.Tag == nullTag:
+		return "", nil
+	case strings.HasPrefix(v.Tag, "!") && !strings.HasPrefix(v.Tag, "!!"):
+		return "", errors.New("starts with !, which YAML reads as a tag for another program; give the plain value, in quotes")
+	}
+	text := strings.TrimSpace(v.Value)
+	if v.Style == 0 {
+		text, _ = unquote(text, typographicQuotes)
+	}
+	return text, nil
 }
 
 var (
@@ -62,167 +145,68 @@ func unquote(text string, quotes [][2]string) (string, bool) {
 	return text, false
 }
 
-// addressList returns a setter that takes one address or several, and joins them with commas.
-func addressList(into *string) func(value) error {
-	return func(v value) error {
-		var specs []string
-		err := list(&specs)(v)
-		*into = strings.Join(specs, ",")
-		return err
+// path resolves a path that the value names. "-", which means standard input, stays as it is.
+func (v value) path(name string) (string, error) {
+	if name == "" || name == "-" {
+		return name, nil
 	}
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(v.dir, name)
+	}
+	full, err := v.root.Path(name)
+	v.named[full] = true
+	return full, err
 }
 
-const nullTag = "!!null"
-
-// filePath returns a setter that resolves a path. "-", which means standard input, stays as it is.
-func filePath(into *string) func(value) error {
-	return func(v value) error {
-		if err := text(into)(v); err != nil || *into == "" || *into == "-" {
-			return err
-		}
-		if !filepath.IsAbs(*into) {
-			*into = filepath.Join(v.dir, *into)
-		}
-		var err error
-		*into, err = v.root.Path(*into)
-		v.named[*into] = true
-		return err
+// list takes a YAML list, or one value with commas.
+func (v value) list() ([]string, error) {
+	nodes := []*yaml.Node{v.Node}
+	if v.Kind == yaml.SequenceNode {
+		nodes = v.Content
 	}
-}
-
-func filePaths(into *[]string) func(value) error {
-	return func(v value) error {
-		err := list(into)(v)
-		for i := range *into {
-			err = errors.Join(err, filePath(&(*into)[i])(v.child(&yaml.Node{Kind: yaml.ScalarNode, Value: (*into)[i]})))
+	var items []string
+	for _, node := range nodes {
+		if v.child(node).Kind != yaml.ScalarNode {
+			return nil, errors.New("needs a list of plain values, with no space after a colon")
 		}
-		return err
-	}
-}
-
-func oneOf(into *string, choices ...string) func(value) error {
-	return func(v value) error {
-		if err := text(into)(v); err != nil {
-			return err
-		}
-		*into = strings.ToLower(*into)
-		if !slices.Contains(choices, *into) {
-			return fmt.Errorf("%s is not one of %s", secret.Quote(*into), strings.Join(choices, ", "))
-		}
-		return nil
-	}
-}
-
-// toggle reads true or false, and also the words that YAML 1.1 and Ansible use for them.
-func toggle(into *bool) func(value) error {
-	return func(v value) error {
-		var word string
-		if err := text(&word)(v); err != nil {
-			return err
-		}
-		*into = slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(word))
-		if !*into && !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(word)) {
-			return fmt.Errorf("%s is not one of true, false", secret.Quote(word))
-		}
-		return nil
-	}
-}
-
-func duration(into *time.Duration, least time.Duration) func(value) error {
-	return func(v value) error {
-		var raw string
-		if err := text(&raw)(v); err != nil {
-			return err
-		}
-		d, err := time.ParseDuration(raw)
+		text, err := v.child(node).text()
 		if err != nil {
-			return fmt.Errorf("%s is not a duration with a unit, such as 30s or 10m", secret.Quote(raw))
+			return nil, err
 		}
-		if d < least {
-			return fmt.Errorf("%s is below the least value, %s", d, least)
+		// Empty parts count towards the limit too, since YAML aliases can make a small file expand hugely.
+		for part := range strings.SplitSeq(text, ",") {
+			if items = append(items, strings.TrimSpace(part)); len(items) > maxItems {
+				return nil, errTooMany
+			}
 		}
-		*into = d
-		return nil
 	}
+	return slices.DeleteFunc(items, func(item string) bool { return item == "" }), nil
 }
 
-const maxItems = 5000
-
-var (
-	errTooMany     = fmt.Errorf("is larger than the limit of %d entries", maxItems)
-	errPlainValues = errors.New("needs a list of plain values, with no space after a colon")
-)
-
-// list returns a setter that takes a YAML list, or one value with commas.
-func list(into *[]string) func(value) error {
-	return func(v value) error {
-		items := []*yaml.Node{v.Node}
-		if v.Kind == yaml.SequenceNode {
-			items = v.Content
-		}
-		*into = nil
-		count := 0
-		for _, item := range items {
-			var raw string
-			if v.child(item).Kind != yaml.ScalarNode {
-				return errPlainValues
-			}
-			if err := text(&raw)(v.child(item)); err != nil {
-				return err
-			}
-			for part := range strings.SplitSeq(raw, ",") {
-				part = strings.TrimSpace(part)
-				if part != "" {
-					*into = append(*into, part)
-				}
-				// Check the limit at each part, even an empty one, since YAML aliases can make a small file expand hugely.
-				count++
-				if count > maxItems {
-					return errTooMany
-				}
-			}
-		}
-		return nil
+// addPairs takes a YAML map, or a list of name=value, and adds it to into.
+func (v value) addPairs(into map[string]string) error {
+	if v.Kind == yaml.MappingNode {
+		return v.entries(func(name string, v value) (err error) {
+			into[name], err = v.text()
+			return err
+		})
 	}
+	items, err := v.list()
+	if err != nil || v.Kind != yaml.SequenceNode || v.Style == yaml.FlowStyle {
+		return cmp.Or(err, joinPairs(into, items))
+	}
+	// In a list with one item on each line, every item starts a pair. Elsewhere a comma may have split a value.
+	for _, line := range v.Content {
+		if err := v.child(line).addPairs(into); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// pairs returns a setter that takes a YAML map, or a list of name=value, and adds it to into.
-func pairs(into map[string]string) func(value) error {
-	return func(v value) error {
-		if v.Kind == yaml.MappingNode {
-			return v.entries(func(key string, v value) error {
-				var item string
-				err := text(&item)(v)
-				into[key] = item
-				return err
-			})
-		}
-		// In a list with one item on each line, every item starts a pair. Elsewhere a comma may have split a value.
-		lines := []*yaml.Node{v.Node}
-		if v.Kind == yaml.SequenceNode && v.Style != yaml.FlowStyle {
-			lines = v.Content
-		}
-		count := 0
-		for _, line := range lines {
-			var items []string
-			if err := list(&items)(v.child(line)); err != nil {
-				return err
-			}
-			count += len(items)
-			if count > maxItems || len(lines) > maxItems {
-				return errTooMany
-			}
-			if err := addPairs(into, items); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-// addPairs adds items of the form name=value to into. The items come from a text that was split at commas, so an item
+// joinPairs adds items of the form name=value to into. The items come from a text that was split at commas, so an item
 // with no "=", or within quotes, continues the value before it, as in NO_PROXY=a,b. Quotes around a value are removed.
-func addPairs(into map[string]string, items []string) error {
+func joinPairs(into map[string]string, items []string) error {
 	var name, text string
 	for _, item := range items {
 		_, closed := unquote(text, anyQuotes)

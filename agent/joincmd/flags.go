@@ -6,9 +6,8 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 )
-
-var allRoles = []string{"controlplane", "etcd", "worker"}
 
 var shortFlags = map[string]string{
 	"-s": "--server", "-t": "--token", "-c": "--ca-checksum", "-a": "--all-roles", "-e": "--etcd",
@@ -42,10 +41,10 @@ func (c *Command) readAgentArgs(args []string) error {
 			continue
 		}
 		switch flag {
-		case "--etcd", "--controlplane", "--worker":
+		case "--" + role.Etcd, "--" + role.ControlPlane, "--" + role.Worker:
 			c.Roles = append(c.Roles, flag[2:])
 		case "--all-roles":
-			c.Roles = append(c.Roles, allRoles...)
+			c.Roles = append(c.Roles, role.All()...)
 		case "--no-roles":
 			noRoles = true
 		case "--debug":
@@ -104,9 +103,9 @@ func (c *Command) readVariables() {
 		}
 	}
 	c.Roles = commaList(c.take("CATTLE_ROLE"))
-	for _, role := range allRoles {
-		if c.take("CATTLE_ROLE_"+strings.ToUpper(role)) == "true" {
-			c.Roles = append(c.Roles, role)
+	for _, name := range role.All() {
+		if c.take("CATTLE_ROLE_"+strings.ToUpper(name)) == "true" {
+			c.Roles = append(c.Roles, name)
 		}
 	}
 }

@@ -52,7 +52,7 @@ var placeholderToken = regexp.MustCompile(
 // IsPlaceholder reports whether a token is a stand-in for a real one, such as {token} or "changeme".
 func IsPlaceholder(token string) bool { return placeholderToken.MatchString(token) }
 
-// Parse reads one join command out of text.
+// Parse reads one join command out of text, which is as hostfs.DecodeText returns it.
 func Parse(text string) (*Command, error) {
 	if len(text) > maxLength {
 		return nil, fmt.Errorf("longer than the limit of %d KiB", maxLength>>10)

@@ -13,9 +13,9 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// typography undoes what wikis, chat tools and Windows do to quotes, dashes, spaces and line ends.
+// typography undoes what wikis and chat tools do to quotes, dashes and spaces.
 var typography = strings.NewReplacer(
-	"\ufeff", "", "\u200b", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u202f", " ",
+	"\u200b", "", "\u00a0", " ", "\u202f", " ",
 	"‘", "'", "’", "'", "“", `"`, "”", `"`, " –", " --", " —", " --",
 )
 

@@ -1,7 +1,13 @@
 // Package role names the roles that a node can have in a Rancher cluster.
 package role
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodegate/nodegate/internal/secret"
+)
 
 // The roles, as the settings and Rancher's join commands spell them.
 const (
@@ -12,6 +18,26 @@ const (
 
 // All returns every role, in alphabetical order.
 func All() []string { return []string{ControlPlane, Etcd, Worker} }
+
+// Parse returns the roles that people's words name, in alphabetical order and each once. It takes any case, spellings such as
+// "control-plane", several roles with spaces between them, and "all".
+func Parse(given ...string) ([]string, error) {
+	var roles []string
+	for _, words := range given {
+		for name := range strings.FieldsSeq(strings.ToLower(words)) {
+			switch name = strings.NewReplacer("-", "", "_", "").Replace(name); name {
+			case ControlPlane, Etcd, Worker:
+				roles = append(roles, name)
+			case "all", "allroles":
+				roles = append(roles, All()...)
+			default:
+				return nil, fmt.Errorf("unknown role %s; the roles are etcd, controlplane and worker", secret.Quote(words))
+			}
+		}
+	}
+	slices.Sort(roles)
+	return slices.Compact(roles), nil
+}
 
 // Labelled returns the roles for which labels has a key with that prefix and suffix, in alphabetical order.
 // RKE1 spells the control plane as one word, and Kubernetes and Rancher's Machines with a hyphen.

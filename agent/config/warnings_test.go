@@ -55,13 +55,10 @@ func TestUnknownVariablesAndCredentialsAreNamed(t *testing.T) {
 	kit.Contains(t, warningsOf(t, src), "nearest is NODEGATE_NODE_NAME", "nearest is NODEGATE_JITTER", "api_token is not read", "api-token")
 }
 
-func TestLikelySlipsAreNamed(t *testing.T) {
+func TestLikelyMisreadsAreNamed(t *testing.T) {
 	for content, want := range map[string]string{
-		"lease:\ntoken: abcdefgh":                      "line 2: lease has nothing under it; if token belongs",
 		"lease:\n  namespace: a\ntoken: token-abc:def": "form of an API or lease token",
-		"lease: {duration: 3s}":                        "lease.duration is not used",
 		"labels:\n  zone: a\n  cleanup: never":         "line 4: cleanup is read as an entry of labels",
-		"registries:\n  r.test:\n":                     "r.test has nothing under it",
 		"env:\n  NO_PROXY: ${no_proxy}":                "line 3: a value of env looks like a variable",
 		"env:\n- NO_PROXY=a,$NO_PROXY":                 "never filled in",
 		"env: {A: '{{ a }}'}":                          "never filled in",

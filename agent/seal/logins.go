@@ -37,41 +37,42 @@ var (
 
 const neededLogin = "It is part of a setting that clones may need. Take it out yourself, or pass --keep-logins."
 
-// FindLogins lists the files that hold a login to a registry, a proxy or a webhook.
-func (f *Finder) FindLogins() []File {
+// findLogins lists the files that hold a login to a registry, a proxy or a webhook.
+func (f *finder) findLogins() []secretFile {
 	found := f.gather()
-	f.addLoginPlaces()
+	f.places.addLoginPlaces()
 	// The first pass learns the passwords, by which the second knows their copies.
-	for _, c := range f.queue {
+	for _, c := range f.places.queue {
 		f.examine(c, f.judgeLogins)
 	}
 	// Password files come first. If seal is cut off, no password is then left that the config has stopped naming.
 	isPasswordFile := func(c candidate) bool { return c.role == asPassword }
-	f.queue = slices.Concat(
-		slices.DeleteFunc(slices.Clone(f.queue), func(c candidate) bool { return !isPasswordFile(c) }),
-		slices.DeleteFunc(f.queue, isPasswordFile))
+	f.places.queue = slices.Concat(
+		slices.DeleteFunc(slices.Clone(f.places.queue), func(c candidate) bool { return !isPasswordFile(c) }),
+		slices.DeleteFunc(f.places.queue, isPasswordFile))
 	return append(found, f.examineAll(f.judgeLogins)...)
 }
 
-func (f *Finder) judgeLogins(c candidate, raw []byte) (verdict, error) {
+func (f *finder) judgeLogins(c candidate, raw []byte) (verdict, error) {
 	switch c.role {
 	case asConfig:
 		return f.judgeConfigLogins(c, raw)
 	case asCommand:
 		text, err := hostfs.DecodeText(bytes.NewReader(raw))
-		return f.editedLogins(text, f.withoutLogins(f.withoutDockerLogins(text))), err
+		return f.editedLogins(text, f.passwords.withoutLogins(f.passwords.withoutDockerLogins(text))), err
 	case asUnit, asEnvironment:
-		return f.editedLogins(string(raw), f.withoutLogins(string(raw))), nil
+		return f.editedLogins(string(raw), f.passwords.withoutLogins(string(raw))), nil
 	case asPassword:
-		return verdict{holds: f.isPassword(withoutNULs(raw))}, nil
+		text, err := hostfs.DecodeText(bytes.NewReader(raw))
+		return verdict{holds: err != nil || f.passwords.isPassword(text)}, nil
 	case asRegistries, asDockerConfig, asContainerd:
 		return f.judgeStore(c, string(raw)), nil
 	case asClientKey:
 		return verdict{holds: len(raw) > 0, obstacle: "It is the key of a registry's client certificate. Delete it yourself, or pass --keep-logins."}, nil
 	case asNeeded, asBystander:
-		return verdict{holds: inAnyForm(exampleLogin.ReplaceAll(raw, nil), f.hasLogin), obstacle: neededLogin}, nil
+		return verdict{holds: inAnyForm(exampleLogin.ReplaceAll(raw, nil), f.passwords.hasLogin), obstacle: neededLogin}, nil
 	case asStray:
-		return f.judgeStrayLogins(c, raw), nil
+		return f.passwords.judgeStrayLogins(c, raw), nil
 	}
 	return verdict{}, nil
 }
@@ -80,11 +81,13 @@ func (f *Finder) judgeLogins(c candidate, raw []byte) (verdict, error) {
 var exampleLogin = regexp.MustCompile(`(?im)^\s*(#|//).*:pass(word)?\]?@.*$`)
 
 // judgeStrayLogins deletes only a backup, or a file that is nothing but a password. Any other may be a script or a note.
-func (f *Finder) judgeStrayLogins(c candidate, raw []byte) verdict {
-	content, name := strings.TrimSpace(withoutNULs(raw)), path.Base(c.real)
-	v := verdict{holds: inAnyForm(raw, func(text string) bool { return f.hasLogin(text) || filled(passwordKey, text) })}
+func (k *knownPasswords) judgeStrayLogins(c candidate, raw []byte) verdict {
+	// A file that is not text is more than a password, and is still searched in every form.
+	decoded, _ := hostfs.DecodeText(bytes.NewReader(raw))
+	content, name := strings.TrimSpace(decoded), path.Base(c.real)
+	v := verdict{holds: inAnyForm(raw, func(text string) bool { return k.hasLogin(text) || filled(passwordKey, text) })}
 	switch {
-	case slices.Contains(f.passwords, content):
+	case slices.Contains(k.seen, content):
 		v.holds = true
 	case backupName.MatchString(name) && !isArchive(name):
 	default:
@@ -94,22 +97,25 @@ func (f *Finder) judgeStrayLogins(c candidate, raw []byte) verdict {
 	return v
 }
 
+// knownPasswords holds the passwords that have been seen, and finds and removes logins in a text.
+type knownPasswords struct{ seen []string }
+
 // isPassword judges a value that is given as a password, and remembers it.
-func (f *Finder) isPassword(value string) bool {
+func (k *knownPasswords) isPassword(value string) bool {
 	if value = strings.TrimSpace(value); unfilled.MatchString(value) {
 		return false
 	}
-	if !slices.Contains(f.passwords, value) {
-		f.passwords = append(f.passwords, value)
+	if !slices.Contains(k.seen, value) {
+		k.seen = append(k.seen, value)
 	}
 	return true
 }
 
 // hasLogin reports whether a text has a login in a URL or a command, or a password that has been seen.
 // A password that could be an ordinary word is not searched for.
-func (f *Finder) hasLogin(text string) bool {
+func (k *knownPasswords) hasLogin(text string) bool {
 	return filled(urlLogin, text) || filled(loginCommand, text) || secretWebhook.MatchString(text) ||
-		slices.ContainsFunc(f.passwords, func(password string) bool {
+		slices.ContainsFunc(k.seen, func(password string) bool {
 			isWord := len(password) < secret.Distinctive && !strings.ContainsFunc(password, func(r rune) bool { return !unicode.IsLower(r) })
 			return len(password) >= shortestKnown && !isWord && strings.Contains(text, password)
 		})
@@ -124,12 +130,12 @@ func filled(pattern *regexp.Regexp, text string) bool {
 }
 
 // withoutLogins drops the comment lines that hold a login, and takes the user and the password out of each URL.
-func (f *Finder) withoutLogins(text string) string {
+func (k *knownPasswords) withoutLogins(text string) string {
 	lines := slices.DeleteFunc(strings.SplitAfter(text, "\n"), func(line string) bool {
-		return strings.IndexAny(strings.TrimSpace(line), "#;") == 0 && (f.hasLogin(line) || filled(passwordKey, line))
+		return strings.IndexAny(strings.TrimSpace(line), "#;") == 0 && (k.hasLogin(line) || filled(passwordKey, line))
 	})
 	return urlLogin.ReplaceAllStringFunc(strings.Join(lines, ""), func(login string) string {
-		if m := urlLogin.FindStringSubmatch(login); f.isPassword(m[2]) {
+		if m := urlLogin.FindStringSubmatch(login); k.isPassword(m[2]) {
 			return m[1]
 		}
 		return login
@@ -137,13 +143,13 @@ func (f *Finder) withoutLogins(text string) string {
 }
 
 // withoutDockerLogins takes "docker login" out of a join command, unless the rest would then say something else.
-func (f *Finder) withoutDockerLogins(text string) string {
+func (k *knownPasswords) withoutDockerLogins(text string) string {
 	before, err := joincmd.Parse(text)
 	if err != nil || len(before.Logins) == 0 {
 		return text
 	}
 	for _, login := range before.Logins {
-		f.isPassword(string(login.Password))
+		k.isPassword(string(login.Password))
 	}
 	before.Logins = nil
 	rest := dockerLogin.ReplaceAllString(text, "")
@@ -154,30 +160,30 @@ func (f *Finder) withoutDockerLogins(text string) string {
 }
 
 // editedLogins gives the verdict on one of nodegate's files, from which every login that can be taken out has been.
-func (f *Finder) editedLogins(before, after string) verdict {
+func (f *finder) editedLogins(before, after string) verdict {
 	hasSecretVariable := slices.ContainsFunc(variable.FindAllStringSubmatch(after, -1), func(m []string) bool {
 		name, value := m[1], m[2]
-		isToken := name == "CATTLE_TOKEN" || strings.HasPrefix(name, "NODEGATE_") || slices.Contains(f.known, strings.TrimRight(value, ";"))
+		isToken := name == "CATTLE_TOKEN" || strings.HasPrefix(name, "NODEGATE_") || slices.Contains(f.tokens.seen, strings.TrimRight(value, ";"))
 		return !isToken && !unfilled.MatchString(value) && secret.InVariable(name, value) == secret.Value(value)
 	})
-	if hasSecretVariable || f.hasLogin(after) {
+	if hasSecretVariable || f.passwords.hasLogin(after) {
 		return verdict{holds: true, obstacle: neededLogin}
 	}
 	return rewritten(before, after)
 }
 
 // judgeConfigLogins takes the logins out of a config. A user name goes with its password, since it would not load alone.
-func (f *Finder) judgeConfigLogins(c candidate, raw []byte) (verdict, error) {
+func (f *finder) judgeConfigLogins(c candidate, raw []byte) (verdict, error) {
 	before, _, err := parseYAML(raw)
 	if err != nil {
 		return verdict{}, err
 	}
-	after, err := f.editYAML(f.withoutLogins(before), func(settings *yaml.Node, drop func(*yaml.Node, ...string)) (changed bool) {
+	after, err := editYAML(&f.tokens, f.passwords.withoutLogins(before), func(settings *yaml.Node, drop func(*yaml.Node, ...string)) (changed bool) {
 		for _, entry := range valuesOf(lookUp(settings, "registries")) {
 			password, file := lookUp(entry, "password").Value, lookUp(entry, "passwordFile").Value
-			if file == "" && (password == "" || f.isPassword(password)) || f.isRemovable(c, file) {
+			if file == "" && (password == "" || f.passwords.isPassword(password)) || f.isRemovable(c, file) {
 				drop(entry, "username", "password", "passwordFile")
-			} else if f.isPassword(password) {
+			} else if f.passwords.isPassword(password) {
 				drop(entry, "password")
 			}
 		}
@@ -188,7 +194,7 @@ func (f *Finder) judgeConfigLogins(c candidate, raw []byte) (verdict, error) {
 		}
 		command := lookUp(settings, "joinCommand")
 		was := command.Value
-		command.Value = f.withoutDockerLogins(was)
+		command.Value = f.passwords.withoutDockerLogins(was)
 		return command.Value != was
 	})
 	return f.editedLogins(before, after), err
@@ -196,9 +202,9 @@ func (f *Finder) judgeConfigLogins(c candidate, raw []byte) (verdict, error) {
 
 // isRemovable reports whether seal deletes the password file that a config names. If it does not, the key stays: either
 // clones get the file at boot, or the next search has to find it again.
-func (f *Finder) isRemovable(config candidate, name string) bool {
-	name = namedBy(config, name)
-	resolved, err := f.Root.Resolve(name)
+func (f *finder) isRemovable(from candidate, name string) bool {
+	name = namedBy(from, name)
+	resolved, err := f.places.root.Resolve(name)
 	if name == "" || err != nil {
 		return false
 	}

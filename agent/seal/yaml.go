@@ -37,12 +37,12 @@ func encodeYAML(document *yaml.Node) (string, error) {
 
 // editYAML calls edit on each document of a text. edit drops keys from a map with drop, and reports any other change.
 // The text comes back as it is if nothing has changed, or with an error.
-func (f *Finder) editYAML(text string, edit func(top *yaml.Node, drop func(from *yaml.Node, keys ...string)) bool) (string, error) {
+func editYAML(tokens *knownTokens, text string, edit func(top *yaml.Node, drop func(from *yaml.Node, keys ...string)) bool) (string, error) {
 	_, documents, err := parseYAML([]byte(text))
 	if err != nil {
 		return text, err
 	}
-	editor := configEditor{Finder: f, dropped: map[*yaml.Node]bool{}}
+	editor := configEditor{tokens: tokens, dropped: map[*yaml.Node]bool{}}
 	drop := func(from *yaml.Node, keys ...string) {
 		for _, key := range keys {
 			if i := indexOf(from, key); i >= 0 {

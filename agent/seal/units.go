@@ -20,16 +20,8 @@ var (
 	}
 )
 
-// These are the credentials, variables and flags by which nodegate is given a file.
-var (
-	credentials   = map[string]role{"join-command": asCommand, "token": asToken, "api-token": asToken, "lease-token": asToken}
-	fileVariables = map[string]role{
-		"NODEGATE_JOIN_COMMAND_FILE": asCommand, "NODEGATE_TOKEN_FILE": asToken, "NODEGATE_API_TOKEN_FILE": asToken,
-		"NODEGATE_LEASE_TOKEN_FILE": asToken, "NODEGATE_LEASE_KUBECONFIG": asKubeconfig, "NODEGATE_CA_FILE": asNeeded,
-		"NODEGATE_REPORT_WEBHOOK_TOKEN_FILE": asPassword,
-	}
-	fileFlags = map[string]role{"--command-file": asCommand, "--api-token-file": asToken, "--token-file": asToken, "--ca-file": asNeeded}
-)
+// fileFlags are the flags by which nodegate is given a file.
+var fileFlags = map[string]role{"--command-file": asCommand, "--api-token-file": asToken, "--token-file": asToken, "--ca-file": asNeeded}
 
 var (
 	// runsJoin leaves out the units that only wait for nodegate, whose secrets are their own.
@@ -44,36 +36,36 @@ var (
 )
 
 // addUnits queues nodegate's units, any other unit that runs nodegate, and the drop-ins of both.
-func (f *Finder) addUnits() {
+func (p *places) addUnits() {
 	units := []string{"nodegate.service", "nodegate-wait.service", "nodegate-.service"}
 	for _, dir := range unitDirs {
-		for _, file := range slices.Concat(f.Root.Match(dir+"/*.service"), f.Root.Glob(dir+"/*service.d/*.conf")) {
+		for _, file := range slices.Concat(p.root.Match(dir+"/*.service"), p.root.Glob(dir+"/*service.d/*.conf")) {
 			unit, _, _ := strings.Cut(strings.TrimPrefix(file, dir+"/"), ".d/")
-			if !slices.Contains(units, unit) && runsJoin.MatchString(f.Root.Text(file)) {
+			if !slices.Contains(units, unit) && runsJoin.MatchString(p.root.Text(file)) {
 				units = append(units, unit)
 			}
 		}
 	}
 	for _, dir := range unitDirs {
 		for _, unit := range units {
-			f.add(dir+"/"+unit, asUnit)
-			for _, dropIn := range f.Root.Match(dir + "/" + unit + ".d/*.conf") {
-				f.add(dropIn, asUnit)
+			p.add(dir+"/"+unit, asUnit)
+			for _, dropIn := range p.root.Match(dir + "/" + unit + ".d/*.conf") {
+				p.add(dropIn, asUnit)
 			}
 		}
 	}
 	// A clone may get the drop-in that names one of these only at boot.
-	f.add("/etc/default/nodegate", asEnvironment)
-	f.add("/etc/sysconfig/nodegate", asEnvironment)
+	p.add("/etc/default/nodegate", asEnvironment)
+	p.add("/etc/sysconfig/nodegate", asEnvironment)
 }
 
 // judgeUnit takes the tokens out of a unit or a drop-in, and queues the files that it names.
-func (f *Finder) judgeUnit(text string) verdict {
-	return f.edited(text, logicalLine.ReplaceAllStringFunc(text, f.editUnitLine), nil)
+func (f *finder) judgeUnit(text string) verdict {
+	return f.tokens.edited(text, logicalLine.ReplaceAllStringFunc(text, f.editUnitLine), nil)
 }
 
-func (f *Finder) editUnitLine(line string) string {
-	if f.isCommentWithToken(line) {
+func (f *finder) editUnitLine(line string) string {
+	if f.tokens.isCommentWithToken(line) {
 		return ""
 	}
 	key, value, _ := strings.Cut(strings.NewReplacer("\\\n", " ", "\\\r\n", " ").Replace(line), "=")
@@ -95,89 +87,87 @@ func (f *Finder) editUnitLine(line string) string {
 			return "Environment=" + strings.Join(kept, " ") + "\n"
 		}
 	case "EnvironmentFile":
-		for _, file := range f.Root.Glob(specifiers.Replace(strings.TrimPrefix(value, "-"))) {
-			f.add(file, asEnvironment)
+		for _, file := range f.places.root.Glob(specifiers.Replace(strings.TrimPrefix(value, "-"))) {
+			f.places.add(file, asEnvironment)
 		}
 	case "SetCredential", "SetCredentialEncrypted":
-		r, ours := credentials[id]
-		if ours && (r == asToken && f.isToken(data) || r == asCommand && f.judgeCommandFile([]byte(data)).holds) {
+		if holds := credentials[id].File; holds == "token" && f.tokens.isToken(data) || holds == "command" && f.tokens.judgeCommandFile([]byte(data)).holds {
 			return ""
 		}
 	case "LoadCredential", "LoadCredentialEncrypted":
-		f.addCredential(id, specifiers.Replace(data), key == "LoadCredentialEncrypted")
+		f.places.addCredential(id, specifiers.Replace(data), key == "LoadCredentialEncrypted")
 	case "ImportCredential":
 		for name := range credentials {
 			if matches, _ := path.Match(id, name); matches && data == "" {
-				f.addCredential(name, name, false)
+				f.places.addCredential(name, name, false)
 			}
 		}
 		// This form imports the credential id under the name data.
 		if data != "" {
-			f.addCredential(data, id, false)
+			f.places.addCredential(data, id, false)
 		}
 	case "ExecStart", "ExecStartPre", "ExecStartPost":
-		f.addFlagFiles(value)
+		f.places.addFlagFiles(value)
 	}
 	return line
 }
 
 // addCredential queues a credential's file. Without an absolute path, systemd looks for it in the credential stores.
-func (f *Finder) addCredential(id, file string, encrypted bool) {
-	r, ours := credentials[id]
+func (p *places) addCredential(id, file string, encrypted bool) {
+	r, ours := fileRoles[credentials[id].File]
 	if !ours {
 		r = asBystander
 	} else if encrypted {
 		r = asToken
 	}
 	if path.IsAbs(file) {
-		f.add(file, r)
+		p.add(file, r)
 		return
 	}
 	if file == "" {
 		file = id
 	}
 	for _, store := range credentialStores {
-		f.add(path.Join(store, file), r)
+		p.add(path.Join(store, file), r)
 	}
 }
 
 // addFlagFiles queues the files in a command line that runs nodegate, also through a shell.
-func (f *Finder) addFlagFiles(command string) {
+func (p *places) addFlagFiles(command string) {
 	_, arguments, _ := strings.Cut(specifiers.Replace(command), "nodegate ")
 	words := strings.FieldsFunc(arguments, func(r rune) bool { return strings.ContainsRune(" \t=\"';", r) })
 	for i := 1; i < len(words); i++ {
 		flag, file := words[i-1], path.Join("/", words[i])
 		if r, ok := fileFlags[flag]; ok {
-			f.add(file, r)
+			p.add(file, r)
 		} else if flag == "--config" {
-			f.addConfig(file)
+			p.addConfig(file)
 		}
 	}
 }
 
 // judgeEnvironment takes the tokens out of an EnvironmentFile, and queues the files that it names.
-func (f *Finder) judgeEnvironment(text string) verdict {
-	return f.edited(text, assignment.ReplaceAllStringFunc(text, func(line string) string {
+func (f *finder) judgeEnvironment(text string) verdict {
+	return f.tokens.edited(text, assignment.ReplaceAllStringFunc(text, func(line string) string {
 		match := assignment.FindStringSubmatch(line)
-		if f.isCommentWithToken(line) || f.variableHasToken(match[1], unquote(match[2])) {
+		if f.tokens.isCommentWithToken(line) || f.variableHasToken(match[1], unquote(match[2])) {
 			return ""
 		}
 		return line
 	}), nil)
 }
 
-func (f *Finder) variableHasToken(name, value string) bool {
-	switch name {
-	case "NODEGATE_TOKEN", "NODEGATE_API_TOKEN", "NODEGATE_LEASE_TOKEN", "CATTLE_TOKEN":
-		return f.isToken(value)
-	case "NODEGATE_JOIN_COMMAND":
-		has, _ := f.commandHasToken(value)
+func (f *finder) variableHasToken(name, value string) bool {
+	key := variables[name]
+	switch {
+	case key.Secret == "token", name == "CATTLE_TOKEN":
+		return f.tokens.isToken(value)
+	case key.Secret == "command":
+		has, _ := f.tokens.commandHasToken(value)
 		return has
 	}
-	if r, ok := fileVariables[name]; ok && value != "" {
-		// A unit's working directory is "/".
-		f.add(path.Join("/", specifiers.Replace(value)), r)
-	}
+	// A unit's working directory is "/".
+	f.places.addFiles(candidate{name: "/"}, key, specifiers.Replace(value))
 	return false
 }
 

@@ -1,11 +1,10 @@
 package seal
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
-	"path"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -18,8 +17,8 @@ import (
 // is incomplete on purpose. It also searches the raw bytes of the files around them, where backups and editors leave
 // copies. It changes nothing.
 
-// File is a file that holds a secret, or that could not be searched for one.
-type File struct {
+// secretFile is a file that holds a secret, or that could not be searched for one.
+type secretFile struct {
 	// Path is where the file really is, with every link followed.
 	Path string
 	// Without is the file's content without its secrets. If it is empty, the whole file is to be deleted.
@@ -30,21 +29,11 @@ type File struct {
 	Unsearched bool
 }
 
-// Finder searches one host. It remembers each secret that it has seen, and so knows a copy after the original is gone.
-type Finder struct {
-	Root hostfs.Root
-	// Config is the host path of a config to search besides the default one, or is empty.
-	Config string
-	// IsKey reports whether a top-level key is one of nodegate's.
-	IsKey func(key string) bool
-	// Homes, KubeletDirs and DataDirs are the folders in which Docker, the kubelet, and RKE2 or K3s keep registry logins.
-	Homes, KubeletDirs, DataDirs []string
-
-	// known holds the tokens.
-	known, passwords []string
-	// ownDir is where /etc/nodegate really is. It is empty if that is a link to a folder with other uses.
-	ownDir string
-	queue  []candidate
+// finder searches one host. It remembers each secret that it has seen, and so knows a copy after the original is gone.
+type finder struct {
+	places    places
+	tokens    knownTokens
+	passwords knownPasswords
 }
 
 // role is what a file is for, which decides how it is read.
@@ -91,32 +80,24 @@ type verdict struct {
 // judge reads one file for one kind of secret.
 type judge func(c candidate, raw []byte) (verdict, error)
 
-// Find lists the files that hold a token, wherever nodegate could read one.
-func (f *Finder) Find() []File {
+// findTokens lists the files that hold a token, wherever nodegate could read one.
+func (f *finder) findTokens() []secretFile {
 	unread := f.gather()
 	return append(unread, f.examineAll(f.judgeTokens)...)
 }
 
 // gather queues nodegate's files and those around them. It returns the folders that it could not search.
-func (f *Finder) gather() (unread []File) {
-	f.queue, f.ownDir = nil, ""
-	if dir, err := f.Root.Resolve(configDir); err == nil && path.Base(dir) == path.Base(configDir) {
-		f.ownDir = dir
-	}
-	f.addConfig(defaultConfig)
-	if f.Config != "" {
-		f.addConfig(f.Config)
-	}
-	f.addUnits()
+func (f *finder) gather() (unread []secretFile) {
+	f.places.start()
 	// The first pass learns the tokens and the other files that these name, so the queue grows as it is read.
-	for i := 0; i < len(f.queue); i++ {
-		f.examine(f.queue[i], f.judgeTokens)
+	for i := 0; i < len(f.places.queue); i++ {
+		f.examine(f.places.queue[i], f.judgeTokens)
 	}
-	return f.addSurroundings()
+	return f.places.addSurroundings()
 }
 
-func (f *Finder) examineAll(judge judge) (found []File) {
-	for _, c := range f.queue {
+func (f *finder) examineAll(judge judge) (found []secretFile) {
+	for _, c := range f.places.queue {
 		if file := f.examine(c, judge); file != nil {
 			found = append(found, *file)
 		}
@@ -124,26 +105,14 @@ func (f *Finder) examineAll(judge judge) (found []File) {
 	return found
 }
 
-// add queues a file, unless it is queued already under this or another name.
-func (f *Finder) add(name string, r role) {
-	resolved, err := f.Root.Resolve(name)
-	if err != nil {
-		// The name is still queued, so that the failure to read it is reported.
-		resolved = name
-	}
-	if !slices.ContainsFunc(f.queue, func(c candidate) bool { return c.real == resolved }) {
-		f.queue = append(f.queue, candidate{name: name, real: resolved, role: r})
-	}
-}
-
 // examine returns nil for a file that is missing or holds no secret.
-func (f *Finder) examine(c candidate, judge judge) *File {
-	info, err := os.Lstat(f.Root.Literal(c.real))
+func (f *finder) examine(c candidate, judge judge) *secretFile {
+	info, err := os.Lstat(f.places.root.Literal(c.real))
 	// Opening a pipe or a device could block for ever, and an image keeps no content for one.
 	if c.role == asExempt || isMissing(err) || err == nil && !info.Mode().IsRegular() {
 		return nil
 	}
-	raw, err := f.Root.ReadFile(c.real)
+	raw, err := f.places.root.ReadFile(c.real)
 	if err != nil {
 		if c.role == asStray && isArchive(c.real) {
 			return nil
@@ -152,28 +121,30 @@ func (f *Finder) examine(c candidate, judge judge) *File {
 	}
 	v, err := judge(c, raw)
 	switch {
-	case err != nil && !f.inBytes(raw, strayPatterns):
+	case err != nil && !f.tokens.inBytes(raw, strayPatterns):
 		return unsearched(c.real, err)
 	case err != nil:
-		return &File{Path: c.real, Obstacle: "It cannot be edited safely (" + err.Error() + "). Take the secret out yourself."}
+		return &secretFile{Path: c.real, Obstacle: "It cannot be edited safely (" + err.Error() + "). Take the secret out yourself."}
 	case !v.holds:
 		return nil
 	}
-	file := &File{Path: c.real, Without: v.without, Obstacle: f.obstacle(c, info, raw)}
+	file := &secretFile{Path: c.real, Without: v.without, Obstacle: f.places.obstacle(c, info, raw)}
 	if file.Obstacle == "" {
 		file.Obstacle = v.obstacle
 	}
 	return file
 }
 
-func (f *Finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
+func (f *finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
 	switch c.role {
 	case asConfig:
 		return f.judgeConfig(c, raw)
 	case asCommand:
-		return f.judgeCommandFile(raw), nil
+		return f.tokens.judgeCommandFile(raw), nil
 	case asToken:
-		return verdict{holds: f.isToken(withoutNULs(raw)) || f.inBytes(raw, strayPatterns)}, nil
+		// A file that is not text may be an encrypted credential.
+		text, err := hostfs.DecodeText(bytes.NewReader(raw))
+		return verdict{holds: err != nil || f.tokens.isToken(text) || f.tokens.inBytes(raw, strayPatterns)}, nil
 	case asKubeconfig:
 		return f.judgeKubeconfig(c, raw), nil
 	case asUnit:
@@ -183,19 +154,19 @@ func (f *Finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
 	case asPassword:
 		return verdict{}, nil
 	case asNeeded:
-		return verdict{holds: f.inBytes(raw, rancherPatterns), obstacle: "Clones need this file. Take the secret out yourself."}, nil
+		return verdict{holds: f.tokens.inBytes(raw, rancherPatterns), obstacle: "Clones need this file. Take the secret out yourself."}, nil
 	case asBystander:
-		return verdict{holds: f.inBytes(raw, rancherPatterns)}, nil
+		return verdict{holds: f.tokens.inBytes(raw, rancherPatterns)}, nil
 	}
-	v := verdict{holds: f.inBytes(raw, strayPatterns)}
+	v := verdict{holds: f.tokens.inBytes(raw, strayPatterns)}
 	if isArchive(c.real) {
 		v.obstacle = "It is an archive, which holds other files too. Delete it yourself."
 	}
 	return v, nil
 }
 
-func unsearched(name string, err error) *File {
-	return &File{Path: name, Unsearched: true, Obstacle: strings.TrimSuffix(err.Error(), ".") + ". Mend it, or move it away."}
+func unsearched(name string, err error) *secretFile {
+	return &secretFile{Path: name, Unsearched: true, Obstacle: strings.TrimSuffix(err.Error(), ".") + ". Mend it, or move it away."}
 }
 
 // isMissing reports whether an error shows that no file is there. A loop of links leads to none.

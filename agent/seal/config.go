@@ -6,20 +6,39 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/nodegate/nodegate/agent/config"
 )
 
-// fileKeys are the config keys that name files, at any depth.
-var fileKeys = map[string]role{
-	"joinCommandFile": asCommand, "tokenFile": asToken, "apiTokenFile": asToken, "kubeconfig": asKubeconfig,
-	"lease.tokenFile": asToken, "lease.kubeconfig": asKubeconfig,
-	"caFile": asNeeded, "imageLists": asNeeded, "passwordFile": asPassword, "imageArchives": asExempt,
-	"webhookTokenFile": asPassword, "report.webhookTokenFile": asPassword,
+var (
+	configKeys = config.Keys()
+	// nestedKeys holds the keys by the last part of their names, which is how they are known at any depth of a file.
+	nestedKeys  = config.KeysBy(func(k config.Key) string { return k.Name[strings.LastIndex(k.Name, ".")+1:] })
+	variables   = config.KeysBy(config.Key.Variable)
+	credentials = config.KeysBy(func(k config.Key) string { return k.Credential })
+	// fileRoles says how to read each kind of file that a key names.
+	fileRoles = map[string]role{
+		"command": asCommand, "token": asToken, "password": asPassword, "kubeconfig": asKubeconfig, "data": asNeeded, "archive": asExempt,
+	}
+)
+
+// addFiles queues the files that a key's value names, if any. The keys that take a list also take one value with commas.
+func (p *places) addFiles(from candidate, key config.Key, value string) {
+	names := []string{value}
+	if key.IsList {
+		names = strings.Split(value, ",")
+	}
+	for _, name := range names {
+		if r, ok := fileRoles[key.File]; ok {
+			p.addNamed(from, name, r)
+		}
+	}
 }
 
 // addNamed queues a file that another one names.
-func (f *Finder) addNamed(from candidate, name string, r role) {
+func (p *places) addNamed(from candidate, name string, r role) {
 	if name = namedBy(from, name); name != "" {
-		f.add(name, r)
+		p.add(name, r)
 	}
 }
 
@@ -34,11 +53,11 @@ func namedBy(from candidate, name string) string {
 	return path.Join(path.Dir(from.name), name)
 }
 
-func (f *Finder) hasOnlyOwnKeys(raw []byte) bool {
+func hasOnlyOwnKeys(raw []byte) bool {
 	_, documents, err := parseYAML(raw)
 	for _, document := range documents {
 		for pair := range slices.Chunk(document.Content[0].Content, 2) {
-			if !f.IsKey(pair[0].Value) {
+			if _, known := configKeys[pair[0].Value]; !known {
 				return false
 			}
 		}
@@ -47,12 +66,12 @@ func (f *Finder) hasOnlyOwnKeys(raw []byte) bool {
 }
 
 // judgeConfig takes the tokens out of a config file's settings and comments, and queues the files that it names.
-func (f *Finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
+func (f *finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
 	text, documents, err := parseYAML(raw)
 	if err != nil {
 		return verdict{}, err
 	}
-	editor := configEditor{Finder: f, file: c, dropped: map[*yaml.Node]bool{}}
+	editor := configEditor{places: &f.places, tokens: &f.tokens, file: c, dropped: map[*yaml.Node]bool{}}
 	var kept []string
 	for _, document := range documents {
 		settings := document.Content[0]
@@ -67,13 +86,13 @@ func (f *Finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
 		}
 		kept = append(kept, out)
 	}
-	if !editor.changed && !f.edited(text, text, editor.passwords).holds {
+	if !editor.changed && !f.tokens.edited(text, text, editor.passwords).holds {
 		return verdict{}, nil
 	}
-	v := f.edited(text, strings.Join(kept, "---\n"), editor.passwords)
+	v := f.tokens.edited(text, strings.Join(kept, "---\n"), editor.passwords)
 	// An empty config.yaml would let the unit start on a clone that has no settings yet, so it is deleted.
 	// A file that is named by --config or by a link must go on existing.
-	if len(kept) == 0 && c.name != f.Config && strings.HasPrefix(c.name, configDir+"/") && !f.Root.IsSymlink(c.name) {
+	if len(kept) == 0 && c.name != f.places.config && strings.HasPrefix(c.name, configDir+"/") && !f.places.root.IsSymlink(c.name) {
 		v.without = nil
 	}
 	return v, nil
@@ -81,7 +100,8 @@ func (f *Finder) judgeConfig(c candidate, raw []byte) (verdict, error) {
 
 // configEditor edits the YAML of one config file.
 type configEditor struct {
-	*Finder
+	places  *places
+	tokens  *knownTokens
 	file    candidate
 	changed bool
 	// passwords are registry logins, which are no tokens whatever they look like.
@@ -110,60 +130,41 @@ func (e *configEditor) dropTokens(node *yaml.Node, section string) {
 	node.Content = kept
 }
 
-func (e *configEditor) entryHasToken(section, key string, value *yaml.Node) bool {
+func (e *configEditor) entryHasToken(section, name string, value *yaml.Node) bool {
 	value = withoutAlias(value)
-	switch r, namesFiles := fileKeys[key]; {
+	key, known := configKeys[name]
+	if !known {
+		key = nestedKeys[name]
+	}
+	switch {
 	case value.Tag == "!!null":
 	case e.dropped[value]:
 		// An alias cannot stay without its anchor.
 		return true
 	case section == "env":
-		return key == "CATTLE_TOKEN" && e.isToken(value.Value)
+		return name == "CATTLE_TOKEN" && e.tokens.isToken(value.Value)
 	case section == "labels":
-	case namesFiles:
+	case key.File != "":
 		for _, item := range append([]*yaml.Node{value}, value.Content...) {
-			e.addFiles(key, item.Value, r)
+			e.places.addFiles(e.file, key, item.Value)
 		}
-	case key == "token", key == "apiToken", key == "lease.token":
-		return e.isToken(value.Value)
-	case key == "password":
+	case key.Secret == "token":
+		return e.tokens.isToken(value.Value)
+	case key.Secret == "password":
 		e.passwords = append(e.passwords, value.Value)
-	case key == "joinCommand":
-		has, passwords := e.commandHasToken(commandText(value))
+	case key.Secret == "command":
+		has, passwords := e.tokens.commandHasToken(config.CommandText(value))
 		e.passwords = append(e.passwords, passwords...)
 		return has
 	}
 	return false
 }
 
-// addFiles queues what a key names. The keys that take a list also take one value with commas.
-func (e *configEditor) addFiles(key, value string, r role) {
-	names := []string{value}
-	if strings.HasPrefix(key, "image") {
-		names = strings.Split(value, ",")
-	}
-	for _, name := range names {
-		e.addNamed(e.file, name, r)
-	}
-}
-
-// commandText gives a command in list form to the parser in YAML's flow style, as loading the config does.
-func commandText(value *yaml.Node) string {
-	if value.Kind != yaml.SequenceNode {
-		return value.Value
-	}
-	flow := *value
-	flow.Style = yaml.FlowStyle
-	// A node that was just parsed can be written again.
-	out, _ := yaml.Marshal(&flow)
-	return string(out)
-}
-
 // prepareForWriting drops each comment line that holds a token, often an old command,
 // and writes out the value of each alias whose anchor was removed.
 func (e *configEditor) prepareForWriting(node *yaml.Node) {
 	for _, comment := range []*string{&node.HeadComment, &node.LineComment, &node.FootComment} {
-		lines := slices.DeleteFunc(strings.Split(*comment, "\n"), e.isCommentWithToken)
+		lines := slices.DeleteFunc(strings.Split(*comment, "\n"), e.tokens.isCommentWithToken)
 		*comment = strings.Join(lines, "\n")
 	}
 	// The YAML library does not always write a folded block back with the same line breaks.

@@ -1,4 +1,4 @@
-package seal_test
+package seal
 
 import (
 	"bytes"
@@ -12,8 +12,6 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/seal"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/test/kit"
 )
@@ -30,10 +28,9 @@ const (
 	dropIns = "/etc/systemd/system/nodegate.service.d/"
 	dropIn  = dropIns + "a.conf"
 	service = "[Service]\n"
-	emptied = "# nodegate seal took the tokens out of this file.\n"
 
 	// Besides these, the expected outcome for a file is its new content.
-	deleted, named, unsearched = "(deleted)", "(named)", "(unsearched)"
+	deleted, named, notSearched = "(deleted)", "(named)", "(unsearched)"
 )
 
 // files maps a path to its content. "-> target" makes a symlink, "=> path" a hard link, and "|" a pipe.
@@ -67,20 +64,18 @@ type scenario struct {
 }
 
 func check(t *testing.T, configFlag string, scenarios []scenario) {
-	compare(t, configFlag, (*seal.Finder).Find, scenarios)
+	compare(t, configFlag, (*finder).findTokens, scenarios)
 }
 
-func compare(t *testing.T, configFlag string, find func(*seal.Finder) []seal.File, scenarios []scenario) {
+func compare(t *testing.T, configFlag string, find func(*finder) []secretFile, scenarios []scenario) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			finder := &seal.Finder{
-				Root: s.have.write(t), Config: configFlag, IsKey: config.IsKey, Homes: []string{"/root"}, KubeletDirs: []string{"/var/lib/kubelet"},
-			}
+			f := &finder{places: places{root: s.have.write(t), config: configFlag, homes: []string{"/root"}, kubeletDirs: []string{"/var/lib/kubelet"}}}
 			got := files{}
-			for _, file := range find(finder) {
+			for _, file := range find(f) {
 				switch {
 				case file.Unsearched:
-					got[file.Path] = unsearched
+					got[file.Path] = notSearched
 				case file.Obstacle != "":
 					got[file.Path] = named
 				case len(file.Without) == 0:
@@ -129,7 +124,7 @@ func TestConfig(t *testing.T) {
 		edit("in a label", "labels: {a: "+token+"}", named),
 		edit("Latin-1", "# caf\xe9\njoinCommand: "+command, named),
 		edit("bad YAML", "a: [\njoinCommand: "+command, named),
-		edit("bad YAML that may name a file", "a: [\ntokenFile: /opt/t", unsearched),
+		edit("bad YAML that may name a file", "a: [\ntokenFile: /opt/t", notSearched),
 	})
 }
 
@@ -181,7 +176,7 @@ func TestStrayFiles(t *testing.T) {
 		stray("base64", base64.StdEncoding.EncodeToString([]byte(command)), deleted),
 		stray("config.yaml.gz", zipped(command), deleted),
 		stray("backup.tar.gz", zipped(command), named),
-		stray("huge", strings.Repeat(" ", 17<<20)+token, unsearched),
+		stray("huge", strings.Repeat(" ", 17<<20)+token, notSearched),
 		{"a copy of a short token", files{main: "token: abcdefgh", own + "old": "abcdefgh"}, files{main: deleted, own + "old": deleted}},
 		{"a hard link", files{own + "t": token, "/opt/t": "=> " + own + "t"}, files{own + "t": named}},
 		{"a CA file", files{main: "caFile: ca.pem", own + "ca.pem": token}, files{own + "ca.pem": named}},
@@ -237,6 +232,7 @@ func TestUnits(t *testing.T) {
 		names("LoadCredentialEncrypted=join-command", "/etc/credstore.encrypted/join-command"),
 		names("ImportCredential=*token", "/run/credstore/lease-token"),
 		names("ImportCredential=rancher:token", "/etc/credstore/rancher"),
+		names("Environment=NODEGATE_LEASE_TOKEN_FILE=t", "/t"),
 		names("Environment=NODEGATE_TOKEN_FILE=%E/t", "/etc/t"),
 		names("ExecStart=/usr/bin/nodegate join --api-token-file /opt/t", "/opt/t"),
 	}

@@ -22,32 +22,32 @@ var proxyFiles = []string{
 	"/etc/systemd/system/*.env", "/etc/systemd/system/*.service.d/*", "/usr/local/lib/systemd/system/*.env",
 }
 
-func (f *Finder) addLoginPlaces() {
+func (p *places) addLoginPlaces() {
 	addAll := func(r role, patterns ...string) {
 		for _, pattern := range patterns {
 			// A plain name is queued without a look, so that a folder which cannot be read is reported.
 			names := []string{pattern}
 			if strings.Contains(pattern, "*") {
-				names = f.Root.Glob(pattern)
+				names = p.root.Glob(pattern)
 			}
 			for _, name := range names {
-				f.add(name, r)
+				p.add(name, r)
 			}
 		}
 	}
-	for _, c := range slices.Clone(f.queue) {
+	for _, c := range slices.Clone(p.queue) {
 		if c.role == asPassword {
-			f.addCopies(c.real)
+			p.addCopies(c.real)
 		}
 	}
 	for _, dir := range []string{"/etc/rancher/agent", "/etc/rancher/rke2", "/etc/rancher/k3s"} {
 		addAll(asRegistries, dir+"/registries.yaml", dir+"/*registries*")
 	}
-	dockerDirs := slices.Clone(f.KubeletDirs)
-	if dir := os.Getenv("DOCKER_CONFIG"); path.IsAbs(dir) && f.Root.Live() {
+	dockerDirs := slices.Clone(p.kubeletDirs)
+	if dir := os.Getenv("DOCKER_CONFIG"); path.IsAbs(dir) && p.root.Live() {
 		dockerDirs = append(dockerDirs, dir)
 	}
-	for _, home := range f.Homes {
+	for _, home := range p.homes {
 		dockerDirs = append(dockerDirs, path.Join(home, ".docker"))
 		addAll(asDockerConfig, path.Join(home, ".dockercfg"), path.Join(home, ".config/containers/auth.json"))
 	}
@@ -55,7 +55,7 @@ func (f *Finder) addLoginPlaces() {
 		addAll(asDockerConfig, dir+"/config.json", dir+"/*config.json*")
 	}
 	containerdDirs := []string{"/etc/containerd"}
-	for _, dir := range f.DataDirs {
+	for _, dir := range p.dataDirs {
 		containerdDirs = append(containerdDirs, dir+"/agent/etc/containerd")
 	}
 	for _, dir := range containerdDirs {
@@ -74,8 +74,8 @@ var (
 )
 
 // judgeStore takes the logins out of a runtime's file, and keeps its mirrors and other settings.
-func (f *Finder) judgeStore(c candidate, before string) verdict {
-	after, obstacle := f.withoutLogins(before), ""
+func (f *finder) judgeStore(c candidate, before string) verdict {
+	after, obstacle := f.passwords.withoutLogins(before), ""
 	switch c.role {
 	case asRegistries:
 		after = f.withoutRegistriesAuth(after)
@@ -90,7 +90,7 @@ func (f *Finder) judgeStore(c candidate, before string) verdict {
 			return ""
 		})
 	}
-	if storedLogin.MatchString(after) || f.hasLogin(after) {
+	if storedLogin.MatchString(after) || f.passwords.hasLogin(after) {
 		obstacle = "It cannot be edited safely. Take the login out yourself, or pass --keep-logins."
 	}
 	if obstacle != "" {
@@ -100,13 +100,13 @@ func (f *Finder) judgeStore(c candidate, before string) verdict {
 }
 
 // withoutRegistriesAuth drops each registry's "auth", and queues its client key. Text that does not parse comes back as it is.
-func (f *Finder) withoutRegistriesAuth(text string) string {
-	after, _ := f.editYAML(text, func(settings *yaml.Node, drop func(*yaml.Node, ...string)) bool {
+func (f *finder) withoutRegistriesAuth(text string) string {
+	after, _ := editYAML(&f.tokens, text, func(settings *yaml.Node, drop func(*yaml.Node, ...string)) bool {
 		for _, registry := range valuesOf(lookUp(settings, "configs")) {
-			f.isPassword(lookUp(lookUp(registry, "auth"), "password").Value)
+			f.passwords.isPassword(lookUp(lookUp(registry, "auth"), "password").Value)
 			drop(registry, "auth")
 			if key := lookUp(lookUp(registry, "tls"), "key_file").Value; path.IsAbs(key) {
-				f.add(key, asClientKey)
+				f.places.add(key, asClientKey)
 			}
 		}
 		return false
@@ -116,25 +116,25 @@ func (f *Finder) withoutRegistriesAuth(text string) string {
 
 // withoutDockerAuths empties "auths". A login that a credential helper holds is out of reach, which obstacle then says.
 func withoutDockerAuths(text string) (after, obstacle string) {
-	var config map[string]json.RawMessage
+	var settings map[string]json.RawMessage
 	var auths map[string]map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &config) != nil || json.Unmarshal(config["auths"], &auths) != nil || len(auths) == 0 {
+	if json.Unmarshal([]byte(text), &settings) != nil || json.Unmarshal(settings["auths"], &auths) != nil || len(auths) == 0 {
 		return text, ""
 	}
 	for registry, login := range auths {
-		if len(login) == 0 && (config["credsStore"] != nil || config["credHelpers"] != nil) {
+		if len(login) == 0 && (settings["credsStore"] != nil || settings["credHelpers"] != nil) {
 			return text, "A credential helper holds it. Run docker logout " + registry + " as that user, or pass --keep-logins."
 		}
 	}
-	config["auths"] = json.RawMessage("{}")
+	settings["auths"] = json.RawMessage("{}")
 	// What was just parsed can be written again.
-	out, _ := json.MarshalIndent(config, "", "\t")
+	out, _ := json.MarshalIndent(settings, "", "\t")
 	return string(out) + "\n", ""
 }
 
 // isSharedStore reports whether a runtime's file may serve other hosts too, as in a home on NFS or behind a link.
-func (f *Finder) isSharedStore(c candidate) bool {
-	disk, err := f.Root.FreeSpace(c.real)
-	return err != nil || f.Root.IsSymlink(c.name) || f.Root.IsSymlink(path.Dir(c.name)) || slices.Contains(
+func (p *places) isSharedStore(c candidate) bool {
+	disk, err := p.root.FreeSpace(c.real)
+	return err != nil || p.root.IsSymlink(c.name) || p.root.IsSymlink(path.Dir(c.name)) || slices.Contains(
 		[]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.V9FS_MAGIC}, uint32(disk.Type))
 }

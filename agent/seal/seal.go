@@ -37,7 +37,7 @@ type Search struct {
 	// KeepLogins accepts the logins to registries, proxies and webhooks.
 	KeepLogins bool
 
-	finder                          *Finder
+	finder                          *finder
 	wasNode                         bool
 	dataDirs, prefixes, kubeletDirs []string
 	// failures holds the error of each removal that failed, by Residue.What.

@@ -1,15 +1,13 @@
-package seal_test
+package seal
 
 import (
 	"testing"
-
-	"github.com/nodegate/nodegate/agent/seal"
 )
 
 const password = "regpass99xyz"
 
 func checkLogins(t *testing.T, scenarios []scenario) {
-	compare(t, "", (*seal.Finder).FindLogins, scenarios)
+	compare(t, "", (*finder).findLogins, scenarios)
 }
 
 func changes(file, before, after string) scenario {
@@ -27,7 +25,7 @@ func TestLoginsInOwnFiles(t *testing.T) {
 		changes(main, "joinCommand: docker login -u a -p 'x;y' h && "+placeholder, named),
 		changes(main, "env: {AWS_SECRET_ACCESS_KEY: abcdefgh}", named),
 		changes(main, "report: {webhook: 'https://hooks.test/T0/abcdefgh12345678'}", named),
-		changes(main, "a: [\npassword: b", unsearched),
+		changes(main, "a: [\npassword: b", notSearched),
 		changes(dropIn, service+"Environment=HTTPS_PROXY=http://u:p@proxy A=b\n", service+"Environment=HTTPS_PROXY=http://proxy A=b\n"),
 		changes(own+"config.yaml.bak", "registries: {h: {password: p}}", deleted),
 		changes(own+"harbor.password", password, named),
