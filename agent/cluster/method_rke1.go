@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -22,7 +23,7 @@ import (
 type rke1Method struct{}
 
 func (rke1Method) Traits() Traits {
-	return Traits{Name: config.RKE1, NeedsDocker: true, SendsDefaultAddress: true}
+	return Traits{Name: joincmd.RKE1, NeedsDocker: true, SendsDefaultAddress: true}
 }
 
 func (rke1Method) ProveToken(ctx context.Context, server *rancher.Server, token secret.Value) (Proof, error) {

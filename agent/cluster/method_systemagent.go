@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
@@ -26,7 +27,7 @@ type systemAgentMethod struct{}
 
 // Traits leaves SendsDefaultAddress unset. On this method the distribution picks the node's address by itself, and one that
 // is sent would be added to it as an external address.
-func (systemAgentMethod) Traits() Traits { return Traits{Name: config.SystemAgent, UsesPlan: true} }
+func (systemAgentMethod) Traits() Traits { return Traits{Name: joincmd.SystemAgent, UsesPlan: true} }
 
 // ProveToken tries the lookup of nodes first, because it names the cluster. Where that is not served, a token can only be confirmed.
 func (systemAgentMethod) ProveToken(ctx context.Context, server *rancher.Server, token secret.Value) (Proof, error) {

@@ -9,16 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
-)
-
-// The join methods.
-const (
-	RKE1        = joincmd.RKE1
-	SystemAgent = joincmd.SystemAgent
 )
 
 // The values of Settings.Cleanup.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -77,7 +78,7 @@ func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err er
 
 // nameTemplate defaults to the name that the stock command would give.
 func (s *Settings) nameTemplate() string {
-	if s.Method == SystemAgent {
+	if s.Method == joincmd.SystemAgent {
 		return cmp.Or(s.NameTemplate, "{hostname}")
 	}
 	return cmp.Or(s.NameTemplate, "{short}")

@@ -151,7 +151,7 @@ func checkNode(s *Settings) error {
 // checkAddresses checks one address setting. For RKE2 and K3s it may be a list, as a dual-stack node needs.
 func checkAddresses(list, method string) error {
 	specs := strings.Split(list, ",")
-	if len(specs) > 1 && method == RKE1 {
+	if len(specs) > 1 && method == joincmd.RKE1 {
 		return errors.New("RKE1 takes one address, not a list")
 	}
 	for _, spec := range specs {

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -30,7 +31,7 @@ func (s *Servers) Rancher(ctx context.Context) (_ *rancher.Server, err error) {
 	defer s.mu.Unlock()
 	if s.rancher == nil {
 		c := s.settings
-		trust := rancher.Trust{URL: c.Server, CAChecksum: c.CAChecksum, CAFile: c.CAFile, Env: c.AgentEnv(), Installer: c.Method == config.SystemAgent}
+		trust := rancher.Trust{URL: c.Server, CAChecksum: c.CAChecksum, CAFile: c.CAFile, Env: c.AgentEnv(), Installer: c.Method == joincmd.SystemAgent}
 		s.rancher, err = trust.Connect(ctx)
 	}
 	return s.rancher, err

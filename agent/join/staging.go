@@ -51,7 +51,9 @@ func (g Stager) source() images.Source {
 		Root: s.Root, Registries: map[string]images.Registry{}, Archives: s.ImageArchives, Checksums: s.ArchiveChecksums, Env: s.AgentEnv(), Log: g.Log,
 	}
 	for host, registry := range s.Registries {
-		source.Registries[host] = images.Registry{Username: registry.Username, Password: registry.Password, CAFile: registry.CAFile, Mirror: registry.Mirror}
+		source.Registries[host] = images.Registry{
+			Username: registry.Username, Password: registry.Password, CAFile: registry.CAFile, Mirror: registry.Mirror,
+		}
 	}
 	return source
 }

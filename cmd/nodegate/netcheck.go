@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
@@ -56,7 +57,7 @@ func (a *app) netcheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			o.Network.Distribution = cmp.Or(o.Network.Distribution, distributionOf(s.Method == config.RKE1, s.KubernetesVersion))
+			o.Network.Distribution = cmp.Or(o.Network.Distribution, distributionOf(s.Method == joincmd.RKE1, s.KubernetesVersion))
 			var last string
 			report, err := netcheck.Run(retry.Listen(cmd.Context(), func(_ fault.Reason, what string) {
 				if what != last {
@@ -152,7 +153,7 @@ func findPeers(ctx context.Context, s *config.Settings, o *netcheck.Options) (no
 // readCluster returns a cluster and its nodes, and completes the network with what the flags left open.
 func readCluster(ctx context.Context, s *config.Settings, network *netcheck.Network) (*rancher.Cluster, rancher.Nodes, error) {
 	server, err := rancher.Trust{
-		URL: s.Server, CAChecksum: s.CAChecksum, CAFile: s.CAFile, Env: s.AgentEnv(), Installer: s.Method == config.SystemAgent,
+		URL: s.Server, CAChecksum: s.CAChecksum, CAFile: s.CAFile, Env: s.AgentEnv(), Installer: s.Method == joincmd.SystemAgent,
 	}.Connect(ctx)
 	if err != nil {
 		return nil, nil, err

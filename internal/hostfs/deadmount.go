@@ -55,9 +55,9 @@ func DeadMountAbove(paths ...string) []string {
 	})
 }
 
-// InSystem returns the mount points that do not answer, among those in the directories that nodegate reads.
+// deadInSystem returns the mount points that do not answer, among those in the directories that nodegate reads.
 // Pods' volumes are left out, because nodegate never enters them.
-func InSystem() []string {
+func deadInSystem() []string {
 	dirs := []string{"/etc", "/usr", "/lib", "/opt", "/run", "/snap", "/var"}
 	return among(func(point string) bool {
 		isVolume := strings.Contains(point, "/kubelet/pods/") || strings.Contains(point, "/kubelet/plugins/")
@@ -88,8 +88,8 @@ func among(wanted func(point string) bool) (dead []string) {
 	return dead
 }
 
-// DeadMountFault is the error for a run whose time ran out while these mounts did not answer.
-func DeadMountFault(points []string) error {
+// deadMountFault is the error for a run whose time ran out while these mounts did not answer.
+func deadMountFault(points []string) error {
 	return fault.Timeout.New("mount-dead", "time ran out, and the mount at %s does not answer", strings.Join(points, ", ")).
 		Fix("Bring its server back, or detach it with: umount -f -l " + points[0])
 }
@@ -118,8 +118,8 @@ func BoundByMounts[T any](ctx context.Context, read func() (T, error)) (T, error
 	case <-time.After(patience):
 	}
 	var none T
-	if dead := InSystem(); len(dead) > 0 {
-		return none, DeadMountFault(dead)
+	if dead := deadInSystem(); len(dead) > 0 {
+		return none, deadMountFault(dead)
 	}
 	return none, ctx.Err()
 }

@@ -29,7 +29,7 @@ func ReadAtMost(r io.Reader, size int64) ([]byte, error) {
 	return content, err
 }
 
-// ReadFileAtMost reads a file of up to size bytes, as ReadAll does.
+// ReadFileAtMost reads a file of up to size bytes, as ReadAtMost does.
 func ReadFileAtMost(path string, size int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
