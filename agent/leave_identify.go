@@ -13,6 +13,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rke1"
 )
 
 // member is this host as a node of a cluster that Rancher's API has described.
@@ -93,7 +94,7 @@ func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) err
 	ref.Saved, ref.Own = saved, true
 	if ref.Named == "" && t.Settings.Token != "" && !t.SameCommand(saved) {
 		// A token that the server does not know names no cluster, and so refuses nothing.
-		answer, _ := cluster.RecordLookup(t.Link).Cluster(ctx, t.Settings.Token)
+		answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, t.Settings.Token)
 		ref.Named = answer.ClusterID
 	}
 	if err := m.open(ctx, ref); err != nil {
@@ -127,7 +128,7 @@ func (m *member) refuseOtherAgents(ctx context.Context) error {
 		if !agent.System || agent.Token == "" || !network.SameServer(agent.Server, t.Settings.Server) {
 			continue
 		}
-		if answer, _ := cluster.RecordLookup(t.Link).Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
+		if answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
 			return fault.Refused.New("leave-names-other-cluster",
 				"nodegate joined this host to the cluster %s, and it now runs in %s", t.Cluster.Name, answer.ClusterID).
 				Fix("Run join with that cluster's command, which changes nothing on a member, and then leave.")

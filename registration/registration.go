@@ -1,13 +1,14 @@
-// Package registration holds what the join methods share: a trusted path to the server, and the outcomes they report.
+// Package registration defines a join method, which packages rke2 and rke1 implement, and holds what the two share.
 package registration
 
 import (
-	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -21,10 +22,43 @@ type Node struct {
 	Taints          []string          `json:"taints,omitempty"`
 }
 
+// Has reports whether the node has a role.
+func (n Node) Has(name string) bool { return slices.Contains(n.Roles, name) }
+
+// LabelPairs returns the labels as KEY=VALUE, in the order of their keys.
+func (n Node) LabelPairs() (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+		pairs = append(pairs, key+"="+n.Labels[key])
+	}
+	return pairs
+}
+
+// Flags returns the node and its server as the flags that Rancher's installer and its RKE1 agent both take. Empty values are left out.
+func (n Node) Flags(server rancher.Trust) (args []string) {
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				args = append(args, flag, value)
+			}
+		}
+	}
+	add("--server", server.URL)
+	add("--node-name", n.Name)
+	add("--address", n.Address)
+	add("--internal-address", n.InternalAddress)
+	add("--ca-checksum", server.CAChecksum)
+	for _, name := range n.Roles {
+		args = append(args, "--"+name)
+	}
+	add("--label", n.LabelPairs()...)
+	add("--taints", n.Taints...)
+	return args
+}
+
 // RolesHint returns a remark that names the roles which this node lacks, since a new cluster does nothing until it has all three.
 // It is empty for a node with every role.
 func (n Node) RolesHint() string {
-	lacking := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return slices.Contains(n.Roles, role) })
+	lacking := slices.DeleteFunc([]string{role.Etcd, role.ControlPlane, role.Worker}, n.Has)
 	if len(lacking) == 0 {
 		return ""
 	}
@@ -55,7 +89,7 @@ type Outcome struct {
 	Registered     Answer `json:"registered"`
 	AgentRunning   Answer `json:"agentRunning"`
 	KubeletHealthy Answer `json:"kubeletHealthy"`
-	// NodeExists is empty in an outcome that was saved before nodegate checked it.
+	// NodeExists may be missing from a saved outcome.
 	NodeExists Answer `json:"nodeExists,omitzero"`
 	NodeReady  Answer `json:"nodeReady"`
 }
@@ -74,29 +108,13 @@ type Sight struct {
 	Addresses, InternalAddresses []string
 }
 
-// Attempt holds what one call of Register needs.
-type Attempt struct {
-	Server *rancher.Server
-	Node   Node
-	// MachineID is the cattle-id, for the system-agent method.
-	MachineID string
-	// TokenDoubted means that no read-only request could show the token to be good.
-	TokenDoubted bool
-	// Resumed means that an earlier run may have created the record.
-	Resumed bool
-	// Admit returns once this host may send a request that creates the record.
-	Admit func(context.Context) error
-	// Lapsed reports whether what Admit granted has run out since.
-	Lapsed func() bool
-	// Sending is called just before such a request, which must not go out if it fails.
-	Sending func() error
-}
+const planSuffix = "-machine-plan"
+
+// PlanName returns the name of the plan Secret that a cattle-id gets.
+func PlanName(id string) string { return "custom-" + secret.Value(id).Digest()[:12] + planSuffix }
+
+// MachineOf returns the name of a plan Secret's Machine.
+func MachineOf(plan string) string { return strings.TrimSuffix(plan, planSuffix) }
 
 // ErrNameTaken is in the error of a registration that created nothing because another node has the name.
 var ErrNameTaken = errors.New("the cluster already has a node of that name")
-
-// NameTaken returns the refusal of a name that an RKE1 node has already.
-func NameTaken(name string) error {
-	return fault.Refused.New("name-taken", "cannot join as %s: %w, and registering would overwrite its roles", name, ErrNameTaken).
-		Fix("Choose another name with --node-name, or delete the old node in Rancher and wait until it is gone.")
-}

@@ -2,10 +2,11 @@ package cluster
 
 import (
 	"context"
-	"time"
+	"errors"
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -13,9 +14,6 @@ import (
 // at adding an etcd member, which it notes in the ledger so that a later run can give it back.
 //
 // With nothing to keep a Lease in, every call succeeds without one, so callers need not ask whether there is.
-
-// slotReleaseTimeout bounds the release of a slot that would expire anyway.
-const slotReleaseTimeout = 5 * time.Second
 
 // ValidateStore refuses a kubeconfig that cannot be used. It sends nothing.
 func ValidateStore(s config.Lease) error {
@@ -40,16 +38,28 @@ func (c Slots) holder(node string) lease.Holder {
 	return lease.Holder{Node: node, Host: c.Ledger.ID()}
 }
 
-func (c Slots) request(node string) lease.Request {
-	l := c.Settings.Lease
-	return lease.Request{Holder: c.holder(node).String(), Duration: l.Duration, StoreTimeout: l.StoreTimeout}
+// Held returns the Leases that the ledger says this host may have pinned. A clone's ledger speaks of its original.
+func (c Slots) Held() Locks {
+	join := c.Ledger.Join()
+	if join == nil || c.Ledger.Cloned() {
+		return Locks{}
+	}
+	return Locks{Slot: join.EtcdSlot, ClusterID: join.ClusterLock}
 }
 
-// release gives a slot back. It also works after a stop signal, so that the next host need not wait for the slot to expire.
-func (c Slots) release(ctx context.Context, slot *lease.Slot) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), slotReleaseTimeout)
-	defer cancel()
-	if err := slot.Release(ctx); err != nil {
-		c.Log.Warnf("the slot could not be released, and will expire by itself: %v", err)
+// HoldsEtcd reports whether this host may have pinned any Lease.
+func (c Slots) HoldsEtcd() bool { return c.Held() != Locks{} }
+
+// ReleaseEtcd frees the Leases that this host has pinned, as far as the settings reach them. It also works after a stop signal.
+func (c Slots) ReleaseEtcd(ctx context.Context) error {
+	if !c.HoldsEtcd() {
+		return nil
 	}
+	held, join := c.Held(), c.Ledger.Join()
+	if !network.SameServer(join.Server, c.Settings.Server) {
+		// The cluster's id means nothing to another server.
+		held.ClusterID = ""
+	}
+	kept, err := c.Release(ctx, held, c.holder(join.Node.Name))
+	return errors.Join(err, c.Ledger.SetLocks(kept.Slot, kept.ClusterID))
 }

@@ -3,84 +3,70 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
-// EtcdTurn is this host's turn at adding its etcd member. The zero value holds nothing, and its methods do nothing.
-type EtcdTurn struct {
-	Turn
-	ledger *state.Ledger
+// etcdTurn implements registration.EtcdTurn with the cluster's lock and the store's etcd slot.
+type etcdTurn struct {
+	slots Slots
+	node  string
+	entry Entry
+	// turn holds nothing before Take and after Drop, and its methods then do nothing.
+	turn Turn
 }
 
-// TakeEtcdTurn returns once this host is the only one to change the cluster's members. It fills in the entry's Holder.
-func (c Slots) TakeEtcdTurn(ctx context.Context, node string, e Entry) (EtcdTurn, error) {
-	e.Holder = c.holder(node)
+// EtcdTurn returns a node's turn at adding its etcd member, which is not taken yet.
+func (c Slots) EtcdTurn(o registration.Options) registration.EtcdTurn {
+	return &etcdTurn{slots: c, node: o.Node.Name, entry: Entry{Cluster: o.Cluster, IsSelf: o.IsSelf}}
+}
+
+func (t *etcdTurn) Take(ctx context.Context, slot string) (ordered bool, err error) {
+	e := t.entry
+	e.Slot, e.Holder = slot, t.slots.holder(t.node)
 	e.Holder.Verb = lease.Join
-	if join := c.Ledger.Join(); join != nil && join.Registered {
+	if join := t.slots.Ledger.Join(); join != nil && join.Registered {
 		e.Holder.Machine = state.MachineName(join)
 	}
-	turn, err := c.AwaitTurn(ctx, e)
-	return EtcdTurn{turn, c.Ledger}, err
+	t.turn, err = t.slots.AwaitTurn(ctx, e)
+	return t.turn.Locks() != Locks{}, err
 }
 
-// Pin makes the turn this host's until ReleaseEtcd, whatever happens to the process. Call it just before changing etcd.
-// The ledger is written first, so that a later run always knows of a pinned Lease.
-func (t EtcdTurn) Pin(ctx context.Context) error {
-	held := t.Locks()
+// Pin writes the ledger first, so that a later run always knows of a pinned Lease.
+func (t *etcdTurn) Pin(ctx context.Context) error {
+	held := t.turn.Locks()
 	if held == (Locks{}) {
 		return nil
 	}
-	saved := t.ledger.Join()
-	if err := t.ledger.SetLocks(cmp.Or(held.Slot, saved.EtcdSlot), cmp.Or(held.ClusterID, saved.ClusterLock)); err != nil {
+	saved := t.slots.Ledger.Join()
+	if err := t.slots.Ledger.SetLocks(cmp.Or(held.Slot, saved.EtcdSlot), cmp.Or(held.ClusterID, saved.ClusterLock)); err != nil {
 		return err
 	}
-	return t.Turn.Pin(ctx)
+	return t.turn.Pin(ctx)
 }
 
-// Held returns the Leases that the ledger says this host may have pinned. A clone's ledger speaks of its original.
-func (c Slots) Held() Locks {
-	join := c.Ledger.Join()
-	if join == nil || c.Ledger.Cloned() {
-		return Locks{}
-	}
-	return Locks{Slot: join.EtcdSlot, ClusterID: join.ClusterLock}
+func (t *etcdTurn) Drop(ctx context.Context) {
+	t.turn.Drop(ctx)
+	t.turn = Turn{}
 }
 
-// HoldsEtcd reports whether this host may have pinned any Lease.
-func (c Slots) HoldsEtcd() bool { return c.Held() != Locks{} }
+func (t *etcdTurn) Pinned() bool                      { return t.slots.HoldsEtcd() }
+func (t *etcdTurn) Release(ctx context.Context) error { return t.slots.ReleaseEtcd(ctx) }
 
-// ReleaseEtcd frees the Leases that this host has pinned, as far as the settings reach them. It also works after a stop signal.
-func (c Slots) ReleaseEtcd(ctx context.Context) error {
-	if !c.HoldsEtcd() {
-		return nil
-	}
-	held, join := c.Held(), c.Ledger.Join()
-	if !network.SameServer(join.Server, c.Settings.Server) {
-		// The cluster's id means nothing to another server.
-		held.ClusterID = ""
-	}
-	kept, err := c.Release(ctx, held, c.holder(join.Node.Name))
-	return errors.Join(err, c.Ledger.SetLocks(kept.Slot, kept.ClusterID))
-}
-
-// MarkProvisioning notes on a cluster's etcd slot that Rancher has begun to build the cluster, after which YieldEtcd refuses.
-func (c Slots) MarkProvisioning(ctx context.Context, clusterID string) error {
-	store, err := c.Store(ctx)
+func (t *etcdTurn) MarkProvisioning(ctx context.Context, slot string) error {
+	store, err := t.slots.Store(ctx)
 	if err != nil {
 		return err
 	}
-	return store.EtcdSlot(clusterID).MarkProvisioning(ctx)
+	return store.EtcdSlot(slot).MarkProvisioning(ctx)
 }
 
-// YieldEtcd gives up a pinned slot while the cluster has not begun to be built. Otherwise it returns lease.ErrProvisioning.
-func (c Slots) YieldEtcd(ctx context.Context, clusterID string) error {
-	store, err := c.Store(ctx)
+func (t *etcdTurn) Yield(ctx context.Context, slot string) error {
+	store, err := t.slots.Store(ctx)
 	if err != nil {
 		return err
 	}
-	return store.EtcdSlot(clusterID).Yield(ctx, c.Ledger.ID())
+	return store.EtcdSlot(slot).Yield(ctx, t.slots.Ledger.ID())
 }

@@ -19,7 +19,7 @@ type Target struct {
 	// Settings are the run's, with what was looked up in Rancher's API added. They are never written.
 	Settings *config.Settings
 	// Method is nil while no join command is known and none was assumed.
-	Method Method
+	Method registration.Method
 	Link   *rancher.Link
 	Token  TokenState
 	// ClusterID is empty until the server has told it, and Cluster is nil until an API token has found it.
@@ -68,7 +68,7 @@ func LinkFor(s *config.Settings) *rancher.Link {
 }
 
 // Assume gives the target a method, unless it has one. It is for commands that go on without a join command.
-func (t *Target) Assume(m Method) {
+func (t *Target) Assume(m registration.Method) {
 	if t.Method == nil {
 		s := t.Settings.Clone()
 		s.Method, t.assumed = m.Traits().Name, true
@@ -78,9 +78,9 @@ func (t *Target) Assume(m Method) {
 }
 
 // Traits returns the method's traits. They are all unset while the method is not known.
-func (t *Target) Traits() Traits {
+func (t *Target) Traits() registration.Traits {
 	if t.Method == nil {
-		return Traits{}
+		return registration.Traits{}
 	}
 	return t.Method.Traits()
 }

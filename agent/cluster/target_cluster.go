@@ -9,6 +9,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // Glance bounds a question that a member's boot asks of the server, and can do without.
@@ -96,5 +97,5 @@ func (t *Target) Ref(saved *state.Join) Ref {
 
 // NameFree asks whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
 func (t *Target) NameFree(ctx context.Context, name string, patience time.Duration) (known bool, err error) {
-	return t.Method.NameFree(ctx, NameQuery{Settings: t.Settings, Server: t.Link.Verified(), Cluster: t.Cluster, Name: name, Patience: patience})
+	return t.Method.NameFree(ctx, t.MethodOptions(registration.Node{Name: name}), patience)
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/registration/rke1"
+	"github.com/nodegate/nodegate/registration/rke2"
 )
 
 // This file holds what the target can say about a host. It takes plain facts, and never looks at the machine.
@@ -20,7 +22,7 @@ import (
 func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 	s, c := t.Settings, &q.Command
 	c.Server, c.Token, c.SystemAgent, c.ClusterID = s.Server, s.Token, t.Traits().UsesPlan, t.ClusterID
-	q.Lookup, q.LookupNode = RecordLookup(t.Link), NodeLookup(t.Link)
+	q.Lookup, q.LookupNode = rke1.RecordLookup(t.Link), rke1.NodeLookup(t.Link)
 	if saved != nil {
 		q.Join.SameCommand, q.Join.SameServer = t.SameCommand(saved), saved.IsOn(s.Server)
 	}
@@ -31,7 +33,8 @@ func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 		c.ClusterName = t.Cluster.Name
 	}
 	if q.Host != nil && PlanIsOn(s.Server, q.Host.Connection, saved) {
-		q.Plan = PlanLookup(t.Link, q.Host.Connection)
+		link, connection := t.Link, q.Host.Connection
+		q.Plan = func(ctx context.Context) (hoststate.Record, error) { return rke2.LookUpPlan(ctx, link, connection) }
 	}
 	if s.APIToken != "" {
 		q.ClusterExists = t.Access().clusterExists
@@ -44,7 +47,7 @@ func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 // PlanIsOn reports whether a host's connection file, which may be nil, is for that server. Rancher writes its server-url
 // setting into that file whichever URL the host registered at, so the plan of our own saved join counts too.
 func PlanIsOn(server string, c *inventory.Connection, saved *state.Join) bool {
-	return c != nil && (network.SameServer(c.Server, server) || saved != nil && saved.IsOn(server) && IsPlanOf(c, saved))
+	return c != nil && (network.SameServer(c.Server, server) || saved != nil && saved.IsOn(server) && c.SecretName == registration.PlanName(saved.MachineID))
 }
 
 // Identify gives the server a short time to say which cluster the command is for, on an RKE2 or K3s host that nodegate has not
@@ -59,7 +62,7 @@ func (t *Target) Identify(ctx context.Context, c *inventory.Connection, saved *s
 	ctx, cancel := context.WithTimeout(ctx, Glance)
 	defer cancel()
 	if t.Token == TokenUnasked && t.ClusterID == "" && s.Token != "" {
-		answer, _ := RecordLookup(t.Link).Cluster(ctx, s.Token)
+		answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, s.Token)
 		t.ClusterID = answer.ClusterID
 	}
 	_ = t.TryDetails(ctx)
@@ -99,7 +102,7 @@ func JoinOf(t *Target, n registration.Node, local config.Node, c *inventory.Conn
 
 // IsSelf returns a function that picks a host out of the nodes of a cluster. saved may be nil.
 func IsSelf(info *rancher.Cluster, n registration.Node, local config.Node, c *inventory.Connection, saved *state.Join) func(rancher.Node) bool {
-	self := Identity{Node: n, LocalAddress: local.Address, Connection: c}
+	self := registration.Identity{Node: n, LocalAddress: local.Address, Connection: c}
 	if saved != nil {
 		self.MachineID = saved.MachineID
 	}

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -71,7 +70,7 @@ func (t *Target) TryToken(ctx context.Context) error {
 		return ErrNotNamed
 	}
 	proof, err := t.Method.ProveToken(ctx, server, t.Settings.Token)
-	if errors.Is(err, ErrTokenRefused) {
+	if proof.Refused {
 		return tokenRejected(t.Settings)
 	}
 	if err != nil {

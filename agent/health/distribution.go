@@ -13,6 +13,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -62,7 +63,7 @@ func (d *distribution) record(context.Context) Check {
 	case err != nil:
 		return unknown(err.Error())
 	}
-	return passed("Rancher has the Machine %s", strings.TrimSuffix(d.host.Connection.SecretName, "-machine-plan"))
+	return passed("Rancher has the Machine %s", registration.MachineOf(d.host.Connection.SecretName))
 }
 
 func (d *distribution) plan(ctx context.Context) Check {

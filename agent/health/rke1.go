@@ -11,10 +11,11 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/registration/rke1"
 )
 
-// rke1 is the setup of a node of RKE1, whose programs are Docker containers.
-type rke1 struct {
+// rke1Node is the setup of a node of RKE1, whose programs are Docker containers.
+type rke1Node struct {
 	*look
 	node.Containers
 	// credentials are those of the newest agent that has the cluster's system token, which outlives the join command's.
@@ -25,8 +26,8 @@ type rke1 struct {
 // serverCAFile is where RKE1's agent saves the CA of a Rancher server that has its own.
 const serverCAFile = "/etc/kubernetes/ssl/certs/serverca"
 
-func newRKE1(l *look) *rke1 {
-	r := &rke1{look: l, Containers: node.Containers{Subject: l.subject(), Docker: l.Docker}}
+func newRKE1(l *look) *rke1Node {
+	r := &rke1Node{look: l, Containers: node.Containers{Subject: l.subject(), Docker: l.Docker}}
 	for _, agent := range l.host.Agents {
 		isBetter := agent.System
 		if agent.System == r.credentials.System {
@@ -46,7 +47,7 @@ func newRKE1(l *look) *rke1 {
 }
 
 // pinnedWay returns a link that fetches the server's CA by the agent's checksum.
-func (r *rke1) pinnedWay() *rancher.Link {
+func (r *rke1Node) pinnedWay() *rancher.Link {
 	s := r.Settings.Clone()
 	if !network.SameServer(s.Server, r.credentials.Server) {
 		s.CAFile = ""
@@ -55,22 +56,22 @@ func (r *rke1) pinnedWay() *rancher.Link {
 	return cluster.LinkFor(s)
 }
 
-func (r *rke1) hasKubelet() bool { return true }
-func (r *rke1) plan(context.Context) Check {
+func (r *rke1Node) hasKubelet() bool { return true }
+func (r *rke1Node) plan(context.Context) Check {
 	return skipped("an RKE1 node keeps no plan that can be judged")
 }
 
 // certificateFiles looks below the prefix path of a host that has one, as on Flatcar.
-func (r *rke1) certificateFiles() []string {
+func (r *rke1Node) certificateFiles() []string {
 	return []string{cmp.Or(r.host.Prefixes...) + "/etc/kubernetes/ssl/kube-*.pem"}
 }
 
-func (r *rke1) record(ctx context.Context) Check {
+func (r *rke1Node) record(ctx context.Context) Check {
 	name := r.registeredName()
 	if r.link == nil || name == "" {
 		return unknown("no agent on the host shows a token and a node name")
 	}
-	answer, err := cluster.RecordLookup(r.link)(ctx, r.credentials.Token, name)
+	answer, err := rke1.RecordLookup(r.link)(ctx, r.credentials.Token, name)
 	switch {
 	case err != nil:
 		return unknown(err.Error())
@@ -84,7 +85,7 @@ func (r *rke1) record(ctx context.Context) Check {
 }
 
 // agent passes if any agent runs. Each hands over to the next, so a well node has several that have exited.
-func (r *rke1) agent(ctx context.Context) Check {
+func (r *rke1Node) agent(ctx context.Context) Check {
 	agents := slices.DeleteFunc(slices.Clone(r.host.Containers), func(c inventory.Container) bool { return c.Kind != inventory.AgentContainer })
 	if len(agents) == 0 {
 		return failed("program-down", "no container of Rancher's agent is here", "See the DaemonSet cattle-node-agent in the cluster.")
@@ -94,7 +95,7 @@ func (r *rke1) agent(ctx context.Context) Check {
 	return judgeProgram(r.Program(ctx, agents[max(i, 0)].Name))
 }
 
-func (r *rke1) services(ctx context.Context) Check {
+func (r *rke1Node) services(ctx context.Context) Check {
 	var all []node.Program
 	for _, c := range r.host.Containers {
 		// The sidekick only lends its files to the others, and never runs.
@@ -108,11 +109,11 @@ func (r *rke1) services(ctx context.Context) Check {
 	return judgePrograms(all)
 }
 
-func (r *rke1) whyDown(ctx context.Context, _ node.Kubelet) node.Program {
+func (r *rke1Node) whyDown(ctx context.Context, _ node.Kubelet) node.Program {
 	return r.Program(ctx, "kubelet")
 }
 
-func (r *rke1) serverPorts(ctx context.Context) (ports []node.Port) {
+func (r *rke1Node) serverPorts(ctx context.Context) (ports []node.Port) {
 	for _, address := range r.Upstreams(ctx) {
 		ports = append(ports, node.Port{Address: address, Purpose: "an API server of the cluster"})
 	}

@@ -83,7 +83,7 @@ func completeTarget(ctx context.Context, f *flow) error {
 	if err := f.target.CheckAgentTrust(ctx); err != nil || f.host.DryRun {
 		return err
 	}
-	return f.target.Method.CheckServer(f.target.Settings, f.target.Link.Verified())
+	return f.target.Link.Verified().CheckInstaller(f.target.Settings.Root)
 }
 
 // chooseNode settles what the host registers as. A join that may have reached the server keeps what it sent.
@@ -127,15 +127,14 @@ func (f *flow) prepareJoiner() {
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
 	f.result.Server, f.result.Cluster, f.result.Roles = t.Settings.Server, t.ClusterLabel(), f.node.Roles
 	f.host.Run.Identify(f.node.Name, t.ClusterLabel())
-	f.joiner = t.Method.NewJoiner(cluster.Deps{
-		Settings: t.Settings, Link: t.Link, Docker: f.host.Docker, Ledger: f.host.Ledger, Slots: f.slots(), Log: f.host.Log,
-		Node: f.node, Resumed: f.resumed, ClusterID: t.ClusterID, Cluster: t.Cluster,
-		IsSelf: func(n rancher.Node) bool {
-			return cluster.IsSelf(t.Cluster, f.node, f.host.Local(t.Settings), f.found.Connection, f.host.Ledger.Join())(n)
-		},
-		CheckPlan: f.judgeHost,
-		Prefetch:  f.startPrefetch,
-	})
+	ledger, o := f.host.Ledger, t.MethodOptions(f.node)
+	o.Docker, o.Resumed, o.Registered = f.host.Docker, f.resumed, f.resumed && ledger.Join().Registered
+	o.IsSelf = func(n rancher.Node) bool {
+		return cluster.IsSelf(t.Cluster, f.node, f.host.Local(t.Settings), f.found.Connection, ledger.Join())(n)
+	}
+	o.CheckPlan, o.NameCluster, o.Prefetch = f.judgeHost, ledger.SetClusterName, f.startPrefetch
+	o.Etcd = f.slots().EtcdTurn(o)
+	f.joiner = t.Method.NewJoiner(o)
 }
 
 // checkNameFree refuses a name that another node has.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // imagePlan is what the images phase will stage. store is nil if there is nothing.
@@ -53,7 +53,7 @@ func stageImages(ctx context.Context, f *flow) (err error) {
 	return nil
 }
 
-func (f *flow) startPrefetch(ctx context.Context, askVersion func(context.Context) (string, error)) cluster.Prefetch {
+func (f *flow) startPrefetch(ctx context.Context, askVersion func(context.Context) (string, error)) registration.Prefetch {
 	f.prefetch = f.stager().StartPrefetch(ctx, askVersion)
 	return f.prefetch
 }

@@ -82,7 +82,7 @@ type flow struct {
 	node     registration.Node
 	// resumed means that an earlier run may have created the node in Rancher.
 	resumed bool
-	joiner  cluster.Joiner
+	joiner  registration.Joiner
 	// images is what the images phase has planned.
 	images imagePlan
 	// The lease phase sets gate.

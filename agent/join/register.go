@@ -54,8 +54,7 @@ func register(ctx context.Context, f *flow) error {
 		}
 	}
 	err := f.joiner.Register(ctx, registration.Attempt{
-		Server: t.Link.Verified(), Node: f.node, MachineID: f.host.Ledger.Join().MachineID,
-		TokenDoubted: t.Token == cluster.TokenDoubted, Resumed: f.resumed,
+		MachineID: f.host.Ledger.Join().MachineID, TokenDoubted: t.Token == cluster.TokenDoubted,
 		Admit: f.gate.Admit, Lapsed: f.gate.Lapsed, Sending: f.host.Ledger.MarkAttempted,
 	})
 	if err != nil && madeNoRecord(ctx, f, err) {
@@ -84,7 +83,9 @@ func saveNewJoin(ctx context.Context, f *flow) error {
 		return err
 	}
 	t := f.target
-	return f.host.Ledger.Prepare(t.Method.Identify(t.Settings, cluster.JoinOf(t, f.node, f.host.Local(t.Settings), nil)))
+	saved := cluster.JoinOf(t, f.node, f.host.Local(t.Settings), nil)
+	saved.MachineID, saved.Plan = t.Method.Identify(t.Settings.Env)
+	return f.host.Ledger.Prepare(saved)
 }
 
 // madeNoRecord reports whether a failed registration is known to have left nothing on the server. Such a join must be

@@ -137,7 +137,7 @@ func clusterNetwork(ctx context.Context, t *cluster.Target) (network node.Networ
 }
 
 // LikelyMethod returns the method to judge a host for when no join command says.
-func LikelyMethod(h *host.Host, t *cluster.Target) cluster.Method {
+func LikelyMethod(h *host.Host, t *cluster.Target) registration.Method {
 	if h.Docker == nil || Distribution(t.Settings) != "" {
 		return cluster.SystemAgent
 	}

@@ -1,8 +1,6 @@
 package state
 
-import (
-	"strings"
-)
+import "github.com/nodegate/nodegate/registration"
 
 // Stage is how far the host has come with its cluster. It is derived from the flags of the saved join.
 type Stage string
@@ -47,4 +45,4 @@ func stageOf(j *Join) Stage {
 }
 
 // MachineName returns the name of a join's Machine in Rancher, after which its plan Secret is named. It is empty on RKE1.
-func MachineName(j *Join) string { return strings.TrimSuffix(j.Plan, "-machine-plan") }
+func MachineName(j *Join) string { return registration.MachineOf(j.Plan) }

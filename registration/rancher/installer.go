@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 const installerPath = "/system-agent-install.sh"
@@ -56,4 +57,13 @@ func injected(script, name string) string {
 		return m[1]
 	}
 	return ""
+}
+
+// CheckInstaller refuses to run the installer under --root if it would change the running system, as Rancher's real one does.
+func (s *Server) CheckInstaller(root hostfs.Root) error {
+	if !root.Live() && (strings.Contains(s.Installer, "systemctl") || strings.Contains(s.Installer, "/etc/systemd")) {
+		return fault.Usage.New("installer-under-root", "Rancher's installer changes the running system, so it cannot run under --root").
+			Fix("Run join on the host itself.")
+	}
+	return nil
 }

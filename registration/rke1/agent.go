@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/registration"
 
 	cerrdefs "github.com/containerd/errdefs"
 
@@ -31,42 +32,29 @@ var agentStart = retry.Wait{
 // dockerPace retries a request to Docker for long enough to outlast a restart of the engine.
 var dockerPace = retry.Policy{First: 200 * time.Millisecond, Max: 3 * time.Second, Within: time.Minute}
 
-// agentSpec returns the container of the join command, with two changes. It gets --no-register, so that it cannot create a
+// agent is Rancher's stock agent, in the container that nodegate makes for it.
+type agent struct{ registration.Options }
+
+// spec returns the container of the join command, with two changes. It gets --no-register, so that it cannot create a
 // record, and its token is in its environment, where other users cannot read it.
-func (j *Join) agentSpec() (*docker.RunSpec, error) {
-	spec, err := docker.BuildRun(j.DockerOptions)
+func (a agent) spec() (*docker.RunSpec, error) {
+	spec, err := docker.BuildRun(a.DockerOptions)
 	if err != nil {
 		return nil, err
 	}
 	if spec.Name == "" {
 		spec.Name = agentName
 	}
-	n := j.node
-	args := []string{"--no-register", "--server", j.Trust.URL, "--node-name", n.Name, "--address", n.Address}
-	if n.InternalAddress != "" {
-		args = append(args, "--internal-address", n.InternalAddress)
-	}
-	if j.Trust.CAChecksum != "" {
-		args = append(args, "--ca-checksum", j.Trust.CAChecksum)
-	}
-	for _, role := range n.Roles {
-		args = append(args, "--"+role)
-	}
-	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-		args = append(args, "--label", key+"="+n.Labels[key])
-	}
-	for _, taint := range n.Taints {
-		args = append(args, "--taints", taint)
-	}
-	spec.Config.Image, spec.Config.Cmd = j.AgentImage, args
+	trust := a.Link.Trust()
+	spec.Config.Image, spec.Config.Cmd = a.AgentImage, append([]string{"--no-register"}, a.Node.Flags(trust)...)
 
 	env := map[string]string{}
-	if j.Trust.CAFile != "" {
-		spec.Host.Binds = append(spec.Host.Binds, j.Trust.CAFile+":"+agentCAFile+":ro")
+	if trust.CAFile != "" {
+		spec.Host.Binds = append(spec.Host.Binds, trust.CAFile+":"+agentCAFile+":ro")
 		env["SSL_CERT_FILE"] = agentCAFile
 	}
-	maps.Copy(env, j.Trust.Env)
-	env["CATTLE_TOKEN"] = string(j.Token)
+	maps.Copy(env, trust.Env)
+	env["CATTLE_TOKEN"] = string(a.Token)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		spec.Config.Env = append(spec.Config.Env, name+"="+env[name])
 	}
@@ -77,23 +65,23 @@ func (j *Join) agentSpec() (*docker.RunSpec, error) {
 	return spec, err
 }
 
-// ownAgent returns the agent container that nodegate made, or nil if there is none.
-func (j *Join) ownAgent(ctx context.Context) (*docker.Container, error) {
-	found, err := j.Docker.Labelled(ctx, inventory.OwnLabel)
+// container returns the agent container that nodegate made, or nil if there is none.
+func (a agent) container(ctx context.Context) (*docker.Container, error) {
+	found, err := a.Docker.Labelled(ctx, inventory.OwnLabel)
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
 	return &found[0], nil
 }
 
-func (j *Join) startAgent(ctx context.Context) error {
-	spec, err := j.agentSpec()
+func (a agent) start(ctx context.Context) error {
+	spec, err := a.spec()
 	if err != nil {
 		return err
 	}
 	retry.Say(ctx, agentStart.Reason, agentStart.What)
 	err = dockerPace.Do(ctx, func() error {
-		err := j.ensureAgent(ctx, spec)
+		err := a.ensure(ctx, spec)
 		if err != nil && !docker.IsOutage(err) {
 			return fault.Check.New("agent-container-failed", "starting Rancher's agent: %w", err).
 				Fix("Check the docker options in the join command, and Docker's log.")
@@ -103,9 +91,9 @@ func (j *Join) startAgent(ctx context.Context) error {
 	return agentStart.GaveUp(err)
 }
 
-// ensureAgent makes and starts the agent container, unless a suitable agent is running already.
-func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
-	all, err := j.Docker.Containers(ctx)
+// ensure makes and starts the agent container, unless a suitable agent is running already.
+func (a agent) ensure(ctx context.Context, spec *docker.RunSpec) error {
+	all, err := a.Docker.Containers(ctx)
 	if err != nil {
 		return err
 	}
@@ -115,40 +103,40 @@ func (j *Join) ensureAgent(ctx context.Context, spec *docker.RunSpec) error {
 	running := slices.ContainsFunc(all, func(c docker.Container) bool {
 		return inventory.IsRegistrationAgent(c) && c.State == docker.Running
 	})
-	if hasKubelet && (slices.ContainsFunc(all, inventory.IsNodeAgentPod) || running && classify(j.agentLink(ctx).detail) != tokenRefused) {
+	if hasKubelet && (slices.ContainsFunc(all, inventory.IsNodeAgentPod) || running && classify(a.link(ctx).detail) != tokenRefused) {
 		return nil
 	}
 
-	agent, err := j.ownAgent(ctx)
+	own, err := a.container(ctx)
 	if err != nil {
 		return err
 	}
-	if agent != nil && agent.Labels[inventory.OwnLabel] != spec.Config.Labels[inventory.OwnLabel] {
-		j.Log.Info("the settings changed since the agent was made; replacing it")
-		if err := j.removeAgent(ctx); err != nil {
+	if own != nil && own.Labels[inventory.OwnLabel] != spec.Config.Labels[inventory.OwnLabel] {
+		a.Log.Info("the settings changed since the agent was made; replacing it")
+		if err := a.remove(ctx); err != nil {
 			return err
 		}
-		agent = nil
+		own = nil
 	}
-	if agent == nil {
-		id, err := j.Docker.Create(ctx, spec)
+	if own == nil {
+		id, err := a.Docker.Create(ctx, spec)
 		if err != nil {
 			return err
 		}
-		agent = &docker.Container{ID: id}
+		own = &docker.Container{ID: id}
 	}
-	if agent.State == docker.Running || agent.State == docker.Restarting {
+	if own.State == docker.Running || own.State == docker.Restarting {
 		return nil
 	}
-	return j.Docker.Start(ctx, agent.ID)
+	return a.Docker.Start(ctx, own.ID)
 }
 
-func (j *Join) removeAgent(ctx context.Context) error {
-	agent, err := j.ownAgent(ctx)
-	if err != nil || agent == nil {
+func (a agent) remove(ctx context.Context) error {
+	own, err := a.container(ctx)
+	if err != nil || own == nil {
 		return err
 	}
-	if err := j.Docker.Remove(ctx, agent.ID); err != nil && !cerrdefs.IsNotFound(err) {
+	if err := a.Docker.Remove(ctx, own.ID); err != nil && !cerrdefs.IsNotFound(err) {
 		return fmt.Errorf("removing the agent: %w", err)
 	}
 	return nil

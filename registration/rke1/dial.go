@@ -22,8 +22,8 @@ import (
 const maxHandshake, maxMessage = 256 << 10, 64 << 20
 
 // dial opens the websocket itself, because remotedialer's helpers hide the refusal's body.
-func (j *Join) dial(ctx context.Context, path string) (*websocket.Conn, rancher.Reply, error) {
-	h, err := headers(j.Token, paramsOf(j.node))
+func (j *join) dial(ctx context.Context, path string) (*websocket.Conn, rancher.Reply, error) {
+	h, err := headers(j.Token, paramsOf(j.Node))
 	if err != nil {
 		return nil, rancher.Reply{}, err
 	}

@@ -13,8 +13,8 @@ import (
 var infoPending = retry.Wait{Reason: "docker-info-pending", What: "the server to store Docker's info", Remedy: checkTheServer}
 
 // storeDockerInfo adds Docker's info to the record. Rancher makes no plan for a node without it.
-func (j *Join) storeDockerInfo(ctx context.Context) error {
-	params := paramsOf(j.node)
+func (j *join) storeDockerInfo(ctx context.Context) error {
+	params := paramsOf(j.Node)
 	refused := refusals{retry.Patience{Limit: j.Settle}}
 	missing := retry.Patience{Limit: retry.TimingFor(j.Settle).GoneWhileJoining}
 	retry.Say(ctx, infoPending.Reason, infoPending.What)
@@ -35,7 +35,7 @@ func (j *Join) storeDockerInfo(ctx context.Context) error {
 			return j.warnOfRetry(refused.note(err))
 		}
 		if classify(reply.Body) == nodeNotFound {
-			return missing.After(fault.Rejected.New("record-gone", "the record of %s is gone from the server", j.node.Name).
+			return missing.After(fault.Rejected.New("record-gone", "the record of %s is gone from the server", j.Node.Name).
 				Fix("If it was not deleted on purpose, run join again."))
 		}
 		missing.Reset()
@@ -51,7 +51,7 @@ func controllerTime(writeTook time.Duration) time.Duration {
 }
 
 // dockerInfo returns the part of Docker's info that Rancher keeps.
-func (j *Join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
+func (j *join) dockerInfo(ctx context.Context) (*dockerInfo, error) {
 	whole, err := j.Docker.Info(ctx)
 	if err != nil {
 		return nil, err

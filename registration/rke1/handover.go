@@ -36,23 +36,23 @@ var (
 	loggedWhy  = regexp.MustCompile(`^ERROR:|level=fatal|Failed to connect to proxy`)
 )
 
-func (j *Join) agentLink(ctx context.Context) link {
-	agent, err := j.ownAgent(ctx)
+func (a agent) link(ctx context.Context) link {
+	own, err := a.container(ctx)
 	if err != nil {
 		return link{linkDown, err.Error()}
 	}
-	if agent == nil {
+	if own == nil {
 		// Our container may be gone for a good reason: cattle-node-agent removes it 15 s after taking over.
-		if j.agentRunning(ctx).Holds() {
+		if agentRunning(ctx, a.Docker).Holds() {
 			return link{state: linkUp}
 		}
 		return link{linkDown, "its container is gone"}
 	}
-	log, err := j.Docker.Log(ctx, agent.ID, 500, 0)
+	log, err := a.Docker.Log(ctx, own.ID, 500, 0)
 	l := readLink(log)
 	switch {
-	case agent.State != docker.Running:
-		return link{linkDown, strings.TrimSuffix("its container is "+agent.State+": "+l.detail, ": ")}
+	case own.State != docker.Running:
+		return link{linkDown, strings.TrimSuffix("its container is "+own.State+": "+l.detail, ": ")}
 	case err != nil && !docker.IsOutage(err):
 		return link{linkUnknown, "its log cannot be read: " + err.Error()}
 	}
@@ -81,20 +81,20 @@ func readLink(log string) link {
 // handOverPace leaves the stock agent time for many tries. It tries to connect every 10 s.
 var handOverPace = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Minute}
 
-// HandOver waits until the stock agent has a tunnel of its own.
-func (j *Join) HandOver(ctx context.Context) error {
+// awaitTunnel waits until the stock agent has a tunnel of its own.
+func (a agent) awaitTunnel(ctx context.Context) error {
 	wait := retry.Wait{
 		Reason: "agent-connecting", What: "Rancher's agent to connect",
 		Remedy: "Read its log with: docker logs $(docker ps -aqf label=" + inventory.OwnLabel + "). The node is registered; run join again to resume.",
 	}
-	unreadable := retry.Patience{Limit: retry.TimingFor(j.Settle).SideQuestion}
+	unreadable := retry.Patience{Limit: retry.TimingFor(a.Settle).SideQuestion}
 	return handOverPace.Until(ctx, wait, func() error {
-		l := j.agentLink(ctx)
+		l := a.link(ctx)
 		switch {
 		case l.state == linkUp:
 			return nil
 		case l.state == linkUnknown && unreadable.Lasted():
-			j.Log.Warnf("could not check that Rancher's agent connected; it runs, but %s", l.detail)
+			a.Log.Warnf("could not check that Rancher's agent connected; it runs, but %s", l.detail)
 			return nil
 		case l.detail == "":
 			return wait

@@ -22,9 +22,9 @@ const checkTheServer = "Check that Rancher and the ingress in front of it are up
 var recordPending = retry.Wait{Reason: "record-pending", What: "the server to accept the registration", Remedy: checkTheServer}
 
 // handshake creates the record unless an earlier run has, and opens our tunnel for it.
-func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
+func (j *join) handshake(ctx context.Context, a registration.Attempt) error {
 	// mayExist means that a request of ours may have created the record, so a record of this name is not another host's.
-	mayExist := a.Resumed
+	mayExist := j.Resumed
 	refused := refusals{retry.Patience{Limit: j.Settle}}
 	return recordPending.GaveUp(registerPace.Do(ctx, func() error {
 		if err := a.Admit(ctx); err != nil {
@@ -32,14 +32,14 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		}
 		retry.Say(ctx, recordPending.Reason, recordPending.What)
 		// Look the name up first, and use /register only if it is free, because /register overwrites an existing node's roles.
-		answer, err := Lookup(ctx, j.server, j.Token, j.node.Name)
+		answer, err := lookup(ctx, j.server, j.Token, j.Node.Name)
 		switch {
 		case err != nil:
 			return j.warnOfRetry(refused.note(err))
 		case answer.Refused:
 			return refused.note(errTokenRefused)
 		case answer.Exists && !mayExist:
-			return ConfirmTaken(ctx, j.server, j.Token, j.node.Name, j.Settle)
+			return confirmTaken(ctx, j.server, j.Token, j.Node.Name, j.Settle)
 		}
 		path := connectPath
 		if !answer.Exists {
@@ -60,7 +60,7 @@ func (j *Join) handshake(ctx context.Context, a registration.Attempt) error {
 		}
 		j.Log.Debug("the handshake was refused")
 		if classify(reply.Body) == alreadyExists && !mayExist {
-			return registration.NameTaken(j.node.Name)
+			return nameTaken(j.Node.Name)
 		}
 		// With no clear answer, this request may have created the record.
 		mayExist = true
@@ -75,7 +75,7 @@ var errTokenRefused = fault.Rejected.New("registration-token-refused", "the serv
 	Fix("The token or its cluster was deleted. Copy the current join command from Rancher and run join again.")
 
 // refusalError returns a fault for a refusal that is final if it lasts, and a plain error for any other.
-func (j *Join) refusalError(reply rancher.Reply) error {
+func (j *join) refusalError(reply rancher.Reply) error {
 	switch classify(reply.Body) {
 	case tokenRefused:
 		return errTokenRefused
@@ -85,7 +85,7 @@ func (j *Join) refusalError(reply rancher.Reply) error {
 		return fault.Rejected.New("handshake-invalid", "the server refused the request (%s)", reply).Fix("Please report this, with the Rancher version.")
 	case upgradeStripped:
 		return fault.Rejected.New("websocket-stripped",
-			"something between this host and Rancher strips websocket upgrades; a record for %s now exists without a tunnel", j.node.Name).
+			"something between this host and Rancher strips websocket upgrades; a record for %s now exists without a tunnel", j.Node.Name).
 			Fix("Let the load balancer or proxy pass the Upgrade and Connection headers, then run join again.")
 	case conflict, alreadyExists, nodeNotFound:
 		j.Log.Debugf("trying again after %s", reply)
@@ -96,7 +96,7 @@ func (j *Join) refusalError(reply rancher.Reply) error {
 }
 
 // warnOfRetry logs an error that is about to be retried, and returns it.
-func (j *Join) warnOfRetry(err error) error {
+func (j *join) warnOfRetry(err error) error {
 	if err != nil && !fault.Final(err) {
 		j.Log.Warnf("trying again: %v", err)
 	}

@@ -2,59 +2,65 @@ package rke1
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/nodegate/nodegate/internal/docker"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
-// Options is the host's side of a join.
-type Options struct {
-	Root   hostfs.Root
-	Docker *docker.Client
-	Trust  rancher.Trust
-	Token  secret.Value
-
-	AgentImage    string
-	DockerOptions []docker.RunOption
-
-	KubeletHealthURL string
-	// Settle is how long an absence must last before it is believed.
-	Settle time.Duration
-	// Explain returns Rancher's own reason why the cluster is not done, or nothing. It may be nil.
-	Explain func(context.Context) string
-
-	Log logrus.FieldLogger
-}
-
-// Join is one host's join.
-type Join struct {
-	Options
+// join is one host's join.
+type join struct {
+	registration.Options
+	agent agent
+	etcd  etcdMember
+	watch *registration.Watch
+	// Register sets server and tunnel.
 	server *rancher.Server
-	node   registration.Node
 	tunnel *tunnel
-	watch  *registration.Watch
 	// writeTook is how long the server took to answer our last write.
 	writeTook time.Duration
+	// stopWatch ends the watch on provisioning, which runs from HandOver to the end of Await.
+	stopWatch func()
 }
 
-// New returns a Join. It touches neither the host nor the server.
-func New(o Options) *Join {
-	return &Join{Options: o, watch: registration.NewWatch(retry.TimingFor(o.Settle))}
+// NewJoiner prepares one host's join.
+func (Method) NewJoiner(o registration.Options) registration.Joiner {
+	return &join{Options: o, agent: agent{o}, etcd: etcdMember{o}, watch: registration.NewWatch(retry.TimingFor(o.Settle)), stopWatch: func() {}}
+}
+
+// Queue takes the etcd turn, since on RKE1 it is the registration that adds a member.
+func (j *join) Queue(ctx context.Context) error {
+	if !j.Node.Has(role.Etcd) || j.Registered {
+		return nil
+	}
+	ordered, err := j.Etcd.Take(ctx, j.ClusterID)
+	if err == nil && !ordered {
+		j.Log.Warn("etcd joins are not ordered without a lease store, or an API token and a running cluster: add etcd nodes one at a time")
+	}
+	if err != nil || !j.Resumed {
+		return err
+	}
+	// On a resumed join, pin the etcd slot now. It is normally pinned just before the create request,
+	// and that request is skipped if the node already exists in Rancher.
+	return j.Etcd.Pin(ctx)
 }
 
 // Register creates the record, holds a tunnel open for it and stores Docker's info. It can be repeated.
-func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
-	j.server, j.node = a.Server, a.Node
+func (j *join) Register(ctx context.Context, a registration.Attempt) error {
+	j.server = j.Link.Verified()
 	// Start the agent first, so that the record gets a tunnel even if nodegate dies just after creating it.
-	if err := j.startAgent(ctx); err != nil {
+	if err := j.agent.start(ctx); err != nil {
 		return err
+	}
+	sending := a.Sending
+	a.Sending = func() error {
+		if err := j.Etcd.Pin(ctx); err != nil {
+			return err
+		}
+		return sending()
 	}
 	if err := j.handshake(ctx, a); err != nil {
 		return err
@@ -62,11 +68,53 @@ func (j *Join) Register(ctx context.Context, a registration.Attempt) error {
 	return j.storeDockerInfo(ctx)
 }
 
+// MadeNoRecord asks the server, and believes that there is no record once it has said so for the settle time.
+func (j *join) MadeNoRecord(ctx context.Context, _ error) bool {
+	// After a stop signal the process must end quickly, so the question stays open for the next run.
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return false
+	}
+	timing := retry.TimingFor(j.Settle)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timing.SideQuestion)
+	defer cancel()
+	absent, _ := retry.Stable(ctx, timing.Absence, timing.Resurvey, func() (bool, error) {
+		answer, err := RecordLookup(j.Link)(ctx, j.Token, j.Node.Name)
+		return !answer.Exists && !answer.Refused, err
+	})
+	return absent
+}
+
 // Withdraw removes the agent of a join that has no record. Left running, it would
 // open a tunnel in the name of whichever host registers that name.
-func (j *Join) Withdraw(ctx context.Context) error {
+func (j *join) Withdraw(ctx context.Context) error {
 	if j.Docker == nil {
 		return nil
 	}
-	return j.removeAgent(ctx)
+	return j.agent.remove(ctx)
+}
+
+// HandOver waits until the stock agent has a tunnel of its own.
+func (j *join) HandOver(ctx context.Context) error {
+	j.stopWatch = j.etcd.watchProvisioning(ctx, &j.tunnel.usage)
+	return j.agent.awaitTunnel(ctx)
+}
+
+// Await returns once the node is up, and its etcd member if the host holds the turn.
+func (j *join) Await(ctx context.Context) error {
+	defer j.stopWatch()
+	if err := j.awaitNode(ctx); err != nil {
+		return err
+	}
+	return j.etcd.await(ctx)
+}
+
+// Close ends our tunnel, and gives back an etcd turn that is not pinned. The agent's tunnel stays.
+func (j *join) Close(ctx context.Context) {
+	j.stopWatch()
+	j.Etcd.Drop(ctx)
+	if j.tunnel != nil {
+		j.tunnel.stop()
+		<-j.tunnel.done
+		j.tunnel = nil
+	}
 }

@@ -21,11 +21,11 @@ import (
 // awaitPace can be brisk, because each look asks only this host's own Docker.
 var awaitPace = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}
 
-// Await returns once the kubelet container has stayed healthy and its Node exists. A host registers only while it has no
+// awaitNode returns once the kubelet container has stayed healthy and its Node exists. A host registers only while it has no
 // kubelet container, so any that appears is the new cluster's.
-func (j *Join) Await(ctx context.Context) error {
+func (j *join) awaitNode(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
-	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, registration.NewExplainer(j.Explain, timing)
+	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, j.Explainer()
 	var asked time.Time
 	var tokenRefused bool
 	wait := retry.Wait{Reason: "provisioning-awaited", What: "Rancher to provision this host", Remedy: "Read the cluster's provisioning log in Rancher."}
@@ -38,9 +38,9 @@ func (j *Join) Await(ctx context.Context) error {
 		// Rancher does not tell a tunnel that its node or cluster was deleted, so we ask now and then.
 		if time.Since(asked) >= timing.Absence {
 			asked = time.Now()
-			answer, failed := Lookup(ctx, j.server, j.Token, j.node.Name)
+			answer, failed := lookup(ctx, j.server, j.Token, j.Node.Name)
 			if failed == nil && !answer.Exists && !answer.Refused {
-				return gone.After(fault.Rejected.New("node-deleted-while-joining", "the node %s was deleted in Rancher before it had joined", j.node.Name).
+				return gone.After(fault.Rejected.New("node-deleted-while-joining", "the node %s was deleted in Rancher before it had joined", j.Node.Name).
 					Fix("To join after all, run join with --rejoin."))
 			}
 			gone.Reset()
@@ -55,17 +55,17 @@ func (j *Join) Await(ctx context.Context) error {
 
 // checkNode looks once. It returns nil if the node is up, a fault if it will plainly not come up, and otherwise a
 // *registration.Pending, which is unprovisioned while there is no kubelet container.
-func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
-	observer := j.observer(j.node.Name)
+func (j *join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
+	observer := j.observer()
 	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
 	if _, err := j.Docker.Inspect(ctx, "kubelet"); !cerrdefs.IsNotFound(err) {
 		err = j.watch.Confirm(ctx, observer)
 		if !errors.As(err, &pending) {
 			return err
 		}
-	} else if j.Explain == nil {
-		// With an API token, Explain says which roles the cluster really lacks.
-		pending.What += j.node.RolesHint()
+	} else if j.Cluster == nil {
+		// With an API token, the explainer says which roles the cluster really lacks.
+		pending.What += j.Node.RolesHint()
 	}
 	// RKE starts these before the kubelet, and stops provisioning if one of them stays down.
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nginx-proxy"} {
@@ -80,25 +80,25 @@ func (j *Join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	return pending
 }
 
-// observer looks at the host that registered under that name.
-func (j *Join) observer(nodeName string) node.Containers {
-	subject := node.Subject{Root: j.Root, Name: nodeName, HealthURL: j.KubeletHealthURL, Secrets: []secret.Value{j.Token}, Timeout: registration.AskTimeout}
+// observer looks at this host.
+func (j *join) observer() node.Containers {
+	subject := node.Subject{Root: j.Root, Name: j.Node.Name, HealthURL: j.KubeletHealthURL, Secrets: []secret.Value{j.Token}, Timeout: registration.AskTimeout}
 	return node.Containers{Subject: subject, Docker: j.Docker}
 }
 
-// Observe looks at a host that has joined under that name. The caller says whether it is registered.
-func (j *Join) Observe(ctx context.Context, nodeName string, wantReady bool) registration.Sight {
+// Observe looks at a host that has joined. The caller says whether it is registered.
+func (j *join) Observe(ctx context.Context, wantReady bool) registration.Sight {
 	if j.Docker == nil {
 		return registration.Sight{Lacks: fault.Check.New("docker-missing", "this host is an RKE1 node, and its Docker engine was not found").Fix("Install Docker.")}
 	}
-	seen := j.watch.Observe(ctx, j.observer(nodeName), wantReady)
+	seen := j.watch.Observe(ctx, j.observer(), wantReady)
 	// Rancher knows an RKE1 node by the name that it registered, even if a cloud provider gives its Node another.
-	seen.Name, seen.Outcome.AgentRunning = nodeName, j.agentRunning(ctx)
+	seen.Name, seen.Outcome.AgentRunning = j.Node.Name, agentRunning(ctx, j.Docker)
 	return seen
 }
 
-func (j *Join) agentRunning(ctx context.Context) registration.Answer {
-	running, err := j.Docker.RunningContainers(ctx)
+func agentRunning(ctx context.Context, engine *docker.Client) registration.Answer {
+	running, err := engine.RunningContainers(ctx)
 	switch {
 	case err != nil:
 		return registration.Unknown(err.Error())

@@ -49,7 +49,7 @@ func TestLookupTellsYesFromNoFromUnknown(t *testing.T) {
 		"a page that quotes Rancher": {200, 500, "<html>cluster not found</html>", nil},
 		"Rancher 2.12's UI":          {200, 200, "<!doctype html>", nil},
 	} {
-		got, err := Lookup(t.Context(), serverOf(t, c.ping, func() (int, string) { return c.status, c.body }), "token", "node")
+		got, err := lookup(t.Context(), serverOf(t, c.ping, func() (int, string) { return c.status, c.body }), "token", "node")
 		if c.want == nil && (err == nil || fault.Final(err)) {
 			t.Errorf("%s: got %+v and %v, want an error that may pass", name, got, err)
 		}
@@ -69,7 +69,7 @@ func TestNameIsTakenOnlyIfTheServerKeepsSayingSo(t *testing.T) {
 				}
 				return http.StatusInternalServerError, nameIsFree
 			})
-			err := ConfirmTaken(t.Context(), server, "token", "node", 15*time.Second)
+			err := confirmTaken(t.Context(), server, "token", "node", 15*time.Second)
 			if err == nil || errors.Is(err, registration.ErrNameTaken) != want || fault.Final(err) != want {
 				t.Errorf("a 503 for %s gave %v", lasts, err)
 			}

@@ -21,6 +21,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -63,9 +64,9 @@ type customConfig struct {
 func paramsOf(n registration.Node) nodeParams {
 	return nodeParams{
 		RequestedHostname: n.Name,
-		Etcd:              slices.Contains(n.Roles, "etcd"),
-		ControlPlane:      slices.Contains(n.Roles, "controlplane"),
-		Worker:            slices.Contains(n.Roles, "worker"),
+		Etcd:              n.Has(role.Etcd),
+		ControlPlane:      n.Has(role.ControlPlane),
+		Worker:            n.Has(role.Worker),
 		CustomConfig:      &customConfig{n.Address, n.InternalAddress, n.Roles, n.Labels, n.Taints},
 	}
 }
@@ -164,8 +165,8 @@ func getConfig(ctx context.Context, server *rancher.Server, token secret.Value, 
 	return reply, false, nil
 }
 
-// Lookup asks about a token and a name. It writes nothing on the server.
-func Lookup(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
+// lookup asks about a token and a name. It writes nothing on the server.
+func lookup(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
 	reply, exists, err := getConfig(ctx, server, token, nodeParams{RequestedHostname: name})
 	if err != nil || exists {
 		return hoststate.Record{Exists: exists}, err
@@ -178,16 +179,16 @@ func Lookup(ctx context.Context, server *rancher.Server, token secret.Value, nam
 	default:
 		if reply.Status == http.StatusOK || reply.Status == http.StatusNotFound || reply.Status == http.StatusUnauthorized {
 			// Rancher 2.12 dropped this endpoint along with RKE1.
-			return LookupByTunnel(ctx, server, token, name)
+			return lookupByTunnel(ctx, server, token, name)
 		}
 		return hoststate.Record{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 	}
 }
 
-// LookupByTunnel is like Lookup, but asks at the path where agents open their tunnels, which every Rancher has. The server
+// lookupByTunnel is like lookup, but asks at the path where agents open their tunnels, which every Rancher has. The server
 // looks the token and the name up before it sees that the request is no websocket, and its refusal tells how far it got
 // (rancher/rancher, Authorize in pkg/tunnelserver/mcmauthorizer/tunnel.go). It writes nothing, and logs one error.
-func LookupByTunnel(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
+func lookupByTunnel(ctx context.Context, server *rancher.Server, token secret.Value, name string) (hoststate.Record, error) {
 	h, err := headers(token, nodeParams{RequestedHostname: name})
 	if err != nil {
 		return hoststate.Record{}, err
@@ -210,18 +211,24 @@ func LookupByTunnel(ctx context.Context, server *rancher.Server, token secret.Va
 	return hoststate.Record{}, retry.AsAsked(fmt.Errorf("%s answered %s", server.URL, reply), reply.Header)
 }
 
-// ConfirmTaken asks again about a name that Lookup has found, and refuses the name if the server keeps saying that it exists.
+// confirmTaken asks again about a name that lookup has found, and refuses the name if the server keeps saying that it exists.
 // Otherwise it returns an error that may pass. One answer is not enough, because it can be an empty 503, which a balancer
 // also gives while some of its backends are down.
-func ConfirmTaken(ctx context.Context, server *rancher.Server, token secret.Value, name string, settle time.Duration) error {
+func confirmTaken(ctx context.Context, server *rancher.Server, token secret.Value, name string, settle time.Duration) error {
 	const rounds = 10
 	for range rounds {
 		if err := retry.Sleep(ctx, min(settle, 2*time.Second)/rounds); err != nil {
 			return err
 		}
-		if answer, err := Lookup(ctx, server, token, name); !answer.Exists {
+		if answer, err := lookup(ctx, server, token, name); !answer.Exists {
 			return cmp.Or(err, fmt.Errorf("the server's answers differ on whether there is a node named %s", name))
 		}
 	}
-	return registration.NameTaken(name)
+	return nameTaken(name)
+}
+
+// nameTaken returns the refusal of a name that an RKE1 node has already.
+func nameTaken(name string) error {
+	return fault.Refused.New("name-taken", "cannot join as %s: %w, and registering would overwrite its roles", name, registration.ErrNameTaken).
+		Fix("Choose another name with --node-name, or delete the old node in Rancher and wait until it is gone.")
 }

@@ -17,15 +17,15 @@ import (
 
 // Await returns once the plan is applied, its probes pass, the unit is active, the kubelet has stayed up and its Node exists.
 // An applied plan is not enough, because the plan starts the unit without waiting for it.
-func (j *Join) Await(ctx context.Context) error {
+func (j *join) Await(ctx context.Context) error {
 	timing := retry.TimingFor(j.Settle)
-	w := &wait{Join: j, abandoned: retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError}}
+	w := &wait{join: j, abandoned: retry.Patience{Limit: timing.GoneWhileJoining}, rejected: retry.Patience{Limit: timing.FinalError}}
 	return j.watchPlan(ctx, func(p *node.Secret) error { return w.judge(ctx, p) })
 }
 
 // wait is what Await remembers from one reading of the plan Secret to the next.
 type wait struct {
-	*Join
+	*join
 	abandoned, rejected retry.Patience
 	// failedAttempt and failure are the last failed attempt at the plan and its output, so that the journal is read once for each.
 	failedAttempt, failure string
@@ -33,9 +33,9 @@ type wait struct {
 
 // judge returns nil if the host has joined, a fault if it will not, and otherwise what is still awaited.
 func (w *wait) judge(ctx context.Context, p *node.Secret) error {
-	w.follow(p.Plan.OnHost(w.Root), w.node.Name)
+	w.follow(p.Plan.OnHost(w.Root))
 	if p.EtcdIsUp() {
-		if err := w.EtcdUp(ctx); err != nil {
+		if err := w.Etcd.Release(ctx); err != nil {
 			return err
 		}
 	}
@@ -129,7 +129,7 @@ func (w *wait) failureOutput(ctx context.Context, p *node.Secret) string {
 }
 
 func (w *wait) passwordRejected() error {
-	return fault.Rejected.New(node.NodePassword.Reason, "the cluster rejects the node password, because it remembers another for the name %s", w.node.Name).
+	return fault.Rejected.New(node.NodePassword.Reason, "the cluster rejects the node password, because it remembers another for the name %s", w.Node.Name).
 		Fix(node.NodePassword.Remedy)
 }
 

@@ -2,8 +2,8 @@ package rke2
 
 import (
 	"bufio"
+	"cmp"
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"net/url"
@@ -16,92 +16,54 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
-	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // installTimeout bounds the installer, which would otherwise retry each step for six hours. It leaves room for the 5 minutes
 // that the installer may wait for its interlock (rancher/system-agent v0.3.12, install.sh).
 const installTimeout = 10 * time.Minute
 
-// CheckInstaller refuses to run a script under --root if the script would change the running system, as Rancher's real one does.
-func CheckInstaller(root hostfs.Root, script string) error {
-	if !root.Live() && (strings.Contains(script, "systemctl") || strings.Contains(script, "/etc/systemd")) {
-		return fault.Usage.New("installer-under-root", "Rancher's installer changes the running system, so it cannot run under --root").
-			Fix("Run join on the host itself.")
-	}
-	return nil
+// installer runs Rancher's install script, which sets up the system agent.
+type installer struct {
+	root  hostfs.Root
+	trust rancher.Trust
+	token secret.Value
+	log   logrus.FieldLogger
+	// node is what Rancher is told. It has no name unless one was asked for.
+	node registration.Node
 }
 
-// HandOver waits for a plan, and only then installs Rancher's agent.
-func (j *Join) HandOver(ctx context.Context) error {
-	p, err := j.awaitPlan(ctx)
-	if err != nil {
-		return err
+func newInstaller(o registration.Options) installer {
+	if o.Unnamed {
+		o.Node.Name = ""
 	}
-	if p.Plan.InstallerImage != "" && j.Planned != nil {
-		j.Planned(p.Plan.InstallerImage)
-	}
-	// Restarting a running agent could interrupt the plan that it is applying.
-	if !j.agentStarted(ctx) {
-		err = j.startAgent(ctx, p)
-	}
-	// Remove the interlock file that an installer leaves if it is cut off. The agent would hold plans back for 5 minutes.
-	return errors.Join(err, j.Root.Remove(j.interlock()))
+	return installer{root: o.Root, trust: o.Link.Trust(), token: o.Token, log: o.Log, node: o.Node}
 }
 
-// startAgent prepares the host, waits for its turn and runs the installer. Preparing comes first, so that a host which turns
-// out to be unfit never holds the etcd slot.
-func (j *Join) startAgent(ctx context.Context, p *node.Secret) error {
-	plan := p.Plan.OnHost(j.Root)
-	if err := j.prepare(ctx, plan); err != nil {
-		return err
-	}
-	if err := j.Admit(ctx, p.Label("cluster-name")); err != nil {
-		return err
-	}
-	if err := j.keepRegistries(plan); err != nil {
-		return err
-	}
-	return j.install(ctx)
+func (i installer) configDir() string {
+	return cmp.Or(i.trust.Env["CATTLE_AGENT_CONFIG_DIR"], inventory.AgentConfigDir)
 }
 
-func (j *Join) interlock() string { return j.varDir() + "/interlock/restart-pending" }
+func (i installer) varDir() string {
+	return cmp.Or(i.trust.Env["CATTLE_AGENT_VAR_DIR"], inventory.AgentVarDir)
+}
 
-func (j *Join) agentStarted(ctx context.Context) bool {
-	if !j.Root.Live() {
-		return j.Root.Exists(j.configDir()+"/config.yaml") && !j.Root.Exists(j.interlock())
+func (i installer) interlock() string { return i.varDir() + "/interlock/restart-pending" }
+
+func (i installer) agentStarted(ctx context.Context) bool {
+	if !i.root.Live() {
+		return i.root.Exists(i.configDir()+"/config.yaml") && !i.root.Exists(i.interlock())
 	}
 	return unitState(ctx, inventory.AgentUnit) == "active"
-}
-
-// arguments returns the installer's flags. The settings go as flags because those override the values that Rancher puts in
-// the script. The token goes in the environment, where other users cannot read it.
-func (j *Join) arguments() []string {
-	n := j.node
-	args := []string{"--server", j.Trust.URL}
-	optional := func(flag string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				args = append(args, flag, value)
-			}
-		}
-	}
-	optional("--node-name", j.requestedName())
-	optional("--ca-checksum", j.Trust.CAChecksum)
-	optional("--address", n.Address)
-	optional("--internal-address", n.InternalAddress)
-	optional("--label", j.labels()...)
-	optional("--taints", n.Taints...)
-	for _, role := range n.Roles {
-		args = append(args, "--"+role)
-	}
-	return args
 }
 
 // installerPath returns our own PATH, followed by those of the usual directories that it lacks. The installer may save it in
@@ -117,22 +79,22 @@ func installerPath(own string) string {
 }
 
 // environment returns the installer's variables. As under sudo, it inherits none of ours but PATH and the proxy settings.
-func (j *Join) environment() (pairs []string) {
+func (i installer) environment() (pairs []string) {
 	env := map[string]string{"PATH": installerPath(os.Getenv("PATH")), "HOME": "/root"}
-	if j.Trust.CAFile != "" && j.Trust.CAChecksum == "" {
-		env["CURL_CA_BUNDLE"] = j.Trust.CAFile
+	if i.trust.CAFile != "" && i.trust.CAChecksum == "" {
+		env["CURL_CA_BUNDLE"] = i.trust.CAFile
 	}
-	maps.Copy(env, j.Trust.Env)
+	maps.Copy(env, i.trust.Env)
 	// DEBUG would make the installer print the token. CATTLE_ID has been written to its file, where later runs find it too.
 	delete(env, "DEBUG")
 	delete(env, "CATTLE_ID")
-	env["CATTLE_TOKEN"] = string(j.Token)
-	if !j.Root.Live() {
-		env["CATTLE_AGENT_CONFIG_DIR"], env["CATTLE_AGENT_VAR_DIR"] = j.Root.Literal(j.configDir()), j.Root.Literal(j.varDir())
+	env["CATTLE_TOKEN"] = string(i.token)
+	if !i.root.Live() {
+		env["CATTLE_AGENT_CONFIG_DIR"], env["CATTLE_AGENT_VAR_DIR"] = i.root.Literal(i.configDir()), i.root.Literal(i.varDir())
 	}
 	// If nodegate reaches the server without the proxy, add the server's own name to NO_PROXY. curl, the script and Go differ
 	// on patterns such as a CIDR, but all of them match a literal host.
-	if server, err := url.Parse(j.Trust.URL); err == nil && network.ProxyVariable(env, "HTTPS_PROXY") != "" && network.ProxyFor(env, j.Trust.URL) == nil {
+	if server, err := url.Parse(i.trust.URL); err == nil && network.ProxyVariable(env, "HTTPS_PROXY") != "" && network.ProxyFor(env, i.trust.URL) == nil {
 		direct := strings.Trim(server.Hostname()+","+network.ProxyVariable(env, "NO_PROXY"), ",")
 		env["NO_PROXY"], env["no_proxy"] = direct, direct
 	}
@@ -142,13 +104,15 @@ func (j *Join) environment() (pairs []string) {
 	return pairs
 }
 
-func (j *Join) install(ctx context.Context) error {
+// run runs the script. The settings go as flags because those override the values that Rancher puts in the script. The join
+// token goes in the environment, where other users cannot read it. planToken is only masked in the output.
+func (i installer) run(ctx context.Context, text string, planToken secret.Value) error {
 	retry.Say(ctx, "installer-running", "Rancher's installer")
-	script := j.varDir() + "/nodegate-install.sh"
-	if err := j.Root.WriteFile(script, []byte(j.server.Installer), 0o600); err != nil {
+	script := i.varDir() + "/nodegate-install.sh"
+	if err := i.root.WriteFile(script, []byte(text), 0o600); err != nil {
 		return err
 	}
-	path, err := j.Root.Path(script)
+	path, err := i.root.Path(script)
 	if err != nil {
 		return err
 	}
@@ -161,8 +125,8 @@ func (j *Join) install(ctx context.Context) error {
 
 	limited, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, j.arguments()...)...)
-	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = j.environment(), filepath.Dir(path), input, input
+	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, i.node.Flags(i.trust)...)...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = i.environment(), filepath.Dir(path), input, input
 	// The installer gets a process group of its own, so that its curl and sleep end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -175,7 +139,7 @@ func (j *Join) install(ctx context.Context) error {
 		return err
 	}
 	lastLine := make(chan string)
-	go func() { lastLine <- j.relay(output) }()
+	go func() { lastLine <- i.relay(output, planToken) }()
 	err = cmd.Wait()
 	// A program that the installer started may still hold the pipe open, so the reading gets a deadline.
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
@@ -192,12 +156,12 @@ func (j *Join) install(ctx context.Context) error {
 }
 
 // relay logs the installer's output, and returns its last line.
-func (j *Join) relay(output io.Reader) (last string) {
+func (i installer) relay(output io.Reader, planToken secret.Value) (last string) {
 	lines := bufio.NewScanner(output)
 	for lines.Scan() {
-		if line := strings.TrimSpace(secret.Redact(lines.Text(), j.Token, j.connection.Token)); line != "" {
+		if line := strings.TrimSpace(secret.Redact(lines.Text(), i.token, planToken)); line != "" {
 			last = line
-			j.Log.Info("installer: " + line)
+			i.log.Info("installer: " + line)
 		}
 	}
 	// Keep reading after a line that was too long for the scanner, or the installer would block on a full pipe.

@@ -18,10 +18,9 @@ func TestInstallerPathKeepsOursFirstAndDropsRelativeEntries(t *testing.T) {
 
 func TestNameIsSentOnlyIfItWasAskedFor(t *testing.T) {
 	for _, unnamed := range []bool{false, true} {
-		j := New(Options{Unnamed: unnamed})
-		j.node = registration.Node{Name: "db-1"}
+		j := newJoin(registration.Options{Link: rancher.NewLink(rancher.Trust{}), Node: registration.Node{Name: "db-1"}, Unnamed: unnamed})
 		_, inHeader := j.headers("id")["X-Cattle-Node-Name"]
-		if inFlags := slices.Contains(j.arguments(), "--node-name"); inHeader == unnamed || inFlags == unnamed {
+		if inFlags := slices.Contains(j.installer.node.Flags(rancher.Trust{}), "--node-name"); inHeader == unnamed || inFlags == unnamed {
 			t.Errorf("with Unnamed %t: a header %t, a flag %t", unnamed, inHeader, inFlags)
 		}
 	}
@@ -30,7 +29,7 @@ func TestNameIsSentOnlyIfItWasAskedFor(t *testing.T) {
 func TestInstallerBypassesTheProxyWhereNodegateDoes(t *testing.T) {
 	for noProxy, want := range map[string]string{"10.0.0.0/8": "10.1.2.3,10.0.0.0/8", "192.0.2.0/24": "192.0.2.0/24"} {
 		env := map[string]string{"HTTPS_PROXY": "http://proxy.invalid:3128", "NO_PROXY": noProxy}
-		got := New(Options{Trust: rancher.Trust{URL: "https://10.1.2.3", Env: env}}).environment()
+		got := installer{trust: rancher.Trust{URL: "https://10.1.2.3", Env: env}}.environment()
 		if !slices.Contains(got, "NO_PROXY="+want) {
 			t.Errorf("want NO_PROXY=%s in %s", want, strings.Join(got, " "))
 		}

@@ -16,25 +16,26 @@ import (
 )
 
 // follow makes the observer go by a plan. Under --root, and for a plan that installs nothing, it has no unit to look at.
-func (j *Join) follow(plan *node.Plan, nodeName string) {
+func (j *join) follow(plan *node.Plan) {
 	o := &j.observer
-	o.Subject = node.Subject{Root: j.Root, Name: nodeName, HealthURL: j.KubeletHealthURL, Secrets: []secret.Value{j.Token}, Timeout: registration.AskTimeout}
+	o.Subject = node.Subject{Root: j.Root, Name: j.Node.Name, HealthURL: j.KubeletHealthURL, Secrets: []secret.Value{j.Token}, Timeout: registration.AskTimeout}
 	if j.connection != nil {
 		o.Secrets = append(o.Secrets, j.connection.Token)
 	}
-	if roles := j.node.Roles; j.Root.Live() && len(roles) > 0 {
-		o.Unit = plan.Unit(slices.Contains(roles, role.Etcd) || slices.Contains(roles, role.ControlPlane))
+	// Only in a run that has registered the host are the roles sure to be those that its plan was made for.
+	if j.Root.Live() && j.connection != nil {
+		o.Unit = plan.Unit(j.Node.Has(role.Etcd) || j.Node.Has(role.ControlPlane))
 	}
 	o.Follow(plan)
 }
 
 // expectsKubelet reports whether the host has a kubelet to wait for. Rancher does not probe that of a K3s node with only
 // the etcd role, which starts only once the cluster has a control plane, so there it counts once K3s has set it up.
-func (j *Join) expectsKubelet() bool { return j.observer.Plan.HasKubelet() || j.observer.HasStarted() }
+func (j *join) expectsKubelet() bool { return j.observer.Plan.HasKubelet() || j.observer.HasStarted() }
 
 // planNow returns the plan Secret. It is nil if server is nil or does not answer soon.
-func (j *Join) planNow(ctx context.Context, server *rancher.Server) *node.Secret {
-	connection, ok := inventory.ParseConnection([]byte(j.Root.Text(j.varDir() + "/" + inventory.ConnectionFile)))
+func (j *join) planNow(ctx context.Context, server *rancher.Server) *node.Secret {
+	connection, ok := inventory.ParseConnection([]byte(j.Root.Text(j.installer.varDir() + "/" + inventory.ConnectionFile)))
 	if !ok || server == nil {
 		return nil
 	}
@@ -45,13 +46,13 @@ func (j *Join) planNow(ctx context.Context, server *rancher.Server) *node.Secret
 	return p
 }
 
-// Observe looks at a host that has joined. server is nil if it cannot be asked. The caller says whether the host is registered.
-func (j *Join) Observe(ctx context.Context, server *rancher.Server, nodeName string, wantReady bool) registration.Sight {
-	p := j.planNow(ctx, server)
+// Observe looks at a host that has joined. The caller says whether the host is registered.
+func (j *join) Observe(ctx context.Context, wantReady bool) registration.Sight {
+	p := j.planNow(ctx, j.Link.Verified())
 	if p != nil {
-		j.follow(p.Plan.OnHost(j.Root), nodeName)
+		j.follow(p.Plan.OnHost(j.Root))
 	} else if j.observer.Plan == nil {
-		j.follow(node.ReadConfig(j.Root), nodeName)
+		j.follow(node.ReadConfig(j.Root))
 	}
 	seen := j.watch.Observe(ctx, j.observer, wantReady)
 	// A plan that was read from the host has no list of probes, and so excuses nothing.
@@ -70,7 +71,7 @@ func (j *Join) Observe(ctx context.Context, server *rancher.Server, nodeName str
 	return seen
 }
 
-func (j *Join) agentRunning(ctx context.Context) registration.Answer {
+func (j *join) agentRunning(ctx context.Context) registration.Answer {
 	if !j.Root.Live() {
 		return registration.Unknown("not checked under --root")
 	}

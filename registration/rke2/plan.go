@@ -22,8 +22,12 @@ func readPlan(ctx context.Context, server *rancher.Server, c *inventory.Connecti
 	return node.DecodeSecret(reply.Status, reply.Body)
 }
 
-// Lookup says whether a connection's plan Secret still exists, and whose it is.
-func Lookup(ctx context.Context, server *rancher.Server, c *inventory.Connection) (hoststate.Record, error) {
+// LookUpPlan says whether a connection's plan Secret still exists, and whose it is.
+func LookUpPlan(ctx context.Context, link *rancher.Link, c *inventory.Connection) (hoststate.Record, error) {
+	server, err := link.Server(ctx)
+	if err != nil {
+		return hoststate.Record{}, err
+	}
 	p, err := readPlan(ctx, server, c)
 	if errors.Is(err, node.ErrPlanGone) {
 		return hoststate.Record{}, nil
@@ -35,9 +39,9 @@ func Lookup(ctx context.Context, server *rancher.Server, c *inventory.Connection
 }
 
 // watchPlan reads the plan Secret until judge returns nil or a final fault. Any other error of judge says what is still awaited.
-func (j *Join) watchPlan(ctx context.Context, judge func(*node.Secret) error) error {
+func (j *join) watchPlan(ctx context.Context, judge func(*node.Secret) error) error {
 	timing := retry.TimingFor(j.Settle)
-	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, registration.NewExplainer(j.Explain, timing)
+	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, j.Explainer()
 	wait := retry.Wait{Reason: "plan-unreadable", What: "the plan to be carried out", Remedy: "See the cluster's page in Rancher."}
 	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, wait, func() error {
 		p, err := readPlan(ctx, j.server, j.connection)
@@ -54,11 +58,11 @@ func (j *Join) watchPlan(ctx context.Context, judge func(*node.Secret) error) er
 }
 
 // awaitPlan returns the plan Secret once Rancher has put a plan in it.
-func (j *Join) awaitPlan(ctx context.Context) (planned *node.Secret, err error) {
+func (j *join) awaitPlan(ctx context.Context) (planned *node.Secret, err error) {
 	wait := retry.Wait{Reason: "plan-awaited", What: "a plan, which Rancher gives to etcd nodes first, then the control plane, then workers"}
-	// With an API token, Explain says which roles the cluster really lacks.
-	if j.Explain == nil {
-		wait.What += j.node.RolesHint()
+	// With an API token, the explainer says which roles the cluster really lacks.
+	if j.Cluster == nil {
+		wait.What += j.Node.RolesHint()
 		wait.Remedy = "See the cluster's page in Rancher. With an API token, nodegate shows Rancher's own reason."
 	}
 	err = j.watchPlan(ctx, func(p *node.Secret) error {

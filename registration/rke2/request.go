@@ -32,13 +32,13 @@ const (
 
 var registerPace = retry.Policy{First: 250 * time.Millisecond, Max: 4 * time.Second, Within: 10 * time.Minute}
 
-// ErrTokenRefused is in the error of a registration that the server turned away before creating anything.
-var ErrTokenRefused = errors.New("the server does not accept the token")
+// errTokenRefused is in the error of a registration that the server turned away before creating anything.
+var errTokenRefused = errors.New("the server does not accept the token")
 
 var errHeld = errors.New("the server took the request and did not answer it")
 
 // send makes one registration request. It returns errHeld if the request went out and time ran out before any answer.
-func (j *Join) send(ctx context.Context, id string) (rancher.Reply, error) {
+func (j *join) send(ctx context.Context, id string) (rancher.Reply, error) {
 	retry.Say(ctx, "machine-pending", awaitedMachine)
 	overdue := time.AfterFunc(longestUsualHold, func() {
 		retry.Say(ctx, "registration-held", awaitedMachine+" (it holds the request, as it does for a cluster that is paused or imported)")
@@ -54,7 +54,7 @@ func (j *Join) send(ctx context.Context, id string) (rancher.Reply, error) {
 }
 
 // request registers until the server answers with a connection file, and returns that file.
-func (j *Join) request(ctx context.Context, a registration.Attempt) (answer string, err error) {
+func (j *join) request(ctx context.Context, a registration.Attempt) (answer string, err error) {
 	refused := retry.Patience{Limit: min(j.Settle, tokenPatience)}
 	var last rancher.Reply
 	// answers holds each different answer so far. No Machine was made only if all of them were the same refusal.
@@ -106,7 +106,7 @@ func refusesToken(reply rancher.Reply, doubted bool) bool {
 
 // tokenRefused is the error for a token that the server turns away. always means that it has given no other answer.
 func tokenRefused(reply rancher.Reply, always bool) error {
-	cause := ErrTokenRefused
+	cause := errTokenRefused
 	if !always {
 		cause = errors.New("the server no longer accepts the token")
 	}
@@ -133,9 +133,9 @@ func gaveUpRegistering(err error, last rancher.Reply) error {
 	return gaveUp("machine-pending", "Check that Rancher and the ingress in front of it are up.")
 }
 
-// KubernetesVersion asks for the version of the cluster that this host has registered with. It needs no API token
+// kubernetesVersion asks for the version of the cluster that this host has registered with. It needs no API token
 // (rancher/rancher v2.11.3, pkg/capr/configserver/server.go).
-func (j *Join) KubernetesVersion(ctx context.Context) (string, error) {
+func (j *join) kubernetesVersion(ctx context.Context) (string, error) {
 	header := j.headers(j.id)
 	header.Set("X-Cattle-Field", "kubernetesversion")
 	reply, err := j.server.Get(ctx, "/v3/connect/cluster-info", header)

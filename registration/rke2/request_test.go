@@ -24,7 +24,7 @@ const connectionFile = `{"namespace": "fleet-default", "secretName": "custom-1-m
 func register(t *testing.T, doubted bool, handler http.HandlerFunc) (time.Duration, error) {
 	log := logrus.New()
 	log.Out = io.Discard
-	j := New(Options{Token: "join-token", Settle: 15 * time.Second, Log: log})
+	j := newJoin(registration.Options{Link: rancher.NewLink(rancher.Trust{}), Token: "join-token", Settle: 15 * time.Second, Log: log})
 	j.server = &rancher.Server{URL: memserver.URL, Transport: memserver.Start(t, handler)}
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
@@ -71,8 +71,8 @@ func TestOnlyALastingRefusalOfTheTokenEndsARegistration(t *testing.T) {
 			if fault.ReasonOf(err) != c.want {
 				t.Errorf("%s: got %q (%v), want %q", name, fault.ReasonOf(err), err, c.want)
 			}
-			if c.want == "registration-token-refused" && (took < tokenPatience || took > 2*tokenPatience || !errors.Is(err, ErrTokenRefused)) {
-				t.Errorf("%s: got %v after %s, want ErrTokenRefused soon after %s", name, err, took, tokenPatience)
+			if c.want == "registration-token-refused" && (took < tokenPatience || took > 2*tokenPatience || !errors.Is(err, errTokenRefused)) {
+				t.Errorf("%s: got %v after %s, want errTokenRefused soon after %s", name, err, took, tokenPatience)
 			}
 		})
 	}
@@ -89,7 +89,7 @@ func TestRefusalAfterAnUnclearAnswerMayHaveMadeAMachine(t *testing.T) {
 			}
 			http.Error(w, "machine not found by request", http.StatusInternalServerError)
 		})
-		if fault.KindOf(err) != fault.Rejected || errors.Is(err, ErrTokenRefused) {
+		if fault.KindOf(err) != fault.Rejected || errors.Is(err, errTokenRefused) {
 			t.Errorf("got %v, want a rejection that does not let the host forget its cattle-id", err)
 		}
 	})
