@@ -28,7 +28,7 @@ type bundleReport struct {
 	NotChecked []string           `json:"notChecked"`
 	Status     *Status            `json:"status"`
 	Config     config.View        `json:"config"`
-	Health     *HealthReport      `json:"health"`
+	Health     *health.Report     `json:"health"`
 	Checks     []preflight.Result `json:"checks"`
 }
 
@@ -92,7 +92,7 @@ func (r *bundleReport) fill(d *Diagnosis, f health.Filter) {
 	r.Findings, r.Warnings = mapped(d.Findings, finding), mapped(d.Warnings, finding)
 	r.NotChecked, r.Checks = mapped(d.NotChecked, f.Message), mapped(d.checks, result)
 	if h := d.health; h != nil {
-		r.Health = &HealthReport{Healthy: h.Healthy, NodeName: h.NodeName, Time: h.Time}
+		r.Health = &health.Report{Healthy: h.Healthy, NodeName: h.NodeName, Time: h.Time}
 		r.Health.Checks = mapped(h.Checks, func(c health.Check) health.Check { return health.Check{Result: result(c.Result), Reason: c.Reason} })
 	}
 	if s := r.Status; s != nil {

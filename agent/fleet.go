@@ -10,16 +10,9 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
-type (
-	// FleetView is every host at one moment, with a summary.
-	FleetView = fleet.View
-	// FleetFilter selects the hosts of a FleetView.
-	FleetFilter = fleet.Filter
-)
-
 // FleetOptions says what Fleet shows and does. At most one of Prune and WaitFor may be set.
 type FleetOptions struct {
-	Filter FleetFilter
+	Filter fleet.Filter
 	// StaleAfter, if not zero, is the age at which any report is stale.
 	StaleAfter time.Duration
 	// Prune deletes the selected reports that are stale, or from hosts that have left.
@@ -28,11 +21,11 @@ type FleetOptions struct {
 	WaitFor int
 	// Watch, if set, is given each reading of the fleet, or the reason why there is none. Without WaitFor,
 	// Fleet then runs until its context ends.
-	Watch func(*FleetView, error)
+	Watch func(*fleet.View, error)
 }
 
 // Fleet lists every host that has reported or that Rancher knows. It needs no root, and reads nothing of this host.
-func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error) {
+func Fleet(ctx context.Context, o Options, how FleetOptions) (*fleet.View, error) {
 	s, timing := o.Settings, retry.TimingFor(o.Settings.SettleTime)
 	servers := fleet.NewServers(s)
 	defer servers.Close()
@@ -65,10 +58,10 @@ func Fleet(ctx context.Context, o Options, how FleetOptions) (*FleetView, error)
 	switch {
 	case how.Prune:
 		view, err := reader.Prune(ctx, o.DryRun)
-		return view.Toward(func(*FleetView) error { return err }), err
+		return view.Toward(func(*fleet.View) error { return err }), err
 	case how.WaitFor > 0:
 		view, err := awaitFleet(ctx, o, reader, how)
-		return view.Toward(func(v *FleetView) error { return v.Reached(how.WaitFor) }), err
+		return view.Toward(func(v *fleet.View) error { return v.Reached(how.WaitFor) }), err
 	}
 	return reader.Read(ctx)
 }
@@ -97,8 +90,8 @@ func validateFleet(o Options, how FleetOptions) error {
 }
 
 // watchFleet ends with no error when ctx does, since that is how a person stops watching.
-func watchFleet(ctx context.Context, reader fleet.Reader, timing retry.Timing, show func(*FleetView, error)) (last *FleetView, failure error) {
-	reader.Follow(ctx, timing.Poll/2, func(view *FleetView, err error) bool {
+func watchFleet(ctx context.Context, reader fleet.Reader, timing retry.Timing, show func(*fleet.View, error)) (last *fleet.View, failure error) {
+	reader.Follow(ctx, timing.Poll/2, func(view *fleet.View, err error) bool {
 		// Bad credentials end a watch that has never worked. Later, any failure may be a server that is restarting.
 		if last == nil && isRefusal(err) {
 			failure = err
@@ -114,10 +107,10 @@ func watchFleet(ctx context.Context, reader fleet.Reader, timing retry.Timing, s
 // isRefusal reports whether reading again cannot help, as it may after a timeout.
 func isRefusal(err error) bool { return fault.Final(err) && fault.KindOf(err) != fault.Timeout }
 
-func awaitFleet(ctx context.Context, o Options, reader fleet.Reader, how FleetOptions) (last *FleetView, outcome error) {
+func awaitFleet(ctx context.Context, o Options, reader fleet.Reader, how FleetOptions) (last *fleet.View, outcome error) {
 	wait := retry.Wait{Reason: "fleet-joining", What: "the hosts to join"}
 	outcome, said := wait, ""
-	reader.Follow(ctx, retry.TimingFor(o.Settings.SettleTime).Poll/2, func(view *FleetView, err error) bool {
+	reader.Follow(ctx, retry.TimingFor(o.Settings.SettleTime).Poll/2, func(view *fleet.View, err error) bool {
 		if how.Watch != nil {
 			how.Watch(view, err)
 		}

@@ -13,7 +13,7 @@ import (
 
 // withCommandsCluster narrows a filter to the cluster of the join command, if one is given. Rancher must confirm the
 // command, since that shows that its cluster is still there. A name that an API token can look up decides by itself.
-func withCommandsCluster(ctx context.Context, o Options, filter FleetFilter) (FleetFilter, error) {
+func withCommandsCluster(ctx context.Context, o Options, filter fleet.Filter) (fleet.Filter, error) {
 	s := o.Settings
 	if s.Token == "" || s.APIToken != "" && filter.Cluster != "" {
 		return filter, nil

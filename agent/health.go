@@ -13,19 +13,16 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// HealthReport is the result of one look at a node. Its Unmet is nil if the node was seen to be well.
-type HealthReport = health.Report
-
 // Health looks at this node now, and again while a check gets no answer. It only reads, and needs neither the join
 // command nor an API token.
-func Health(ctx context.Context, o Options) (*HealthReport, error) {
+func Health(ctx context.Context, o Options) (*health.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 	defer cancel()
-	look, _, err := lookAtNode(o, func(node health.Subject) *HealthReport { return node.Await(ctx, o.patience()) })
+	look, _, err := lookAtNode(o, func(node health.Subject) *health.Report { return node.Await(ctx, o.patience()) })
 	return look, err
 }
 
-func lookAtNode(o Options, look func(health.Subject) *HealthReport) (*HealthReport, *state.Ledger, error) {
+func lookAtNode(o Options, look func(health.Subject) *health.Report) (*health.Report, *state.Ledger, error) {
 	if err := host.NeedRoot(o.Settings); err != nil {
 		return nil, nil, err
 	}
@@ -53,7 +50,7 @@ func healthOf(o Options, saved *state.Ledger, docker *docker.Client) health.Subj
 
 // WatchHealth looks at this node at each interval until ctx ends. It sends each result to the places that the settings name
 // for reports, and gives it to show.
-func WatchHealth(ctx context.Context, o Options, interval time.Duration, show func(*HealthReport)) error {
+func WatchHealth(ctx context.Context, o Options, interval time.Duration, show func(*health.Report)) error {
 	if interval < time.Second {
 		return fault.Usage.New("bad-usage", "the interval must be at least 1s")
 	}
@@ -61,7 +58,7 @@ func WatchHealth(ctx context.Context, o Options, interval time.Duration, show fu
 	defer watcher.Close()
 	systemd.Ready()
 	for {
-		look, saved, err := lookAtNode(o, func(node health.Subject) *HealthReport { return node.Look(ctx) })
+		look, saved, err := lookAtNode(o, func(node health.Subject) *health.Report { return node.Look(ctx) })
 		if err != nil || ctx.Err() != nil {
 			return err
 		}

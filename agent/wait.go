@@ -22,16 +22,8 @@ const (
 
 // Wait blocks until the host has joined or the join has failed for good, and returns the last run's error. It also waits for
 // a run that has not started yet, for one that was cut off and will resume, and for as long as the unit will try again.
-func Wait(ctx context.Context, root hostfs.Root, waiting func(what string)) (*Status, error) {
-	return wait(ctx, root, waiting, true)
-}
-
-// WaitForAttempt is like Wait, but returns at the first failure, even if the unit will try again.
-func WaitForAttempt(ctx context.Context, root hostfs.Root, waiting func(what string)) (*Status, error) {
-	return wait(ctx, root, waiting, false)
-}
-
-func wait(ctx context.Context, root hostfs.Root, waiting func(what string), throughRetries bool) (*Status, error) {
+// With firstAttempt it returns at the first failure, even if the unit will try again.
+func Wait(ctx context.Context, root hostfs.Root, waiting func(what string), firstAttempt bool) (*Status, error) {
 	started, sawRun := time.Now(), false
 	for {
 		s, err := ReadStatus(root)
@@ -44,7 +36,7 @@ func wait(ctx context.Context, root hostfs.Root, waiting func(what string), thro
 		joined := s.Phase == status.Joined && (!s.Running || s.WaitingFor != "")
 		pause, ended := pollEvery, joined
 		if s.failure() != nil {
-			ended = !throughRetries || !unitWillRetry(ctx, root, s)
+			ended = firstAttempt || !unitWillRetry(ctx, root, s)
 		}
 		switch {
 		case ended && (sawRun || time.Since(started) >= startGrace):

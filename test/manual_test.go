@@ -29,17 +29,28 @@ func callsIn(page manual.Page) (calls [][]string) {
 	return calls
 }
 
-// With --help, a command parses its flags and does nothing else.
+// With --help, a command parses its flags and does nothing else. Its help must also list each flag, or it might only tolerate it.
 func TestManualUsesRealCommandsAndFlags(t *testing.T) {
 	t.Parallel()
 	h, count := newHost(t, "reader"), 0
+	isReal := func(args ...string) bool {
+		r := h.Start(append(args, "--help")...).Wait()
+		unlisted := func(arg string) bool {
+			name, _, _ := strings.Cut(arg, "=")
+			return strings.HasPrefix(name, "--") && !strings.Contains(r.Stdout, " "+name+" ")
+		}
+		return r.Code == 0 && strings.Contains(r.Stdout, "nodegate "+args[0]) && !slices.ContainsFunc(args, unlisted)
+	}
 	for file, page := range manual.Read(t, "..") {
 		for _, args := range callsIn(page) {
 			count++
-			if r := h.Start(append(args, "--help")...).Wait(); r.Code != 0 || !strings.Contains(r.Stdout, "nodegate "+args[0]) {
-				t.Errorf("%s: nodegate %v: %s", file, args, r)
+			if !isReal(args...) {
+				t.Errorf("%s: the help does not bear out: nodegate %v", file, args)
 			}
 		}
+	}
+	if isReal("status", "--command-file", "join.txt") {
+		t.Error("a flag that status does not read passes for one of its own")
 	}
 	if count < 30 {
 		t.Errorf("only %d commands were found in the manual", count)

@@ -2,17 +2,13 @@ package main
 
 import (
 	"context"
-	"os"
 	"regexp"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -21,22 +17,20 @@ import (
 // version is set by the Makefile.
 var version string
 
-// app holds the values of the shared flags, and the log.
+// app is what every verb shares: the log, standard output, and the flags that say how to use them and where the host is.
 type app struct {
 	log *logrus.Logger
-	// format redacts the log. loadSettings tells it the secrets.
+	// format redacts the log. Loading the settings tells it the secrets.
 	format     *logFormat
 	lastFields lastFields
 
-	configFile, rootDir, output, logFormat string
-	debug, force                           bool
-	root                                   hostfs.Root
+	rootDir, output, logFormat string
+	debug                      bool
+	root                       hostfs.Root
 	// started is set once the command line has been parsed. Any error before that is one of usage.
 	started bool
 	// printed is set once a result has been written to standard output.
 	printed bool
-	// concluded is set once a verb's result has been held against what was asked.
-	concluded bool
 }
 
 func newApp() *app {
@@ -67,8 +61,19 @@ func showHelp(cmd *cobra.Command, args []string) error {
 	return fault.Usage.New("bad-usage", "unknown command %q", args[0]).Fix(remedy)
 }
 
+// places groups the verbs in the help by where they run.
+var places = []struct {
+	title string
+	verbs []func(*verb)
+}{
+	{"On a host:", []func(*verb){joinVerb, checkVerb, netcheckVerb, statusVerb, waitVerb, healthVerb, doctorVerb, leaveVerb, moveVerb, cleanVerb}},
+	{"From anywhere:", []func(*verb){fleetVerb, removeVerb, repairVerb, leaseVerb, configVerb}},
+	{"In an image build:", []func(*verb){pullVerb, sealVerb}},
+}
+
 // rootCommand builds the tree of all commands.
 func (a *app) rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:                        "nodegate",
 		Short:                      "Join this host to a Rancher custom cluster, or say exactly why not",
@@ -80,20 +85,33 @@ func (a *app) rootCommand() *cobra.Command {
 		SuggestionsMinimumDistance: 2,
 		PersistentPreRunE:          func(*cobra.Command, []string) error { return a.prepare() },
 	}
-	a.addSharedFlags(root.PersistentFlags())
-	root.AddCommand(a.joinCommand(), a.configCommand(), a.checkCommand(), a.netcheckCommand(), a.cleanCommand(), a.pullCommand(), a.sealCommand(),
-		a.leaveCommand(), a.removeCommand(), a.moveCommand(), a.healthCommand(), a.doctorCommand(), a.repairCommand(),
-		a.statusCommand(), a.waitCommand(), a.fleetCommand(), a.leaseCommand(), a.versionCommand())
-	a.requireConclusion(root)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
+	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
+	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
+	flags.BoolVar(&a.debug, "debug", false, "log more")
+	// While cobra looks for the verb, it skips the word after a flag that it does not know. This entry makes it find
+	// the verb in "nodegate --force clean". No verb inherits the entry, so a verb without --force still refuses the flag.
+	root.Flags().Bool("force", false, "")
+	root.Flags().Lookup("force").Hidden = true
+
+	for _, place := range places {
+		root.AddGroup(&cobra.Group{ID: place.title, Title: place.title})
+		for _, v := range place.verbs {
+			cmd := a.command(v)
+			cmd.GroupID = place.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(a.command(versionVerb))
 	root.AddCommand(buildCommands()...)
-	revealFlags(root)
 	return root
 }
 
 func (a *app) execute(ctx context.Context) error {
-	err := a.rootCommand().ExecuteContext(ctx)
+	cmd, err := a.rootCommand().ExecuteContextC(ctx)
 	if err != nil && !a.started && !fault.Known(err) {
-		err = fault.Usage.New("bad-usage", "%w", err).Fix("See: nodegate --help")
+		err = fault.Usage.New("bad-usage", "%w", err).Fix("See: " + cmd.CommandPath() + " --help")
 	}
 	return a.showError(err)
 }
@@ -117,41 +135,6 @@ func (a *app) prepare() (err error) {
 	return nil
 }
 
-// noArguments rejects any argument. Unlike cobra.NoArgs it does not quote it, since it is often a join command with its token.
-func noArguments(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fault.Usage.New("bad-usage", "%s takes no arguments", cmd.CommandPath()).
-			Fix("Give a join command with --command-file, or in quotes after --command.")
-	}
-	return nil
-}
-
-// loadSettings reads the config with the given flags on top of it, and logs its warnings.
-func (a *app) loadSettings(cmd *cobra.Command, commandOptional bool) (*config.Settings, error) {
-	src := config.Sources{Root: a.root, File: a.configFile, Environ: os.Environ(), Stdin: cmd.InOrStdin(), CommandOptional: commandOptional}
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		text := f.Value.String()
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			text = strings.Join(list.GetSlice(), ",")
-		}
-		if key := f.Annotations[keyAnnotation]; key != nil {
-			src.Flags = append(src.Flags, config.Flag{Name: f.Name, Key: key[0], Value: text})
-		}
-	})
-	if a.force {
-		src.Flags = append(src.Flags, config.Flag{Name: "force", Key: "cleanup", Value: config.CleanupForce})
-	}
-	s, err := config.Load(src)
-	if err != nil {
-		return nil, err
-	}
-	a.format.secrets = s.Secrets()
-	for _, warning := range s.Warnings {
-		a.log.Warn(warning)
-	}
-	return s, nil
-}
-
 func buildVersion() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		return info.Main.Version
@@ -163,12 +146,10 @@ type versionResult struct {
 	Version string `json:"version"`
 }
 
-func (a *app) versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print the version", Args: noArguments,
-		RunE: func(*cobra.Command, []string) error {
-			result := versionResult{buildVersion()}
-			return show(a, result, func(t *table) { t.row("nodegate " + result.Version) })
-		},
+func versionVerb(v *verb) {
+	v.Use, v.Short = "version", "Print the version"
+	v.RunE = func(*cobra.Command, []string) error {
+		result := versionResult{buildVersion()}
+		return show(v.app, result, func(t *table) { t.row("nodegate " + result.Version) })
 	}
 }

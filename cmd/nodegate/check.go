@@ -1,12 +1,12 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/nodegate/nodegate/agent"
@@ -15,29 +15,20 @@ import (
 	"github.com/nodegate/nodegate/preflight"
 )
 
-func (a *app) checkCommand() *cobra.Command {
-	var fix, all bool
-	cmd := &cobra.Command{
-		Use:   "check",
-		Short: "Check this host and the server, and change nothing",
-		Long:  "Check this host and the server, and change nothing.\nWithout a join command it checks the host alone, for every role.",
-		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := a.loadSettings(cmd, true)
-			if err != nil {
-				return err
-			}
-			report, err := agent.Check(cmd.Context(), agent.Options{Settings: s, Log: a.log, Force: a.force}, fix)
-			if err == nil && a.output != "json" {
-				err = summarize(report, report.Unmet())
-			}
-			return conclude(a, report, err, func(t *table) { t.preformatted = checkText(report, all) })
-		},
-	}
-	cmd.Flags().BoolVar(&fix, "fix", false, "apply every fix that nodegate has, the optional ones too")
-	cmd.Flags().BoolVar(&all, "all", false, "also list the checks that passed, were skipped or are unknown")
-	addCheckFlags(cmd.Flags())
-	return cmd
+func checkVerb(v *verb) {
+	v.Use, v.Short = "check", "Check this host and the server, and change nothing"
+	v.Long = "Without a join command it checks the host alone, for every role."
+	v.takesCheckFlags(timeoutFlag)
+	v.takesForce("judge the host as a join with --force would")
+	fix := v.Flags().Bool("fix", false, "apply every fix that nodegate has, the optional ones too")
+	all := v.Flags().Bool("all", false, "also list the checks that passed, were skipped or are unknown")
+	runs(v, func(ctx context.Context, o agent.Options) (*join.Report, error) {
+		report, err := agent.Check(ctx, o, *fix)
+		if err == nil && v.app.output != "json" {
+			err = summarize(report, report.Unmet())
+		}
+		return report, err
+	}, func(t *table, report *join.Report) { t.preformatted = checkText(report, *all) })
 }
 
 // summarize shortens the error of failed checks to their ids, since the text above it has said the rest.

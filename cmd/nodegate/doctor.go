@@ -1,43 +1,36 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
-
-	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
-func (a *app) doctorCommand() *cobra.Command {
-	var bundle string
-	cmd := &cobra.Command{
-		Use:   "doctor",
-		Short: "Explain why this node, or with an API token its cluster, is stuck",
-		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			// doctor is for broken hosts, so a config that does not load is one more finding.
-			s, unloaded := a.loadSettings(cmd, true)
-			if unloaded != nil {
-				s = config.Defaults(a.root)
-			}
-			d, err := agent.Doctor(cmd.Context(), agent.Options{Settings: s, Log: a.log, Patience: typedTimeout(cmd, s)})
-			if err == nil && unloaded != nil {
-				d.AddFailure("the settings cannot be loaded, so the host was looked at without them", unloaded)
-			}
-			if err == nil && bundle != "" {
-				err = writeBundle(bundle, s, d)
-			}
-			if err != nil {
-				return err
-			}
-			return conclude(a, d, nil, func(t *table) { t.diagnosis(d) })
-		},
-	}
-	cmd.Flags().StringVar(&bundle, "bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")
-	return cmd
+func doctorVerb(v *verb) {
+	v.Use, v.Short = "doctor", "Explain why this node is stuck, or from anywhere its cluster"
+	v.takesCheckFlags(timeoutFlag.meaning("ask again for up to `DURATION` while the host or Rancher gives no answer (default 5s)"))
+	bundle := v.Flags().String("bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")
+	// doctor is for broken hosts, so a config that does not load is one more finding.
+	v.ownSettings = true
+	runs(v, func(ctx context.Context, _ agent.Options) (*agent.Diagnosis, error) {
+		v.options.Settings = config.Defaults(v.app.root)
+		unloaded := v.load()
+		d, err := agent.Doctor(ctx, v.options)
+		if err == nil && unloaded != nil {
+			d.AddFailure("the settings cannot be loaded, so the host was looked at without them", unloaded)
+		}
+		if err == nil && *bundle != "" {
+			err = writeBundle(*bundle, v.options.Settings, d)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return d, nil
+	}, (*table).diagnosis)
 }
 
 func (t *table) diagnosis(d *agent.Diagnosis) {

@@ -3,157 +3,115 @@ package main
 import (
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
 )
 
-// settingFlags are the shared flags that set a config key.
-var settingFlags = []struct{ name, key, usage string }{
-	{"command", "joinCommand", "the join command as `TEXT`; your shell's history and sudo keep it, so prefer --command-file"},
-	{"command-file", "joinCommandFile", "read the join command from `FILE`, or from standard input with -"},
-	{"roles", "roles", "`LIST` of etcd, controlplane and worker, replacing the command's"},
-	{"node-name", "nodeName", "short, fqdn, a `NAME`, or a template such as web-{ip}"},
-	{"address", "address", "an IP `ADDRESS`, an interface, a CIDR or a cloud keyword"},
-	{"internal-address", "internalAddress", "the same, for the `ADDRESS` used between nodes"},
-	{"server", "server", "Rancher's `URL`, in place of the command's"},
-	{"cluster", "cluster", "the cluster's `NAME` or id, for use with an API token"},
-	{"api-token-file", "apiTokenFile", "read a Rancher API token from `FILE`"},
-	{"ca-file", "caFile", "also trust the CAs in `FILE`"},
-	{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"},
-	{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default: by the server's load)"},
-	{"timeout", "timeout", "give up after `DURATION` (default 30m)"},
-}
+// setting is a flag that sets a config key. The config package parses its value.
+type setting struct{ name, key, usage string }
 
-// These groups of shared flags are read by several verbs.
+// meaning returns the flag with a description that is particular to one verb.
+func (s setting) meaning(usage string) setting { return setting{s.name, s.key, usage} }
+
 var (
+	timeoutFlag  = setting{"timeout", "timeout", "give up after `DURATION` (default 30m)"}
+	apiTokenFlag = setting{"api-token-file", "apiTokenFile", "read a Rancher API token from `FILE`"}
+	caFlag       = setting{"ca-file", "caFile", "also trust the CAs in `FILE`"}
+	rolesFlag    = setting{"roles", "roles", "`LIST` of etcd, controlplane and worker, replacing the command's"}
+	versionFlag  = setting{"kubernetes-version", "kubernetesVersion", "the cluster's `VERSION`, such as v1.30.4+rke2r1, for checks and images"}
+
+	commandFlags = []setting{
+		{"command", "joinCommand", "the join command as `TEXT`; your shell's history and sudo keep it, so prefer --command-file"},
+		{"command-file", "joinCommandFile", "read the join command from `FILE`, or from standard input with -"},
+	}
 	// serverFlags say which server to reach, and how to trust it.
-	serverFlags = []string{"config", "root", "command", "command-file", "server", "ca-file", "timeout"}
+	serverFlags = slices.Concat(commandFlags, []setting{{"server", "server", "Rancher's `URL`, in place of the command's"}, caFlag})
 	// clusterFlags also say which of its clusters is meant.
-	clusterFlags = slices.Concat(serverFlags, []string{"cluster", "api-token-file"})
-	// nodeFlags also say which node this host is.
-	nodeFlags = slices.Concat(clusterFlags, []string{"node-name", "address", "force"})
+	clusterFlags = slices.Concat(serverFlags, []setting{{"cluster", "cluster", "the cluster's `NAME` or id, for use with an API token"}, apiTokenFlag})
+	// nodeFlags say which node this host is.
+	nodeFlags = []setting{
+		{"node-name", "nodeName", "short, fqdn, a `NAME`, or a template such as web-{ip}"},
+		{"address", "address", "an IP `ADDRESS`, an interface, a CIDR or a cloud keyword"},
+		{"internal-address", "internalAddress", "the same, for the `ADDRESS` used between nodes"},
+	}
+	// leaseFlags name the hosts' lease store without a config file.
+	leaseFlags = []setting{
+		{"lease-kubeconfig", "lease.kubeconfig", "the lease store is the cluster of this kubeconfig `FILE`"},
+		{"lease-token-file", "lease.tokenFile", "the lease store is Rancher's own cluster, with the token in `FILE`"},
+		{"lease-namespace", "lease.namespace", "the lease store's `NAMESPACE` (default nodegate)"},
+	}
 )
 
-// everyFlag stands for all the shared flags in flagsRead.
-const everyFlag = "*"
-
-// flagsRead lists the shared flags that each verb reads. Only those are in its help, its man page and its completions.
-// Every verb still accepts the others, so that a script can give the same flags to all.
-var flagsRead = map[string][]string{
-	"join":          {everyFlag},
-	"config":        {everyFlag},
-	"move":          {everyFlag},
-	"health":        {"config", "root", "ca-file", "timeout"},
-	"remove":        slices.Concat(clusterFlags, []string{"force"}),
-	"check":         slices.Concat(nodeFlags, []string{"roles", "internal-address", "kubernetes-version", "ignore-check"}),
-	"netcheck":      slices.Concat(clusterFlags, []string{"roles", "kubernetes-version", "force"}),
-	"clean":         nodeFlags,
-	"leave":         nodeFlags,
-	"pull":          slices.Concat(clusterFlags, []string{"roles", "kubernetes-version"}),
-	"seal":          {"config", "root", "force"},
-	"doctor":        clusterFlags,
-	"repair":        clusterFlags,
-	"status":        {"root"},
-	"wait":          {"root", "timeout"},
-	"fleet":         slices.Concat(serverFlags, []string{"api-token-file"}),
-	"lease init":    serverFlags,
-	"lease status":  slices.Concat(serverFlags, []string{"api-token-file"}),
-	"lease release": slices.Concat(serverFlags, []string{"api-token-file"}),
-}
-
-// ownUsage replaces a shared flag's description where it means something particular to a verb.
-var ownUsage = map[string]string{
-	"config --force":                 "show the settings as with cleanup: force",
-	"check --force":                  "judge the host as a join with --force would",
-	"netcheck --force":               "listen on the cluster's ports although this host is or was a node",
-	"netcheck --roles":               "`LIST` of this host's roles, against a running cluster that it has not joined (default worker)",
-	"netcheck --timeout":             "wait up to `DURATION` for netcheck to be started on the peers (default 2m)",
-	"health --timeout":               "ask again for up to `DURATION` while a check gets no answer (default 5s)",
-	"doctor --timeout":               "ask again for up to `DURATION` while the host or Rancher gives no answer (default 5s)",
-	"fleet --timeout":                "ask a silent source again for up to `DURATION` (default 5s), or with --wait, wait that long (default 30m)",
-	"leave --force":                  "take a risk that a refusal has named, such as going from two etcd members to one",
-	"leave --node-name":              "the `NAME` that this host joined with, if the config does not give it",
-	"move --force":                   "take a risk that a refusal to leave has named, such as going from two etcd members to one",
-	"remove --force":                 "take a risk that a refusal has named, such as going from two etcd members to one",
-	"seal --config":                  "also take the tokens and logins out of the config `FILE`",
-	"seal --force":                   "delete etcd data for good; with --root, also seal the copy of a member",
-	"lease release --api-token-file": "read a Rancher API token from `FILE`, to reach the cluster's own lock",
-}
-
-// addSharedFlags defines the flags that every command accepts, before or after its name.
-func (a *app) addSharedFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&a.configFile, "config", "", "read settings from `FILE` (default /etc/nodegate/config.yaml)")
-	for _, f := range settingFlags {
-		settingFlag(flags, f.name, f.key, f.usage)
+// takes gives the verb a group of flags and any more. A verb that takes a setting also takes --config.
+func (v *verb) takes(group []setting, more ...setting) {
+	if v.Flags().Lookup("config") == nil {
+		v.Flags().StringVar(&v.configFile, "config", "", "read settings from `FILE` (default /etc/nodegate/config.yaml)")
 	}
-	listFlag(flags, "ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all")
-	flags.BoolVar(&a.force, "force", false, "clean a host that is, or may be, a member of a cluster")
-	flags.StringVar(&a.rootDir, "root", "", "confine every file and mount operation to `DIR`")
-	// revealFlags shows each of the above on the verbs that read it. Every verb reads the ones below.
-	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = true })
-
-	flags.StringVarP(&a.output, "output", "o", "text", "print results as `FORMAT`: text or json")
-	flags.StringVar(&a.logFormat, "log-format", "auto", "log as `FORMAT`: auto, text, json or journal")
-	flags.BoolVar(&a.debug, "debug", false, "log more")
+	for _, s := range slices.Concat(group, more) {
+		v.Flags().String(s.name, "", s.usage)
+		v.settings = append(v.settings, s)
+	}
 }
 
-// revealFlags gives cmd, and each command below it, a visible copy of every shared flag that it reads.
-// The copy has the same value as the hidden flag, and takes its place.
-func revealFlags(cmd *cobra.Command) {
-	verb := strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
-	cmd.Root().PersistentFlags().VisitAll(func(shared *pflag.Flag) {
-		if !shared.Hidden || !slices.Contains(flagsRead[verb], shared.Name) && !slices.Contains(flagsRead[verb], everyFlag) {
-			return
-		}
-		visible := *shared
-		visible.Hidden = false
-		if usage, ok := ownUsage[verb+" --"+shared.Name]; ok {
-			visible.Usage = usage
-		}
-		cmd.Flags().AddFlag(&visible)
+// takesList gives the verb a setting that may be repeated.
+func (v *verb) takesList(s setting) {
+	v.Flags().StringArray(s.name, nil, s.usage)
+	v.settings = append(v.settings, s)
+}
+
+// takesCheckFlags gives the verb all that the checks read.
+func (v *verb) takesCheckFlags(timeout setting) {
+	v.takes(slices.Concat(clusterFlags, nodeFlags), rolesFlag, versionFlag, timeout)
+	v.takesList(setting{"ignore-check", "ignoreChecks", "go on although the check `ID` fails; repeatable, or all"})
+	v.takesList(setting{"extra-check", "extraChecks", "also run the `SET` of checks: cis or longhorn; repeatable"})
+	v.Flags().Bool("strict", false, "fail on a check's warning too")
+	v.settings = append(v.settings, setting{name: "strict", key: "strict"})
+}
+
+// takesJoinFlags gives the verb all that a join reads, which needs a join command.
+func (v *verb) takesJoinFlags() {
+	v.needsCommand = true
+	v.takesCheckFlags(timeoutFlag)
+	v.takes([]setting{
+		{"jitter", "jitter", "wait a random time up to `DURATION` before registering (default: by the server's load)"},
+		{"wait", "wait", "return once the node is `STATE`: joined, or ready (default joined)"},
 	})
-	for _, child := range cmd.Commands() {
-		revealFlags(child)
+}
+
+// takesRemovalFlags gives the verb the flags for taking a node out of its cluster.
+func (v *verb) takesRemovalFlags(dryRun string) {
+	v.takes(leaseFlags)
+	// Only the flag counts, and not "cleanup: force" in the config.
+	v.Flags().BoolVar(&v.options.ForceLeave, "force", false, "take a risk that a refusal has named, such as going from two etcd members to one")
+	v.Flags().BoolVar(&v.options.AbandonVolumes, "abandon-volumes", false, "let a node go although it holds the only copy of a bound volume")
+	v.takesDryRun(dryRun)
+	v.takesYes()
+}
+
+func (v *verb) takesForce(usage string) { v.Flags().BoolVar(&v.options.Force, "force", false, usage) }
+
+func (v *verb) takesDryRun(usage string) {
+	v.Flags().BoolVar(&v.options.DryRun, "dry-run", false, usage)
+}
+
+func (v *verb) takesYes() { v.Flags().BoolVarP(&v.yes, "yes", "y", false, "do not ask") }
+
+// typedSettings returns the settings that the command line gives.
+func (v *verb) typedSettings() (typed []config.Flag) {
+	for _, s := range v.settings {
+		flag := v.Flag(s.name)
+		text := flag.Value.String()
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			text = strings.Join(list.GetSlice(), ",")
+		}
+		if flag.Changed {
+			typed = append(typed, config.Flag{Name: s.name, Key: s.key, Value: text})
+		}
 	}
-}
-
-// typedTimeout returns the value of --timeout, or zero if that flag was not given.
-func typedTimeout(cmd *cobra.Command, s *config.Settings) time.Duration {
-	if cmd.Flag("timeout").Changed {
-		return s.Timeout
+	if v.options.Force || v.options.ForceLeave {
+		typed = append(typed, config.Flag{Name: "force", Key: "cleanup", Value: config.CleanupForce})
 	}
-	return 0
-}
-
-// keyAnnotation names the annotation in which a flag carries its config key.
-const keyAnnotation = "key"
-
-// settingFlag defines a flag that sets a config key. The config package parses its value.
-func settingFlag(flags *pflag.FlagSet, name, key, usage string) {
-	flags.String(name, "", usage)
-	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
-}
-
-// addCheckFlags defines the flags of the verbs that run the checks.
-func addCheckFlags(flags *pflag.FlagSet) {
-	listFlag(flags, "extra-check", "extraChecks", "also run the `SET` of checks: cis or longhorn; repeatable")
-	flags.Bool("strict", false, "fail on a check's warning too")
-	flags.Lookup("strict").Annotations = map[string][]string{keyAnnotation: {"strict"}}
-}
-
-// addRemovalFlags defines the flags of the verbs that take a node out of its cluster.
-func addRemovalFlags(flags *pflag.FlagSet, o *agent.Options, yes *bool) {
-	flags.BoolVar(&o.AbandonVolumes, "abandon-volumes", false, "let a node go although it holds the only copy of a bound volume")
-	flags.BoolVarP(yes, "yes", "y", false, "do not ask")
-}
-
-// listFlag is like settingFlag, for a flag that may be repeated.
-func listFlag(flags *pflag.FlagSet, name, key, usage string) {
-	flags.StringArray(name, nil, usage)
-	flags.Lookup(name).Annotations = map[string][]string{keyAnnotation: {key}}
+	return typed
 }

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -22,56 +25,77 @@ func verbs(root *cobra.Command) map[string]*cobra.Command {
 	return all
 }
 
-func TestHelpShowsOnlyTheFlagsThatAVerbReads(t *testing.T) {
-	all := verbs(newApp().rootCommand())
-	for verb, flags := range map[string]struct{ shown, hidden string }{
-		"join":          {"--jitter --roles --force --rejoin --output", "--archive"},
-		"status":        {"--root --output", "--config --command --force --timeout"},
-		"seal":          {"--config --force --verify", "--roles --command --jitter"},
-		"version":       {"--output", "--root --config"},
-		"lease release": {"--cluster --kubeconfig --all", "--roles --force"},
+// parse finds the verb in a command line, and parses its flags.
+func parse(line string) (*cobra.Command, error) {
+	cmd, rest, err := newApp().rootCommand().Find(strings.Fields(line))
+	if err != nil {
+		return nil, err
+	}
+	return cmd, cmd.ParseFlags(rest)
+}
+
+func TestAVerbRefusesAFlagThatItDoesNotRead(t *testing.T) {
+	defer func(original []string) { os.Args = original }(os.Args)
+	for _, line := range []string{
+		"seal --verify --timeout nonsense", "status --command-file /nope", "--command-file /nope status", "--force status",
+		"wait --config /nope", "version --roles worker", "lease status --force", "remove db-1 --node-name db-2",
 	} {
-		help := all[verb].UsageString()
-		kit.Contains(t, help, strings.Fields(flags.shown)...)
-		for flag := range strings.FieldsSeq(flags.hidden) {
-			if strings.Contains(help, flag) {
-				t.Errorf("the help of %s shows %s", verb, flag)
-			}
+		os.Args = append([]string{"nodegate", "--root", t.TempDir()}, strings.Fields(line)...)
+		if err := newApp().execute(t.Context()); fault.KindOf(err) != fault.Usage || fault.ReasonOf(err) != "bad-usage" {
+			t.Errorf("%q ends with %v", line, err)
 		}
 	}
 }
 
-func TestFlagTablesNameRealVerbsAndFlags(t *testing.T) {
-	root := newApp().rootCommand()
-	all := verbs(root)
-	for verb, cmd := range all {
-		if _, listed := flagsRead[verb]; !listed && !cmd.HasSubCommands() && !cmd.Hidden && verb != "version" {
-			t.Errorf("flagsRead lacks %s", verb)
-		}
-	}
-	for verb, names := range flagsRead {
-		for _, name := range names {
-			if all[verb] == nil || name != everyFlag && root.PersistentFlags().Lookup(name) == nil {
-				t.Errorf("flagsRead has %s --%s, which does not exist", verb, name)
+func TestHelpShowsEveryFlagThatAVerbTakes(t *testing.T) {
+	for name, cmd := range verbs(newApp().rootCommand()) {
+		help := cmd.UsageString()
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if !strings.Contains(help, "--"+f.Name) {
+				t.Errorf("%s takes --%s, and its help does not say so", name, f.Name)
 			}
-		}
-	}
-	for entry := range ownUsage {
-		verb, name, _ := strings.Cut(entry, " --")
-		if !slices.Contains(flagsRead[verb], name) && !slices.Contains(flagsRead[verb], everyFlag) {
-			t.Errorf("ownUsage has %s, which is not shown", entry)
-		}
+		})
 	}
 }
 
-func TestSharedFlagsWorkOnEitherSideOfTheVerb(t *testing.T) {
-	for _, line := range []string{"--root /a --force --jitter 3s seal", "seal --root /a --force --jitter 3s", "--root /a lease --force status --jitter 3s"} {
-		a := newApp()
-		cmd, rest, err := a.rootCommand().Find(strings.Fields(line))
+func TestFlagsWorkOnEitherSideOfTheVerb(t *testing.T) {
+	for line, want := range map[string]string{
+		"--root /a --force --timeout 3s join":         "join",
+		"--timeout=3s --root /a --force clean --yes":  "clean",
+		"leave --root /a --force --timeout 3s":        "leave",
+		"--root /a lease --timeout 3s release db-1":   "release",
+		"--root /a --timeout 3s remove --force clean": "remove",
+	} {
+		cmd, err := parse(line)
 		kit.Must(t, err)
-		kit.Must(t, cmd.ParseFlags(rest))
-		if a.rootDir != "/a" || !a.force || !cmd.Flag("jitter").Changed {
-			t.Errorf("%q gave the root %q and force %v", line, a.rootDir, a.force)
+		if cmd.Name() != want || cmd.Flag("root").Value.String() != "/a" || cmd.Flag("timeout").Value.String() != "3s" {
+			t.Errorf("%q gave the verb %s, or lost a value", line, cmd.Name())
+		}
+		if cmd.Flags().Changed("force") != strings.Contains(line, "--force") {
+			t.Errorf("%q lost --force", line)
+		}
+	}
+}
+
+func TestLeaveAndMovePassOnTheSettingsOfTheirSteps(t *testing.T) {
+	const lease = "--lease-kubeconfig k --lease-token-file f --lease-namespace n"
+	leaseKeys := []string{"lease.kubeconfig=k", "lease.tokenFile=f", "lease.namespace=n"}
+	for line, c := range map[string]struct {
+		define func(*verb)
+		want   []string
+	}{
+		lease:                            {leaveVerb, leaseKeys},
+		lease + " --wait ready --strict": {moveVerb, append([]string{"strict=true", "wait=ready"}, leaseKeys...)},
+	} {
+		v := &verb{Command: &cobra.Command{}}
+		c.define(v)
+		kit.Must(t, v.ParseFlags(strings.Fields(line)))
+		var got []string
+		for _, flag := range v.typedSettings() {
+			got = append(got, flag.Key+"="+flag.Value)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s %s sets %v", v.Name(), line, got)
 		}
 	}
 }

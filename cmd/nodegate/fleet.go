@@ -2,48 +2,30 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/fleet"
 )
 
-func (a *app) fleetCommand() *cobra.Command {
-	o := agent.Options{Log: a.log}
+func fleetVerb(v *verb) {
+	v.Use, v.Short = "fleet", "List every host with its state and reason"
+	v.Long = "It merges the hosts' reports in the lease store with Rancher's nodes and Machines, and works with either alone."
+	v.Example = "  nodegate fleet --lease-kubeconfig lease.kubeconfig --state failed\n" +
+		"  nodegate fleet --server https://rancher.example.com --api-token-file api.token --cluster prod --wait 200"
+	v.takes(slices.Concat(serverFlags, leaseFlags), apiTokenFlag,
+		timeoutFlag.meaning("ask a silent source again for up to `DURATION` (default 5s), or with --wait, wait that long (default 30m)"))
+	v.takesDryRun("with --prune, name the reports and delete none")
 	var how agent.FleetOptions
 	var watch bool
-	cmd := &cobra.Command{
-		Use:   "fleet",
-		Short: "List every host with its state and reason, from anywhere",
-		Long: "List every host with its state and reason, from anywhere.\n" +
-			"It merges the hosts' reports in the lease store with Rancher's nodes and Machines, and works with either alone.",
-		Example: "  nodegate fleet --lease-kubeconfig lease.kubeconfig --state failed\n" +
-			"  nodegate fleet --server https://rancher.example.com --api-token-file api.token --cluster prod --wait 200",
-		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			o.Settings, err = a.loadSettings(cmd, true)
-			if err != nil {
-				return err
-			}
-			o.Patience = typedTimeout(cmd, o.Settings)
-			if watch {
-				how.Watch = (&fleetScreen{app: a}).show
-			}
-			view, err := agent.Fleet(cmd.Context(), o, how)
-			if watch {
-				return a.excuse(err)
-			}
-			return conclude(a, view, err, func(t *table) { t.fleet(view, o.DryRun) })
-		},
-	}
-	flags := cmd.Flags()
-	addLeaseFlags(flags)
-	// This replaces the shared flag, which needs an API token because it looks up the join command.
+	flags := v.Flags()
+	// This is not the setting "cluster", which needs an API token because it looks up the join command.
 	flags.StringVar(&how.Filter.Cluster, "cluster", "", "show only the cluster with this `NAME` or id (default: the join command's, if one is given)")
 	flags.StringSliceVar(&how.Filter.Names, "name", nil, "show only nodes whose name fits `PATTERN`, such as 'web-*'")
 	flags.StringSliceVar(&how.Filter.Roles, "role", nil, "show only nodes with a role in `LIST`")
@@ -53,19 +35,18 @@ func (a *app) fleetCommand() *cobra.Command {
 	flags.BoolVarP(&watch, "watch", "w", false, "keep the table up to date until interrupted")
 	flags.IntVar(&how.WaitFor, "wait", 0, "return when `N` hosts have joined, or one has failed for good")
 	flags.BoolVar(&how.Prune, "prune", false, "delete the reports that are stale, or from hosts that have left")
-	flags.BoolVar(&o.DryRun, "dry-run", false, "with --prune, name the reports and delete none")
-	return cmd
-}
-
-// addLeaseFlags lets a command that runs away from the hosts name their lease store without a config file.
-func addLeaseFlags(flags *pflag.FlagSet) {
-	settingFlag(flags, "lease-kubeconfig", "lease.kubeconfig", "the lease store is the cluster of this kubeconfig `FILE`")
-	settingFlag(flags, "lease-token-file", "lease.tokenFile", "the lease store is Rancher's own cluster, with the token in `FILE`")
-	settingFlag(flags, "lease-namespace", "lease.namespace", "the lease store's `NAMESPACE` (default nodegate)")
+	runs(v, func(ctx context.Context, o agent.Options) (*fleet.View, error) {
+		if !watch {
+			return agent.Fleet(ctx, o, how)
+		}
+		how.Watch = (&fleetScreen{app: v.app}).show
+		_, err := agent.Fleet(ctx, o, how)
+		return nil, cmp.Or(err, errExcused)
+	}, func(t *table, view *fleet.View) { t.fleet(view, v.options.DryRun) })
 }
 
 // fleet adds a row for each host, and then the summary.
-func (t *table) fleet(view *agent.FleetView, dryRun bool) {
+func (t *table) fleet(view *fleet.View, dryRun bool) {
 	if len(view.Hosts) > 0 {
 		t.row("NODE", "CLUSTER", "ROLES", "STATE", "PHASE", "REASON", "RANCHER", "REPORTED", "MESSAGE")
 	}

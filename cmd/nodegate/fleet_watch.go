@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/fleet"
 )
 
 // fleetScreen shows each reading of "fleet --watch". On a terminal it redraws the screen. Into a pipe, or with JSON,
@@ -17,11 +17,11 @@ import (
 type fleetScreen struct {
 	app *app
 	// last is the latest reading that worked, and printed is what was last sent into a pipe.
-	last    *agent.FleetView
+	last    *fleet.View
 	printed string
 }
 
-func (s *fleetScreen) show(view *agent.FleetView, failure error) {
+func (s *fleetScreen) show(view *fleet.View, failure error) {
 	if view != nil {
 		s.last = view
 	}
@@ -38,7 +38,7 @@ func (s *fleetScreen) show(view *agent.FleetView, failure error) {
 	}
 }
 
-func (s *fleetScreen) printIfChanged(view *agent.FleetView, failure error) error {
+func (s *fleetScreen) printIfChanged(view *fleet.View, failure error) error {
 	content, err := json.Marshal(view)
 	now := fmt.Sprint(string(content), failure)
 	if err != nil || now == s.printed {

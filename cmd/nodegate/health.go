@@ -1,49 +1,41 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/systemd"
 )
 
-func (a *app) healthCommand() *cobra.Command {
-	o := agent.Options{Log: a.log, Version: buildVersion()}
-	var watch bool
-	var interval time.Duration
-	cmd := &cobra.Command{
-		Use:   "health",
-		Short: "Look at this node now, and change nothing",
-		Long:  "Look at this node now, and change nothing.\nIt exits 0 if the node is well, 3 if it is not, and 6 if a check could not look.",
-		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
-				return err
-			}
-			if watch {
-				return a.excuse(agent.WatchHealth(cmd.Context(), o, interval, a.healthChanges()))
-			}
-			o.Patience = typedTimeout(cmd, o.Settings)
-			report, err := agent.Health(cmd.Context(), o)
-			if err == nil && a.output != "json" && fault.KindOf(report.Unmet()) == fault.Check {
-				// The text above the error has said the rest.
-				err = fault.Check.New(fault.ReasonOf(report.Unmet()), "the node is not well")
-			}
-			return conclude(a, report, err, func(t *table) { t.preformatted = healthText(report, true) })
-		},
-	}
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep looking, print each change, and send the results to the configured reports")
-	cmd.Flags().DurationVar(&interval, "interval", time.Minute, "with --watch, look every `DURATION`")
-	return cmd
+func healthVerb(v *verb) {
+	v.Use, v.Short = "health", "Look at this node now, and change nothing"
+	v.Long = "It exits 0 if the node is well, 3 if it is not, and 6 if a check could not look.\n" +
+		"It warns if the node joined with other roles, names or addresses than the settings now give."
+	v.takes(slices.Concat(commandFlags, nodeFlags), rolesFlag, caFlag,
+		timeoutFlag.meaning("ask again for up to `DURATION` while a check gets no answer (default 5s)"))
+	watch := v.Flags().BoolP("watch", "w", false, "keep looking, print each change, and send the results to the configured reports")
+	interval := v.Flags().Duration("interval", time.Minute, "with --watch, look every `DURATION`")
+	runs(v, func(ctx context.Context, o agent.Options) (*health.Report, error) {
+		if *watch {
+			return nil, cmp.Or(agent.WatchHealth(ctx, o, *interval, v.app.healthChanges()), errExcused)
+		}
+		report, err := agent.Health(ctx, o)
+		if err == nil && v.app.output != "json" && fault.KindOf(report.Unmet()) == fault.Check {
+			// The text above the error has said the rest.
+			err = fault.Check.New(fault.ReasonOf(report.Unmet()), "the node is not well")
+		}
+		return report, err
+	}, func(t *table, report *health.Report) { t.preformatted = healthText(report, true) })
 }
 
-func healthText(report *agent.HealthReport, all bool) string {
+func healthText(report *health.Report, all bool) string {
 	var results []preflight.Result
 	for _, c := range report.Checks {
 		results = append(results, c.Result)
@@ -59,9 +51,9 @@ func healthText(report *agent.HealthReport, all bool) string {
 }
 
 // healthChanges returns a function that prints a report if a check's status or reason differs from the one before.
-func (a *app) healthChanges() func(*agent.HealthReport) {
+func (a *app) healthChanges() func(*health.Report) {
 	var last []string
-	return func(report *agent.HealthReport) {
+	return func(report *health.Report) {
 		var now []string
 		for _, c := range report.Checks {
 			now = append(now, fmt.Sprint(c.ID, c.Status, c.Reason))

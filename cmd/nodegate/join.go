@@ -1,9 +1,8 @@
 package main
 
 import (
+	"context"
 	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/join"
@@ -11,38 +10,31 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-func (a *app) joinCommand() *cobra.Command {
-	o := agent.Options{Log: a.log, Version: buildVersion()}
-	var okIfLeft bool
-	cmd := &cobra.Command{
-		Use:   "join",
-		Short: "Check, clean and register this host, and wait for its kubelet",
-		Long: "Check, clean and register this host, and wait for its kubelet.\n" +
-			"It is safe to run again: it resumes an unfinished join, and leaves a member alone.",
-		Example: "  nodegate join --command-file join.txt --roles worker",
-		Args:    noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			o.Force, o.AtBoot = a.force, okIfLeft || systemd.Supervised()
-			var result *join.Result
-			if o.Settings, err = a.loadSettings(cmd, false); err == nil {
-				result, err = agent.Join(cmd.Context(), o)
-			}
-			if fault.KindOf(err) == fault.Usage && systemd.Supervised() {
-				agent.NoteEarlyFailure(a.root, err, a.format.secrets)
-			}
-			if okIfLeft && fault.ReasonOf(err) == "host-has-left" {
-				a.log.WithField("reason", string(fault.ReasonOf(err))).Infof("%v. %s", err, fault.RemedyOf(err))
-				return a.excuse(nil)
-			}
-			return conclude(a, result, err, func(t *table) { t.joinResult(result) })
-		},
-	}
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print the plan, and change nothing")
-	settingFlag(cmd.Flags(), "wait", "wait", "return once the node is `STATE`: joined, or ready (default joined)")
-	cmd.Flags().BoolVar(&o.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
-	cmd.Flags().BoolVar(&okIfLeft, "ok-if-left", false, "for a unit: exit 0 on a host that has left its cluster, and on a member while Rancher is down")
-	addCheckFlags(cmd.Flags())
-	return cmd
+func joinVerb(v *verb) {
+	v.Use, v.Short = "join", "Check, clean and register this host, and wait for its kubelet"
+	v.Long = "It is safe to run again: it resumes an unfinished join, and leaves a member alone."
+	v.Example = "  nodegate join --command-file join.txt --roles worker"
+	v.takesJoinFlags()
+	v.takesForce(forceCleans)
+	v.takesDryRun("print the plan, and change nothing")
+	v.Flags().BoolVar(&v.options.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
+	okIfLeft := v.Flags().Bool("ok-if-left", false, "for a unit: exit 0 on a host that has left its cluster, and on a member while Rancher is down")
+	// Under a unit, settings that do not load are recorded for "status" and "wait".
+	v.ownSettings = true
+	runs(v, func(ctx context.Context, _ agent.Options) (result *join.Result, err error) {
+		v.options.AtBoot = *okIfLeft || systemd.Supervised()
+		if err = v.load(); err == nil {
+			result, err = agent.Join(ctx, v.options)
+		}
+		if fault.KindOf(err) == fault.Usage && systemd.Supervised() {
+			agent.NoteEarlyFailure(v.app.root, err, v.app.format.secrets)
+		}
+		if *okIfLeft && fault.ReasonOf(err) == "host-has-left" {
+			v.app.log.WithField(reasonField, string(fault.ReasonOf(err))).Infof("%v. %s", err, fault.RemedyOf(err))
+			return nil, errExcused
+		}
+		return result, err
+	}, (*table).joinResult)
 }
 
 func (t *table) joinResult(r *join.Result) {

@@ -2,68 +2,51 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
-	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
-func (a *app) leaseCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "lease", Short: "Set up, inspect and free the registration and etcd slots",
-		RunE: showHelp,
-	}
-	flags := cmd.PersistentFlags()
-	settingFlag(flags, "kubeconfig", "lease.kubeconfig", "keep the slots in the cluster of this kubeconfig `FILE`")
-	settingFlag(flags, "token-file", "lease.tokenFile", "keep the slots in Rancher's own cluster, using the token in `FILE`")
-	settingFlag(flags, "namespace", "lease.namespace", "the slots' `NAMESPACE` (default nodegate)")
-	cmd.AddCommand(a.leaseInitCommand(), a.leaseStatusCommand(), a.leaseReleaseCommand())
-	return cmd
+func leaseVerb(v *verb) {
+	v.Use, v.Short = "lease", "Set up, inspect and free the registration and etcd slots"
+	v.Args, v.RunE = cobra.ArbitraryArgs, showHelp
+	v.AddCommand(v.app.command(leaseInitVerb), v.app.command(leaseStatusVerb), v.app.command(leaseReleaseVerb))
 }
 
-// withDeadline loads the settings, and runs do within their timeout.
-func (a *app) withDeadline(cmd *cobra.Command, do func(context.Context, *config.Settings) error) error {
-	s, err := a.loadSettings(cmd, true)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), s.Timeout)
-	defer cancel()
-	return do(ctx, s)
-}
+// storeFlags say where the lease verbs find the slots.
+var storeFlags = slices.Concat(serverFlags, []setting{
+	{"kubeconfig", "lease.kubeconfig", "keep the slots in the cluster of this kubeconfig `FILE`"},
+	{"token-file", "lease.tokenFile", "keep the slots in Rancher's own cluster, using the token in `FILE`"},
+	{"namespace", "lease.namespace", "the slots' `NAMESPACE` (default nodegate)"},
+	timeoutFlag,
+})
 
-func (a *app) leaseInitCommand() *cobra.Command {
+func leaseInitVerb(v *verb) {
+	v.Use, v.Short = "init", "Create the slots and a least-privilege account, and print the config for hosts"
+	v.Example = "  nodegate lease init --kubeconfig ~/.kube/config --slots 10\n" +
+		"  nodegate lease init --print | kubectl apply -f -"
+	v.takes(storeFlags)
 	var how agent.LeaseSetupOptions
-	cmd := &cobra.Command{
-		Use:   "init",
-		Short: "Create the slots and a least-privilege account, and print the config for hosts",
-		Example: "  nodegate lease init --kubeconfig ~/.kube/config --slots 10\n" +
-			"  nodegate lease init --print | kubectl apply -f -",
-		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
-				setup, err := agent.InitLeases(ctx, s, how)
-				return conclude(a, setup, err, func(t *table) {
-					t.preformatted = fmt.Sprintf(manifestText, setup.Namespace, setup.Manifest)
-					if !how.ManifestOnly {
-						t.preformatted = fmt.Sprintf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
-							setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
-					}
-				})
-			})
-		},
-	}
-	flags := cmd.Flags()
-	flags.IntVar(&how.Slots, "slots", 10, "let `N` hosts register at once")
-	flags.BoolVar(&how.ManifestOnly, "print", false, "print the manifest, and create nothing")
-	flags.StringVar(&how.CredentialsFile, "credentials", "",
-		"write the hosts' credentials to `FILE` (default lease.kubeconfig or lease.token)")
-	return cmd
+	v.Flags().IntVar(&how.Slots, "slots", 10, "let `N` hosts register at once")
+	v.Flags().BoolVar(&how.ManifestOnly, "print", false, "print the manifest, and create nothing")
+	v.Flags().StringVar(&how.CredentialsFile, "credentials", "", "write the hosts' credentials to `FILE` (default lease.kubeconfig or lease.token)")
+	runs(v, func(ctx context.Context, o agent.Options) (*agent.LeaseSetup, error) {
+		ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+		defer cancel()
+		return agent.InitLeases(ctx, o.Settings, how)
+	}, func(t *table, setup *agent.LeaseSetup) {
+		t.preformatted = fmt.Sprintf(manifestText, setup.Namespace, setup.Manifest)
+		if !how.ManifestOnly {
+			t.preformatted = fmt.Sprintf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
+				setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
+		}
+	})
 }
 
 const manifestText = `# Apply this to Rancher's local cluster (2.6 or later), and fetch the hosts' token:
@@ -79,22 +62,22 @@ type slotList struct {
 	Slots []lease.Info `json:"slots"`
 }
 
-func (a *app) leaseStatusCommand() *cobra.Command {
-	var cluster string
-	cmd := &cobra.Command{
-		Use: "status", Short: "List the slots and a cluster's lock, with their holders", Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
-				slots, err := agent.ListLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster)
-				if err != nil && len(slots) == 0 {
-					return err
-				}
-				return showFailure(a, slotList{slots}, err, func(t *table) { t.slots(slots) })
-			})
-		},
+func leaseStatusVerb(v *verb) {
+	v.Use, v.Short = "status", "List the slots and a cluster's lock, with their holders"
+	v.takes(storeFlags, apiTokenFlag)
+	cluster := v.Flags().String("cluster", "", "with an API token, also show the lock of the cluster with this `NAME` or id")
+	v.RunE = func(*cobra.Command, []string) error {
+		if err := v.load(); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(v.Context(), v.options.Settings.Timeout)
+		defer cancel()
+		slots, err := agent.ListLeases(ctx, v.options, *cluster)
+		if err != nil && len(slots) == 0 {
+			return err
+		}
+		return showFailure(v.app, slotList{slots}, err, func(t *table) { t.slots(slots) })
 	}
-	cmd.Flags().StringVar(&cluster, "cluster", "", "with an API token, also show the lock of the cluster with this `NAME` or id")
-	return cmd
 }
 
 func (t *table) slots(slots []lease.Info) {
@@ -113,30 +96,28 @@ func (t *table) slots(slots []lease.Info) {
 	}
 }
 
-func (a *app) leaseReleaseCommand() *cobra.Command {
-	var all bool
-	var cluster string
-	cmd := &cobra.Command{
-		Use: "release {SLOT | NODE}...", Short: "Free slots or a cluster's lock, by their own name or their holder's",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			if all == (len(names) > 0) {
-				return fault.Usage.New("bad-usage", "name the slots or nodes to release, or give --all")
-			}
-			return a.withDeadline(cmd, func(ctx context.Context, s *config.Settings) error {
-				freed, err := agent.ReleaseLeases(ctx, agent.Options{Settings: s, Log: a.log}, cluster, names)
-				return conclude(a, freed, err, func(t *table) {
-					for _, s := range freed.Slots {
-						t.row("Released " + s.Name + " from " + s.Holder)
-					}
-					if len(freed.Slots) == 0 {
-						t.row("Nothing was held.")
-					}
-				})
-			})
-		},
+func leaseReleaseVerb(v *verb) {
+	v.Use, v.Short = "release {SLOT | NODE}...", "Free slots or a cluster's lock, by their own name or their holder's"
+	v.takes(storeFlags, apiTokenFlag.meaning("read a Rancher API token from `FILE`, to reach the cluster's own lock"))
+	all := v.Flags().Bool("all", false, "free every registration slot, which all clusters share")
+	// This is not the setting "cluster", which needs an API token because it looks up the join command.
+	cluster := v.Flags().String("cluster", "", "free a node's slots only in the cluster with this `NAME` or id; with an API token, its lock too")
+	v.Args = func(_ *cobra.Command, names []string) error {
+		if *all == (len(names) > 0) {
+			return errors.New("name the slots or nodes to release, or give --all")
+		}
+		return nil
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "free every registration slot, which all clusters share")
-	// This replaces the shared flag, which needs an API token because it looks up the join command.
-	cmd.Flags().StringVar(&cluster, "cluster", "", "free a node's slots only in the cluster with this `NAME` or id; with an API token, its lock too")
-	return cmd
+	runs(v, func(ctx context.Context, o agent.Options) (*agent.Released, error) {
+		ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
+		defer cancel()
+		return agent.ReleaseLeases(ctx, o, *cluster, v.Flags().Args())
+	}, func(t *table, freed *agent.Released) {
+		for _, s := range freed.Slots {
+			t.row("Released " + s.Name + " from " + s.Holder)
+		}
+		if len(freed.Slots) == 0 {
+			t.row("Nothing was held.")
+		}
+	})
 }

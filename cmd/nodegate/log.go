@@ -101,6 +101,17 @@ func (a *app) report(err error) {
 	entry.Errorf("%v [%s]", err, reason)
 }
 
+// logWaits returns a function that logs what the run is waiting for, whenever that changes.
+func (a *app) logWaits() func(what string) {
+	var last string
+	return func(what string) {
+		if what != last {
+			a.log.Info("waiting for " + what)
+		}
+		last = what
+	}
+}
+
 // lastFields is a logrus hook that remembers the node, the cluster and the phase of the latest entry that had them.
 // The error that ends a command is logged after the run has ended, and gets those fields from here.
 type lastFields struct{ fields atomic.Pointer[logrus.Fields] }

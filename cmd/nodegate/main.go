@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/internal/fault"
 )
 
 func main() {
@@ -44,5 +44,5 @@ func main() {
 		time.Sleep(time.Second)
 		os.Exit(128 + int(sig))
 	}
-	os.Exit(agent.ExitCode(err))
+	os.Exit(int(fault.KindOf(err)))
 }

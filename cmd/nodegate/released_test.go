@@ -17,6 +17,7 @@ import (
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -42,7 +43,7 @@ func TestReleasedCommandsAndFlags(t *testing.T) {
 	kit.Released(t, "testdata/released-commands.txt", current)
 }
 
-// acceptedFlags lists each spelling of a command's flags, hidden ones too, and whether it takes a value.
+// acceptedFlags lists each spelling of a command's flags, and whether it takes a value.
 func acceptedFlags(verb string, cmd *cobra.Command) (lines []string) {
 	add := func(f *pflag.Flag) {
 		value := " VALUE"
@@ -66,7 +67,7 @@ var resultTypes = map[string]reflect.Type{
 	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
 	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
-	"health": reflect.TypeFor[agent.HealthReport](), "fleet": reflect.TypeFor[agent.FleetView](), "remove": reflect.TypeFor[agent.Removal](),
+	"health": reflect.TypeFor[health.Report](), "fleet": reflect.TypeFor[fleet.View](), "remove": reflect.TypeFor[agent.Removal](),
 	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[fleet.Report](),
 	"netcheck":   reflect.TypeFor[netcheck.Report](),
 	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
@@ -122,10 +123,10 @@ func TestReleasedIDsAndExitCodes(t *testing.T) {
 		"unexpected": fault.Unexpected, "usage": fault.Usage, "check": fault.Check,
 		"refused": fault.Refused, "rejected": fault.Rejected, "timeout": fault.Timeout,
 	} {
-		current = append(current, fmt.Sprint("exit ", name, " ", agent.ExitCode(fmt.Errorf("wrapped: %w", kind.New("", "")))))
+		current = append(current, fmt.Sprint("exit ", name, " ", int(fault.KindOf(fmt.Errorf("wrapped: %w", kind.New("", ""))))))
 	}
 	// The remedy for an unknown check lists the known ones.
-	_, ids, _ := strings.Cut(agent.Remedy((&preflight.Subject{Ignore: []string{"?"}}).Validate()), ": ")
+	_, ids, _ := strings.Cut(fault.RemedyOf((&preflight.Subject{Ignore: []string{"?"}}).Validate()), ": ")
 	for id := range strings.SplitSeq(strings.TrimSuffix(ids, "."), ", ") {
 		current = append(current, "check "+id)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,44 +18,32 @@ type repaired struct {
 	Saved string `json:"saved,omitempty"`
 }
 
-func (a *app) repairCommand() *cobra.Command {
-	o := agent.Options{Log: a.log}
-	var node, dir string
-	var yes bool
-	cmd := &cobra.Command{
-		Use:       "repair {ghost-node --node NAME | snapshot-request}",
-		Short:     "Apply one named fix to a stuck cluster",
-		Args:      cobra.ExactArgs(1),
-		ValidArgs: []string{"ghost-node", "snapshot-request"},
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if o.Settings, err = a.loadSettings(cmd, true); err != nil {
+func repairVerb(v *verb) {
+	v.Use, v.Short = "repair {ghost-node --node NAME | snapshot-request}", "Apply one named fix to a stuck cluster"
+	v.Args, v.ValidArgs = cobra.ExactArgs(1), []string{"ghost-node", "snapshot-request"}
+	v.takes(clusterFlags, timeoutFlag)
+	v.takesDryRun("show the change, and do not make it")
+	v.takesYes()
+	node := v.Flags().String("node", "", "the `NAME` of the node whose host is gone")
+	dir := v.Flags().String("save-dir", ".", "save the object in `DIR` before changing it")
+	runs(v, func(ctx context.Context, o agent.Options) (*repaired, error) {
+		fix, saved := v.Flags().Arg(0), ""
+		result, err := agent.Repair(ctx, o, fix, *node, func(r *rancher.Repair) error {
+			// The change is shown with --yes too, so that a log has it even if the run is cut off.
+			fmt.Fprintf(os.Stderr, "%s\n  %s\n", oneLine(r.Object), oneLine(r.Change))
+			if err := v.confirm(func(*table) {}); err != nil {
 				return err
 			}
-			var result repaired
-			result.Repaired, err = agent.Repair(cmd.Context(), o, args[0], node, func(r *rancher.Repair) error {
-				fmt.Fprintf(os.Stderr, "%s\n  %s\n", oneLine(r.Object), oneLine(r.Change))
-				if !yes {
-					if err := ask(cmd.Context()); err != nil {
-						return err
-					}
-				}
-				result.Saved = filepath.Join(dir, "nodegate-"+args[0]+"-"+time.Now().UTC().Format("20060102-150405.000")+".json")
-				return writeNew(result.Saved, r.Original)
-			})
-			if err != nil {
-				return err
-			}
-			return conclude(a, result, nil, func(t *table) {
-				t.field("Object", result.Object)
-				t.field("Change", result.Change)
-				t.field("Done; the original is in", result.Saved)
-			})
-		},
-	}
-	flags := cmd.Flags()
-	flags.StringVar(&node, "node", "", "the `NAME` of the node whose host is gone")
-	flags.StringVar(&dir, "save-dir", ".", "save the object in `DIR` before changing it")
-	flags.BoolVar(&o.DryRun, "dry-run", false, "show the change, and do not make it")
-	flags.BoolVarP(&yes, "yes", "y", false, "do not ask")
-	return cmd
+			saved = filepath.Join(*dir, "nodegate-"+fix+"-"+time.Now().UTC().Format("20060102-150405.000")+".json")
+			return writeNew(saved, r.Original)
+		})
+		if err != nil {
+			return nil, err
+		}
+		return &repaired{result, saved}, nil
+	}, func(t *table, result *repaired) {
+		t.field("Object", result.Object)
+		t.field("Change", result.Change)
+		t.field("Done; the original is in", result.Saved)
+	})
 }

@@ -13,52 +13,30 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/join"
-	"github.com/nodegate/nodegate/internal/fault"
 )
 
-func (a *app) statusCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "status", Short: "Show where the join stands", Args: noArguments,
-		RunE: func(*cobra.Command, []string) error {
-			status, err := agent.ReadStatus(a.root)
-			if err != nil {
-				return err
-			}
-			return show(a, status, func(t *table) { t.status(status) })
-		},
+func statusVerb(v *verb) {
+	v.Use, v.Short = "status", "Show where the join stands"
+	v.RunE = func(*cobra.Command, []string) error {
+		status, err := agent.ReadStatus(v.app.root)
+		if err != nil {
+			return err
+		}
+		return show(v.app, status, func(t *table) { t.status(status) })
 	}
 }
 
-func (a *app) waitCommand() *cobra.Command {
-	var firstAttempt bool
-	cmd := &cobra.Command{
-		Use: "wait", Short: "Block until the join ends, and exit with its code", Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			// Take the timeout from the flag alone, since the config may not have been written yet.
-			timeout := 30 * time.Minute
-			if flag := cmd.Flag("timeout"); flag.Changed {
-				if timeout, err = time.ParseDuration(flag.Value.String()); err != nil {
-					return fault.Usage.New("bad-usage", "--timeout: %w", err)
-				}
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-			defer cancel()
-			wait := agent.Wait
-			if firstAttempt {
-				wait = agent.WaitForAttempt
-			}
-			var last string
-			status, err := wait(ctx, a.root, func(what string) {
-				if what != last {
-					a.log.Info("waiting for " + what)
-				}
-				last = what
-			})
-			return conclude(a, status, err, func(t *table) { t.status(status) })
-		},
-	}
-	cmd.Flags().BoolVar(&firstAttempt, "first-attempt", false, "end at the first failure, even if the unit will try again")
-	return cmd
+func waitVerb(v *verb) {
+	v.Use, v.Short = "wait", "Block until the join ends, and exit with its code"
+	// Take the timeout from the flag alone, since the config may not have been written yet.
+	v.ownSettings = true
+	timeout := v.Flags().Duration("timeout", 30*time.Minute, "give up after `DURATION`")
+	firstAttempt := v.Flags().Bool("first-attempt", false, "end at the first failure, even if the unit will try again")
+	runs(v, func(ctx context.Context, _ agent.Options) (*agent.Status, error) {
+		ctx, cancel := context.WithTimeout(ctx, *timeout)
+		defer cancel()
+		return agent.Wait(ctx, v.app.root, v.app.logWaits(), *firstAttempt)
+	}, (*table).status)
 }
 
 func (t *table) status(s *agent.Status) {

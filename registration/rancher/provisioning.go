@@ -125,9 +125,12 @@ func (s Setup) DataDirectory(ctx context.Context) (string, error) {
 	return config.DataDirectories.K8sDistro, err
 }
 
-// CNIs returns the network plugins that an RKE2 cluster names in its settings, which may be several, as with Multus.
-// It returns none for a cluster that keeps the default, and for K3s and RKE1.
+// CNIs returns the network plugins that an RKE2 or RKE1 cluster names in its settings, which may be several, as with Multus.
+// It returns none for a cluster that keeps the default, and for K3s.
 func (s Setup) CNIs(ctx context.Context) ([]string, error) {
+	if rke := s.cluster.RKE; rke != nil {
+		return strings.Fields(strings.ToLower(rke.Network.Plugin)), nil
+	}
 	config, err := s.distributionConfig(ctx)
 	var list []string
 	var text string

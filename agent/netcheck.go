@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/joincmd"
+	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/netcheck"
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+// netcheckWait is how long netcheck waits for its peers unless --timeout says otherwise. The config's timeout is a join's.
+const netcheckWait = 2 * time.Minute
+
+// NetcheckOptions says which hosts Netcheck tests. With no peers, they are the nodes of the cluster that the settings name.
+type NetcheckOptions struct {
+	netcheck.Options
+	// Peers, and the words in PeersFile, have the form ADDRESS[=ROLES].
+	Peers     []string
+	PeersFile string
+}
+
+// Netcheck tests the cluster's ports and the path MTU between this host and its peers.
+func Netcheck(ctx context.Context, o Options, how NetcheckOptions) (report *netcheck.Report, err error) {
+	s, test := o.Settings, how.Options
+	test.Wait, test.Roles, test.IsNode = cmp.Or(o.Patience, netcheckWait), s.Roles, mayBeNode(s.Root) && !o.Force
+	var notTested []string
+	if len(how.Peers) == 0 && how.PeersFile == "" {
+		notTested, err = findPeers(ctx, o, &test)
+	} else {
+		test.Hosts, err = readPeers(ctx, how.Peers, how.PeersFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	test.Network.Distribution = cmp.Or(test.Network.Distribution, distributionOf(s.Method == joincmd.RKE1, s.KubernetesVersion))
+	if report, err = netcheck.Run(ctx, test); err != nil {
+		return nil, err
+	}
+	report.NotTested = append(report.NotTested, notTested...)
+	return report, nil
+}
+
+// mayBeNode reports whether a join is under way here, or a node's identity is on the disk, even if its services are stopped.
+func mayBeNode(root hostfs.Root) bool {
+	return state.Running(root) || slices.ContainsFunc([]string{
+		inventory.AgentConfigDir + "/cattle-id", inventory.NodePassword, "/etc/kubernetes/ssl/kube-ca.pem", "/etc/kubernetes/kubelet.conf",
+	}, root.Exists)
+}
+
+func distributionOf(isRKE1 bool, kubernetesVersion string) string {
+	switch {
+	case isRKE1, strings.Contains(kubernetesVersion, "-rancher"):
+		return "rke1"
+	case strings.Contains(kubernetesVersion, "k3s"):
+		return "k3s"
+	}
+	return "rke2"
+}
+
+func readPeers(ctx context.Context, peers []string, file string) ([]netcheck.Host, error) {
+	if file != "" {
+		text, err := hostfs.ReadText(file)
+		if err != nil {
+			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
+		}
+		for line := range strings.Lines(text) {
+			line, _, _ = strings.Cut(line, "#")
+			peers = append(peers, strings.Fields(line)...)
+		}
+	}
+	return netcheck.ParseHosts(ctx, peers)
+}
+
+// findPeers fills in the nodes of a running cluster from Rancher's API, and what the flags left open of its network.
+// It returns what cannot be tested.
+func findPeers(ctx context.Context, o Options, test *netcheck.Options) (notTested []string, err error) {
+	s := o.Settings
+	if s.Server == "" || s.Cluster == "" || s.APIToken == "" {
+		return nil, fault.Usage.New("netcheck-bad-peers", "no peers are given").
+			Fix("List the hosts, as in: nodegate netcheck 10.0.0.1=etcd,controlplane 10.0.0.2=worker. " +
+				"For a running cluster, give --server, --cluster and --api-token-file.")
+	}
+	ctx, cancel := context.WithTimeout(ctx, test.Wait)
+	defer cancel()
+	nodes, err := onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*rancher.Nodes, error) {
+		var nodes rancher.Nodes
+		err := c.Ask(ctx, func(api rancher.Client) error {
+			version, err := api.Setup(c.Info).KubernetesVersion(ctx)
+			if err != nil {
+				return err
+			}
+			plugins, err := api.Setup(c.Info).CNIs(ctx)
+			if err != nil {
+				return err
+			}
+			network := &test.Network
+			network.Distribution = cmp.Or(network.Distribution, distributionOf(c.Info.RKE != nil, cmp.Or(version, s.KubernetesVersion)))
+			network.CNI = cmp.Or(network.CNI, netcheck.PodNetworkAmong(plugins))
+			nodes, err = api.Nodes(ctx, c.Info)
+			return err
+		})
+		return &nodes, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes.Where(func(n rancher.Node) bool { return !n.Removing() }) {
+		address, err := netip.ParseAddr(cmp.Or(node.IPAddress, node.CustomConfig.InternalAddress, node.CustomConfig.Address))
+		switch {
+		case err != nil || !address.IsGlobalUnicast():
+			notTested = append(notTested, "The node "+node.Name()+", because Rancher has no IP address for it.")
+		case node.Pending():
+			notTested = append(notTested, "The node "+node.Name()+", because it has not joined yet and so listens on nothing.")
+		default:
+			roles := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return !node.Has(role) })
+			test.Hosts = append(test.Hosts, netcheck.Host{Name: node.Name(), Address: address, Roles: roles})
+		}
+	}
+	if len(test.Hosts) == 0 {
+		return nil, fault.Check.New("netcheck-no-nodes", "Rancher lists no running node with an address in the cluster %s", s.Cluster).
+			Fix("Before a cluster has nodes, start netcheck on each host with a list of peers.")
+	}
+	slices.SortFunc(test.Hosts, func(a, b netcheck.Host) int { return strings.Compare(a.Name, b.Name) })
+	test.Running = true
+	return notTested, nil
+}
