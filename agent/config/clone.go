@@ -17,6 +17,7 @@ func (s *Settings) Clone() *Settings {
 	c.Images, c.ImageArchives = slices.Clone(s.Images), slices.Clone(s.ImageArchives)
 	c.DockerOptions, c.DockerVersions = slices.Clone(s.DockerOptions), slices.Clone(s.DockerVersions)
 	c.IgnoreChecks, c.ExtraChecks, c.Fixes = slices.Clone(s.IgnoreChecks), slices.Clone(s.ExtraChecks), slices.Clone(s.Fixes)
+	c.ImageLists, c.ChecksumFiles = slices.Clone(s.ImageLists), slices.Clone(s.ChecksumFiles)
 	return &c
 }
 

@@ -191,13 +191,18 @@ func (v value) addPairs(into map[string]string) error {
 			return err
 		})
 	}
-	items, err := v.list()
-	if err != nil || v.Kind != yaml.SequenceNode || v.Style == yaml.FlowStyle {
-		return cmp.Or(err, joinPairs(into, items))
-	}
 	// In a list with one item on each line, every item starts a pair. Elsewhere a comma may have split a value.
-	for _, line := range v.Content {
-		if err := v.child(line).addPairs(into); err != nil {
+	lines := []*yaml.Node{v.Node}
+	if v.Kind == yaml.SequenceNode && v.Style != yaml.FlowStyle {
+		lines = v.Content
+	}
+	count := 0
+	for _, line := range lines {
+		items, err := v.child(line).list()
+		if count += len(items); count > maxItems || len(lines) > maxItems {
+			return errTooMany
+		}
+		if err := cmp.Or(err, joinPairs(into, items)); err != nil {
 			return err
 		}
 	}

@@ -84,6 +84,7 @@ func TestQuotesAreNoPartOfAValue(t *testing.T) {
 		"env:\n- A = a":            "a",
 		"env:\n- A=\"a\" or \"b\"": `"a" or "b"`,
 		"env: [A=“a,b”, B=c]":      "a,b",
+		"env:\n- [A=a,b]":          "a,b",
 		"env: [A=a,b]":             "a,b",
 	} {
 		s, err := Load(withFiles(t, map[string]string{"config.yaml": minimal + content}))
