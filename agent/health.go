@@ -1,16 +1,16 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/agent/host"
-	"github.com/nodegate/nodegate/agent/state"
-	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/systemd"
 )
 
 // Health looks at this node now, and again while a check gets no answer. It only reads, and needs neither the join
@@ -18,34 +18,12 @@ import (
 func Health(ctx context.Context, o Options) (*health.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 	defer cancel()
-	look, _, err := lookAtNode(o, func(node health.Subject) *health.Report { return node.Await(ctx, o.patience()) })
-	return look, err
-}
-
-func lookAtNode(o Options, look func(health.Subject) *health.Report) (*health.Report, *state.Ledger, error) {
-	if err := host.NeedRoot(o.Settings); err != nil {
-		return nil, nil, err
-	}
-	saved, err := state.OpenLedger(o.Settings, nil)
+	node, err := health.Open(o.Settings)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	docker, err := docker.Find(o.Settings.Root, o.Settings.DockerHost)
-	if err != nil {
-		return nil, nil, err
-	}
-	if docker != nil {
-		defer docker.Close()
-	}
-	return look(healthOf(o, saved, docker)), saved, nil
-}
-
-func healthOf(o Options, saved *state.Ledger, docker *docker.Client) health.Subject {
-	node := health.Subject{Settings: o.Settings, Docker: docker, RandomName: saved.RandomName()}
-	if !saved.Cloned() {
-		node.Join = saved.Join()
-	}
-	return node
+	defer node.Close()
+	return node.Await(ctx, o.patience()), nil
 }
 
 // WatchHealth looks at this node at each interval until ctx ends. It sends each result to the places that the settings name
@@ -56,18 +34,18 @@ func WatchHealth(ctx context.Context, o Options, interval time.Duration, show fu
 	}
 	watcher := fleet.WatchReporter(o.Settings, o.Version, o.Log)
 	defer watcher.Close()
-	systemd.Ready()
-	for {
-		look, saved, err := lookAtNode(o, func(node health.Subject) *health.Report { return node.Look(ctx) })
-		if err != nil || ctx.Err() != nil {
-			return err
-		}
+	return health.Watch(ctx, o.Settings, interval, func(node health.Subject, look *health.Report) {
 		show(look)
-		watcher.Saw(look, saved)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(interval):
-		}
-	}
+		watcher.Saw(look, node.Ledger)
+	})
+}
+
+// Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
+func Doctor(ctx context.Context, o Options) (*health.Diagnosis, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Patience, 2*time.Minute))
+	defer cancel()
+	return onHost(ctx, o, host.Forgiving, func(ctx context.Context, h *host.Host, t *cluster.Target) (*health.Diagnosis, error) {
+		doctor := health.Doctor{Host: h, Target: t, Patience: o.patience(), Opening: o.openingTime(), Check: join.CheckAsItIs}
+		return doctor.Diagnose(ctx), nil
+	})
 }

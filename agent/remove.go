@@ -41,8 +41,7 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err != nil {
 			return nil, err
 		}
-		hosts := fleet.OpenHosts(o.Settings, c.Info, c.Log)
-		defer hosts.Close()
+		hosts := fleet.Hosts{Cluster: c}
 		for i, d := range departures {
 			if d.Node.Etcd && d.Node.Pending() && hosts.IsQueued(ctx, d.Node) {
 				departures[i].EtcdData = cluster.No

@@ -26,6 +26,11 @@ type Access struct {
 	Log      logrus.FieldLogger
 }
 
+// AccessFor returns a way of its own to the servers that the settings name. It connects to nothing.
+func AccessFor(s *config.Settings, log logrus.FieldLogger) Access {
+	return Access{Settings: s, Link: LinkFor(s), Log: log}
+}
+
 // Timing returns the durations that follow from the settle time.
 func (a Access) Timing() retry.Timing { return retry.TimingFor(a.Settings.SettleTime) }
 

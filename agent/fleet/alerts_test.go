@@ -12,7 +12,7 @@ import (
 
 // TestOneCauseRaisesOneAlert feeds one host's real metrics to promtool as those of 200 hosts.
 func TestOneCauseRaisesOneAlert(t *testing.T) {
-	node := func(checks ...HealthCheck) Report { return Report{State: RunJoined, Health: &Health{Checks: checks}} }
+	node := func(checks ...HealthCheck) Report { return Report{State: Joined, Health: &Health{Checks: checks}} }
 	noRecord, noPlan := HealthCheck{"record", "unknown", "health-unknown"}, HealthCheck{"plan", "unknown", "health-unknown"}
 	const outage = `{labels: '{alertname="NodegateRancherUnreachable", severity="warning"}', value: 1}`
 	for name, c := range map[string]struct {
@@ -21,8 +21,8 @@ func TestOneCauseRaisesOneAlert(t *testing.T) {
 	}{
 		"Rancher is down":       {node(HealthCheck{"rancher", "fail", "tcp-refused"}, HealthCheck{"agent", "fail", "program-down"}, noRecord, noPlan), outage},
 		"only its API is down":  {node(HealthCheck{"rancher", "pass", ""}, noRecord, noPlan), outage},
-		"joins wait for it":     {Report{State: RunWaiting, Reason: "http-unavailable"}, outage},
-		"joins give up on it":   {Report{State: RunFailed, Reason: "tcp-refused"}, outage},
+		"joins wait for it":     {Report{State: Waiting, Reason: "http-unavailable"}, outage},
+		"joins give up on it":   {Report{State: Failed, Reason: "tcp-refused"}, outage},
 		"the nodes are well":    {node(HealthCheck{"rancher", "pass", ""}, HealthCheck{"drift", "warn", "settings-drifted"}), ""},
 		"certificates will end": {node(HealthCheck{"certificates", "warn", "node-certificate-expiring"}), `{labels: '{alertname="NodegateCertificateExpiring", severity="warning"}', value: 1}`},
 		"kubelets die in an outage": {

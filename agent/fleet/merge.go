@@ -9,10 +9,9 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
-
-var roles = []string{"etcd", "controlplane", "worker"}
 
 // failureLifetime is how long a last word of "failed" or "stopped" is believed. Such hosts are often destroyed and never report again.
 const failureLifetime = 24 * time.Hour
@@ -99,12 +98,12 @@ func (x *index) judge(r Stored) Host {
 	h := fromReport(r)
 	h.Cluster = cmp.Or(r.ClusterName, x.clusterNames[r.ClusterID], r.ClusterID)
 	overrule := func(state State, reason fault.Reason, message string) {
-		h.State, h.Reason, h.Message, h.Remedy, h.FailedChecks, h.Retrying = state, reason, message, "", nil, false
-		if state == Left || r.State == RunJoined {
+		h.become(state, reason, message)
+		if state == Left || r.State == Joined {
 			h.Phase = ""
 		}
 	}
-	if r.State != RunLeft && x.clusterIsGone(r) {
+	if r.State != Left && x.clusterIsGone(r) {
 		overrule(Left, "report-cluster-gone", "its cluster has been deleted")
 		return h
 	}
@@ -117,7 +116,7 @@ func (x *index) judge(r Stored) Host {
 		overrule(Stale, why, text)
 	case node == nil && h.State == Joined && x.askedRancher:
 		overrule(Stale, reasonUnconfirmed, "the host once joined, and Rancher has not shown its node")
-	case node == nil && h.State == Joined && x.staleAfter == 0 && x.began.Sub(r.Written) > Silence:
+	case node == nil && h.State == Joined && x.staleAfter == 0 && x.began.Sub(r.Written) > silence:
 		overrule(Stale, reasonUnconfirmed, "the host once joined, and only an API token or nodegate-health.service can show that it still is a node")
 	}
 	if node != nil {
@@ -129,15 +128,12 @@ func (x *index) judge(r Stored) Host {
 const reasonUnconfirmed fault.Reason = "report-unconfirmed"
 
 func fromReport(r Stored) Host {
-	h := Host{
-		NodeName: cmp.Or(r.NodeName, r.Host), ClusterID: r.ClusterID, Roles: r.Roles, Address: r.Address,
-		State: State(r.State), Phase: r.Phase, Reason: r.Reason, Message: secret.Redact(r.Message), Remedy: secret.Redact(r.Remedy),
-		Retrying: r.Retrying, Attempts: r.Attempts, Version: r.Version, Reported: r.Written.UTC(),
+	h := Host{Standing: r.Standing, Phase: r.Phase, Reported: r.Written.UTC()}
+	h.NodeName, h.Message, h.Remedy = cmp.Or(r.NodeName, r.Host), secret.Redact(r.Message), secret.Redact(r.Remedy)
+	if h.State != Failed {
+		h.FailedChecks = nil
 	}
-	switch {
-	case h.State == Failed:
-		h.FailedChecks = r.FailedChecks
-	case h.State == Joined && r.Health != nil && !r.Health.Healthy:
+	if h.State == Joined && r.Health != nil && !r.Health.Healthy {
 		h.State = Unhealthy
 	}
 	return h
@@ -148,23 +144,22 @@ func fromReport(r Stored) Host {
 func withNode(h Host, n *listed) Host {
 	h.NodeName, h.Cluster, h.ClusterID = n.Name(), n.cluster.name, n.cluster.id
 	h.RancherState, h.RancherMessage = n.State, secret.Excerpt(n.TransitioningMessage, 400)
-	h.Roles = slices.DeleteFunc(slices.Clone(roles), func(role string) bool { return !n.Has(role) })
+	h.Roles = slices.DeleteFunc(role.InOrder(), func(name string) bool { return !n.Has(name) })
 	h.Address = cmp.Or(h.Address, n.CustomConfig.Address)
 	if !n.Removing() && !slices.Contains([]State{"", Stale, Joined}, h.State) {
 		return h
 	}
-	h.Message, h.Remedy, h.FailedChecks, h.Retrying = h.RancherMessage, "", nil, false
 	switch {
 	case n.Removing():
-		h.State, h.Reason = Leaving, ""
+		h.become(Leaving, "", h.RancherMessage)
 	case n.Healthy() && n.cluster.disconnected:
-		h.State, h.Reason, h.Message = Stale, "cluster-out-of-reach", "Rancher cannot reach the cluster, so it knows only the node's last state"
+		h.become(Stale, "cluster-out-of-reach", "Rancher cannot reach the cluster, so it knows only the node's last state")
 	case n.Healthy():
-		h.State, h.Reason = Joined, ""
+		h.become(Joined, "", h.RancherMessage)
 	case n.Pending():
-		h.State, h.Reason = Waiting, "rancher-node-pending"
+		h.become(Waiting, "rancher-node-pending", h.RancherMessage)
 	default:
-		h.State, h.Reason = Unhealthy, "rancher-node-unavailable"
+		h.become(Unhealthy, "rancher-node-unavailable", h.RancherMessage)
 	}
 	return h
 }
@@ -199,7 +194,7 @@ func newIndex(e evidence) *index {
 			x.clusterNames[r.ClusterID] = r.ClusterName
 			// A host of a deleted cluster may go on watching its health, or failing to join.
 			key := clusterName{r.Server, r.ClusterName}
-			if x.latest[key] == nil && r.Registered && r.State != RunFailed && (r.Health == nil || r.Health.Healthy) {
+			if x.latest[key] == nil && r.Registered && r.State != Failed && (r.Health == nil || r.Health.Healthy) {
 				x.latest[key] = &e.reports[i]
 			}
 		}
@@ -235,7 +230,7 @@ func (x *index) clusterIsGone(r Stored) bool {
 // claimNode returns the node of a report's host, or nil. A host that has not registered has none, even if a node has its
 // name: that is another host's, and may be the very reason why this one failed.
 func (x *index) claimNode(r Stored) *listed {
-	if !r.Registered || r.State == RunLeft {
+	if !r.Registered || r.State == Left {
 		return nil
 	}
 	candidates := x.byName[strings.ToLower(r.NodeName)]
@@ -258,7 +253,7 @@ func (x *index) whyStale(r Stored, node *listed) (fault.Reason, string) {
 	switch age := x.now.Sub(r.Written); {
 	case r.Unreadable:
 		return "report-unreadable", "the report is damaged, or is from a later release of nodegate"
-	case r.State == RunLeft:
+	case r.State == Left:
 	case node == nil && x.isReplaced(r):
 		return "report-replaced", "a later host has this name, and " + lastWord
 	case x.lifetime(r) > 0 && age > x.lifetime(r):
@@ -273,9 +268,9 @@ func (x *index) lifetime(r Stored) time.Duration {
 	switch {
 	case x.staleAfter > 0:
 		return x.staleAfter
-	case r.Continues():
-		return Silence
-	case r.State == RunJoined:
+	case r.continues():
+		return silence
+	case r.State == Joined:
 		return 0
 	}
 	return failureLifetime
@@ -284,15 +279,15 @@ func (x *index) lifetime(r Stored) time.Duration {
 // isGone reports whether Rancher lists the cluster that the host joined. The caller knows that the host is not in that list.
 // An empty list proves nothing, since Rancher sends one while its cache is cold.
 func (x *index) isGone(r Stored) bool {
-	return r.State == RunJoined && slices.ContainsFunc(x.clusters, func(l listing) bool { return l.holds(r) && len(l.nodes) > 0 })
+	return r.State == Joined && slices.ContainsFunc(x.clusters, func(l listing) bool { return l.holds(r) && len(l.nodes) > 0 })
 }
 
 // isReplaced reports whether a host of the same name first reported after this one's last word, as a rebuilt VM does.
 // A host that has joined is replaced only by another that has.
 func (x *index) isReplaced(r Stored) bool {
-	return !r.Continues() && slices.ContainsFunc(x.namesakes[strings.ToLower(r.NodeName)], func(other *Stored) bool {
+	return !r.continues() && slices.ContainsFunc(x.namesakes[strings.ToLower(r.NodeName)], func(other *Stored) bool {
 		sameCluster := r.ClusterID == "" || other.ClusterID == r.ClusterID
 		return other.Created.After(r.Written) && other.Host != r.Host && sameCluster &&
-			(r.State != RunJoined || other.State == RunJoined)
+			(r.State != Joined || other.State == Joined)
 	})
 }

@@ -13,9 +13,9 @@ import (
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // said returns the report of a host of the cluster c-1 that has reported only once, that long ago.
-func said(name string, state RunState, age time.Duration, changes ...func(*Stored)) Stored {
+func said(name string, state State, age time.Duration, changes ...func(*Stored)) Stored {
 	r := Stored{
-		Report:  Report{Host: fmt.Sprint(name, age), NodeName: name, ClusterID: "c-1", State: state, Registered: state == RunJoined},
+		Report:  Report{Host: fmt.Sprint(name, age), NodeName: name, ClusterID: "c-1", State: state, Registered: state == Joined},
 		Created: now.Add(-age), Written: now.Add(-age),
 	}
 	for _, change := range changes {
@@ -60,35 +60,35 @@ func TestMerge(t *testing.T) {
 	}{
 		"Rancher alone": {nil, prod("a active", "b registering", "c unavailable", "d removing", "e cordoned"),
 			"2 joined, 1 leaving, 1 waiting: rancher-node-pending, 1 unhealthy: rancher-node-unavailable"},
-		"reports alone": {reports{said("a", RunJoined, 90*day), said("b", RunFailed, 0, failingClock), said("c", RunLeft, 9*day)}, nil,
+		"reports alone": {reports{said("a", Joined, 90*day), said("b", Failed, 0, failingClock), said("c", Left, 9*day)}, nil,
 			"1 left, 1 stale: report-unconfirmed, 1 failed: clock"},
-		"a host is one row, whatever the case of its name": {reports{said("A", RunJoined, 0)}, prod("a active"), "1 joined"},
-		"a host that knows no cluster finds its node":      {reports{said("a", RunJoined, 0, noCluster)}, prod("a active"), "1 joined"},
-		"a joining host knows more than Rancher":           {reports{said("a", RunFailed, 0, registered)}, prod("a registering"), "1 failed"},
-		"Rancher knows more than an old success": {reports{said("a", RunJoined, day)}, prod("a unavailable"),
+		"a host is one row, whatever the case of its name": {reports{said("A", Joined, 0)}, prod("a active"), "1 joined"},
+		"a host that knows no cluster finds its node":      {reports{said("a", Joined, 0, noCluster)}, prod("a active"), "1 joined"},
+		"a joining host knows more than Rancher":           {reports{said("a", Failed, 0, registered)}, prod("a registering"), "1 failed"},
+		"Rancher knows more than an old success": {reports{said("a", Joined, day)}, prod("a unavailable"),
 			"1 unhealthy: rancher-node-unavailable"},
-		"health knows more than Rancher":          {reports{said("a", RunJoined, 0, sick)}, prod("a active"), "1 unhealthy: disk-full"},
-		"a host that wants a taken name is apart": {reports{said("a", RunFailed, 0)}, prod("a active"), "1 joined, 1 failed"},
-		"two Machines with one name": {reports{said("a", RunFailed, 0, registered, machine("m2"))}, prod("a active m1", "a registering m2"),
+		"health knows more than Rancher":          {reports{said("a", Joined, 0, sick)}, prod("a active"), "1 unhealthy: disk-full"},
+		"a host that wants a taken name is apart": {reports{said("a", Failed, 0)}, prod("a active"), "1 joined, 1 failed"},
+		"two Machines with one name": {reports{said("a", Failed, 0, registered, machine("m2"))}, prod("a active m1", "a registering m2"),
 			"1 joined, 1 failed"},
-		"a deleted node":               {reports{said("a", RunJoined, 0)}, prod("b active"), "1 joined, 1 left: report-node-gone"},
-		"an empty list proves nothing": {reports{said("a", RunJoined, 0)}, prod(), "1 stale: report-unconfirmed"},
+		"a deleted node":               {reports{said("a", Joined, 0)}, prod("b active"), "1 joined, 1 left: report-node-gone"},
+		"an empty list proves nothing": {reports{said("a", Joined, 0)}, prod(), "1 stale: report-unconfirmed"},
 		"silence": {reports{
-			said("a", RunWaiting, 14*time.Minute), said("b", RunWaiting, 16*time.Minute), said("c", RunFailed, time.Hour, retrying),
-			said("d", RunFailed, time.Hour), said("e", RunFailed, 2*day), said("f", RunJoined, time.Hour, sick),
+			said("a", Waiting, 14*time.Minute), said("b", Waiting, 16*time.Minute), said("c", Failed, time.Hour, retrying),
+			said("d", Failed, time.Hour), said("e", Failed, 2*day), said("f", Joined, time.Hour, sick),
 		}, nil, "1 waiting, 4 stale: report-silent, 1 failed"},
-		"a silent host whose node came up": {reports{said("a", RunWaiting, day, registered)}, prod("a active"), "1 joined"},
-		"a rebuilt host": {reports{said("a", RunFailed, time.Hour), said("a", RunJoining, 0)}, nil,
+		"a silent host whose node came up": {reports{said("a", Waiting, day, registered)}, prod("a active"), "1 joined"},
+		"a rebuilt host": {reports{said("a", Failed, time.Hour), said("a", Joining, 0)}, nil,
 			"1 joining, 1 stale: report-replaced"},
-		"a failed clone does not replace a member": {reports{said("a", RunJoined, time.Minute), said("a", RunFailed, 0)}, nil, "1 joined, 1 failed"},
-		"an earlier cluster of the name": {reports{said("a", RunJoined, 0, in("c-0")), said("b", RunFailed, 0, in("c-0"))}, prod("a registering"),
+		"a failed clone does not replace a member": {reports{said("a", Joined, time.Minute), said("a", Failed, 0)}, nil, "1 joined, 1 failed"},
+		"an earlier cluster of the name": {reports{said("a", Joined, 0, in("c-0")), said("b", Failed, 0, in("c-0"))}, prod("a registering"),
 			"2 left: report-cluster-gone, 1 waiting: rancher-node-pending"},
-		"an earlier cluster, known only by name": {reports{said("a", RunFailed, 2*time.Hour, in(""), registered), said("b", RunFailed, 0, in(""))},
+		"an earlier cluster, known only by name": {reports{said("a", Failed, 2*time.Hour, in(""), registered), said("b", Failed, 0, in(""))},
 			prod("a active"), "1 joined, 1 left: report-cluster-gone, 1 failed"},
 		"an earlier cluster, by the reports alone": {reports{
-			said("a", RunJoined, 2*time.Minute, in("c-0")), said("b", RunJoined, time.Minute, in("c-1")), said("c", RunFailed, 0, in("c-2")),
+			said("a", Joined, 2*time.Minute, in("c-0")), said("b", Joined, time.Minute, in("c-1")), said("c", Failed, 0, in("c-2")),
 		}, nil, "1 joined, 1 left: report-cluster-gone, 1 failed"},
-		"a cluster that Rancher has not listed": {reports{said("a", RunJoined, 0)}, []listing{}, "1 stale: report-unconfirmed"},
+		"a cluster that Rancher has not listed": {reports{said("a", Joined, 0)}, []listing{}, "1 stale: report-unconfirmed"},
 		"a cluster that Rancher cannot reach":   {nil, []listing{{disconnected: true, nodes: prod("a active")[0].nodes}}, "1 stale: cluster-out-of-reach"},
 		"a damaged report":                      {reports{{Unreadable: true, Written: now}}, nil, "1 stale: report-unreadable"},
 	} {
@@ -100,13 +100,13 @@ func TestMerge(t *testing.T) {
 
 func TestFilters(t *testing.T) {
 	rows := merge(evidence{now: now, clusters: prod("web-1 active", "db-1 active"), reports: []Stored{
-		said("web-2", RunFailed, 0, failingClock, withToken), said("lost", RunFailed, 0, noCluster),
-		said("early", RunFailed, 0, noCluster, withToken), said("web-1", RunWaiting, time.Hour, registered),
+		said("web-2", Failed, 0, failingClock, withToken), said("lost", Failed, 0, noCluster),
+		said("early", Failed, 0, noCluster, withToken), said("web-1", Waiting, time.Hour, registered),
 	}})
 	for want, filter := range map[string]Filter{
 		"db-1 web-1 early web-2": {Cluster: "prod"},
 		"":                       {Cluster: "other"},
-		"early web-2":            {Command: Command{TokenFingerprint: "prod"}},
+		"early web-2":            {command: joinCommand{TokenFingerprint: "prod"}},
 		"web-1 web-2":            {Names: []string{"web-*"}},
 		"web-2":                  {Reasons: []string{"clock"}, States: []string{"failed", "joined"}},
 		"db-1 web-1":             {Roles: []string{"worker"}},
@@ -116,12 +116,12 @@ func TestFilters(t *testing.T) {
 		for _, h := range newView(rows, filter).Hosts {
 			got = append(got, h.NodeName)
 		}
-		if strings.Join(got, " ") != want || filter.Validate() != nil {
+		if strings.Join(got, " ") != want || filter.validate() != nil {
 			t.Errorf("%+v: want %s, got %v", filter, want, got)
 		}
 	}
 	for _, filter := range []Filter{{States: []string{"fine"}}, {Roles: []string{"master"}}, {Names: []string{"["}}} {
-		if fault.KindOf(filter.Validate()) != fault.Usage {
+		if fault.KindOf(filter.validate()) != fault.Usage {
 			t.Errorf("%+v was accepted", filter)
 		}
 	}
@@ -140,14 +140,14 @@ func TestReached(t *testing.T) {
 		"one has failed for good":      {View{judged: []Host{joined, failed}}, false, true},
 		"enough, with a source unread": {View{judged: []Host{joined, joined}, Unread: []string{"down"}}, false, false},
 	} {
-		if err := c.view.Reached(2); (err == nil) != c.done || fault.Final(err) != c.final {
+		if err := c.view.reached(2); (err == nil) != c.done || fault.Final(err) != c.final {
 			t.Errorf("%s: want done=%t and final=%t, got %v", name, c.done, c.final, err)
 		}
 	}
 }
 
 func TestUnmet(t *testing.T) {
-	joined, failed, left := said("a", RunJoined, 0), said("b", RunFailed, 0), said("c", RunLeft, 0)
+	joined, failed, left := said("a", Joined, 0), said("b", Failed, 0), said("c", Left, 0)
 	for name, c := range map[string]struct {
 		reports []Stored
 		filter  Filter

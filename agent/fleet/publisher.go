@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// Heartbeat is how often a report is sent again although nothing has changed, to show that the host is still there.
-	Heartbeat = 6 * time.Minute
-	// Silence is how long a host that means to report again may stay silent before its report is stale.
-	Silence = 15 * time.Minute
+	// heartbeat is how often a report is sent again although nothing has changed, to show that the host is still there.
+	heartbeat = 6 * time.Minute
+	// silence is how long a host that means to report again may stay silent before its report is stale.
+	silence = 15 * time.Minute
 	// settling is how long a change must last before it is sent. Most phases are over sooner.
 	settling = time.Second
 	// sendTimeout bounds one delivery, and failurePause is the time before a failed one is tried again.
@@ -28,18 +28,18 @@ type Pace []time.Duration
 // default timeout sends at most 12 reports, its last included.
 func JoinPace() Pace {
 	const s = time.Second
-	return Pace{1 * s, 2 * s, 4 * s, 8 * s, 15 * s, 30 * s, 60 * s, Heartbeat}
+	return Pace{1 * s, 2 * s, 4 * s, 8 * s, 15 * s, 30 * s, 60 * s, heartbeat}
 }
 
 // RetryPace is for a join whose last attempt failed. An attempt that soon fails again then sends only that failure, and the
 // host does not flicker between failed and joining.
 func RetryPace() Pace { return JoinPace()[4:] }
 
-// WatchPace is for "health --watch", which never ends.
-func WatchPace() Pace { return Pace{0, 30 * time.Second} }
+// watchPace is for "health --watch", which never ends.
+func watchPace() Pace { return Pace{0, 30 * time.Second} }
 
-// FilePace is for a file on the host, which burdens nobody else.
-func FilePace() Pace { return Pace{0} }
+// filePace is for a file on the host, which burdens nobody else.
+func filePace() Pace { return Pace{0} }
 
 // Sink is one place that reports go to.
 type Sink struct {
@@ -49,8 +49,8 @@ type Sink struct {
 	Send func(context.Context, Report) error
 }
 
-// Publisher sends a host's latest report to each sink, in the background. Reports that are replaced before their turn are dropped.
-type Publisher struct {
+// publisher sends a host's latest report to each sink, in the background. Reports that are replaced before their turn are dropped.
+type publisher struct {
 	latest atomic.Pointer[news]
 	// wakers has one channel for each sink's goroutine.
 	wakers []chan struct{}
@@ -67,10 +67,10 @@ type news struct {
 	since time.Time
 }
 
-// StartPublisher returns a publisher that runs until Close. The first failure of each sink is passed to warn.
-func StartPublisher(sinks []Sink, warn func(sink string, err error)) *Publisher {
+// startPublisher returns a publisher that runs until Close. The first failure of each sink is passed to warn.
+func startPublisher(sinks []Sink, warn func(sink string, err error)) *publisher {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &Publisher{closing: make(chan struct{}), stop: stop}
+	p := &publisher{closing: make(chan struct{}), stop: stop}
 	for _, sink := range sinks {
 		s := &sender{Sink: sink, warn: warn, lastSent: time.Now()}
 		wake := make(chan struct{}, 1)
@@ -81,9 +81,9 @@ func StartPublisher(sinks []Sink, warn func(sink string, err error)) *Publisher 
 }
 
 // Publish makes r the latest report. It never blocks.
-func (p *Publisher) Publish(r Report) {
+func (p *publisher) Publish(r Report) {
 	next := &news{Report: r, since: time.Now()}
-	if last := p.latest.Load(); last != nil && last.SameNews(r) {
+	if last := p.latest.Load(); last != nil && last.sameNews(r) {
 		next.since = last.since
 	}
 	p.latest.Store(next)
@@ -97,7 +97,7 @@ func (p *Publisher) Publish(r Report) {
 
 // Close sends the latest report to each sink that lacks it, and returns when that is done or the time is up.
 // With retryLast, a sink that fails is tried again for all of that time.
-func (p *Publisher) Close(within time.Duration, retryLast bool) {
+func (p *publisher) Close(within time.Duration, retryLast bool) {
 	defer p.stop()
 	p.retryLast = retryLast
 	close(p.closing)
@@ -113,7 +113,7 @@ func (p *Publisher) Close(within time.Duration, retryLast bool) {
 	}
 }
 
-func (p *Publisher) serve(ctx context.Context, s *sender, wake <-chan struct{}) {
+func (p *publisher) serve(ctx context.Context, s *sender, wake <-chan struct{}) {
 	for {
 		var turn <-chan time.Time
 		if latest := p.latest.Load(); latest != nil {
@@ -131,7 +131,7 @@ func (p *Publisher) serve(ctx context.Context, s *sender, wake <-chan struct{}) 
 	}
 }
 
-func (p *Publisher) sendLast(ctx context.Context, s *sender) {
+func (p *publisher) sendLast(ctx context.Context, s *sender) {
 	last := p.latest.Load()
 	if last == nil || last == s.sent {
 		return
@@ -155,8 +155,8 @@ type sender struct {
 
 // due returns when the latest report should be sent.
 func (s *sender) due(latest *news) time.Time {
-	due := s.lastSent.Add(Heartbeat)
-	if s.sent == nil || !s.sent.SameNews(latest.Report) {
+	due := s.lastSent.Add(heartbeat)
+	if s.sent == nil || !s.sent.sameNews(latest.Report) {
 		allowed := later(s.lastSent.Add(s.Pace[min(s.count, len(s.Pace)-1)]), latest.since.Add(settling))
 		if allowed.Before(due) {
 			due = allowed

@@ -30,8 +30,8 @@ func (r *recorder) send(_ context.Context, report Report) error {
 	return nil
 }
 
-func (r *recorder) start(pace Pace, others ...Sink) *Publisher {
-	return StartPublisher(append(others, Sink{Pace: pace, Send: r.send}), func(string, error) { r.warnings++ })
+func (r *recorder) start(pace Pace, others ...Sink) *publisher {
+	return startPublisher(append(others, Sink{Pace: pace, Send: r.send}), func(string, error) { r.warnings++ })
 }
 
 func (r *recorder) want(t *testing.T, phases ...string) {
@@ -77,7 +77,7 @@ func TestOnlyChangesThatLastAreSent(t *testing.T) {
 		p.Publish(Report{Phase: "wait"})
 		time.Sleep(settling)
 		sink.want(t, "images", "wait")
-		time.Sleep(Heartbeat)
+		time.Sleep(heartbeat)
 		sink.want(t, "images", "wait", "wait")
 		p.Close(time.Second, false)
 		sink.want(t, "images", "wait", "wait")

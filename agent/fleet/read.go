@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -20,22 +21,69 @@ import (
 // parallelRequests is how many clusters are listed, or reports deleted, at once.
 const parallelRequests = 8
 
-// Reader reads the fleet. Each source is opened anew for each reading, and is nil if it is not configured.
-type Reader struct {
-	Reports func(context.Context) (Store, error)
-	Rancher func(context.Context) (rancher.Client, error)
-	Filter  Filter
+// Options says what a Reader shows and does. At most one of Prune and WaitFor may be set.
+type Options struct {
+	Filter Filter
 	// StaleAfter, if not zero, is the age at which any report is stale.
 	StaleAfter time.Duration
+	// Prune deletes the selected reports that are stale, or from hosts that have left.
+	Prune bool
+	// WaitFor, if not zero, is how many hosts Await waits for.
+	WaitFor int
+	// Watch, if set, is given each reading of the fleet, or the reason why there is none.
+	Watch func(*View, error)
+}
+
+func (how Options) validate(s *config.Settings) error {
+	usage := func(problem, remedy string) error { return fault.Usage.New("fleet-usage", "%s", problem).Fix(remedy) }
+	switch {
+	case !s.Lease.Enabled() && s.APIToken == "":
+		return usage("there is nothing to read the fleet from",
+			"Give --lease-kubeconfig or --lease-token-file for the hosts' reports, --server and --api-token-file for Rancher's nodes, or both.")
+	case s.APIToken != "" && s.Server == "":
+		return usage("there is an API token, but no server to use it with", "Give --server, or the join command.")
+	case how.WaitFor < 0 || how.StaleAfter < 0:
+		return usage("--wait and --stale-after cannot be negative", "See: nodegate fleet --help")
+	case how.Prune && (how.WaitFor > 0 || how.Watch != nil):
+		return usage("--prune does not go with --wait or --watch", "Prune first, in a run of its own.")
+	case how.Prune && !s.Lease.Enabled():
+		return usage("--prune deletes reports, and no lease store is configured", "Give --lease-kubeconfig or --lease-token-file.")
+	case how.WaitFor > 0 && s.APIToken != "" && how.Filter.Cluster == "" && s.Token == "":
+		return usage("--wait would count the nodes of every cluster that the API token sees", "Name the cluster with --cluster, or give its join command.")
+	case how.WaitFor > 0 && len(how.Filter.States)+len(how.Filter.Reasons) > 0:
+		return usage("--wait does not go with --state or --reason, which would hide the hosts that end the wait",
+			"Select hosts with --cluster, --name or --role.")
+	}
+	return how.Filter.validate()
+}
+
+// Reader reads the fleet from the lease store and from Rancher, as far as the settings name them.
+type Reader struct {
+	Options
 	// Patience is how long a source that does not answer is tried again within one reading.
 	Patience time.Duration
-	// Began is when a wait began, so that a long one keeps counting the hosts that joined early in it. It is zero for other runs.
-	Began time.Time
+
+	access cluster.Access
+	// began is when a wait began, so that a long one keeps counting the hosts that joined early in it. It is zero for other runs.
+	began time.Time
 }
+
+// NewReader refuses options that do not go together, or with the settings. It connects to nothing.
+func NewReader(s *config.Settings, log logrus.FieldLogger, how Options) (*Reader, error) {
+	how.Filter.Cluster = cmp.Or(how.Filter.Cluster, s.Cluster)
+	r := &Reader{Options: how, access: cluster.AccessFor(s, log)}
+	if r.Patience = r.access.Timing().Poll; how.WaitFor > 0 {
+		r.began = time.Now()
+	}
+	return r, how.validate(s)
+}
+
+// Close closes the idle connections to Rancher.
+func (r Reader) Close() { r.access.Link.Close() }
 
 // Read returns the fleet as it is now. It fails only if no source could be read.
 func (r Reader) Read(ctx context.Context) (*View, error) {
-	e := evidence{staleAfter: r.StaleAfter, askedRancher: r.Rancher != nil}
+	e := evidence{staleAfter: r.StaleAfter, askedRancher: r.access.Settings.APIToken != ""}
 	var unread []string
 	var failures []error
 	sources := 0
@@ -47,23 +95,23 @@ func (r Reader) Read(ctx context.Context) (*View, error) {
 		}
 	}
 	// Reports are read first, so that Rancher's list is the newer. Otherwise a host that has just joined could look deleted.
-	if r.Reports != nil {
+	if r.access.Settings.Lease.Enabled() {
 		read(retry.Wait{Reason: "lease-store-unreachable", What: "the lease store"}, func() error {
-			store, err := r.Reports(ctx)
+			store, err := openStore(ctx, r.access)
 			if err == nil {
 				e.reports, err = store.List(ctx)
 			}
 			return err
 		})
 	}
-	if r.Rancher != nil {
+	if e.askedRancher {
 		read(retry.Wait{Reason: "fleet-incomplete", What: "Rancher's list of nodes"}, func() error { return r.readRancher(ctx, &e) })
 	}
 	if len(failures) == sources && e.clusters == nil {
 		return nil, errors.Join(failures...)
 	}
 	e.now = time.Now()
-	e.began = cmp.Or(r.Began, e.now)
+	e.began = cmp.Or(r.began, e.now)
 	filter := r.Filter
 	if filter.Cluster != "" && len(e.clusters) == 1 {
 		// The filter may have the id, and some hosts know only the name.
@@ -77,7 +125,7 @@ func (r Reader) Read(ctx context.Context) (*View, error) {
 // readRancher adds to the evidence the nodes of the cluster that the filter names, or else of every cluster that the token
 // sees. It keeps what it has read even if it then fails.
 func (r Reader) readRancher(ctx context.Context, e *evidence) error {
-	api, err := r.Rancher(ctx)
+	api, err := r.access.API(ctx)
 	if err != nil {
 		return err
 	}
@@ -142,6 +190,14 @@ func (r Reader) selectClusters(ctx context.Context, api rancher.Client) ([]ranch
 
 // Prune deletes the selected reports that are stale or from hosts that have left, and returns the fleet without them.
 func (r Reader) Prune(ctx context.Context, dryRun bool) (*View, error) {
+	view, err := r.prune(ctx, dryRun)
+	if view != nil {
+		view.goal = func(*View) error { return err }
+	}
+	return view, err
+}
+
+func (r Reader) prune(ctx context.Context, dryRun bool) (*View, error) {
 	before, err := r.Read(ctx)
 	if err != nil {
 		return nil, err
@@ -157,7 +213,7 @@ func (r Reader) Prune(ctx context.Context, dryRun bool) (*View, error) {
 		before.Pruned = names
 		return before, nil
 	}
-	store, err := r.Reports(ctx)
+	store, err := openStore(ctx, r.access)
 	if err != nil {
 		return before, err
 	}
@@ -179,39 +235,4 @@ func (r Reader) Prune(ctx context.Context, dryRun bool) (*View, error) {
 		}
 	}
 	return after, cmp.Or(failure, err)
-}
-
-// Follow reads the fleet again and again, and passes each result to seen, until seen says that it is done or ctx ends.
-// It pauses for four times as long as a reading took, so that following a large fleet does not burden the servers.
-func (r Reader) Follow(ctx context.Context, interval time.Duration, seen func(*View, error) (done bool)) {
-	for {
-		started := time.Now()
-		view, err := r.Read(ctx)
-		if ctx.Err() != nil || seen(view, err) || retry.Sleep(ctx, max(interval, min(4*time.Since(started), time.Minute))) != nil {
-			return
-		}
-	}
-}
-
-// Reached judges a wait for n hosts. It returns nil once that many have joined, a final fault if one has failed for good,
-// and otherwise a retry.Wait.
-func (v *View) Reached(n int) error {
-	if v.count(Host.HasJoined) >= n && len(v.Unread) == 0 {
-		return nil
-	}
-	if i := slices.IndexFunc(v.judged, Host.FailedForGood); i >= 0 {
-		h := v.judged[i]
-		return fault.Check.New("fleet-host-failed", "%s has failed and will not try again (%s): %s", h.NodeName, h.Cause(), h.Message).Fix(h.Remedy)
-	}
-	standing := v.Sentence()
-	if len(v.Unread) > 0 {
-		standing += "; " + v.Unread[0]
-	}
-	if len(v.Unplaced) > 0 {
-		standing += fmt.Sprintf("; %d more have not learnt their cluster", len(v.Unplaced))
-	}
-	return retry.Wait{
-		Reason: "fleet-joining", What: fmt.Sprintf("%d hosts to join (%s)", n, standing),
-		Remedy: "The table says what each host is waiting for. Raise --timeout if they only need longer.",
-	}
 }

@@ -16,24 +16,53 @@ import (
 // Format is the version of a report's JSON. Keys may be added without changing it.
 const Format = 1
 
-// RunState is what a host is doing, in one word.
-type RunState string
+// State is what a host is doing, in one word.
+type State string
 
-// The states that a host reports.
+// The states.
 const (
-	RunJoining RunState = "joining"
-	// RunWaiting is a join that is waiting for the thing that Reason names.
-	RunWaiting RunState = "waiting"
-	RunFailed  RunState = "failed"
-	// RunStopped is a join that a signal ended. The next run resumes it.
-	RunStopped RunState = "stopped"
-	RunJoined  RunState = "joined"
-	RunLeft    RunState = "left"
+	Joining State = "joining"
+	// Waiting is a join that is waiting for the thing that Reason names.
+	Waiting State = "waiting"
+	Failed  State = "failed"
+	// Stopped is a join that a signal ended. The next run resumes it.
+	Stopped   State = "stopped"
+	Joined    State = "joined"
+	Left      State = "left"
+	Leaving   State = "leaving"
+	Unhealthy State = "unhealthy"
+	Stale     State = "stale"
 )
 
-// RunStates lists every state.
-func RunStates() []RunState {
-	return []RunState{RunJoining, RunWaiting, RunFailed, RunStopped, RunJoined, RunLeft}
+var (
+	// reportedStates are those that a host reports. The others are verdicts of whoever reads the fleet.
+	reportedStates = []State{Joining, Waiting, Failed, Stopped, Joined, Left}
+	// states is the order of the table. The worst come last, so that they are what stays on the screen.
+	states = []State{Joined, Left, Leaving, Joining, Waiting, Stale, Stopped, Unhealthy, Failed}
+)
+
+// Standing is who a host is and how its join is going, both in its report and in its row of the table.
+type Standing struct {
+	NodeName  string   `json:"nodeName"`
+	ClusterID string   `json:"clusterId,omitempty"`
+	Roles     []string `json:"roles,omitempty"`
+	Address   string   `json:"address,omitempty"`
+
+	State State `json:"state"`
+	// Reason, Message and Remedy are those of the wait or the failure, and FailedChecks has the ids of the checks that failed.
+	Reason       fault.Reason `json:"reason,omitempty"`
+	Message      string       `json:"message,omitempty"`
+	Remedy       string       `json:"remedy,omitempty"`
+	FailedChecks []string     `json:"failedChecks,omitempty"`
+	// Retrying means that the host has failed, and that systemd will run its join again.
+	Retrying bool   `json:"retrying,omitempty"`
+	Attempts int    `json:"attempts,omitempty"`
+	Version  string `json:"version,omitempty"`
+}
+
+// become gives the host another state, and drops all that explained the earlier one.
+func (s *Standing) become(state State, reason fault.Reason, message string) {
+	s.State, s.Reason, s.Message, s.Remedy, s.FailedChecks, s.Retrying = state, reason, message, "", nil, false
 }
 
 // Report is what one host says about itself.
@@ -42,51 +71,38 @@ type Report struct {
 	// Host is a digest of the machine's identity. It names the report, since two hosts may ask for the same node name.
 	Host string `json:"host"`
 	// Time is by the host's own clock, which may be wrong.
-	Time    time.Time `json:"time"`
-	Version string    `json:"version,omitempty"`
+	Time time.Time `json:"time"`
+	Standing
 
-	NodeName string   `json:"nodeName"`
-	Address  string   `json:"address,omitempty"`
-	Roles    []string `json:"roles,omitempty"`
 	// Machine is the name of the host's Machine in Rancher, on RKE2 and K3s.
 	Machine     string `json:"machine,omitempty"`
 	Server      string `json:"server,omitempty"`
-	ClusterID   string `json:"clusterId,omitempty"`
 	ClusterName string `json:"clusterName,omitempty"`
 	// TokenFingerprint tells which join command the host has, and so its cluster, even if Rancher has never answered it.
 	TokenFingerprint string `json:"tokenFingerprint,omitempty"`
 	// Registered means that Rancher may have a record of this host.
 	Registered bool `json:"registered"`
 
-	State RunState `json:"state"`
-	Phase string   `json:"phase"`
-	// Reason, Message and Remedy are those of the wait or the failure.
-	Reason   fault.Reason `json:"reason,omitempty"`
-	Message  string       `json:"message,omitempty"`
-	Remedy   string       `json:"remedy,omitempty"`
-	ExitCode int          `json:"exitCode,omitempty"`
-	// Retrying means that systemd will run the failed join again.
-	Retrying     bool               `json:"retrying,omitempty"`
-	Attempts     int                `json:"attempts,omitempty"`
+	Phase        string             `json:"phase"`
+	ExitCode     int                `json:"exitCode,omitempty"`
 	PhaseSeconds map[string]float64 `json:"phaseSeconds,omitempty"`
-	// Checks counts the checks of each status, and FailedChecks has the ids of those that failed.
-	Checks       map[string]int `json:"checks,omitempty"`
-	FailedChecks []string       `json:"failedChecks,omitempty"`
+	// Checks counts the checks of each status.
+	Checks map[string]int `json:"checks,omitempty"`
 	// Health is set only in the reports of "health --watch".
 	Health *Health `json:"health,omitempty"`
 }
 
-// Fingerprint returns the TokenFingerprint for a join token. It is empty for no token.
-func Fingerprint(token secret.Value) string {
+// fingerprint returns the TokenFingerprint for a join token. It is empty for no token.
+func fingerprint(token secret.Value) string {
 	if token == "" {
 		return ""
 	}
-	return ShortDigest(token.Digest())
+	return shortDigest(token.Digest())
 }
 
-// ShortDigest cuts a token's digest down to a fingerprint. The whole digest must not be published, since Rancher
+// shortDigest cuts a token's digest down to a fingerprint. The whole digest must not be published, since Rancher
 // accepts it in place of the token when asked for its CA.
-func ShortDigest(digest string) string { return digest[:min(len(digest), 8)] }
+func shortDigest(digest string) string { return digest[:min(len(digest), 8)] }
 
 // Health is the result of one look at a node that has joined.
 type Health struct {
@@ -101,13 +117,13 @@ type HealthCheck struct {
 	Reason fault.Reason `json:"reason,omitempty"`
 }
 
-// Continues reports whether the host means to send another report, so that a long silence is a sign of trouble.
-func (r Report) Continues() bool {
-	return r.State == RunJoining || r.State == RunWaiting || r.Retrying || r.Health != nil
+// continues reports whether the host means to send another report, so that a long silence is a sign of trouble.
+func (r Report) continues() bool {
+	return r.State == Joining || r.State == Waiting || r.Retrying || r.Health != nil
 }
 
-// SameNews reports whether two reports differ only in details, such as times and wording, that are not worth a write.
-func (r Report) SameNews(other Report) bool {
+// sameNews reports whether two reports differ only in details, such as times and wording, that are not worth a write.
+func (r Report) sameNews(other Report) bool {
 	sameHealth := r.Health == other.Health ||
 		r.Health != nil && other.Health != nil && slices.Equal(r.Health.Checks, other.Health.Checks)
 	return sameHealth && r.State == other.State && r.Phase == other.Phase && r.Reason == other.Reason &&
@@ -123,8 +139,8 @@ const (
 	maxItems = 24
 )
 
-// Redacted returns a copy that holds none of the secrets, nor anything that looks like one, and is within the limits.
-func (r Report) Redacted(secrets []secret.Value) Report {
+// redacted returns a copy that holds none of the secrets, nor anything that looks like one, and is within the limits.
+func (r Report) redacted(secrets []secret.Value) Report {
 	r.Message, r.Remedy = secret.Excerpt(r.Message, maxText, secrets...), secret.Excerpt(r.Remedy, maxText, secrets...)
 	// A short password may also be a word in a name, and masking it there would keep the host from being found.
 	long := slices.DeleteFunc(slices.Clone(secrets), func(v secret.Value) bool { return len(v) < secret.Distinctive })

@@ -24,9 +24,10 @@ import (
 
 // Reporter sends one run's reports in the background. It may be used from several goroutines.
 type Reporter struct {
-	servers *Servers
+	// access is the reporter's own, since reports are sent in the background while the run may change its link.
+	access cluster.Access
 	// publisher is nil if the settings name no place to report to.
-	publisher *Publisher
+	publisher *publisher
 
 	mu      sync.Mutex
 	secrets []secret.Value
@@ -37,16 +38,16 @@ type Reporter struct {
 
 // StartReporter returns a reporter that sends at the given pace until Close. A place that fails is warned of once.
 func StartReporter(s *config.Settings, version string, pace Pace, log logrus.FieldLogger) *Reporter {
-	r := &Reporter{servers: NewServers(s), secrets: s.Secrets()}
+	r := &Reporter{access: cluster.AccessFor(s, log), secrets: s.Secrets()}
 	// Until the host has found its name and cluster, it reports under what the settings and the hostname give.
 	hostname, _ := os.Hostname()
 	local, _ := s.LocalNode("")
 	r.latest = Report{
 		Host: hostDigest(s, hostname), Version: version, NodeName: cmp.Or(local.Name, hostname), Address: cmp.Or(local.InternalAddress, local.Address),
-		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster, TokenFingerprint: Fingerprint(s.Token),
+		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster, TokenFingerprint: fingerprint(s.Token),
 	}
 	if sinks := r.sinks(s, pace); len(sinks) > 0 {
-		r.publisher = StartPublisher(sinks, func(sink string, err error) {
+		r.publisher = startPublisher(sinks, func(sink string, err error) {
 			log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not report to %s: %v", sink, err)
 		})
 	}
@@ -63,11 +64,11 @@ func hostDigest(s *config.Settings, hostname string) string {
 
 func (r *Reporter) sinks(s *config.Settings, pace Pace) (sinks []Sink) {
 	if dir := s.Report.TextfileDir; dir != "" {
-		sinks = append(sinks, Sink{Name: dir, Pace: FilePace(), Send: Textfiles(dir).Send})
+		sinks = append(sinks, Sink{Name: dir, Pace: filePace(), Send: Textfiles(dir).Send})
 	}
 	if s.ReportsToStore() {
 		sinks = append(sinks, Sink{Name: "the lease store", Pace: pace, Send: func(ctx context.Context, latest Report) error {
-			store, err := r.servers.Reports(ctx)
+			store, err := openStore(ctx, r.access)
 			if err != nil {
 				return err
 			}
@@ -75,7 +76,7 @@ func (r *Reporter) sinks(s *config.Settings, pace Pace) (sinks []Sink) {
 		}})
 	}
 	if s.Report.Webhook != "" {
-		hook := Webhook{URL: s.Report.Webhook, Token: s.Report.WebhookToken, Transport: network.NewTransport(s.AgentEnv(), nil)}
+		hook := webhook{URL: s.Report.Webhook, Token: s.Report.WebhookToken, Transport: network.NewTransport(s.AgentEnv(), nil)}
 		sinks = append(sinks, Sink{Name: "the webhook", Pace: pace, Send: hook.Send})
 	}
 	return sinks
@@ -87,7 +88,7 @@ func (r *Reporter) update(change func(*Report)) {
 	defer r.mu.Unlock()
 	change(&r.latest)
 	if r.publisher != nil && r.latest.State != "" {
-		r.publisher.Publish(r.latest.Redacted(r.secrets))
+		r.publisher.Publish(r.latest.redacted(r.secrets))
 	}
 }
 
@@ -95,7 +96,7 @@ func (r *Reporter) update(change func(*Report)) {
 func (r *Reporter) Aim(t *cluster.Target, nodeName string) {
 	r.update(func(latest *Report) {
 		r.secrets = t.Settings.Secrets()
-		r.aimed = Report{ClusterID: t.ClusterID, ClusterName: t.Settings.Cluster, TokenFingerprint: Fingerprint(t.Settings.Token)}
+		r.aimed = Report{ClusterID: t.ClusterID, ClusterName: t.Settings.Cluster, TokenFingerprint: fingerprint(t.Settings.Token)}
 		if t.Cluster != nil {
 			r.aimed.ClusterID, r.aimed.ClusterName = t.Cluster.ID, t.Cluster.Name
 			latest.ClusterName = t.Cluster.Name
@@ -135,7 +136,7 @@ func (r *Reporter) addJoin(latest *Report, l *state.Ledger) {
 		return
 	}
 	latest.NodeName, latest.Server, latest.Machine = join.Node.Name, join.Server, state.MachineName(join)
-	latest.TokenFingerprint = ShortDigest(join.TokenDigest)
+	latest.TokenFingerprint = shortDigest(join.TokenDigest)
 	latest.Registered = (join.Attempted || join.Registered) && !join.Left
 	latest.ClusterID, latest.ClusterName = cmp.Or(join.ClusterID, latest.ClusterID), cmp.Or(join.ClusterName, join.Cluster, latest.ClusterName)
 	if len(join.Node.Roles) > 0 {
@@ -152,17 +153,17 @@ func (r *Reporter) Progress(run state.Run, l *state.Ledger) {
 		latest.Retrying = run.Supervised && run.ExitCode != 0 && !fault.Kind(run.ExitCode).StopsUnit()
 		switch {
 		case run.HostState == string(hoststate.Left) && run.ExitCode == int(fault.Refused):
-			latest.State = RunLeft
+			latest.State = Left
 		case run.ExitCode != 0:
-			latest.State = RunFailed
+			latest.State = Failed
 		case run.LastError != "":
-			latest.State = RunStopped
+			latest.State = Stopped
 		case run.Phase == status.Joined:
-			latest.State, latest.Reason, latest.Message = RunJoined, "", ""
+			latest.State, latest.Reason, latest.Message = Joined, "", ""
 		case run.WaitingFor != "":
-			latest.State = RunWaiting
+			latest.State = Waiting
 		default:
-			latest.State = RunJoining
+			latest.State = Joining
 		}
 	})
 }
@@ -177,8 +178,8 @@ func (r *Reporter) Left(l *state.Ledger) {
 
 // markLeft makes a report say that its host is in no cluster, and nothing else.
 func markLeft(r *Report) {
-	r.State, r.Phase, r.Registered = RunLeft, string(RunLeft), false
-	r.Reason, r.Message, r.Remedy, r.ExitCode, r.Retrying, r.FailedChecks, r.Health = "", "", "", 0, false, nil, nil
+	r.become(Left, "", "")
+	r.Phase, r.Registered, r.ExitCode, r.Health = string(Left), false, 0, nil
 }
 
 // Cleaned reports that a cleanup has taken the host out of its cluster. before is the state from before that cleanup.
@@ -196,7 +197,7 @@ const (
 
 // Close sends the last report. patient is for a run that nobody is waiting for, and that will not be repeated.
 func (r *Reporter) Close(patient bool) {
-	defer r.servers.Close()
+	defer r.access.Link.Close()
 	switch {
 	case r.publisher == nil:
 	case patient:

@@ -39,12 +39,12 @@ func promtool(t *testing.T, input string, args ...string) {
 func TestTextfilesAndAlertRules(t *testing.T) {
 	dir := t.TempDir()
 	r := Report{
-		NodeName: awkward, State: RunFailed, Phase: "check", Reason: "disk-full", ExitCode: 3, PhaseSeconds: map[string]float64{"check": 1.5},
+		NodeName: awkward, State: Failed, Phase: "check", Reason: "disk-full", ExitCode: 3, PhaseSeconds: map[string]float64{"check": 1.5},
 		Checks: map[string]int{"pass": 20, "fail": 1}, FailedChecks: []string{"clock"},
 	}
-	kit.Must(t, Textfiles(dir).Send(t.Context(), r.Redacted(nil)))
+	kit.Must(t, Textfiles(dir).Send(t.Context(), r.redacted(nil)))
 	r.Health = &Health{Checks: []HealthCheck{{ID: "kubelet", Status: "fail", Reason: "unexpected"}}}
-	kit.Must(t, Textfiles(dir).Send(t.Context(), r.Redacted(nil)))
+	kit.Must(t, Textfiles(dir).Send(t.Context(), r.redacted(nil)))
 
 	var metrics string
 	files, err := os.ReadDir(dir)
@@ -86,7 +86,7 @@ func TestWebhook(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	hook := Webhook{URL: secret.Value(server.URL + "/moved-key"), Token: "token", Transport: server.Client().Transport}
+	hook := webhook{URL: secret.Value(server.URL + "/moved-key"), Token: "token", Transport: server.Client().Transport}
 	err := hook.Send(t.Context(), Report{NodeName: "web"})
 	if text := fmt.Sprint(err); !strings.Contains(text, "307") || strings.Contains(text, "moved-key") || got.NodeName != "" {
 		t.Fatalf("want a redirect to fail without showing the path, got %v", err)
@@ -101,7 +101,7 @@ func TestWebhook(t *testing.T) {
 func TestReportsHoldNoSecretAndStaySmall(t *testing.T) {
 	const password = "a-long-registry-password"
 	r := Report{NodeName: "web-" + password, Message: "denied: " + password + strings.Repeat(" word", 9000), Remedy: "Use " + password}
-	content, err := json.Marshal(r.Redacted([]secret.Value{password}))
+	content, err := json.Marshal(r.redacted([]secret.Value{password}))
 	kit.Must(t, err)
 	if strings.Contains(string(content), password) || len(content) > 1000 {
 		t.Errorf("got %d bytes: %s", len(content), content)
@@ -116,7 +116,7 @@ func TestAStoredReportIsNotTrusted(t *testing.T) {
 			ManagedFields: []meta.ManagedFieldsEntry{{Time: &meta.Time{Time: written}}},
 		}})
 	}
-	content, err := json.Marshal(Report{Format: Format, Host: "b", State: RunJoined, NodeName: awkward, Time: written.AddDate(9, 0, 0)})
+	content, err := json.Marshal(Report{Format: Format, Host: "b", State: Joined, NodeName: awkward, Time: written.AddDate(9, 0, 0)})
 	kit.Must(t, err)
 	if got := stored(string(content)); got.Unreadable || got.Host != "a" || !got.Written.Equal(written) || strings.ContainsAny(got.NodeName, "\n\x1b") {
 		t.Errorf("want the Lease's name, the server's time and plain text, got %+v", got)

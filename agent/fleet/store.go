@@ -9,13 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/registration/lease"
-
 	coordination "k8s.io/api/coordination/v1"
-
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration/lease"
 )
 
 // A report is a Lease, because the hosts' account may create and update Leases and nothing else. Every release finds slots
@@ -26,12 +25,17 @@ const (
 	reportKey = "nodegate.io/report"
 
 	pageSize = 500
-	// MaxHosts is the most reports that are read from one store.
-	MaxHosts = 100 * pageSize
+	// maxHosts is the most reports that are read from one store.
+	maxHosts = 100 * pageSize
 )
 
 // Store keeps reports in the lease store.
 type Store struct{ Client *lease.Store }
+
+func openStore(ctx context.Context, a cluster.Access) (Store, error) {
+	leases, err := a.Store(ctx)
+	return Store{leases}, err
+}
 
 // Stored is a report as it was read from the store.
 type Stored struct {
@@ -55,7 +59,7 @@ func (s Store) Write(ctx context.Context, r Report) error {
 		return err
 	}
 	// Both times are from this host's clock.
-	if old := decode(l); old.SameNews(r) && r.Time.Sub(old.Time).Abs() < Heartbeat-time.Minute {
+	if old := decode(l); old.sameNews(r) && r.Time.Sub(old.Time).Abs() < heartbeat-time.Minute {
 		return nil
 	}
 	return save(ctx, s.Client.Update, l, r)
@@ -75,7 +79,7 @@ func save(ctx context.Context, write func(context.Context, *coordination.Lease) 
 // List reads every report.
 func (s Store) List(ctx context.Context) (reports []Stored, err error) {
 	options := meta.ListOptions{LabelSelector: reportKey, Limit: pageSize}
-	for range MaxHosts / pageSize {
+	for range maxHosts / pageSize {
 		page, err := s.Client.List(ctx, options)
 		if err != nil {
 			return nil, err
@@ -91,14 +95,14 @@ func (s Store) List(ctx context.Context) (reports []Stored, err error) {
 		}
 		options.Continue = page.Continue
 	}
-	return nil, fault.Rejected.New("too-many-reports", "the lease store has more than %d reports", MaxHosts).
+	return nil, fault.Rejected.New("too-many-reports", "the lease store has more than %d reports", maxHosts).
 		Fix("Give each group of clusters its own lease.namespace.")
 }
 
 func decode(l *coordination.Lease) Stored {
 	stored := Stored{Created: l.CreationTimestamp.Time, name: l.Name, version: l.ResourceVersion}
 	err := json.Unmarshal([]byte(l.Annotations[reportKey]), &stored.Report)
-	if err != nil || stored.Format != Format || !slices.Contains(RunStates(), stored.State) {
+	if err != nil || stored.Format != Format || !slices.Contains(reportedStates, stored.State) {
 		stored.Report, stored.Unreadable = Report{}, true
 	}
 	stored.Host = strings.TrimPrefix(l.Name, namePrefix)

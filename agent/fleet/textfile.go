@@ -27,15 +27,15 @@ const (
 func (dir Textfiles) Send(_ context.Context, r Report) error {
 	if r.Health == nil {
 		err := dir.write(joinFile, gauges.addJoin, r)
-		if r.State == RunLeft {
-			err = errors.Join(err, dir.RemoveHealth())
+		if r.State == Left {
+			err = errors.Join(err, dir.removeHealth())
 		}
 		return err
 	}
 	err := dir.write(healthFile, gauges.addHealth, r)
 	// No join runs when a cluster is deleted or restored, so the watcher corrects the join's state. A missing file says neither.
 	saved, _ := os.ReadFile(filepath.Join(string(dir), joinFile))
-	if saysLeft := bytes.Contains(saved, []byte(`nodegate_state{state="left"} 1`)); saysLeft != (r.State == RunLeft) {
+	if saysLeft := bytes.Contains(saved, []byte(`nodegate_state{state="left"} 1`)); saysLeft != (r.State == Left) {
 		err = errors.Join(err, dir.write(joinFile, gauges.addJoin, r))
 	}
 	return err
@@ -48,11 +48,11 @@ func (dir Textfiles) write(name string, add func(gauges, Report), r Report) erro
 	return prometheus.WriteToTextfile(filepath.Join(string(dir), name), g)
 }
 
-// RemoveHealth deletes the metrics of "health --watch", which say nothing of a host that is no node.
-func (dir Textfiles) RemoveHealth() error { return dir.remove(healthFile) }
+// removeHealth deletes the metrics of "health --watch", which say nothing of a host that is no node.
+func (dir Textfiles) removeHealth() error { return dir.remove(healthFile) }
 
 // RemoveAll deletes all of nodegate's metrics.
-func (dir Textfiles) RemoveAll() error { return errors.Join(dir.remove(joinFile), dir.RemoveHealth()) }
+func (dir Textfiles) RemoveAll() error { return errors.Join(dir.remove(joinFile), dir.removeHealth()) }
 
 func (dir Textfiles) remove(name string) error {
 	if dir == "" {
@@ -84,7 +84,7 @@ func (g gauges) addJoin(r Report) {
 		WithLabelValues(r.NodeName, cmp.Or(r.ClusterName, r.ClusterID), r.Version).Set(1)
 	g.add("report_timestamp_seconds", "When this file was written.").WithLabelValues().Set(float64(r.Time.Unix()))
 	state := g.add("state", "1 for the state that the host is in, and 0 for the others.", "state")
-	for _, s := range RunStates() {
+	for _, s := range reportedStates {
 		state.WithLabelValues(string(s)).Set(oneIf(s == r.State))
 	}
 	g.add("phase", "The phase that the join has reached.", "phase").WithLabelValues(r.Phase).Set(1)

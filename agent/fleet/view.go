@@ -79,14 +79,6 @@ func (v *View) Sentence() string {
 	return cmp.Or(strings.Join(parts, ", "), "no hosts")
 }
 
-// Toward returns the view of a run that has that goal.
-func (v *View) Toward(goal func(*View) error) *View {
-	if v != nil {
-		v.goal = goal
-	}
-	return v
-}
-
 // Unmet returns nil if the run's goal is reached. By default that takes every source to be read, every host to be well,
 // and at least one to have joined.
 func (v *View) Unmet() error {
@@ -97,11 +89,11 @@ func (v *View) Unmet() error {
 		return fault.Check.New("fleet-incomplete", "the table is incomplete: %s", strings.Join(v.Unread, "; ")).
 			Fix("Mend that source, or run fleet without it.")
 	}
-	if unwell := v.count(func(h Host) bool { return !h.Well() }); unwell > 0 {
+	if unwell := v.count(func(h Host) bool { return h.State != Joined && h.State != Left }); unwell > 0 {
 		return fault.Check.New("fleet-not-well", "%d of %d hosts have not joined, or are not well", unwell, len(v.judged)).
 			Fix("The manual has a remedy for each reason, and -o json has each host's own.")
 	}
-	if v.count(Host.HasJoined) == 0 {
+	if v.count(Host.hasJoined) == 0 {
 		return fault.Check.New("fleet-empty", "no host that was asked about is a node").
 			Fix("Check --cluster, --name and --role, and that the lease store and the API token are those of the cluster.")
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// Webhook posts each report as JSON.
-type Webhook struct {
+// webhook posts each report as JSON.
+type webhook struct {
 	// URL is treated as a secret, since many services put their token in its path.
 	URL secret.Value
 	// Token, if set, is sent as a bearer token.
@@ -21,7 +21,7 @@ type Webhook struct {
 }
 
 // Send posts one report. It follows no redirect, which could carry the token to another host.
-func (w Webhook) Send(ctx context.Context, r Report) error {
+func (w webhook) Send(ctx context.Context, r Report) error {
 	content, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -34,7 +34,7 @@ func TestALogKeepsWhatExplainsAFailure(t *testing.T) {
 		},
 		{"installer: [ERROR] db-1 got status 502 from https://r.test/x7 after 30s", "installer: ERROR db-1 got status 502 from https://r.test/… after 30s"},
 	} {
-		if got := NewFilter("db-1", "r.test").Log(c.line); got != c.want+"\n" {
+		if got := newFilter("db-1", "r.test").Log(c.line); got != c.want+"\n" {
 			t.Errorf("got  %swant %s", got, c.want)
 		}
 	}
@@ -59,7 +59,7 @@ func TestNoSecretSurvivesWhereverALogQuotesIt(t *testing.T) {
 		for _, line := range lines {
 			for _, secret := range secrets {
 				for _, header := range []string{"", klog, "2026-01-01T10:00:00+0000 db-1 k3s[7]: " + klog} {
-					if got := NewFilter().Log(header + strings.ReplaceAll(line, "SECRET", secret)); strings.Contains(got, secret) {
+					if got := newFilter().Log(header + strings.ReplaceAll(line, "SECRET", secret)); strings.Contains(got, secret) {
 						t.Errorf("%q gives %q", line, got)
 					}
 				}
@@ -72,7 +72,7 @@ func TestNoSecretSurvivesWhereverALogQuotesIt(t *testing.T) {
 
 func TestEveryKnownCauseStaysReadable(t *testing.T) {
 	for _, symptom := range node.Symptoms {
-		if got := NewFilter().Message(symptom.Cause); got != symptom.Cause {
+		if got := newFilter().Message(symptom.Cause); got != symptom.Cause {
 			t.Errorf("%q becomes %q; add its words to words.txt", symptom.Cause, got)
 		}
 	}
@@ -83,7 +83,7 @@ func TestHostFactsHaveOnlyTheirSafeFields(t *testing.T) {
 	kit.Must(t, err)
 	kit.Write(t, root.Literal("/proc/self/mountinfo"), "36 35 0:9 /swordfish /mnt/a rw,noexec shared:1 - fuse.s3 s3://u:swordfish@h rw,pw=swordfish")
 	kit.Write(t, root.Literal("/etc/resolv.conf"), "# swordfish\nnameserver 10.0.0.2")
-	texts := NewFilter().System(t.Context(), root)
+	texts := newFilter().System(t.Context(), root)
 	if texts["mounts"] != "/mnt/a rw,noexec fuse.s3\n" || texts["resolv.conf"] != "nameserver 10.0.0.2\n" {
 		t.Errorf("%q", texts)
 	}
@@ -91,7 +91,7 @@ func TestHostFactsHaveOnlyTheirSafeFields(t *testing.T) {
 		`-A INPUT -m string --string "a swordfish" -m comment --comment swordfish -j DROP`: `-A INPUT -m string --string "a …" -m comment --comment "…" -j DROP`,
 		`iifname "cali*" drop comment "swordfish"`:                                         `iifname "cali*" drop comment "…"`,
 	} {
-		if got := NewFilter().rule(rule); got != want {
+		if got := newFilter().rule(rule); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -113,8 +113,8 @@ func (d *distribution) unit() string {
 }
 
 func (d *distribution) has(name string) bool {
-	if d.Join != nil && len(d.Join.Node.Roles) > 0 {
-		return slices.Contains(d.Join.Node.Roles, name)
+	if d.join != nil && len(d.join.Node.Roles) > 0 {
+		return slices.Contains(d.join.Node.Roles, name)
 	}
 	return name != role.Worker && d.Root.Exists(d.DataDir()+"/server/tls")
 }

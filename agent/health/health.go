@@ -1,4 +1,4 @@
-// Package health looks at a node that has joined, and says what is wrong with it now. It only reads.
+// Package health says what is wrong with a node or a cluster, and packs that up for a bug report. It only reads.
 package health
 
 import (
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -20,6 +21,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/systemd"
 )
 
 // lookTimeout bounds one look. On a well host every answer comes within milliseconds.
@@ -42,8 +44,8 @@ type Report struct {
 	Checks   []Check   `json:"checks"`
 }
 
-// Unseen is the reason of a check that could not look.
-const Unseen fault.Reason = "health-unknown"
+// unseenReason is the reason of a check that could not look.
+const unseenReason fault.Reason = "health-unknown"
 
 // Unmet returns nil only if every check that applies has looked, and none has failed. A failure is named before an unknown.
 func (r *Report) Unmet() error {
@@ -60,7 +62,7 @@ func (r *Report) Unmet() error {
 		unseen = []string{"all of them"}
 	}
 	if len(unseen) > 0 {
-		return fault.Timeout.New(Unseen, "these checks could not look: %s", strings.Join(unseen, ", ")).
+		return fault.Timeout.New(unseenReason, "these checks could not look: %s", strings.Join(unseen, ", ")).
 			Fix("Mend what keeps them from looking. To wait longer for an answer, give --timeout.")
 	}
 	return nil
@@ -83,14 +85,34 @@ type Subject struct {
 	Settings *config.Settings
 	// Docker is nil if the host has none.
 	Docker *docker.Client
-	// Join is nil unless nodegate has joined this host, or has seen that it is a member. RandomName fills {random} in its name.
-	Join       *state.Join
-	RandomName string
+	Ledger *state.Ledger
+}
+
+// Open reads the saved state as it is now, and finds Docker. It takes no lock.
+func Open(s *config.Settings) (n Subject, err error) {
+	if err := host.NeedRoot(s); err != nil {
+		return n, err
+	}
+	if n.Ledger, err = state.OpenLedger(s, nil); err != nil {
+		return n, err
+	}
+	n.Settings = s
+	n.Docker, err = docker.Find(s.Root, s.DockerHost)
+	return n, err
+}
+
+// Close closes the Docker client.
+func (n Subject) Close() {
+	if n.Docker != nil {
+		_ = n.Docker.Close()
+	}
 }
 
 // look is one pass over a node. Its checks run at the same time, and only read it.
 type look struct {
 	Subject
+	// join is nil unless nodegate has joined this host, or has seen that it is a member.
+	join    *state.Join
 	host    *inventory.Host
 	setup   setup
 	secrets []secret.Value
@@ -127,15 +149,12 @@ const (
 	nodeDeleted    fault.Reason = "node-deleted"
 )
 
-// DockerSilent is the reason of the only check of a host that may be a node of RKE1, and whose containers cannot be listed.
-const DockerSilent fault.Reason = "docker-not-answering"
-
 // Await looks until every check has an answer or one finds a fault, and starts no new look once patience is over.
 // It returns the last look that ctx did not cut short, or else the first.
 func (n Subject) Await(ctx context.Context, patience time.Duration) (last *Report) {
 	// The error is the last look's, which the caller gets from the report.
 	_ = retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: patience}.Do(ctx, func() error {
-		if report := n.Look(ctx); last == nil || ctx.Err() == nil {
+		if report := n.lookOnce(ctx); last == nil || ctx.Err() == nil {
 			last = report
 		}
 		if last.settled() {
@@ -146,8 +165,26 @@ func (n Subject) Await(ctx context.Context, patience time.Duration) (last *Repor
 	return last
 }
 
-// Look judges the node as it is now. What it returns is redacted.
-func (n Subject) Look(ctx context.Context) *Report {
+// Watch gives saw a look at each interval until ctx ends. It opens the host anew each time, since a join may have run meanwhile.
+func Watch(ctx context.Context, s *config.Settings, interval time.Duration, saw func(Subject, *Report)) error {
+	systemd.Ready()
+	for ctx.Err() == nil {
+		n, err := Open(s)
+		if err != nil {
+			return err
+		}
+		report := n.lookOnce(ctx)
+		if n.Close(); ctx.Err() == nil {
+			saw(n, report)
+		}
+		// If ctx ends the pause, it also ends the loop.
+		_ = retry.Sleep(ctx, interval)
+	}
+	return nil
+}
+
+// lookOnce judges the node as it is now. What it returns is redacted.
+func (n Subject) lookOnce(ctx context.Context) *Report {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	l, membership := n.begin(ctx)
@@ -180,31 +217,34 @@ func (n Subject) Look(ctx context.Context) *Report {
 // begin finds out what kind of node the host is. The look has no setup if it is none.
 func (n Subject) begin(ctx context.Context) (*look, Check) {
 	host, err := inventory.Glance(ctx, n.Settings.Root, n.Docker)
-	l := &look{Subject: n, host: host, secrets: n.secretsOn(host)}
-	isOurs := n.Join != nil && n.Join.Registered && !n.Join.Left
+	l := &look{Subject: n, host: host, secrets: secretsOn(host, n.Settings)}
+	if !n.Ledger.Cloned() {
+		l.join = n.Ledger.Join()
+	}
+	isOurs := l.join != nil && l.join.Registered && !l.join.Left
 	switch {
-	case n.Join != nil && n.Join.Left && !host.Active():
+	case l.join != nil && l.join.Left && !host.Active():
 		return l, failed(NotANode, "this host has left its cluster", "To join again, run: nodegate join --rejoin")
 	case host.Connection != nil || slices.ContainsFunc(host.Units, func(u inventory.Unit) bool { return len(u.Links) > 0 }):
 		l.setup = newDistribution(ctx, l)
 	case err != nil:
-		return l, unanswered(DockerSilent, "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
+		return l, unanswered("docker-not-answering", "Docker is installed and does not answer: "+err.Error(), "Start Docker.")
 	case len(host.Agents) > 0 || host.Has(inventory.Kubelet):
 		l.setup = newRKE1(l)
 	case isOurs:
-		return l, failed(filesGone, "this host joined as "+n.Join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
+		return l, failed(filesGone, "this host joined as "+l.join.Node.Name+", and nothing of the cluster is on it now", "Run: nodegate join")
 	default:
 		return l, failed(NotANode, "this host is not a node of a Rancher cluster", "To see how far a join has come, run: nodegate status")
 	}
-	if isOurs && !n.Join.Joined {
+	if isOurs && !l.join.Joined {
 		return l, warned("join-unfinished", "this host has registered, and its join has not finished", "See: nodegate status")
 	}
 	return l, passed("this host is a node of a Rancher cluster")
 }
 
 // secretsOn returns the secrets of the settings, and those that the host holds.
-func (n Subject) secretsOn(host *inventory.Host) []secret.Value {
-	secrets := append(n.Settings.Secrets(), node.ReadConfig(n.Settings.Root).Secrets()...)
+func secretsOn(host *inventory.Host, s *config.Settings) []secret.Value {
+	secrets := append(s.Secrets(), node.ReadConfig(s.Root).Secrets()...)
 	for _, agent := range host.Agents {
 		secrets = append(secrets, agent.Token)
 	}
@@ -220,8 +260,8 @@ func (l *look) subject() node.Subject {
 }
 
 func (l *look) registeredName() string {
-	if l.Join != nil {
-		return l.Join.Node.Name
+	if l.join != nil {
+		return l.join.Node.Name
 	}
 	if len(l.host.NodeNames) > 0 {
 		return l.host.NodeNames[0]
@@ -234,7 +274,7 @@ func passed(format string, args ...any) Check {
 }
 
 func unknown(why string) Check {
-	return Check{Result: preflight.Result{Status: preflight.Unproven, Observed: why}, Reason: Unseen}
+	return Check{Result: preflight.Result{Status: preflight.Unproven, Observed: why}, Reason: unseenReason}
 }
 
 func skipped(why string) Check {

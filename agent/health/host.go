@@ -21,7 +21,7 @@ import (
 // This file holds the checks of the host itself.
 
 func (l *look) address(context.Context) Check {
-	join := l.Join
+	join := l.join
 	switch {
 	case join == nil || !join.AddressWasLocal:
 		// Only an address that was the host's own can be missed.
@@ -65,12 +65,12 @@ func (l *look) certificates(context.Context) Check {
 }
 
 func (l *look) drift(context.Context) Check {
-	if l.Join == nil {
+	if l.join == nil {
 		return skipped("nodegate does not know what this host registered as")
 	}
-	differences := host.DriftFromSettings(l.Join.Node, l.Settings, l.RandomName)
+	differences := host.DriftFromSettings(l.join.Node, l.Settings, l.Ledger.RandomName())
 	if object := l.ownNode(); object.Presence == node.Exists {
-		differences = append(differences, host.DriftFromNode(l.Join.Node, object)...)
+		differences = append(differences, host.DriftFromNode(l.join.Node, object)...)
 		if l.Settings.Root.Live() && len(object.InternalIPs) > 0 && !slices.ContainsFunc(object.InternalIPs, network.HasAddress) {
 			differences = append(differences, "the Node has the address "+object.InternalIPs[0]+", which is on no interface")
 		}

@@ -22,9 +22,6 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// FirstPhase is the phase in which a join starts.
-const FirstPhase = "validate"
-
 const lastPhase = "wait"
 
 // phase is one step of a join. Every phase can be repeated, which is how a join that was cut off is resumed.
@@ -36,7 +33,7 @@ type phase struct {
 
 // phases is the whole join. A member's run ends after classify.
 var phases = []phase{
-	{name: FirstPhase, look: validate},
+	{name: status.FirstPhase, look: validate},
 	{name: "classify", look: classify},
 	{name: "check", look: check},
 	{name: "clean", look: planCleanup, change: clean},
@@ -157,7 +154,7 @@ func Run(ctx context.Context, deadline time.Time, h *host.Host, t *cluster.Targe
 func (f *flow) runPhases(ctx context.Context) (err error) {
 	for _, p := range phases {
 		f.host.Run.Enter(p.name)
-		if p.name == FirstPhase {
+		if p.name == status.FirstPhase {
 			// End the unit's start only now, so that whoever starts the unit and then waits sees this run and not the last.
 			systemd.Ready()
 		}

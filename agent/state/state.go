@@ -118,8 +118,8 @@ type Join struct {
 // IsOn reports whether the join was made with that server.
 func (j *Join) IsOn(server string) bool { return network.SameServer(j.Server, server) }
 
-// Run is the latest run's progress.
-type Run struct {
+// Progress is how far a join has come, both in the state file and in what "status" prints.
+type Progress struct {
 	Phase        string             `json:"phase"`
 	HostState    string             `json:"hostState"`
 	WaitingFor   string             `json:"waitingFor"`
@@ -129,18 +129,24 @@ type Run struct {
 	PhaseSeconds map[string]float64 `json:"phaseSeconds"`
 	// Reason is the id of LastError, or else of WaitingFor.
 	Reason string `json:"reason,omitempty"`
-	// PhaseStarted is when the run entered Phase. Once the run has ended, it is when LastError or Outcome was seen.
-	PhaseStarted time.Time             `json:"phaseStarted,omitzero"`
-	BootID       string                `json:"bootId,omitempty"`
-	Outcome      *registration.Outcome `json:"outcome,omitempty"`
+	// Outcome is as of the join, not of now.
+	Outcome *registration.Outcome `json:"outcome,omitempty"`
 	// Version is that of the nodegate which made the run.
 	Version string `json:"version,omitempty"`
 	// Attempts counts the runs that this join has taken so far, this one included.
 	Attempts int `json:"attempts,omitempty"`
-	// Supervised means that the run was a unit's, so that systemd starts another after a failure that may pass.
-	Supervised bool `json:"supervised,omitempty"`
 	// WaitingSince is when the run began to wait for the present Reason.
 	WaitingSince time.Time `json:"waitingSince,omitzero"`
+}
+
+// Run is the latest run.
+type Run struct {
+	Progress
+	// PhaseStarted is when the run entered Phase. Once the run has ended, it is when LastError or Outcome was seen.
+	PhaseStarted time.Time `json:"phaseStarted,omitzero"`
+	BootID       string    `json:"bootId,omitempty"`
+	// Supervised means that the run was a unit's, so that systemd starts another after a failure that may pass.
+	Supervised bool `json:"supervised,omitempty"`
 }
 
 // New returns the state of a host that nodegate has not seen.

@@ -45,8 +45,3 @@ func (r *Reporter) Identify(node, cluster string) {
 		r.fields.cluster.set(cluster)
 	}
 }
-
-// Identity returns what Identify has set. A watcher may call it.
-func (r *Reporter) Identity() (node, cluster string) {
-	return r.fields.node.String(), r.fields.cluster.String()
-}

@@ -1,238 +1,102 @@
-// Package status tells the log, the state file and systemd which phase a run is in, what it waits for and how it ended.
 package status
 
 import (
-	"maps"
-	"math"
-	"os"
-	"strings"
-	"sync"
+	"cmp"
+	"encoding/json"
 	"time"
-
-	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
-	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/systemd"
 )
 
-// Joined is the phase of a join that has succeeded.
-const Joined = "joined"
+// Status is where the latest join stands. Its Phase is "none" before the first run.
+type Status struct {
+	state.Progress
+	Running bool `json:"running"`
+	// Since is when the run entered its phase. Once the run has ended, it is when LastError or Outcome was seen.
+	Since       time.Time `json:"since,omitzero"`
+	Server      string    `json:"server,omitempty"`
+	ClusterID   string    `json:"clusterId,omitempty"`
+	ClusterName string    `json:"clusterName,omitempty"`
+	NodeName    string    `json:"nodeName,omitempty"`
+	// Machine is the name of the host's Machine in Rancher, on RKE2 and K3s. Unlike a node's name, no other host can have it.
+	Machine string `json:"machine,omitempty"`
+
+	thisBoot, supervised bool
+}
 
 // EarlyFailure is the file in which a unit notes that it failed on its config, and so never reached the state.
 const EarlyFailure = "/run/nodegate/failure.json"
 
-// A phase or a wait that is shorter than this is not worth a line in the log or a write to disk.
-const brief = 300 * time.Millisecond
-
-// slowBoot is longer than a healthy node takes to start its kubelet.
-const slowBoot = 2 * time.Minute
-
-// maxWarnings bounds the memory that WarnOnce uses.
-const maxWarnings = 1000
-
-// Reporter follows one run. It may be used from several goroutines.
-type Reporter struct {
-	log    logrus.FieldLogger
-	fields *logFields
-
-	// mu guards everything that follows.
-	mu      sync.Mutex
-	secrets []secret.Value
-	// ledger is nil unless the run is a join. The progress of other commands is not the host's status.
-	ledger *state.Ledger
-	run    state.Run
-	// entered is when the run entered its phase, on the monotonic clock.
-	entered time.Time
-	// deferWrites holds back writes to the state file while a joined host may turn out to need nothing.
-	deferWrites bool
-	// notice fires when the present phase or wait has outlasted brief.
-	notice *time.Timer
-	// slow fires when a member has been waited for during slowBoot.
-	slow     *time.Timer
-	warned   map[string]bool
-	watchers []func(state.Run)
+// NoteEarlyFailure tells "status" and "wait" of a unit that failed on its config, and so never reached the state.
+func NoteEarlyFailure(root hostfs.Root, err error, secrets []secret.Value) {
+	raw, _ := json.Marshal(state.Run{
+		LastError: secret.Redact(err.Error(), secrets...), Remedy: fault.RemedyOf(err), ExitCode: int(fault.KindOf(err)), Reason: string(fault.ReasonOf(err)),
+		PhaseStarted: time.Now().UTC(),
+	})
+	// A failed write is ignored, since the journal has the error in any case.
+	_ = root.WriteFile(EarlyFailure, raw, 0o600)
 }
 
-// New returns a reporter that only logs, until Own is called.
-func New(log logrus.FieldLogger, secrets []secret.Value) *Reporter {
-	fields := &logFields{}
-	return &Reporter{
-		log: fields.addTo(log), fields: fields, secrets: secrets, warned: map[string]bool{},
-		run: state.Run{PhaseSeconds: map[string]float64{}, BootID: BootID()},
+// Read reads the saved state. It asks neither Docker nor the server.
+func Read(root hostfs.Root) (*Status, error) {
+	running := state.Running(root)
+	saved, err := state.Load(root)
+	if err != nil {
+		return nil, err
 	}
-}
-
-// BootID returns the kernel's id of the present boot.
-func BootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id))
-}
-
-// Own makes this run's progress the host's status, in the state file and in systemd.
-// On a host that has joined, nothing is written until the run does something, so that a member's boot changes no file.
-func (r *Reporter) Own(l *state.Ledger, version string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	last := l.LastRun()
-	r.ledger, r.deferWrites = l, last.Phase == Joined
-	r.run.Version, r.run.Attempts, r.run.Supervised = version, 1, systemd.Supervised()
-	if last.Phase != Joined && !l.Cloned() {
-		r.run.Attempts += last.Attempts
+	s := &Status{Phase: "none", HostState: string(hoststate.Unknown), Running: running, PhaseSeconds: map[string]float64{}}
+	var early state.Run
+	if json.Unmarshal([]byte(root.Text(EarlyFailure)), &early) == nil && !running {
+		// The file is below /run, so it is of this boot.
+		early.Phase, early.BootID = FirstPhase, BootID()
+		s.show(early)
+		return s, nil
 	}
-}
-
-// StopDeferring ends the holding back of writes, because the run has work to do.
-func (r *Reporter) StopDeferring() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.deferWrites = false
-}
-
-// Watch adds a function that is given a join's progress whenever that is published: at the start, when a phase or a wait
-// has lasted, and at the end. It is called with the reporter locked, so it must not block or call the reporter.
-func (r *Reporter) Watch(watcher func(state.Run)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.watchers = append(r.watchers, watcher)
-}
-
-// Close stops the reporter's timers.
-func (r *Reporter) Close() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.cancelNotice()
-	if r.slow != nil {
-		r.slow.Stop()
+	if saved == nil {
+		return s, nil
 	}
-}
-
-// Responsive returns true, but blocks while a write to the state file hangs. The watchdog calls it.
-func (r *Reporter) Responsive() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.ledger == nil || r.ledger.Stage() != ""
-}
-
-// LearnSecrets adds to the secrets that Redact masks.
-func (r *Reporter) LearnSecrets(secrets ...secret.Value) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.secrets = append(r.secrets, secrets...)
-}
-
-// Redact masks every secret that the run knows of.
-func (r *Reporter) Redact(text string) string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return secret.Redact(text, r.secrets...)
-}
-
-// Enter begins a phase.
-func (r *Reporter) Enter(phase string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	first := r.run.Phase == ""
-	r.moveTo(phase)
-	r.log.Debugf("phase: %s", phase)
-	if first {
-		r.publish()
-		return
+	run := saved.Run
+	cloned := saved.Machine.Differs(state.ThisMachine(root))
+	if run.Phase == Joined && cloned {
+		// The saved run is that of the machine which this one was cloned from.
+		s.HostState = string(hoststate.Clone)
+		return s, nil
 	}
-	// Most phases are over sooner than a write to disk would be, so the write waits to see whether this one lasts.
-	r.show()
-	r.scheduleNotice()
-}
-
-// SetHostState notes how the host was found.
-func (r *Reporter) SetHostState(s hoststate.State) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.run.HostState = string(s)
-}
-
-// Succeed records that the host is a member.
-func (r *Reporter) Succeed(outcome *registration.Outcome) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.moveTo(Joined)
-	r.run.HostState, r.run.Outcome = string(hoststate.Member), outcome
-	r.publish()
-}
-
-// Fail records the error that ended the run.
-func (r *Reporter) Fail(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.moveTo(r.run.Phase)
-	r.run.LastError, r.run.Remedy = secret.Redact(err.Error(), r.secrets...), secret.Redact(fault.RemedyOf(err), r.secrets...)
-	r.run.ExitCode, r.run.Reason = int(fault.KindOf(err)), string(fault.ReasonOf(err))
-	r.deferWrites = false
-	r.publish()
-}
-
-// WarnOnce logs a warning, unless this run has logged the same one already.
-func (r *Reporter) WarnOnce(reason fault.Reason, message string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.warnOnce(reason, message)
-}
-
-func (r *Reporter) warnOnce(reason fault.Reason, message string) {
-	if !r.warned[message] && len(r.warned) < maxWarnings {
-		r.warned[message] = true
-		r.log.WithField(ReasonField, string(reason)).Warn(message)
+	// A clone's saved join names the original's node, which a script must never take for this host's.
+	if j := saved.Join; j != nil && !cloned {
+		s.Server, s.ClusterID, s.ClusterName, s.NodeName = j.Server, j.ClusterID, cmp.Or(j.ClusterName, j.Cluster), j.Node.Name
+		s.Machine = state.MachineName(j)
+		if j.Left {
+			s.HostState = string(hoststate.Left)
+		}
 	}
+	// A join that has not been run since the node was removed says nothing about the host any more.
+	if run.Phase == "" || run.Phase == Joined && s.HostState == string(hoststate.Left) {
+		return s, nil
+	}
+	s.show(run)
+	return s, nil
 }
 
-// moveTo adds up the time of the phase that ends, and begins the next with no wait.
-func (r *Reporter) moveTo(phase string) {
-	r.cancelNotice()
-	if r.run.Phase != "" {
-		r.run.PhaseSeconds[r.run.Phase] += Seconds(time.Since(r.entered))
+// show takes over a saved run. A wait counts only while the run is under way, and so does the time of its present phase.
+func (s *Status) show(run state.Run) {
+	run.HostState = cmp.Or(run.HostState, s.HostState)
+	if run.PhaseSeconds == nil {
+		run.PhaseSeconds = s.PhaseSeconds
 	}
-	r.entered = time.Now()
-	r.run.Phase, r.run.PhaseStarted, r.run.WaitingFor, r.run.Reason = phase, r.entered.UTC(), "", ""
-	r.run.WaitingSince = time.Time{}
-	r.fields.phase.set(phase)
-}
-
-// Seconds rounds a phase's duration to the millisecond.
-func Seconds(d time.Duration) float64 { return math.Round(d.Seconds()*1000) / 1000 }
-
-// show sets systemd's status line, and gives the ledger the progress for its next write.
-func (r *Reporter) show() {
-	if r.ledger == nil {
-		return
+	s.Progress, s.Since, s.thisBoot, s.supervised = run.Progress, run.PhaseStarted, run.BootID == BootID(), run.Supervised
+	if !s.Running || s.WaitingFor == "" {
+		s.WaitingFor, s.WaitingSince = "", time.Time{}
 	}
-	r.ledger.SetProgress(r.run)
-	line := r.run.Phase
-	if r.run.LastError != "" {
-		line += ": " + r.run.LastError
-	} else if r.run.WaitingFor != "" {
-		line += ": waiting for " + r.run.WaitingFor
-	}
-	systemd.Status(line)
-}
-
-// publish shows the progress and saves it. A failure to save is no reason to stop a join.
-func (r *Reporter) publish() {
-	if r.ledger == nil {
-		return
-	}
-	r.show()
-	for _, watcher := range r.watchers {
-		run := r.run
-		run.PhaseSeconds = maps.Clone(run.PhaseSeconds)
-		watcher(run)
-	}
-	if r.deferWrites && !r.ledger.Committed() {
-		return
-	}
-	if err := r.ledger.SaveProgress(); err != nil {
-		r.warnOnce(fault.ReasonOf(err), err.Error())
+	switch {
+	case s.LastError != "":
+	case !s.Running:
+		s.Reason = ""
+	case s.Phase != Joined:
+		s.PhaseSeconds[s.Phase] += seconds(max(0, time.Since(s.Since)))
 	}
 }

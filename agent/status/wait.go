@@ -3,107 +3,99 @@ package status
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/systemd"
 )
 
-// Waiting notes what the run is waiting for, and shows it if the wait lasts. An empty phrase ends the wait.
-// It is the run's progress.Listener.
-func (r *Reporter) Waiting(reason fault.Reason, what string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	what = secret.Redact(what, r.secrets...)
-	if what == r.run.WaitingFor {
-		return
-	}
-	if r.run.WaitingFor == "" || what == "" {
-		// A notice that is pending belongs to the phase, or to the wait that has just ended.
-		r.cancelNotice()
-	}
-	if r.run.WaitingFor == "" || r.run.Reason != string(reason) {
-		r.run.WaitingSince = time.Now().UTC()
-	}
-	r.run.WaitingFor, r.run.Reason = what, string(reason)
-	if what == "" {
-		r.publish()
-	} else if r.notice == nil {
-		r.scheduleNotice()
-	}
-}
+const (
+	// A unit started with --no-block needs a moment before its run replaces the last one's result.
+	startGrace = time.Second
+	pollEvery  = 100 * time.Millisecond
+	// Between the unit's runs each look starts systemctl, so the looks are further apart.
+	askSystemdEvery = time.Second
+)
 
-// scheduleNotice publishes the progress, and logs any wait, once brief has passed.
-func (r *Reporter) scheduleNotice() {
-	var timer *time.Timer
-	timer = time.AfterFunc(brief, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		// The notice may have been cancelled while this function waited for the lock.
-		if r.notice != timer {
-			return
+// Wait blocks until the host has joined or the join has failed for good, and returns the last run's error. It also waits for
+// a run that has not started yet, for one that was cut off and will resume, and unless firstAttempt is set, for as long as
+// the unit will try again.
+func Wait(ctx context.Context, root hostfs.Root, log logrus.FieldLogger, firstAttempt bool) (*Status, error) {
+	started, sawRun, said := time.Now(), false, ""
+	for {
+		s, err := Read(root)
+		if err != nil {
+			return nil, err
 		}
-		r.notice = nil
-		if r.run.WaitingFor != "" {
-			r.endDeferringSoon()
-			r.log.WithField(ReasonField, r.run.Reason).Info("waiting for " + r.run.WaitingFor)
+		sawRun = sawRun || s.Running
+		// A run that has just started still shows the previous run's "joined". Believe it only if nothing is running,
+		// or the run is waiting for its tunnel to go idle.
+		joined := s.Phase == Joined && (!s.Running || s.WaitingFor != "")
+		pause, ended := pollEvery, joined
+		if s.failure() != nil {
+			ended = firstAttempt || !unitWillRetry(ctx, root, s)
 		}
-		r.publish()
-	})
-	r.notice = timer
-}
-
-// endDeferringSoon has a member's progress saved if the run is still waiting after slowBoot. A node that comes up in the
-// usual time then changes no file, and one that does not shows in "status".
-func (r *Reporter) endDeferringSoon() {
-	if !r.deferWrites || r.slow != nil {
-		return
-	}
-	r.slow = time.AfterFunc(slowBoot, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.deferWrites = false
-		r.publish()
-	})
-}
-
-func (r *Reporter) cancelNotice() {
-	if r.notice != nil {
-		r.notice.Stop()
-		r.notice = nil
+		switch {
+		case ended && (sawRun || time.Since(started) >= startGrace):
+			return s, s.failure()
+		case !ended:
+			if s.awaited() != said {
+				said = s.awaited()
+				log.Info("waiting for " + said)
+			}
+			if s.failure() != nil {
+				pause = askSystemdEvery
+			}
+		}
+		if retry.Sleep(ctx, pause) == nil {
+			continue
+		}
+		if ended || s.failure() != nil {
+			return s, s.failure()
+		}
+		return s, fault.Timeout.New("timed-out", "timed out waiting for %s", s.awaited()).Fix("See \"nodegate status\" and \"journalctl -u nodegate\".")
 	}
 }
 
-// where completes a sentence such as "timed out", and returns the reason of the present wait, if there is one.
-func (r *Reporter) where() (string, fault.Reason) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.run.WaitingFor != "" {
-		return "while waiting for " + r.run.WaitingFor, fault.Reason(r.run.Reason)
-	}
-	return "in the " + cmp.Or(r.run.Phase, "first") + " phase", ""
+// Unmet returns an error unless the latest join has succeeded.
+func (s *Status) Unmet() error {
+	return cmp.Or(s.failure(), fault.Unseen(s.Phase == Joined, "the host has joined"))
 }
 
-// NameTimeout replaces an error that the deadline caused, and that has no cause of its own, by one that names the wait.
-func (r *Reporter) NameTimeout(ctx context.Context, err error) error {
-	if err == nil || fault.Final(err) || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return err
+// failure returns the error that ended the latest run. It is nil while a run is under way, and for a run before the last boot.
+func (s *Status) failure() error {
+	if s.ExitCode == 0 || s.Running || !s.thisBoot {
+		return nil
 	}
-	where, reason := r.where()
-	return fault.Timeout.New(cmp.Or(reason, "timed-out"), "timed out %s", where).Fix("Run nodegate again to resume, or raise --timeout.")
+	return fault.Kind(s.ExitCode).New(fault.Reason(s.Reason), "%s", s.LastError).Fix(s.Remedy)
 }
 
-// Explain makes the error that ended a join fit for an operator: it says where the run stood, and always has a remedy.
-func (r *Reporter) Explain(ctx context.Context, err error) error {
-	if errors.Is(ctx.Err(), context.Canceled) {
-		// A stop has no exit code for "wait" to report, since the next run resumes.
-		where, _ := r.where()
-		return fault.None.New("stopped", "stopped %s", where).Fix("Run nodegate again to resume.")
+// unitWillRetry reports whether systemd will start another join after the one that has failed.
+func unitWillRetry(ctx context.Context, root hostfs.Root, s *Status) bool {
+	if !s.supervised || fault.Kind(s.ExitCode).StopsUnit() {
+		return false
 	}
-	err = r.NameTimeout(ctx, err)
-	if fault.RemedyOf(err) != "" {
-		return err
+	if !systemd.Available(root) {
+		return true
 	}
-	return fault.KindOf(err).New(fault.ReasonOf(err), "%w", err).Fix("Run nodegate again to resume. If this comes back, see: nodegate doctor")
+	// An operator may have stopped the unit, or turned its restarts off. If systemd does not answer, keep waiting.
+	unit, _ := systemd.UnitState(ctx, "nodegate.service")
+	return unit != "inactive" && unit != "failed"
+}
+
+// awaited completes "waiting for", from the point of view of Wait.
+func (s *Status) awaited() string {
+	switch {
+	case s.failure() != nil:
+		return "the unit to try again, since its last join failed: " + s.LastError
+	case !s.Running:
+		return "a join to start"
+	case s.WaitingFor == "":
+		return "the " + s.Phase + " phase to end"
+	}
+	return s.WaitingFor
 }

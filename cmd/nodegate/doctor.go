@@ -7,6 +7,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/internal/fault"
 )
 
@@ -16,7 +17,7 @@ func doctorVerb(v *verb) {
 	bundle := v.Flags().String("bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")
 	// doctor is for broken hosts, so a config that does not load is one more finding.
 	v.ownSettings = true
-	runs(v, func(ctx context.Context, _ agent.Options) (*agent.Diagnosis, error) {
+	runs(v, func(ctx context.Context, _ agent.Options) (*health.Diagnosis, error) {
 		v.options.Settings = config.Defaults(v.app.root)
 		unloaded := v.load()
 		d, err := agent.Doctor(ctx, v.options)
@@ -33,7 +34,7 @@ func doctorVerb(v *verb) {
 	}, (*table).diagnosis)
 }
 
-func (t *table) diagnosis(d *agent.Diagnosis) {
+func (t *table) diagnosis(d *health.Diagnosis) {
 	for _, f := range d.Findings {
 		t.row(f.ID + ": " + f.Cause)
 		t.field("  Evidence", f.Evidence)
@@ -50,7 +51,7 @@ func (t *table) diagnosis(d *agent.Diagnosis) {
 	}
 }
 
-func writeBundle(path string, s *config.Settings, d *agent.Diagnosis) error {
+func writeBundle(path string, s *config.Settings, d *health.Diagnosis) error {
 	archive, err := d.Bundle(s, buildVersion())
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ func fleetVerb(v *verb) {
 	v.takes(slices.Concat(serverFlags, leaseFlags), apiTokenFlag,
 		timeoutFlag.meaning("ask a silent source again for up to `DURATION` (default 5s), or with --wait, wait that long (default 30m)"))
 	v.takesDryRun("with --prune, name the reports and delete none")
-	var how agent.FleetOptions
+	var how fleet.Options
 	var watch bool
 	flags := v.Flags()
 	// This is not the setting "cluster", which needs an API token because it looks up the join command.

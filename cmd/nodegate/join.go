@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/join"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -27,7 +28,7 @@ func joinVerb(v *verb) {
 			result, err = agent.Join(ctx, v.options)
 		}
 		if fault.KindOf(err) == fault.Usage && systemd.Supervised() {
-			agent.NoteEarlyFailure(v.app.root, err, v.app.format.secrets)
+			status.NoteEarlyFailure(v.app.root, err, v.app.format.secrets)
 		}
 		if *okIfLeft && fault.ReasonOf(err) == "host-has-left" {
 			v.app.log.WithField(reasonField, string(fault.ReasonOf(err))).Infof("%v. %s", err, fault.RemedyOf(err))

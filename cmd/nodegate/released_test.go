@@ -20,6 +20,7 @@ import (
 	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/netcheck"
@@ -64,8 +65,8 @@ func acceptedFlags(verb string, cmd *cobra.Command) (lines []string) {
 var resultTypes = map[string]reflect.Type{
 	"join": reflect.TypeFor[join.Result](), "config": reflect.TypeFor[config.View](), "check": reflect.TypeFor[join.Report](),
 	"clean": reflect.TypeFor[agent.Cleaned](), "pull": reflect.TypeFor[join.Staged](), "seal": reflect.TypeFor[agent.Sealed](),
-	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[agent.Diagnosis](), "repair": reflect.TypeFor[repaired](),
-	"status": reflect.TypeFor[agent.Status](), "version": reflect.TypeFor[versionResult](),
+	"leave": reflect.TypeFor[agent.Departure](), "doctor": reflect.TypeFor[health.Diagnosis](), "repair": reflect.TypeFor[repaired](),
+	"status": reflect.TypeFor[status.Status](), "version": reflect.TypeFor[versionResult](),
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
 	"health": reflect.TypeFor[health.Report](), "fleet": reflect.TypeFor[fleet.View](), "remove": reflect.TypeFor[agent.Removal](),
 	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[fleet.Report](),

@@ -13,16 +13,17 @@ import (
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/join"
+	"github.com/nodegate/nodegate/agent/status"
 )
 
 func statusVerb(v *verb) {
 	v.Use, v.Short = "status", "Show where the join stands"
 	v.RunE = func(*cobra.Command, []string) error {
-		status, err := agent.ReadStatus(v.app.root)
+		saved, err := status.Read(v.app.root)
 		if err != nil {
 			return err
 		}
-		return show(v.app, status, func(t *table) { t.status(status) })
+		return show(v.app, saved, func(t *table) { t.status(saved) })
 	}
 }
 
@@ -32,14 +33,14 @@ func waitVerb(v *verb) {
 	v.ownSettings = true
 	timeout := v.Flags().Duration("timeout", 30*time.Minute, "give up after `DURATION`")
 	firstAttempt := v.Flags().Bool("first-attempt", false, "end at the first failure, even if the unit will try again")
-	runs(v, func(ctx context.Context, _ agent.Options) (*agent.Status, error) {
+	runs(v, func(ctx context.Context, _ agent.Options) (*status.Status, error) {
 		ctx, cancel := context.WithTimeout(ctx, *timeout)
 		defer cancel()
-		return agent.Wait(ctx, v.app.root, v.app.logWaits(), *firstAttempt)
+		return status.Wait(ctx, v.app.root, v.app.log, *firstAttempt)
 	}, (*table).status)
 }
 
-func (t *table) status(s *agent.Status) {
+func (t *table) status(s *status.Status) {
 	phase := s.Phase
 	if s.Running {
 		phase += " (running)"

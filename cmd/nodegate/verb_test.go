@@ -8,6 +8,7 @@ import (
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/agent/join"
+	"github.com/nodegate/nodegate/agent/status"
 )
 
 func TestOnlyAResultThatHoldsExitsZero(t *testing.T) {
@@ -34,8 +35,8 @@ func TestOnlyAResultThatHoldsExitsZero(t *testing.T) {
 func TestResultThatSawNothingIsNoSuccess(t *testing.T) {
 	for _, result := range []outcome{
 		&join.Result{}, &agent.Move{}, &agent.Move{Joined: &join.Result{}}, &agent.Departure{}, &agent.Removal{}, &agent.Cleaned{}, &agent.Sealed{},
-		&join.Report{}, &join.Staged{}, &agent.Status{}, &agent.Repaired{}, &agent.LeaseSetup{}, &agent.Released{},
-		&health.Report{}, &agent.Diagnosis{}, &fleet.View{},
+		&join.Report{}, &join.Staged{}, &status.Status{}, &agent.Repaired{}, &agent.LeaseSetup{}, &agent.Released{},
+		&health.Report{}, &health.Diagnosis{}, &fleet.View{},
 	} {
 		if result.Unmet() == nil {
 			t.Errorf("an empty %T counts as success", result)

@@ -19,6 +19,9 @@ const (
 // All returns every role, in alphabetical order.
 func All() []string { return []string{ControlPlane, Etcd, Worker} }
 
+// InOrder returns every role, in the order in which Rancher sets them up and shows them.
+func InOrder() []string { return []string{Etcd, ControlPlane, Worker} }
+
 // Parse returns the roles that people's words name, in alphabetical order and each once. It takes any case, spellings such as
 // "control-plane", several roles with spaces between them, and "all".
 func Parse(given ...string) ([]string, error) {

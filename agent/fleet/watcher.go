@@ -41,7 +41,7 @@ func (w *Watcher) Saw(look *health.Report, l *state.Ledger) {
 		}
 		w.spokeForNode = false
 		w.Close()
-		if err := Textfiles(w.settings.Report.TextfileDir).RemoveHealth(); err != nil {
+		if err := Textfiles(w.settings.Report.TextfileDir).removeHealth(); err != nil {
 			w.log.WithField(status.ReasonField, string(reasonNotSent)).Warn(err)
 		}
 	case join != nil && join.Joined && !join.Left, join == nil && membership == "":
@@ -54,7 +54,7 @@ func (w *Watcher) Saw(look *health.Report, l *state.Ledger) {
 
 func (w *Watcher) open() *Reporter {
 	if w.reporter == nil {
-		w.reporter = StartReporter(w.settings, w.version, WatchPace(), w.log)
+		w.reporter = StartReporter(w.settings, w.version, watchPace(), w.log)
 	}
 	return w.reporter
 }
@@ -75,7 +75,7 @@ func (r *Reporter) health(look *health.Report, l *state.Ledger) {
 	}
 	r.update(func(latest *Report) {
 		r.addJoin(latest, l)
-		latest.State, latest.Phase, latest.Registered = RunJoined, status.Joined, true
+		latest.State, latest.Phase, latest.Registered = Joined, status.Joined, true
 		if look.Denied() {
 			markLeft(latest)
 		}

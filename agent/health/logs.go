@@ -17,18 +17,18 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// This file explains a stuck node from its logs and a stuck cluster from its nodes. It changes nothing.
+// This file explains a stuck node from its logs. It changes nothing.
 
 // Each log is cut to its last lines of the last hour, and to maxText bytes.
 const (
-	logLines     = 300
-	doctorLogAge = time.Hour
-	maxText      = 256 << 10
+	logLines = 300
+	logAge   = time.Hour
+	maxText  = 256 << 10
 )
 
-// Logs returns the logs of the cluster's own containers and units by name, and what it could not read.
+// readLogs returns the logs of the cluster's own containers and units by name, and what it could not read.
 // Pods are left out, since their logs are their owners'.
-func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (logs map[string]string, unread []string) {
+func readLogs(ctx context.Context, host *inventory.Host, client *docker.Client) (logs map[string]string, unread []string) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	logs = map[string]string{}
@@ -40,7 +40,7 @@ func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (log
 	}
 	for _, c := range host.Containers {
 		if c.Kind != inventory.Pod {
-			text, err := client.Log(ctx, c.ID, logLines, doctorLogAge)
+			text, err := client.Log(ctx, c.ID, logLines, logAge)
 			note(c.Name, text, err)
 		}
 	}
@@ -48,15 +48,15 @@ func Logs(ctx context.Context, host *inventory.Host, client *docker.Client) (log
 		return logs, append(unread, "the journal, which takes root and the running system")
 	}
 	for _, unit := range append(slices.Clone(host.Units), inventory.Unit{Name: "nodegate.service"}) {
-		text, err := systemd.DatedJournal(ctx, unit.Name, logLines, doctorLogAge)
+		text, err := systemd.DatedJournal(ctx, unit.Name, logLines, logAge)
 		note(unit.Name, text, err)
 	}
 	return logs, unread
 }
 
-// LogFiles returns the ends of the logs that RKE2 and K3s keep in files: the kubelet's, containerd's and the control plane's.
+// logFiles returns the ends of the logs that RKE2 and K3s keep in files: the kubelet's, containerd's and the control plane's.
 // They may reach back a long way, so they are for a person to read and are not searched for symptoms.
-func LogFiles(host *inventory.Host) map[string]string {
+func logFiles(host *inventory.Host) map[string]string {
 	files := node.Distribution{Subject: node.Subject{Root: host.Root}, Plan: node.ReadConfig(host.Root), DataDirs: host.DataDirs}
 	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.DataDir() + "/agent/containerd/containerd.log"}
 	for _, pod := range []string{"etcd", "kube-apiserver"} {
@@ -71,8 +71,8 @@ func LogFiles(host *inventory.Host) map[string]string {
 	return logs
 }
 
-// Symptoms finds the known failures in a host's logs.
-func Symptoms(host *inventory.Host, logs map[string]string) (findings []Finding) {
+// symptoms finds the known failures in a host's logs.
+func symptoms(host *inventory.Host, logs map[string]string) (findings []Finding) {
 	hasKubelet := host.Has(inventory.Kubelet) || host.Distribution() != ""
 	for _, s := range node.Symptoms {
 		if s.Scope == node.AsLastError || s.Scope == node.BeforeKubelet && hasKubelet {
@@ -91,15 +91,8 @@ func Symptoms(host *inventory.Host, logs map[string]string) (findings []Finding)
 // loggedSecret matches RKE2's and K3s's own tokens, JSON web tokens, and whatever follows a word that names a secret.
 var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|(?i:((?:token|pass(?:word)?|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
 
-// Redactor returns a function that masks the given secrets, those that the host holds, and whatever looks like one.
-func Redactor(host *inventory.Host, secrets []secret.Value) func(string) string {
-	secrets = append(secrets, node.ReadConfig(host.Root).Secrets()...)
-	for _, agent := range host.Agents {
-		secrets = append(secrets, agent.Token)
-	}
-	if host.Connection != nil {
-		secrets = append(secrets, host.Connection.Token)
-	}
+// redactor returns a function that masks the given secrets, and whatever looks like one.
+func redactor(secrets []secret.Value) func(string) string {
 	return func(text string) string {
 		return loggedSecret.ReplaceAllString(secret.Redact(text, secrets...), "${1}"+secret.Mask)
 	}

@@ -9,15 +9,16 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // A first provisioning with cold image caches takes about this long.
 const stuckAfter = 15 * time.Minute
 
-// LookAtCluster asks once for a cluster and its nodes, and returns what keeps the cluster from settling.
+// lookAtCluster asks once for a cluster and its nodes, and returns what keeps the cluster from settling.
 // It also returns an error if Rancher has not shown all of them.
-func LookAtCluster(ctx context.Context, api rancher.Client, opened *rancher.Cluster) ([]Finding, error) {
+func lookAtCluster(ctx context.Context, api rancher.Client, opened *rancher.Cluster) ([]Finding, error) {
 	cluster, err := api.Reread(ctx, opened)
 	if err != nil {
 		return nil, err
@@ -44,12 +45,7 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 	add := func(id fault.Reason, cause, evidence, next string) {
 		findings = append(findings, Finding{ID: string(id), Cause: cause, Evidence: evidence, NextStep: next})
 	}
-	var missing []string
-	for _, role := range []string{"etcd", "controlplane", "worker"} {
-		if len(nodes.With(role)) == 0 {
-			missing = append(missing, role)
-		}
-	}
+	missing := slices.DeleteFunc(role.InOrder(), func(name string) bool { return len(nodes.With(name)) > 0 })
 	if len(missing) > 0 && cluster.State != "active" {
 		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "), "Join hosts with those roles.")
 	}
@@ -59,10 +55,10 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 			"Run nodegate doctor on a control-plane host, and read the log of the pod cattle-cluster-agent.")
 	}
 	// On RKE2 and K3s, hosts register first and then queue for the etcd slot, so only a long wait there is a finding.
-	pending := nodes.With("etcd").Where(func(n rancher.Node) bool {
+	pending := nodes.With(role.Etcd).Where(func(n rancher.Node) bool {
 		return n.Pending() && (cluster.RKE != nil || time.Since(n.Created) > stuckAfter)
 	})
-	if len(pending) > 1 && len(nodes.With("etcd").Where(rancher.Node.Healthy)) > 0 {
+	if len(pending) > 1 && len(nodes.With(role.Etcd).Where(rancher.Node.Healthy)) > 0 {
 		add("etcd-pending", "several etcd nodes are being added at once, which can hang for good", "pending: "+pending.Names(),
 			"Delete all but one of them, and add those again one at a time. With an API token or a lease store, nodegate does that by itself.")
 	}

@@ -1,34 +1,34 @@
-package agent
+package fleet
 
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
-// withCommandsCluster narrows a filter to the cluster of the join command, if one is given. Rancher must confirm the
+// NarrowToCommand narrows the filter to the cluster of the join command, if one is given. Rancher must confirm the
 // command, since that shows that its cluster is still there. A name that an API token can look up decides by itself.
-func withCommandsCluster(ctx context.Context, o Options, filter fleet.Filter) (fleet.Filter, error) {
-	s := o.Settings
+func (r *Reader) NarrowToCommand(ctx context.Context, within time.Duration) error {
+	s, filter := r.access.Settings, &r.Filter
 	if s.Token == "" || s.APIToken != "" && filter.Cluster != "" {
-		return filter, nil
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, o.openingTime())
+	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	run := status.New(o.Log, s.Secrets())
+	run := status.New(r.access.Log, s.Secrets())
 	defer run.Close()
 	t, err := cluster.Aim(s, run)
 	if err != nil {
-		return filter, err
+		return err
 	}
 	defer t.Close()
 	if err = t.ConfirmToken(ctx); err != nil {
-		return filter, t.Link.Wait().GaveUp(err)
+		return t.Link.Wait().GaveUp(err)
 	}
 	switch {
 	case s.APIToken != "" && t.ClusterID == "":
@@ -42,9 +42,9 @@ func withCommandsCluster(ctx context.Context, o Options, filter fleet.Filter) (f
 		err = fault.Timeout.New("token-in-doubt", "%s does not confirm the join command's token, so its cluster may be gone", s.Server).
 			Fix("Copy the current join command from Rancher, or give an API token and --cluster.")
 	default:
-		filter.Command = fleet.Command{ClusterID: t.ClusterID, TokenFingerprint: fleet.Fingerprint(s.Token)}
+		filter.command = joinCommand{ClusterID: t.ClusterID, TokenFingerprint: fingerprint(s.Token)}
 	}
-	return filter, err
+	return err
 }
 
 // clusterWithToken returns the id of the cluster whose join command has the token. It is for a server that does not tell by itself.

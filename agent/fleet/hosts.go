@@ -6,9 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -16,35 +14,22 @@ import (
 
 // Hosts is the reports of one cluster's hosts, as a command that runs on another machine sees them.
 // Without a lease store there are none.
-type Hosts struct {
-	servers *Servers
-	enabled bool
-	cluster *rancher.Cluster
-	log     logrus.FieldLogger
-}
-
-// OpenHosts returns the reports in the settings' lease store. It connects to nothing.
-func OpenHosts(s *config.Settings, cluster *rancher.Cluster, log logrus.FieldLogger) Hosts {
-	return Hosts{servers: NewServers(s), enabled: s.Lease.Enabled(), cluster: cluster, log: log}
-}
-
-// Close closes the idle connections.
-func (h Hosts) Close() { h.servers.Close() }
+type Hosts struct{ Cluster *cluster.Cluster }
 
 // of returns the reports of the hosts that registered as a node.
 func (h Hosts) of(ctx context.Context, node rancher.Node) (store Store, found []Stored, err error) {
-	if !h.enabled || node.Key() == "" {
+	if !h.Cluster.Settings.Lease.Enabled() || node.Key() == "" {
 		return store, nil, nil
 	}
-	if store, err = h.servers.Reports(ctx); err != nil {
+	if store, err = openStore(ctx, h.Cluster.Access); err != nil {
 		return store, nil, err
 	}
 	all, err := store.List(ctx)
 	return store, slices.DeleteFunc(all, func(r Stored) bool {
-		if h.cluster.RKE == nil {
+		if h.Cluster.Info.RKE == nil {
 			return !r.Registered || r.Machine == "" || r.Machine != node.Machine
 		}
-		return !r.Registered || r.ClusterID != h.cluster.ID || !strings.EqualFold(r.NodeName, node.Name())
+		return !r.Registered || r.ClusterID != h.Cluster.Info.ID || !strings.EqualFold(r.NodeName, node.Name())
 	}), err
 }
 
@@ -55,11 +40,11 @@ var queueReasons = []fault.Reason{"plan-awaited", "etcd-slot", "cluster-lock", "
 func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 	// A store that cannot be read shows nothing, and the node then counts as one that may be a member.
 	_, found, _ := h.of(ctx, node)
-	if len(found) != 1 || h.cluster.RKE != nil {
+	if len(found) != 1 || h.Cluster.Info.RKE != nil {
 		return false
 	}
 	r := found[0]
-	return r.State == RunWaiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < Silence
+	return r.State == Waiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < silence
 }
 
 // MarkLeft says in the report of a removed node's host that it has left, since that host may be dead. A failure is only logged.
@@ -72,6 +57,6 @@ func (h Hosts) MarkLeft(ctx context.Context, node rancher.Node) {
 		err = store.Write(ctx, r)
 	}
 	if err != nil {
-		h.log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", node.Name(), err)
+		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", node.Name(), err)
 	}
 }

@@ -30,7 +30,7 @@ var (
 	field       = regexp.MustCompile(`=(?:\\*"(?:\\.|[^"\\])*"?|'[^']*'?|\S*)`)
 	// measure matches a version of Kubernetes or one of its programs, a duration, a size and a percentage.
 	measure = regexp.MustCompile(`^(v\d{1,2}(\.\d{1,3}){2}([+-](rke2r|k3s)\d)?|(\d{1,3}(\.\d{1,3})?(ms|s|m|h)){1,3}|\d{1,4}(\.\d{1,3})?([kKMGT]i?B|%))$`)
-	url     = regexp.MustCompile(`^((?:https?|wss?)://)([^/?#@]+)($|/)`)
+	webURL  = regexp.MustCompile(`^((?:https?|wss?)://)([^/?#@]+)($|/)`)
 	port    = regexp.MustCompile(`:\d{1,5}$`)
 
 	// counted matches a number between its two neighbours if one of them says what it is, since a secret may be a number too.
@@ -38,12 +38,12 @@ var (
 		` \d{1,4}(\.\d)? ([KMG]i?B|CPUs?|restarts?|days|minutes|ports|nodes)$`)
 )
 
-// Filter keeps the parts of a text that are known to be safe.
-type Filter struct{ words map[string]bool }
+// filter keeps the parts of a text that are known to be safe.
+type filter struct{ words map[string]bool }
 
-// NewFilter returns a filter that also keeps the given names, such as those of the node and of its server.
-func NewFilter(names ...string) Filter {
-	f := Filter{words: map[string]bool{}}
+// newFilter returns a filter that also keeps the given names, such as those of the node and of its server.
+func newFilter(names ...string) filter {
+	f := filter{words: map[string]bool{}}
 	for _, word := range append(strings.Fields(vocabulary), names...) {
 		f.words[word] = true
 	}
@@ -52,7 +52,7 @@ func NewFilter(names ...string) Filter {
 
 // Message returns a text on one line, with a gap for each run of words that are not known to be safe.
 // Structures and the values of fields are left out whatever words they have, since that is where programs print data.
-func (f Filter) Message(text string) string {
+func (f filter) Message(text string) string {
 	text = structure.ReplaceAllString(strings.Join(strings.Fields(text), " "), " "+gap+" ")
 	text = field.ReplaceAllString(explanation.ReplaceAllString(text, "$1: "), ": "+gap)
 	words := strings.Fields(text)
@@ -79,11 +79,11 @@ func (f Filter) Message(text string) string {
 }
 
 // safePart returns a word if it is safe, the safe start of a URL or a path, or else a gap.
-func (f Filter) safePart(word string) string {
+func (f filter) safePart(word string) string {
 	if f.knows(word) || f.isHost(word) || measure.MatchString(word) {
 		return word
 	}
-	if m := url.FindStringSubmatch(word); m != nil && f.isHost(m[2]) {
+	if m := webURL.FindStringSubmatch(word); m != nil && f.isHost(m[2]) {
 		return m[1] + m[2] + f.safePath(word[len(m[1]+m[2]):])
 	}
 	if strings.HasPrefix(word, "/") {
@@ -92,7 +92,7 @@ func (f Filter) safePart(word string) string {
 	return gap
 }
 
-func (f Filter) safePath(path string) string {
+func (f filter) safePath(path string) string {
 	parts := strings.Split(path, "/")
 	if i := slices.IndexFunc(parts, func(part string) bool { return part != "" && !f.words[part] }); i >= 0 {
 		parts = append(parts[:i], gap)
@@ -101,13 +101,13 @@ func (f Filter) safePath(path string) string {
 }
 
 // knows reports whether a word is in the vocabulary, also with a capital first letter, as a possessive or as a flag.
-func (f Filter) knows(word string) bool {
+func (f filter) knows(word string) bool {
 	word = strings.TrimPrefix(strings.TrimSuffix(word, "'s"), "--")
 	return word != "" && (f.words[word] || f.words[strings.ToLower(word[:1])+word[1:]])
 }
 
 // isHost reports whether a word is an address, a range or a known name, with or without a port.
-func (f Filter) isHost(word string) bool {
+func (f filter) isHost(word string) bool {
 	host := port.ReplaceAllString(word, "")
 	address, err := netip.ParseAddr(host)
 	_, notRange := netip.ParsePrefix(word)

@@ -28,9 +28,9 @@ var (
 )
 
 // Log reduces each line of a log to its time, its level, its place in the source and the safe words of its message.
-func (f Filter) Log(text string) string { return eachLine(text, f.logLine) }
+func (f filter) Log(text string) string { return eachLine(text, f.logLine) }
 
-func (f Filter) logLine(line string) string {
+func (f filter) logLine(line string) string {
 	var kept []string
 	if m := envelope.FindStringSubmatch(line); m != nil {
 		kept, line = m[1:], line[len(m[0]):]

@@ -1,4 +1,4 @@
-package agent
+package health
 
 import (
 	"archive/tar"
@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/health"
+	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 )
@@ -23,12 +23,12 @@ import (
 // diagnosis stays out of the bundle until someone has seen to it that it is safe.
 type bundleReport struct {
 	Version    string             `json:"version"`
-	Findings   []health.Finding   `json:"findings"`
-	Warnings   []health.Finding   `json:"warnings"`
+	Findings   []Finding          `json:"findings"`
+	Warnings   []Finding          `json:"warnings"`
 	NotChecked []string           `json:"notChecked"`
-	Status     *Status            `json:"status"`
+	Status     *status.Status     `json:"status"`
 	Config     config.View        `json:"config"`
-	Health     *health.Report     `json:"health"`
+	Health     *Report            `json:"health"`
 	Checks     []preflight.Result `json:"checks"`
 }
 
@@ -37,26 +37,26 @@ type bundleReport struct {
 // version is that of the program that makes the bundle.
 func (d *Diagnosis) Bundle(s *config.Settings, version string) ([]byte, error) {
 	// On a broken host the status or the settings may be unreadable. The report is still useful without them.
-	status, _ := ReadStatus(s.Root)
+	saved, _ := status.Read(s.Root)
 	view, _ := s.View()
 	names := []string{view.NodeName, hostOf(view.Server)}
-	if status != nil {
-		names = append(names, status.NodeName, status.ClusterName, status.Machine, hostOf(status.Server))
+	if saved != nil {
+		names = append(names, saved.NodeName, saved.ClusterName, saved.Machine, hostOf(saved.Server))
 	}
-	filter := health.NewFilter(names...)
+	safe := newFilter(names...)
 
-	report := bundleReport{Version: version, Status: status, Config: withoutValues(view)}
-	report.fill(d, filter)
+	report := bundleReport{Version: version, Status: saved, Config: withoutValues(view)}
+	report.fill(d, safe)
 	encoded, err := json.MarshalIndent(report, "", "  ")
 	if err != nil {
 		return nil, err
 	}
 	files := map[string][]byte{"report.json": []byte(secret.Hide(string(encoded), s.Secrets()...))}
-	for name, text := range filter.System(context.Background(), s.Root) {
+	for name, text := range safe.System(context.Background(), s.Root) {
 		files["host/"+name+".txt"] = []byte(secret.Redact(text, s.Secrets()...))
 	}
-	for name, text := range d.Logs {
-		files["logs/"+name+".log"] = []byte(filter.Log(text))
+	for name, text := range d.logs {
+		files["logs/"+name+".log"] = []byte(safe.Log(text))
 	}
 	return pack(files)
 }
@@ -82,9 +82,9 @@ func withoutValues(view config.View) config.View {
 }
 
 // fill copies a diagnosis into the report, and filters every message. Any of them may quote a log, a plan or a site's check.
-func (r *bundleReport) fill(d *Diagnosis, f health.Filter) {
-	finding := func(x health.Finding) health.Finding {
-		return health.Finding{ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep)}
+func (r *bundleReport) fill(d *Diagnosis, f filter) {
+	finding := func(x Finding) Finding {
+		return Finding{ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep)}
 	}
 	result := func(x preflight.Result) preflight.Result {
 		return preflight.Result{ID: x.ID, Status: x.Status, Observed: f.Message(x.Observed), Remedy: f.Message(x.Remedy)}
@@ -92,8 +92,8 @@ func (r *bundleReport) fill(d *Diagnosis, f health.Filter) {
 	r.Findings, r.Warnings = mapped(d.Findings, finding), mapped(d.Warnings, finding)
 	r.NotChecked, r.Checks = mapped(d.NotChecked, f.Message), mapped(d.checks, result)
 	if h := d.health; h != nil {
-		r.Health = &health.Report{Healthy: h.Healthy, NodeName: h.NodeName, Time: h.Time}
-		r.Health.Checks = mapped(h.Checks, func(c health.Check) health.Check { return health.Check{Result: result(c.Result), Reason: c.Reason} })
+		r.Health = &Report{Healthy: h.Healthy, NodeName: h.NodeName, Time: h.Time}
+		r.Health.Checks = mapped(h.Checks, func(c Check) Check { return Check{Result: result(c.Result), Reason: c.Reason} })
 	}
 	if s := r.Status; s != nil {
 		messages := []*string{&s.WaitingFor, &s.LastError, &s.Remedy}

@@ -18,7 +18,7 @@ const maxBundled = 256 << 10
 var systemFacts = []struct {
 	name, file, command string
 	// keep takes the safe fields from a line. It is nil for a text that has only the system's own words, names and numbers.
-	keep func(f Filter, line string) string
+	keep func(f filter, line string) string
 }{
 	{name: "os-release", file: "/etc/os-release"},
 	{name: "kernel", file: "/proc/version"},
@@ -32,15 +32,15 @@ var systemFacts = []struct {
 	{name: "routes", command: "ip route show table all"},
 	{name: "routing-rules", command: "ip rule"},
 	{name: "listeners", command: "ss -lntup"},
-	{name: "iptables", command: "iptables-save", keep: Filter.rule},
-	{name: "ip6tables", command: "ip6tables-save", keep: Filter.rule},
-	{name: "nftables", command: "nft list ruleset", keep: Filter.rule},
+	{name: "iptables", command: "iptables-save", keep: filter.rule},
+	{name: "ip6tables", command: "ip6tables-save", keep: filter.rule},
+	{name: "nftables", command: "nft list ruleset", keep: filter.rule},
 	// The description of a transient unit is its command line.
 	{name: "failed-units", command: "systemctl --failed --no-pager --no-legend --plain", keep: groups(`(\S+\.\w+) +(\S+) +(failed) `)},
 }
 
 // System describes the host: its OS, addresses, routes, firewall and mounts.
-func (f Filter) System(ctx context.Context, root hostfs.Root) map[string]string {
+func (f filter) System(ctx context.Context, root hostfs.Root) map[string]string {
 	texts := map[string]string{}
 	for _, fact := range systemFacts {
 		var text string
@@ -61,9 +61,9 @@ func (f Filter) System(ctx context.Context, root hostfs.Root) map[string]string 
 }
 
 // groups returns a function that keeps only the groups of a pattern.
-func groups(pattern string) func(Filter, string) string {
+func groups(pattern string) func(filter, string) string {
 	fields := regexp.MustCompile(pattern)
-	return func(_ Filter, line string) string {
+	return func(_ filter, line string) string {
 		if m := fields.FindStringSubmatch(line); m != nil {
 			return strings.Join(m[1:], " ")
 		}
@@ -76,7 +76,7 @@ func groups(pattern string) func(Filter, string) string {
 var freeText = regexp.MustCompile(`\S+ "(?:\\.|[^"\\])*"|--(?:comment|[\w-]*string|[\w-]*prefix) \S+`)
 
 // rule filters the comments and the strings to match in a firewall rule. The names of interfaces stay.
-func (f Filter) rule(line string) string {
+func (f filter) rule(line string) string {
 	return freeText.ReplaceAllStringFunc(line, func(match string) string {
 		before, text, _ := strings.Cut(match, " ")
 		if strings.HasSuffix(before, "ifname") {

@@ -1,0 +1,214 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/inventory"
+)
+
+// Finding is one cause, with what shows it.
+type Finding struct {
+	ID       string `json:"id"`
+	Cause    string `json:"cause"`
+	Evidence string `json:"evidence"`
+	NextStep string `json:"nextStep"`
+}
+
+// Diagnosis is the result of Diagnose. All of it is redacted.
+type Diagnosis struct {
+	Findings []Finding `json:"findings"`
+	// Warnings are worth mending, and do not explain a stuck node.
+	Warnings []Finding `json:"warnings"`
+	// NotChecked says what was asked about and could not be looked at, and why.
+	NotChecked []string `json:"notChecked"`
+
+	// unseen is the cause of the first entry in NotChecked. looked means that the host or a cluster was asked about.
+	unseen error
+	looked bool
+
+	// The rest is for the bundle. The logs are by container or unit.
+	logs   map[string]string
+	health *Report
+	checks []preflight.Result
+	redact func(string) string
+}
+
+// AddFailure adds a finding for an error that came before Diagnose could run, such as a config that does not load.
+func (d *Diagnosis) AddFailure(cause string, err error) {
+	d.add(Finding{ID: string(fault.ReasonOf(err)), Cause: cause, Evidence: err.Error(), NextStep: fault.RemedyOf(err)})
+}
+
+// add adds findings, but none whose id and evidence are there already.
+func (d *Diagnosis) add(findings ...Finding) {
+	for _, f := range findings {
+		f.Cause, f.Evidence = d.redact(f.Cause), d.redact(f.Evidence)
+		if !slices.ContainsFunc(d.Findings, func(other Finding) bool { return other.ID == f.ID && other.Evidence == f.Evidence }) {
+			d.Findings = append(d.Findings, f)
+		}
+	}
+}
+
+// miss records that something which was asked about could not be looked at.
+func (d *Diagnosis) miss(what string, why error) {
+	d.NotChecked, d.unseen = append(d.NotChecked, d.redact(what+": "+why.Error())), cmp.Or(d.unseen, why)
+}
+
+// Unmet returns nil only if all that was asked about was seen, and there is no finding.
+func (d *Diagnosis) Unmet() error {
+	switch {
+	case len(d.Findings) > 0:
+		return fault.Check.New(fault.Reason(d.Findings[0].ID), "findings: %d", len(d.Findings))
+	case d.unseen == nil:
+		return fault.Unseen(d.looked, "the host or its cluster is well")
+	}
+	kind, reason := fault.Timeout, fault.Reason("doctor-could-not-look")
+	if fault.Known(d.unseen) {
+		kind, reason = fault.KindOf(d.unseen), fault.ReasonOf(d.unseen)
+	}
+	return kind.New(reason, "could not look at %s", strings.Join(d.NotChecked, "; ")).Fix(fault.RemedyOf(d.unseen))
+}
+
+// Doctor explains why this node, or with an API token its cluster, is stuck. It only reads.
+type Doctor struct {
+	Host   *host.Host
+	Target *cluster.Target
+	// Patience is how long an answer is waited for, and Opening how long Rancher gets to describe the cluster.
+	Patience, Opening time.Duration
+	// Check runs the checks of a join.
+	Check func(context.Context, *host.Host, *cluster.Target, *inventory.Host) []preflight.Result
+}
+
+// Diagnose looks at the host, and at the cluster if there is an API token.
+func (doc Doctor) Diagnose(ctx context.Context) *Diagnosis {
+	d := &Diagnosis{Findings: []Finding{}, Warnings: []Finding{}, NotChecked: []string{}, looked: true}
+	found, unscanned := doc.Host.Try(ctx, 10*time.Second)
+	if unscanned != nil {
+		found, _ = inventory.Glance(ctx, doc.Host.Settings.Root, nil)
+	}
+	d.redact = redactor(secretsOn(found, doc.Host.Settings))
+	if doc.Host.StateErr != nil {
+		d.AddFailure("nodegate's saved state cannot be read", doc.Host.StateErr)
+	}
+	aboutCluster := doc.Host.Settings.APIToken != ""
+	if !aboutCluster || doc.mayBeNode(found) {
+		if err := host.NeedRoot(doc.Host.Settings); err != nil {
+			d.miss("this host", err)
+		}
+		if unscanned != nil {
+			d.miss("the containers and the host's files", unscanned)
+		}
+		doc.diagnoseNode(ctx, found, d)
+	}
+	if run := doc.Host.Ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(hoststate.Left) {
+		d.add(Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
+	}
+	if aboutCluster {
+		found, err := doc.diagnoseCluster(ctx)
+		if d.add(found...); err != nil {
+			d.miss("the cluster", err)
+		}
+	} else if membership := d.health.Checks[0]; membership.Reason == NotANode && len(d.Findings) == 0 && host.NeedRoot(doc.Host.Settings) == nil {
+		d.add(Finding{
+			ID: string(NotANode), Cause: "there is no node here to look at, and no cluster was asked about", Evidence: membership.Observed,
+			NextStep: "To see whether this host can join, run: nodegate check. To look at a cluster, give --api-token-file.",
+		})
+	}
+	return d
+}
+
+// mayBeNode tells a node, or a host that has tried to become one, from an operator's own machine. The units and RKE1's
+// folder show even without root, and while Docker is down.
+func (doc Doctor) mayBeNode(found *inventory.Host) bool {
+	return found.Connection != nil || len(found.Units)+len(found.Containers) > 0 || found.Root.Exists("/etc/kubernetes/ssl") ||
+		doc.Host.Ledger.Join() != nil || doc.Host.Ledger.LastRun().Phase != "" || doc.Host.StateErr != nil
+}
+
+const (
+	reasonJoinFailed fault.Reason = "join-failed"
+	reasonLogUnread  fault.Reason = "log-unread"
+)
+
+// diagnoseNode adds what this host shows: known messages in its logs, its health, and the checks of a join.
+func (doc Doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Diagnosis) {
+	// The host gets half of the patience, so that a Rancher which is down leaves time for the checks and the cluster.
+	d.health = Subject{doc.Host.Settings, doc.Host.Docker, doc.Host.Ledger}.Await(ctx, doc.Patience/2)
+	logs, unread := readLogs(ctx, found, doc.Host.Docker)
+	// An RKE2 or K3s that is well has got past whatever it logged on its way.
+	if !d.health.Healthy || found.Connection == nil {
+		d.add(symptoms(found, logs)...)
+	}
+	d.logs = logFiles(found)
+	maps.Copy(d.logs, logs)
+	for name, text := range d.logs {
+		d.logs[name] = d.redact(text)
+	}
+
+	isNode := d.health.Checks[0].Reason != NotANode
+	for _, c := range d.health.Checks {
+		inLogs := slices.ContainsFunc(d.Findings, func(f Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
+		if isNode && !inLogs {
+			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+		}
+	}
+	for _, what := range unread {
+		// Logs only explain what is wrong, so a node that is seen to be well does not need them.
+		if d.health.Healthy || !isNode {
+			d.Warnings = append(d.Warnings, Finding{
+				ID: string(reasonLogUnread), Cause: "a log could not be read", Evidence: d.redact("could not read " + what), NextStep: "Read it yourself if the node fails.",
+			})
+		} else {
+			d.miss("the logs", errors.New(what))
+		}
+	}
+	// On an operator's own machine, the checks of a join would say nothing about any node.
+	if isNode || doc.Host.Ledger.LastRun().Phase != "" || doc.Target.HasCommand() && doc.Host.Settings.APIToken == "" {
+		d.checks = doc.Check(ctx, doc.Host, doc.Target, found)
+	}
+	for _, r := range d.checks {
+		if r.Status == preflight.Fail && !(isNode && d.health.Healthy) {
+			d.addResult(r.ID, "the host check "+r.ID, r)
+		}
+	}
+}
+
+func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
+	switch r.Status {
+	case preflight.Fail:
+		d.add(Finding{ID: id, Cause: what + " fails", Evidence: r.Observed, NextStep: r.Remedy})
+	case preflight.Warn:
+		d.Warnings = append(d.Warnings, Finding{ID: id, Cause: what + " warns", Evidence: d.redact(r.Observed), NextStep: r.Remedy})
+	case preflight.Unproven:
+		d.miss(what, errors.New(r.Observed))
+	}
+}
+
+// diagnoseCluster asks until Rancher has shown the cluster and its nodes. The findings may come along with an error.
+func (doc Doctor) diagnoseCluster(ctx context.Context) (findings []Finding, err error) {
+	opening, cancel := context.WithTimeout(ctx, doc.Opening)
+	defer cancel()
+	c, err := cluster.Open(opening, doc.Target.Access(), doc.Target.Ref(doc.Host.Ledger.Join()))
+	if err != nil {
+		return nil, err
+	}
+	pace := retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: doc.Patience}
+	err = pace.Until(ctx, c.Link.Wait(), func() error {
+		api, err := c.API(ctx)
+		if err == nil {
+			findings, err = lookAtCluster(ctx, api, c.Info)
+		}
+		return err
+	})
+	return findings, err
+}
