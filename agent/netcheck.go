@@ -16,6 +16,7 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/netcheck"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -59,13 +60,10 @@ func mayBeNode(root hostfs.Root) bool {
 }
 
 func distributionOf(isRKE1 bool, kubernetesVersion string) string {
-	switch {
-	case isRKE1, strings.Contains(kubernetesVersion, "-rancher"):
-		return "rke1"
-	case strings.Contains(kubernetesVersion, "k3s"):
-		return "k3s"
+	if isRKE1 {
+		return node.RKE1
 	}
-	return "rke2"
+	return cmp.Or(node.DistributionOf(kubernetesVersion), node.RKE2)
 }
 
 func readPeers(ctx context.Context, peers []string, file string) ([]netcheck.Host, error) {

@@ -28,7 +28,7 @@ func (s *Subject) nodeIPs() []string {
 
 // withAddresses passes on the host's real addresses, and the one of them that nodes will use, if it is among them.
 // On RKE2 and K3s, the address setting never decides that.
-func (s *Subject) withAddresses(judge func(all []network.Address, used *network.Address) Result) Result {
+func withAddresses(s *Subject, judge func(s *Subject, all []network.Address, used *network.Address) Result) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
 	}
@@ -46,7 +46,7 @@ func (s *Subject) withAddresses(judge func(all []network.Address, used *network.
 	if i := slices.IndexFunc(all, isUsed); i >= 0 {
 		used = new(all[i])
 	}
-	return judge(slices.DeleteFunc(all, network.Address.Virtual), used)
+	return judge(s, slices.DeleteFunc(all, network.Address.Virtual), used)
 }
 
 func checkDefaultRoute(_ context.Context, s *Subject) Result {
@@ -81,9 +81,9 @@ func checkAddress(_ context.Context, s *Subject) Result {
 		}
 	}
 	if s.RKE1 {
-		return s.withAddresses(s.judgeRKE1Address)
+		return withAddresses(s, judgeRKE1Address)
 	}
-	return s.withAddresses(s.judgeNodeIP)
+	return withAddresses(s, judgeNodeIP)
 }
 
 // otherCard returns an address on another interface than the used one, or nil.
@@ -98,7 +98,7 @@ const natAddress = "10.0.2.15"
 
 // lackingFamily names an address family that an IPv6 or dual-stack cluster has and the node lacks, or nothing.
 // RKE2 and K3s refuse to start in that case (k3s-io/k3s, pkg/agent/run.go).
-func (s *Subject) lackingFamily(all []network.Address) string {
+func lackingFamily(s *Subject, all []network.Address) string {
 	n, ips := s.network(), s.nodeIPs()
 	if !n.HasIPv6() {
 		return ""
@@ -117,15 +117,15 @@ func (s *Subject) lackingFamily(all []network.Address) string {
 	return ""
 }
 
-func (s *Subject) judgeNodeIP(all []network.Address, used *network.Address) Result {
+func judgeNodeIP(s *Subject, all []network.Address, used *network.Address) Result {
 	const remedy = "Set internalAddress (--internal-address) to the interface or CIDR that other nodes can reach."
 	switch {
 	case used == nil && len(s.nodeIPs()) > 0:
 		return failed("the internal address "+s.nodeIPs()[0]+" is not on this host", "Set internalAddress, or node-ip in the distribution's config, to one that is.")
 	case used == nil:
 		return unproven("the address is not known before the join")
-	case s.lackingFamily(all) != "":
-		return failed("the cluster's pods have "+s.lackingFamily(all)+" addresses and the node has none, so "+cmp.Or(s.distribution(), "the node")+" exits",
+	case lackingFamily(s, all) != "":
+		return failed("the cluster's pods have "+lackingFamily(s, all)+" addresses and the node has none, so "+cmp.Or(s.distribution(), "the node")+" exits",
 			"Give the host such an address. If internalAddress is set, list one of each family there, with a comma between them.")
 	case used.Addr.String() == natAddress:
 		return warned("nodes will use "+natAddress+", which every VirtualBox and QEMU guest behind NAT has", remedy)
@@ -136,7 +136,7 @@ func (s *Subject) judgeNodeIP(all []network.Address, used *network.Address) Resu
 	return passed("the address is %s, on %s", used.Addr, used.Interface)
 }
 
-func (s *Subject) judgeRKE1Address(all []network.Address, used *network.Address) Result {
+func judgeRKE1Address(s *Subject, all []network.Address, used *network.Address) Result {
 	const remedy = "Set address to the interface or CIDR that other nodes can reach."
 	name := cmp.Or(s.InternalAddress, s.Address)
 	_, notIP := netip.ParseAddr(name)
@@ -159,7 +159,7 @@ func (s *Subject) judgeRKE1Address(all []network.Address, used *network.Address)
 }
 
 func checkDHCP(_ context.Context, s *Subject) Result {
-	return s.withAddresses(func(_ []network.Address, used *network.Address) Result {
+	return withAddresses(s, func(_ *Subject, _ []network.Address, used *network.Address) Result {
 		switch {
 		case used == nil:
 			return unproven("the address is not one of this host's")

@@ -7,6 +7,8 @@ import (
 	"path"
 	"regexp"
 	"strings"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // This file holds the checks of the network cards, and of the programs that manage them.
@@ -20,7 +22,7 @@ const (
 var exemption = regexp.MustCompile(`(?m)^\s*unmanaged-devices\+?\s*=.*(cali|flannel|cilium)`)
 
 func checkNetworkManager(_ context.Context, s *Subject) Result {
-	if !s.inService("NetworkManager") {
+	if !inService(s.Host, "NetworkManager") {
 		return passed("NetworkManager is off")
 	}
 	for _, file := range append(s.Root.Match("/etc/NetworkManager/conf.d/*.conf"), "/etc/NetworkManager/NetworkManager.conf") {
@@ -39,17 +41,17 @@ func checkNetworkManager(_ context.Context, s *Subject) Result {
 			return done, nil
 		}
 		// A reload reads the config again, and leaves the connections up.
-		return done, s.runLive(ctx, "systemctl", "reload", "NetworkManager.service")
+		return done, runLive(ctx, s.Root, "systemctl", "reload", "NetworkManager.service")
 	})
 }
 
 // cloudSetupLinks returns the links that enable one of nm-cloud-setup's units.
-func (s *Subject) cloudSetupLinks(kind string) []string {
-	return s.Root.Glob("/etc/systemd/system/*.wants/nm-cloud-setup." + kind)
+func cloudSetupLinks(root hostfs.Root, kind string) []string {
+	return root.Glob("/etc/systemd/system/*.wants/nm-cloud-setup." + kind)
 }
 
 func checkCloudSetup(_ context.Context, s *Subject) Result {
-	service, timer := s.cloudSetupLinks("service"), s.cloudSetupLinks("timer")
+	service, timer := cloudSetupLinks(s.Root, "service"), cloudSetupLinks(s.Root, "timer")
 	if len(service)+len(timer) == 0 {
 		return passed("nm-cloud-setup is not enabled")
 	}
@@ -68,11 +70,11 @@ func checkCloudSetup(_ context.Context, s *Subject) Result {
 		}
 		const done = "disabled nm-cloud-setup; the routing rules that it has made stay until a reboot"
 		if len(timer) > 0 {
-			if err := s.runLive(ctx, "systemctl", "stop", "nm-cloud-setup.timer"); err != nil {
+			if err := runLive(ctx, s.Root, "systemctl", "stop", "nm-cloud-setup.timer"); err != nil {
 				return done, err
 			}
 		}
-		return done, s.runLive(ctx, "systemctl", "daemon-reload")
+		return done, runLive(ctx, s.Root, "systemctl", "daemon-reload")
 	})
 }
 

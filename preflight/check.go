@@ -164,7 +164,7 @@ func (s *Subject) due() []check {
 	if s.Plan != nil {
 		return slices.DeleteFunc(slices.Clone(checks), func(c check) bool { return !c.byPlan })
 	}
-	return slices.Concat(checks, s.siteChecks())
+	return slices.Concat(checks, siteChecks(s))
 }
 
 // Check runs every check at once, each with a time limit. A waived check still runs, and its failure becomes a warning.

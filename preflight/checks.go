@@ -4,6 +4,9 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // checks lists every built-in check. The ids are public, since people put them in ignoreChecks.
@@ -14,7 +17,7 @@ var checks = []check{
 	{id: "kernel", run: checkKernel, byPlan: true},
 	{id: "modules", run: checkModules},
 	{id: "sysctls", needs: []string{"modules"}, run: checkSysctls},
-	{id: "cis", applies: (*Subject).isHardened, run: checkCIS, byPlan: true, optionalFix: true},
+	{id: "cis", applies: isHardened, run: checkCIS, byPlan: true, optionalFix: true},
 	{id: "kubelet-sysctls", run: checkKubeletSysctls},
 	{id: "inotify", run: checkInotify, optionalFix: true, advice: true},
 	{id: "cgroups", run: checkCgroups, byPlan: true},
@@ -59,10 +62,10 @@ var checks = []check{
 	{id: "apparmor", run: checkAppArmor, advice: true},
 	{id: "fapolicyd", run: checkFapolicyd},
 
-	{id: "longhorn-programs", applies: (*Subject).wantsLonghorn, run: checkLonghornPrograms, advice: true},
-	{id: "longhorn-iscsi", applies: (*Subject).wantsLonghorn, run: checkISCSI, advice: true},
-	{id: "longhorn-multipath", applies: (*Subject).wantsLonghorn, run: checkMultipath, advice: true},
-	{id: "longhorn-disk", applies: (*Subject).wantsLonghorn, run: checkLonghornDisk, advice: true},
+	{id: "longhorn-programs", applies: wantsLonghorn, run: checkLonghornPrograms, advice: true},
+	{id: "longhorn-iscsi", applies: wantsLonghorn, run: checkISCSI, advice: true},
+	{id: "longhorn-multipath", applies: wantsLonghorn, run: checkMultipath, advice: true},
+	{id: "longhorn-disk", applies: wantsLonghorn, run: checkLonghornDisk, advice: true},
 
 	{id: "docker", applies: onRKE1, run: checkDocker},
 	{id: "docker-podman", needs: []string{"docker"}, applies: onRKE1, run: withDocker(checkPodman)},
@@ -76,9 +79,9 @@ var checks = []check{
 func onRKE1(s *Subject) bool        { return s.RKE1 }
 func onSystemAgent(s *Subject) bool { return !s.RKE1 }
 
-func (s *Subject) has(role string) bool { return slices.Contains(s.Roles, role) }
-func (s *Subject) isEtcd() bool         { return s.has("etcd") }
-func (s *Subject) isServer() bool       { return s.has("etcd") || s.has("controlplane") }
+func (s *Subject) has(name string) bool { return slices.Contains(s.Roles, name) }
+func (s *Subject) isEtcd() bool         { return s.has(role.Etcd) }
+func (s *Subject) isServer() bool       { return s.has(role.Etcd) || s.has(role.ControlPlane) }
 
 // The optional sets of checks.
 const (
@@ -103,9 +106,9 @@ func compareVersions(a string, b ...int) int {
 func unreadable(path string) Result { return unproven(path + " cannot be read") }
 
 // hasProgram looks where root's PATH would, inside the root.
-func (s *Subject) hasProgram(name string) bool {
+func hasProgram(root hostfs.Root, name string) bool {
 	return slices.ContainsFunc([]string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"},
-		func(dir string) bool { return s.Root.Exists(dir + "/" + name) })
+		func(dir string) bool { return root.Exists(dir + "/" + name) })
 }
 
 const notLive = "not checked under --root"

@@ -24,9 +24,9 @@ type dependency struct {
 func checkClash(ctx context.Context, s *Subject) Result {
 	known := s.network()
 	likely := known.Or(s.config().Network).Or(node.DefaultRanges())
-	return s.withAddresses(func(all []network.Address, used *network.Address) Result {
+	return withAddresses(s, func(s *Subject, all []network.Address, used *network.Address) Result {
 		result := passed("no address that the host depends on is in the pod and service ranges")
-		for _, d := range slices.Concat(ownAddresses(all, used), s.nameServers(likely), s.wayOut(ctx)) {
+		for _, d := range slices.Concat(ownAddresses(all, used), nameServers(s, likely), wayOut(ctx, s)) {
 			if prefix, in := rangeOf(known, d.addr); in && d.vital {
 				return failed(fmt.Sprintf("%s %s is in %s, which the cluster uses for pods or services", d.addr, d.what, prefix),
 					"Move the host to another network, or make a cluster with another cluster-cidr and service-cidr.")
@@ -61,7 +61,7 @@ func ownAddresses(all []network.Address, used *network.Address) (own []dependenc
 
 // nameServers returns the name servers that pods get. They are vital only if none lies outside the ranges, because some
 // sites list the cluster's own DNS service beside their usual servers.
-func (s *Subject) nameServers(n node.Network) (all []dependency) {
+func nameServers(s *Subject, n node.Network) (all []dependency) {
 	servers := s.podResolvConf().servers
 	hasOther := slices.ContainsFunc(servers, func(addr netip.Addr) bool {
 		_, in := rangeOf(n, addr)
@@ -74,7 +74,7 @@ func (s *Subject) nameServers(n node.Network) (all []dependency) {
 }
 
 // wayOut returns the default gateways, Rancher or its proxy, the cluster's server, and the gateways to those.
-func (s *Subject) wayOut(ctx context.Context) (all []dependency) {
+func wayOut(ctx context.Context, s *Subject) (all []dependency) {
 	// The check default-route reports a routing table that cannot be read.
 	gateways, _ := network.DefaultGateways()
 	for _, gateway := range gateways {

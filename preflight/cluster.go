@@ -2,17 +2,13 @@ package preflight
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // This file tells the checks what is known about the cluster that the host will join.
 
-const (
-	rke2 = "rke2"
-	k3s  = "k3s"
-)
+const rke2, k3s = node.RKE2, node.K3s
 
 // distribution returns rke2 or k3s, or "" for RKE1 and while it is not known.
 func (s *Subject) distribution() string {
@@ -21,10 +17,9 @@ func (s *Subject) distribution() string {
 		return ""
 	case s.Plan != nil:
 		return s.Plan.Distribution
-	case strings.Contains(s.KubernetesVersion, rke2):
-		return rke2
-	case strings.Contains(s.KubernetesVersion, k3s):
-		return k3s
+	}
+	if named := node.DistributionOf(s.KubernetesVersion); named != node.RKE1 {
+		return named
 	}
 	return ""
 }

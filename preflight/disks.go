@@ -12,6 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
@@ -23,8 +24,8 @@ func (s *Subject) agentDir() string {
 }
 
 // mountedWith reports whether a folder is, or would be, on a file system that is mounted with a flag such as unix.ST_RDONLY.
-func (s *Subject) mountedWith(dir string, flag int64) bool {
-	stat, err := s.Root.FreeSpace(dir)
+func mountedWith(root hostfs.Root, dir string, flag int64) bool {
+	stat, err := root.FreeSpace(dir)
 	return err == nil && stat.Flags&flag != 0
 }
 
@@ -38,13 +39,13 @@ func checkWritable(_ context.Context, s *Subject) Result {
 		dirs = append(dirs, cniDir)
 	}
 	for _, dir := range dirs {
-		if s.mountedWith(dir, unix.ST_RDONLY) {
+		if mountedWith(s.Root, dir, unix.ST_RDONLY) {
 			return failed(dir+" is on a read-only file system", "Mount it for writing. A disk error can cause this; see dmesg.")
 		}
 	}
 	// RKE2 and the system agent move to /opt in this case. K3s does so only if the cluster's agent variables say where to.
 	movesK3s := s.Env["INSTALL_K3S_BIN_DIR"] != "" || s.Plan != nil && s.Plan.Env["INSTALL_K3S_BIN_DIR"] != ""
-	if s.mayBe(k3s) && !movesK3s && s.mountedWith("/usr/local/bin", unix.ST_RDONLY) {
+	if s.mayBe(k3s) && !movesK3s && mountedWith(s.Root, "/usr/local/bin", unix.ST_RDONLY) {
 		return failedIf(s.distribution() == k3s, "/usr/local/bin is read-only, and K3s would be installed there",
 			"Mount it for writing. An RKE2 cluster does not need that.")
 	}
@@ -68,7 +69,7 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 		free, share := float64(stat.Bavail)*float64(stat.Bsize), float64(stat.Bavail)/float64(stat.Blocks)
 		observed := fmt.Sprintf("%s has %s free (%.0f%%)", dir, units.BytesSize(free), 100*share)
 		switch {
-		case free < 500*units.MiB, share < s.evictionShare():
+		case free < 500*units.MiB, share < evictionShare(s):
 			return failed(observed, remedy)
 		case free < 5*units.GiB || share < 0.15:
 			worst = warned(observed, remedy)
@@ -81,7 +82,7 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 
 // evictionShare returns the share of a disk below which the kubelet is sure to evict pods and admit none, or 0 while that
 // is not known. RKE2 and K3s set 5% (k3s-io/k3s, pkg/daemons/agent), unless the cluster or the host sets its own.
-func (s *Subject) evictionShare() float64 {
+func evictionShare(s *Subject) float64 {
 	args := s.config().KubeletArgs
 	if s.Plan == nil || !s.Root.Live() || args["eviction-hard"]+args["config"]+args["config-dir"] != "" ||
 		len(s.Root.Match(s.dataDir()+"/agent/etc/kubelet.conf.d/*.conf")) > 0 {
@@ -109,7 +110,7 @@ func checkNoexec(_ context.Context, s *Subject) Result {
 	places = append(places, place{kubeletDir, "volume plugins, and programs in a pod's emptyDir", false})
 	result := passed("programs may run in the data directories")
 	for _, p := range places {
-		if s.mountedWith(p.dir, unix.ST_NOEXEC) && (p.sure || result.Status == Pass) {
+		if mountedWith(s.Root, p.dir, unix.ST_NOEXEC) && (p.sure || result.Status == Pass) {
 			result = failedIf(p.sure, p.dir+" is on a file system that is mounted with noexec, so "+p.programs+" cannot run",
 				"Give that folder a mount of its own without noexec.")
 		}

@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 )
 
@@ -27,9 +26,9 @@ type resolvConf struct {
 	search  []string
 }
 
-func (s *Subject) readResolvConf(file string) resolvConf {
+func readResolvConf(root hostfs.Root, file string) resolvConf {
 	conf := resolvConf{file: file}
-	for line := range strings.Lines(s.Root.Text(file)) {
+	for line := range strings.Lines(root.Text(file)) {
 		fields := strings.Fields(line)
 		if len(fields) > 1 && fields[0] == "search" {
 			conf.search = slices.DeleteFunc(fields[1:], func(domain string) bool { return domain == "." })
@@ -51,11 +50,11 @@ var instanceDNS = netip.MustParseAddr("169.254.169.254")
 // names 8.8.8.8 (k3s-io/k3s, pkg/agent/config/config.go). On RKE1, Docker leaves out the servers on loopback.
 func (s *Subject) podResolvConf() resolvConf {
 	if chosen := s.config().ResolvConf; chosen != "" {
-		return s.readResolvConf(chosen)
+		return readResolvConf(s.Root, chosen)
 	}
 	unusable := func(addr netip.Addr) bool { return !addr.IsGlobalUnicast() && addr != instanceDNS }
 	for _, file := range resolvFiles {
-		conf := s.readResolvConf(file)
+		conf := readResolvConf(s.Root, file)
 		if s.RKE1 {
 			conf.servers = slices.DeleteFunc(conf.servers, netip.Addr.IsLoopback)
 		}
@@ -145,8 +144,8 @@ func checkDNS(ctx context.Context, s *Subject) Result {
 // query asks the name servers directly. The standard resolver would look in /etc/hosts first.
 func query(ctx context.Context, servers []netip.Addr, name string) (found []string, err error) {
 	for _, server := range servers {
-		for _, kind := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
-			if found, err = ask(ctx, server, name, kind); err != nil || len(found) > 0 {
+		for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
+			if found, err = ask(ctx, netip.AddrPortFrom(server, 53), name, kind); err != nil || len(found) > 0 {
 				break
 			}
 		}
@@ -157,43 +156,18 @@ func query(ctx context.Context, servers []netip.Addr, name string) (found []stri
 	return found, err
 }
 
-func ask(ctx context.Context, server netip.Addr, name string, kind dnsmessage.Type) (found []string, err error) {
-	wire, err := dnsmessage.NewName(name)
+func ask(ctx context.Context, server netip.AddrPort, name string, kind uint16) (found []string, err error) {
+	client := dns.Client{Timeout: 2 * time.Second, UDPSize: 1500}
+	reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(name, kind), server.String())
 	if err != nil {
 		return nil, err
 	}
-	id := uint16(rand.Uint32())
-	m := dnsmessage.Message{
-		Header:    dnsmessage.Header{ID: id, RecursionDesired: true},
-		Questions: []dnsmessage.Question{{Name: wire, Type: kind, Class: dnsmessage.ClassINET}},
+	if reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
+		return nil, errors.New(server.Addr().String() + " gave no usable answer")
 	}
-	question, err := m.Pack()
-	if err != nil {
-		return nil, err
-	}
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", netip.AddrPortFrom(server, 53).String())
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(2 * time.Second))
-	if _, err := conn.Write(question); err != nil {
-		return nil, err
-	}
-	buffer := make([]byte, 1500)
-	n, err := conn.Read(buffer)
-	if err != nil {
-		return nil, err
-	}
-	if m.Unpack(buffer[:n]) != nil || m.ID != id || m.RCode != dnsmessage.RCodeSuccess && m.RCode != dnsmessage.RCodeNameError {
-		return nil, errors.New(server.String() + " gave no usable answer")
-	}
-	for _, answer := range m.Answers {
-		switch body := answer.Body.(type) {
-		case *dnsmessage.AResource:
-			found = append(found, netip.AddrFrom4(body.A).String())
-		case *dnsmessage.AAAAResource:
-			found = append(found, netip.AddrFrom16(body.AAAA).String())
+	for _, record := range reply.Answer {
+		if record.Header().Rrtype == kind {
+			found = append(found, dns.Field(record, 1))
 		}
 	}
 	return found, nil

@@ -19,7 +19,7 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 	switch {
 	case s.Docker == nil && !s.Root.Live():
 		return failed("no Docker engine is given", "Under --root, name the engine in DOCKER_HOST.")
-	case s.Docker == nil && s.hasProgram("podman") && s.hasProgram("docker"):
+	case s.Docker == nil && hasProgram(s.Root, "podman") && hasProgram(s.Root, "docker"):
 		return failed("the docker command is Podman's shim", podmanRemedy)
 	case s.Docker == nil:
 		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")

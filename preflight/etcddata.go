@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // checkEtcdData fails if the new cluster would take over a datastore that cleanup has to leave in place.
@@ -15,7 +16,7 @@ func checkEtcdData(_ context.Context, s *Subject) Result {
 		return skipped("it is the data of the cluster that runs here")
 	}
 	for _, held := range s.Host.Held {
-		if !inventory.IsDatastore(held.Name) || !s.wouldTakeOver(held.Name) {
+		if !inventory.IsDatastore(held.Name) || !wouldTakeOver(s, held.Name) {
 			continue
 		}
 		observed := held.Name + " holds data that cleanup leaves (" + held.Reason + "), and "
@@ -37,15 +38,15 @@ const (
 )
 
 // wouldTakeOver reports whether the cluster that is being joined may keep its own data where this datastore is.
-func (s *Subject) wouldTakeOver(datastore string) bool {
+func wouldTakeOver(s *Subject, datastore string) bool {
 	inRKEsPlace := slices.Contains(s.Host.StrangeEtcd, datastore)
 	switch {
 	case s.RKE1 || inRKEsPlace:
 		return s.RKE1 && inRKEsPlace
 	case strings.HasPrefix(datastore, k3sDataDir):
-		return !strings.Contains(s.version(), "rke2")
+		return node.DistributionOf(s.version()) != rke2
 	case strings.HasPrefix(datastore, rke2DataDir):
-		return !strings.Contains(s.version(), "k3s")
+		return node.DistributionOf(s.version()) != k3s
 	}
 	return true
 }

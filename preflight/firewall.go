@@ -14,7 +14,7 @@ func checkFirewall(ctx context.Context, s *Subject) Result {
 	const remedy = "Open the cluster's ports and trust its pod and service ranges, or turn it off. nodegate does neither. " +
 		"\"nodegate netcheck\" shows which ports are shut."
 	switch {
-	case s.inService("firewalld"):
+	case inService(s.Host, "firewalld"):
 		return warned("firewalld is on, and its stock rules break pod networking", remedy)
 	case regexp.MustCompile(`(?m)^ENABLED=yes`).MatchString(s.Root.Text("/etc/ufw/ufw.conf")):
 		return warned("ufw is on", remedy)
@@ -69,7 +69,7 @@ func checkIptables(ctx context.Context, s *Subject) Result {
 	switch {
 	case !s.Root.Exists("/usr/bin"):
 		return unreadable("/usr/bin")
-	case !s.hasProgram("iptables"):
+	case !hasProgram(s.Root, "iptables"):
 		return warned("iptables is not installed, which breaks host ports and some network plugins", "Install it.")
 	case !s.Root.Live():
 		return passed("iptables is installed")

@@ -6,13 +6,15 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // This file holds what the checks' fixes share.
 
 // runLive runs a program that changes the running system. Under --root it does nothing, since only files are in reach there.
-func (s *Subject) runLive(ctx context.Context, program string, args ...string) error {
-	if !s.Root.Live() {
+func runLive(ctx context.Context, root hostfs.Root, program string, args ...string) error {
+	if !root.Live() {
 		return nil
 	}
 	if out, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
@@ -22,15 +24,15 @@ func (s *Subject) runLive(ctx context.Context, program string, args ...string) e
 }
 
 // persist adds lines to a file of nodegate's own, so that a fix survives a reboot. It returns a description of the fix.
-func (s *Subject) persist(file string, lines []string) (string, error) {
+func persist(root hostfs.Root, file string, lines []string) (string, error) {
 	if len(lines) == 0 {
 		return "", nil
 	}
-	all := slices.DeleteFunc(strings.Split(s.Root.Text(file), "\n"), func(line string) bool { return line == "" || slices.Contains(lines, line) })
-	if err := s.Root.WriteFile(file, []byte(strings.Join(append(all, lines...), "\n")+"\n"), 0o644); err != nil {
+	all := slices.DeleteFunc(strings.Split(root.Text(file), "\n"), func(line string) bool { return line == "" || slices.Contains(lines, line) })
+	if err := root.WriteFile(file, []byte(strings.Join(append(all, lines...), "\n")+"\n"), 0o644); err != nil {
 		return "", err
 	}
-	if !s.Root.Live() {
+	if !root.Live() {
 		return "added " + strings.Join(lines, ", ") + " to " + file, nil
 	}
 	return "applied " + strings.Join(lines, ", ") + " and saved that in " + file, nil

@@ -15,7 +15,7 @@ func TestFixOverrulesALaterSysctlFile(t *testing.T) {
 	s := subjectWith(t, files{"/etc/sysctl.d/99-hard.conf": "net.ipv4.ip_forward = 0"})
 	fixed := byID(s.Fix(t.Context(), s.Check(t.Context())))["sysctls"]
 	kit.Contains(t, fixed.Fixed, "overrules /etc/sysctl.d/99-hard.conf")
-	if value, file := s.atBoot("net.ipv4.ip_forward"); value != "1" || fixed.Status != Pass {
+	if value, file := atBoot(s.Root, "net.ipv4.ip_forward"); value != "1" || fixed.Status != Pass {
 		t.Fatalf("after a boot, %s sets %q, and the check says %+v", file, value, fixed)
 	}
 }

@@ -108,7 +108,7 @@ func checkPrograms(_ context.Context, s *Subject) Result {
 	if !s.Root.Exists("/usr/bin") {
 		return unreadable("/usr/bin")
 	}
-	missing := slices.DeleteFunc([]string{"sh", "curl", "sha256sum", "openssl"}, s.hasProgram)
+	missing := slices.DeleteFunc([]string{"sh", "curl", "sha256sum", "openssl"}, func(name string) bool { return hasProgram(s.Root, name) })
 	observed := fmt.Sprintf("Rancher's installer needs %s", strings.Join(missing, ", "))
 	switch {
 	case slices.Equal(missing, []string{"openssl"}):

@@ -21,7 +21,7 @@ func checkRPMs(ctx context.Context, s *Subject) Result {
 	switch {
 	case !s.Root.Live():
 		return unproven(notLive)
-	case s.installsRPM() || !s.hasProgram("rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
+	case s.installsRPM() || !hasProgram(s.Root, "rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
 		return passed("no rpm of RKE2 is in the way")
 	}
 	return failedIf(s.distribution() == rke2, "the rpm rke2-common is installed, so RKE2's installer will refuse to run",
@@ -31,7 +31,7 @@ func checkRPMs(ctx context.Context, s *Subject) Result {
 // checkDistributionConfig looks for files that will clash with those of Rancher's plan.
 func checkDistributionConfig(_ context.Context, s *Subject) Result {
 	if s.Plan != nil {
-		return s.judgeOverrides()
+		return judgeOverrides(s)
 	}
 	var problems, remedies []string
 	for _, distribution := range []string{rke2, k3s} {
@@ -56,7 +56,7 @@ func checkDistributionConfig(_ context.Context, s *Subject) Result {
 }
 
 // judgeOverrides fails if the host's own files would make the node another one than Rancher's plan describes.
-func (s *Subject) judgeOverrides() Result {
+func judgeOverrides(s *Subject) Result {
 	given, merged := s.Plan.Given(), s.Plan.Config
 	files := "/etc/rancher/" + s.Plan.Distribution + "/config.yaml, or a file in config.yaml.d, "
 	switch {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 func checkArchitecture(context.Context, *Subject) Result {
@@ -64,7 +66,7 @@ func checkModules(ctx context.Context, s *Subject) Result {
 	}
 	for _, name := range missing {
 		// Without modprobe nothing is known, since the kernel may still load the module when it is first used.
-		if err := s.runLive(ctx, "modprobe", "--dry-run", name); errors.As(err, new(*exec.ExitError)) {
+		if err := runLive(ctx, s.Root, "modprobe", "--dry-run", name); errors.As(err, new(*exec.ExitError)) {
 			return failed(name+" is not loaded, and cannot be: "+err.Error(),
 				"Install the modules of the running kernel, such as linux-modules-extra or kernel-modules-extra. After a kernel upgrade, reboot.")
 		}
@@ -74,13 +76,13 @@ func checkModules(ctx context.Context, s *Subject) Result {
 		var loaded []string
 		var failures error
 		for _, name := range missing {
-			if err := s.runLive(ctx, "modprobe", name); err != nil {
+			if err := runLive(ctx, s.Root, "modprobe", name); err != nil {
 				failures = errors.Join(failures, err)
 				continue
 			}
 			loaded = append(loaded, name)
 		}
-		done, err := s.persist("/etc/modules-load.d/nodegate.conf", loaded)
+		done, err := persist(s.Root, "/etc/modules-load.d/nodegate.conf", loaded)
 		return done, errors.Join(failures, err)
 	})
 }
@@ -115,7 +117,7 @@ func checkControllers(_ context.Context, s *Subject) Result {
 	enabled := strings.Fields(s.Root.Text(cgroupV2))
 	if !s.Root.Exists(cgroupV2) {
 		for line := range strings.Lines(s.Root.Text("/proc/cgroups")) {
-			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "1" && s.isMountedV1(fields[0]) {
+			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "1" && isMountedV1(s.Root, fields[0]) {
 				enabled = append(enabled, fields[0])
 			}
 		}
@@ -131,8 +133,8 @@ func checkControllers(_ context.Context, s *Subject) Result {
 }
 
 // isMountedV1 reports whether a controller of cgroup v1 is mounted, or may be. The kubelet cannot use one that is only enabled.
-func (s *Subject) isMountedV1(controller string) bool {
-	if !s.Root.Live() {
+func isMountedV1(root hostfs.Root, controller string) bool {
+	if !root.Live() {
 		return true
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup"))

@@ -7,17 +7,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // This file holds the optional checks for Longhorn. They only warn, since a node joins whether or not Longhorn can run on it.
 
-func (s *Subject) wantsLonghorn() bool {
-	return slices.Contains(s.Extra, longhornSet) && s.has("worker")
+func wantsLonghorn(s *Subject) bool {
+	return slices.Contains(s.Extra, longhornSet) && s.has(role.Worker)
 }
 
 func checkLonghornPrograms(_ context.Context, s *Subject) Result {
 	needed := []string{"bash", "curl", "findmnt", "grep", "awk", "blkid", "lsblk", "mount.nfs4", "cryptsetup", "dmsetup"}
-	if missing := slices.DeleteFunc(needed, s.hasProgram); len(missing) > 0 {
+	if missing := slices.DeleteFunc(needed, func(name string) bool { return hasProgram(s.Root, name) }); len(missing) > 0 {
 		return warned("Longhorn needs "+strings.Join(missing, ", "), "Install them. mount.nfs4 is in nfs-common, nfs-utils or nfs-client.")
 	}
 	return passed("the programs that Longhorn runs are installed")
@@ -25,9 +27,9 @@ func checkLonghornPrograms(_ context.Context, s *Subject) Result {
 
 func checkISCSI(_ context.Context, s *Subject) Result {
 	switch {
-	case !s.hasProgram("iscsiadm"):
+	case !hasProgram(s.Root, "iscsiadm"):
 		return warned("iscsiadm is missing, so no Longhorn volume can be attached", "Install open-iscsi or iscsi-initiator-utils.")
-	case !s.inService("iscsid") && !s.Host.Enabled("iscsid.socket"):
+	case !inService(s.Host, "iscsid") && !s.Host.Enabled("iscsid.socket"):
 		return warned("iscsid is off, so no Longhorn volume can be attached", "Run: systemctl enable --now iscsid")
 	}
 	return passed("iscsid is on")
@@ -36,7 +38,7 @@ func checkISCSI(_ context.Context, s *Subject) Result {
 var skipsDisks = regexp.MustCompile(`(?s)blacklist\s*\{[^}]*(devnode\s+"\^sd|VIRTUAL-DISK)`)
 
 func checkMultipath(_ context.Context, s *Subject) Result {
-	if !s.inService("multipathd") {
+	if !inService(s.Host, "multipathd") {
 		return passed("multipathd is off")
 	}
 	for _, file := range append(s.Root.Match("/etc/multipath/conf.d/*.conf"), "/etc/multipath.conf") {

@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 type port struct {
@@ -20,7 +23,7 @@ type port struct {
 	needed bool
 }
 
-func (s *Subject) ports() []port {
+func portsOfRoles(s *Subject) []port {
 	health := uint64(10248)
 	if u, err := url.Parse(s.KubeletHealthURL); err == nil && u.Port() != "" {
 		health, _ = strconv.ParseUint(u.Port(), 10, 16)
@@ -28,10 +31,10 @@ func (s *Subject) ports() []port {
 	ports := []port{
 		{"tcp", 10250, "the kubelet", true}, {"tcp", health, "the kubelet", true},
 		// Nodes without an API server run a proxy to one on its port, except on K3s.
-		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has("controlplane") || s.distribution() == rke2 || s.isServer() && s.distribution() == k3s},
+		{"tcp", 6443, "the API server or its proxy", s.RKE1 || s.has(role.ControlPlane) || s.distribution() == rke2 || s.isServer() && s.distribution() == k3s},
 		{"tcp", 10249, "kube-proxy", false}, {"tcp", 10256, "kube-proxy", false},
 	}
-	ports = append(ports, s.podNetworkPorts()...)
+	ports = append(ports, podNetworkPorts(s)...)
 	if s.isEtcd() {
 		ports = append(ports, port{"tcp", 2379, "etcd", true}, port{"tcp", 2380, "etcd", true})
 	}
@@ -41,20 +44,20 @@ func (s *Subject) ports() []port {
 	if !s.RKE1 {
 		ports = append(ports, port{"tcp", 10010, "containerd's streams", !s.config().OwnSnapshotter}, port{"tcp", 6444, "the proxy to the servers", !s.isServer() || s.distribution() == k3s})
 	}
-	if s.has("controlplane") {
+	if s.has(role.ControlPlane) {
 		ports = append(ports, port{"tcp", 10257, "the controller manager", true}, port{"tcp", 10259, "the scheduler", true})
 	}
 	if s.isServer() && s.mayBe(rke2) {
 		ports = append(ports, port{"tcp", 9345, "RKE2's supervisor", s.distribution() == rke2})
 	}
-	if s.has("worker") {
+	if s.has(role.Worker) {
 		ports = append(ports, port{"tcp", 80, "the ingress", false}, port{"tcp", 443, "the ingress", false})
 	}
 	return ports
 }
 
 // podNetworkPorts returns the ports that the cluster's network plugin opens on each node, or those of the usual ones.
-func (s *Subject) podNetworkPorts() []port {
+func podNetworkPorts(s *Subject) []port {
 	n := s.network()
 	health, tunnel := port{"tcp", 9099, "Canal or Calico", n.Plugin != ""}, port{"udp", 8472, "the pod network", n.Plugin != ""}
 	if s.distribution() == rke2 && (n.Plugin == "calico" || n.Plugin == "flannel") {
@@ -71,11 +74,11 @@ func (s *Subject) podNetworkPorts() []port {
 	return nil
 }
 
-// listeners maps "tcp/80" to the socket's inode.
-func (s *Subject) listeners() map[string]string {
+// readListeners maps "tcp/80" to the socket's inode.
+func readListeners(root hostfs.Root) map[string]string {
 	found := map[string]string{}
 	for protocol, listening := range map[string]string{"tcp": "0A", "udp": "07"} {
-		for line := range strings.Lines(s.Root.Text("/proc/net/"+protocol) + "\n" + s.Root.Text("/proc/net/"+protocol+"6")) {
+		for line := range strings.Lines(root.Text("/proc/net/"+protocol) + "\n" + root.Text("/proc/net/"+protocol+"6")) {
 			if fields := strings.Fields(line); len(fields) > 9 && fields[3] == listening {
 				_, hex, _ := strings.Cut(fields[1], ":")
 				number, _ := strconv.ParseUint(hex, 16, 16)
@@ -86,17 +89,17 @@ func (s *Subject) listeners() map[string]string {
 	return found
 }
 
-func (s *Subject) ownerOf(ctx context.Context, inode string) string {
+func ownerOf(ctx context.Context, root hostfs.Root, inode string) string {
 	if inode == "0" {
 		return "the kernel"
 	}
-	for _, process := range s.Root.Match("/proc/[0-9]*") {
+	for _, process := range root.Match("/proc/[0-9]*") {
 		holds := func(fd string) bool {
-			link, _ := os.Readlink(s.Root.Literal(fd))
+			link, _ := os.Readlink(root.Literal(fd))
 			return link == "socket:["+inode+"]"
 		}
-		if ctx.Err() == nil && slices.ContainsFunc(s.Root.Match(process+"/fd/*"), holds) {
-			return fmt.Sprintf("%s (pid %s)", s.Root.Text(process+"/comm"), path.Base(process))
+		if ctx.Err() == nil && slices.ContainsFunc(root.Match(process+"/fd/*"), holds) {
+			return fmt.Sprintf("%s (pid %s)", root.Text(process+"/comm"), path.Base(process))
 		}
 	}
 	return "a process that cannot be seen"
@@ -109,12 +112,12 @@ func checkPorts(ctx context.Context, s *Subject) Result {
 	if !s.Root.Exists("/proc/net/tcp") {
 		return unreadable("/proc/net/tcp")
 	}
-	listeners, ports, verdict := s.listeners(), s.ports(), warned
+	listeners, ports, verdict := readListeners(s.Root), portsOfRoles(s), warned
 	var taken []string
 	for _, p := range ports {
 		key := fmt.Sprint(p.protocol, "/", p.number)
 		if inode, ok := listeners[key]; ok {
-			taken = append(taken, fmt.Sprintf("%s, for %s, is held by %s", key, p.user, s.ownerOf(ctx, inode)))
+			taken = append(taken, fmt.Sprintf("%s, for %s, is held by %s", key, p.user, ownerOf(ctx, s.Root, inode)))
 			// The kernel holds a VXLAN port for a link, and can share it with the cluster's own.
 			if p.needed && (inode != "0" || p.protocol != "udp") {
 				verdict = failed

@@ -11,6 +11,8 @@ import (
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 func checkCPU(_ context.Context, s *Subject) Result {
@@ -37,7 +39,7 @@ func checkCPULevel(_ context.Context, s *Subject) Result {
 			continue
 		}
 		if lacking := slices.DeleteFunc(slices.Clone(levelTwo), func(flag string) bool { return slices.Contains(flags, flag) }); len(lacking) > 0 {
-			return s.judgeOldCPU(strings.Join(lacking, ", "))
+			return judgeOldCPU(s, strings.Join(lacking, ", "))
 		}
 		return passed("the CPU is x86-64-v2 or later")
 	}
@@ -47,7 +49,7 @@ func checkCPULevel(_ context.Context, s *Subject) Result {
 // judgeOldCPU judges a CPU below x86-64-v2. Calico is built for that level from 3.31 (projectcalico/calico, lib.Makefile),
 // which RKE2 has from 1.32.11, 1.33.7 and 1.34.3 (rancher/rke2, scripts/build-images). Canal's image is Rancher's own build,
 // whose needs follow a base image that no release pins.
-func (s *Subject) judgeOldCPU(lacking string) Result {
+func judgeOldCPU(s *Subject, lacking string) Result {
 	const remedy = "Give the virtual machine the host's CPU model, or x86-64-v2."
 	observed := "the CPU is below x86-64-v2, for it lacks " + lacking
 	since := func(minor, patch int) bool {
@@ -61,8 +63,8 @@ func (s *Subject) judgeOldCPU(lacking string) Result {
 }
 
 // meminfo returns a line of /proc/meminfo in bytes.
-func (s *Subject) meminfo(key string) (float64, bool) {
-	for line := range strings.Lines(s.Root.Text("/proc/meminfo")) {
+func meminfo(root hostfs.Root, key string) (float64, bool) {
+	for line := range strings.Lines(root.Text("/proc/meminfo")) {
 		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == key+":" {
 			kib, err := strconv.ParseFloat(fields[1], 64)
 			return kib * units.KiB, err == nil
@@ -72,7 +74,7 @@ func (s *Subject) meminfo(key string) (float64, bool) {
 }
 
 func checkMemory(_ context.Context, s *Subject) Result {
-	total, ok := s.meminfo("MemTotal")
+	total, ok := meminfo(s.Root, "MemTotal")
 	if !ok {
 		return unreadable("/proc/meminfo")
 	}
@@ -88,7 +90,7 @@ func checkMemory(_ context.Context, s *Subject) Result {
 }
 
 func checkSwap(_ context.Context, s *Subject) Result {
-	total, ok := s.meminfo("SwapTotal")
+	total, ok := meminfo(s.Root, "SwapTotal")
 	switch {
 	case !ok:
 		return unreadable("/proc/meminfo")

@@ -7,17 +7,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
-func (s *Subject) inService(program string) bool {
-	return s.Host.Runs(program) || s.Host.Enabled(program+".service")
+func inService(host *inventory.Host, program string) bool {
+	return host.Runs(program) || host.Enabled(program+".service")
 }
 
-func (s *Subject) hasPolicy(names ...string) bool {
+func hasPolicy(root hostfs.Root, names ...string) bool {
 	for _, store := range []string{"/var/lib/selinux/targeted/active/modules/*", "/etc/selinux/targeted/active/modules/*"} {
-		for _, priority := range s.Root.Match(store) {
-			if slices.ContainsFunc(names, func(name string) bool { return s.Root.Exists(priority + "/" + name) }) {
+		for _, priority := range root.Match(store) {
+			if slices.ContainsFunc(names, func(name string) bool { return root.Exists(priority + "/" + name) }) {
 				return true
 			}
 		}
@@ -30,7 +31,7 @@ func checkSELinux(ctx context.Context, s *Subject) Result {
 		return passed("SELinux is not enforcing")
 	}
 	if !s.RKE1 {
-		if !slices.ContainsFunc([]string{rke2, k3s}, func(name string) bool { return s.mayBe(name) && s.hasPolicy(name) }) {
+		if !slices.ContainsFunc([]string{rke2, k3s}, func(name string) bool { return s.mayBe(name) && hasPolicy(s.Root, name) }) {
 			// RKE2's rpm brings the policy with it.
 			return failedIf(s.Plan != nil && s.config().SELinux && !s.installsRPM(),
 				"SELinux is enforcing, with no policy for "+cmp.Or(s.distribution(), "RKE2 or K3s"), "Install rke2-selinux or k3s-selinux.")
@@ -38,7 +39,7 @@ func checkSELinux(ctx context.Context, s *Subject) Result {
 		return passed("SELinux is enforcing, with the distribution's policy")
 	}
 	return withDocker(func(s *Subject, e engineFacts) Result {
-		if !slices.Contains(e.info.SecurityOptions, "name=selinux") || s.hasPolicy("rancher") {
+		if !slices.Contains(e.info.SecurityOptions, "name=selinux") || hasPolicy(s.Root, "rancher") {
 			return passed("SELinux is enforcing, and nothing is missing")
 		}
 		const observed, remedy = "Docker uses SELinux, and Rancher's policy is missing", "Install rancher-selinux, which Kubernetes 1.22 and later need."
@@ -54,7 +55,7 @@ func checkAppArmor(_ context.Context, s *Subject) Result {
 	switch {
 	case s.Root.Text("/sys/module/apparmor/parameters/enabled") != "Y":
 		return passed("AppArmor is off")
-	case s.hasProgram("apparmor_parser"):
+	case hasProgram(s.Root, "apparmor_parser"):
 		return passed("AppArmor is on, and has its parser")
 	}
 	return warned(observed+", so pods get no AppArmor profile, and a containerd before 1.6.19 starts none", remedy)
@@ -73,7 +74,7 @@ func deniesInstaller(settings string) bool {
 }
 
 func checkFapolicyd(_ context.Context, s *Subject) Result {
-	if !s.inService("fapolicyd") {
+	if !inService(s.Host, "fapolicyd") {
 		return passed("fapolicyd is off")
 	}
 	var settings strings.Builder

@@ -34,19 +34,19 @@ var (
 	notInID   = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
-func (s *Subject) siteChecks() (found []check) {
+func siteChecks(s *Subject) (found []check) {
 	for _, file := range s.Root.Match(siteDir + "/*") {
 		name := path.Base(file)
 		if notACheck.MatchString(name) {
 			continue
 		}
 		id := sitePrefix + strings.Trim(notInID.ReplaceAllString(strings.ToLower(strings.TrimSuffix(name, path.Ext(name))), "-"), "-")
-		found = append(found, check{id: id, run: func(ctx context.Context, s *Subject) Result { return s.runSiteCheck(ctx, file) }})
+		found = append(found, check{id: id, run: func(ctx context.Context, s *Subject) Result { return runSiteCheck(ctx, s, file) }})
 	}
 	return found
 }
 
-func (s *Subject) runSiteCheck(ctx context.Context, file string) Result {
+func runSiteCheck(ctx context.Context, s *Subject, file string) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
 	}

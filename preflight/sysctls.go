@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // sysctl is a kernel setting, with the value that it should have.
@@ -21,21 +23,21 @@ func (c sysctl) String() string { return c.name + " = " + c.value }
 func sysctlFile(name string) string { return "/proc/sys/" + strings.ReplaceAll(name, ".", "/") }
 
 // differing returns those of the settings that the kernel has, with another value.
-func (s *Subject) differing(wanted []sysctl) []sysctl {
+func differing(root hostfs.Root, wanted []sysctl) []sysctl {
 	return slices.DeleteFunc(slices.Clone(wanted), func(c sysctl) bool {
-		now := s.Root.Text(sysctlFile(c.name))
+		now := root.Text(sysctlFile(c.name))
 		return now == "" || now == c.value
 	})
 }
 
 const readOnlyRemedy = "Set that on the machine that runs this container, or mount /proc/sys for writing."
 
-// stuck returns those of the settings that differ, and that no program of the node could change.
-func (s *Subject) stuck(wanted []sysctl) []sysctl {
-	return slices.DeleteFunc(s.differing(wanted), func(c sysctl) bool {
+// readOnly returns those of the settings that differ, and that no program of the node could change.
+func readOnly(root hostfs.Root, wanted []sysctl) []sysctl {
+	return slices.DeleteFunc(differing(root, wanted), func(c sysctl) bool {
 		// What counts is the view of the units that systemd starts. nodegate's own unit may have been given a stricter one.
 		var stat unix.Statfs_t
-		return !s.Root.Live() || unix.Statfs("/proc/1/root"+sysctlFile(c.name), &stat) != nil || stat.Flags&unix.ST_RDONLY == 0
+		return !root.Live() || unix.Statfs("/proc/1/root"+sysctlFile(c.name), &stat) != nil || stat.Flags&unix.ST_RDONLY == 0
 	})
 }
 
@@ -49,15 +51,15 @@ func describeSysctls(settings []sysctl) string {
 
 // atBoot returns the value that a boot gives a setting, and the file that has the last word. Both are empty if no file sets it.
 // systemd reads the files of all its folders in the order of their names, and one in /etc hides another of the same name.
-func (s *Subject) atBoot(name string) (value, file string) {
+func atBoot(root hostfs.Root, name string) (value, file string) {
 	byName := map[string]string{}
 	for _, dir := range []string{"/usr/lib", "/usr/local/lib", "/run", "/etc"} {
-		for _, file := range s.Root.Match(dir + "/sysctl.d/*.conf") {
+		for _, file := range root.Match(dir + "/sysctl.d/*.conf") {
 			byName[path.Base(file)] = file
 		}
 	}
 	for _, base := range slices.Sorted(maps.Keys(byName)) {
-		if set := s.sysctlIn(byName[base], name); set != "" {
+		if set := sysctlIn(root, byName[base], name); set != "" {
 			value, file = set, byName[base]
 		}
 	}
@@ -65,8 +67,8 @@ func (s *Subject) atBoot(name string) (value, file string) {
 }
 
 // sysctlIn returns the last value that a file gives a setting, or "".
-func (s *Subject) sysctlIn(file, name string) (value string) {
-	for line := range strings.Lines(s.Root.Text(file)) {
+func sysctlIn(root hostfs.Root, file, name string) (value string) {
+	for line := range strings.Lines(root.Text(file)) {
 		key, set, _ := strings.Cut(line, "=")
 		if strings.ReplaceAll(strings.TrimPrefix(strings.TrimSpace(key), "-"), "/", ".") == name {
 			value = strings.TrimSpace(set)
@@ -82,22 +84,22 @@ const (
 )
 
 // setSysctls returns a fix that applies settings now, and at every boot.
-func (s *Subject) setSysctls(settings []sysctl) func(context.Context) (string, error) {
+func setSysctls(root hostfs.Root, settings []sysctl) func(context.Context) (string, error) {
 	return func(context.Context) (string, error) {
 		var lines []string
 		file, overruled := sysctlsFile, ""
 		for _, c := range settings {
-			if s.Root.Live() && len(s.differing([]sysctl{c})) > 0 {
+			if root.Live() && len(differing(root, []sysctl{c})) > 0 {
 				if err := os.WriteFile(sysctlFile(c.name), []byte(c.value), 0); err != nil {
 					return "", err
 				}
 			}
 			lines = append(lines, c.String())
-			if value, from := s.atBoot(c.name); value != c.value && path.Base(from) > path.Base(sysctlsFile) {
+			if value, from := atBoot(root, c.name); value != c.value && path.Base(from) > path.Base(sysctlsFile) {
 				file, overruled = lastSysctlsFile, ", which overrules "+from
 			}
 		}
-		done, err := s.persist(file, lines)
+		done, err := persist(root, file, lines)
 		if err != nil {
 			return "", err
 		}
@@ -112,24 +114,24 @@ func checkSysctls(_ context.Context, s *Subject) Result {
 	if !s.Root.Exists(sysctlFile(forwarding[0].name)) {
 		return unreadable(sysctlFile(forwarding[0].name))
 	}
-	if stuck := s.stuck(forwarding[:1]); len(stuck) > 0 {
+	if stuck := readOnly(s.Root, forwarding[:1]); len(stuck) > 0 {
 		return failed(stuck[0].name+" is off and /proc/sys is read-only, so no traffic would reach or leave a pod", readOnlyRemedy)
 	}
 	var off []sysctl
 	var names []string
 	for _, c := range forwarding {
-		if value, file := s.atBoot(c.name); value == "0" {
+		if value, file := atBoot(s.Root, c.name); value == "0" {
 			off, names = append(off, c), append(names, c.name+" (by "+file+", at each boot)")
 		} else if s.Root.Text(sysctlFile(c.name)) == "0" {
 			off, names = append(off, c), append(names, c.name)
 		}
 	}
 	if len(off) > 0 {
-		return warned("off: "+strings.Join(names, ", "), "join and check --fix turn them on.").withFix("set "+describeSysctls(off), s.setSysctls(off))
+		return warned("off: "+strings.Join(names, ", "), "join and check --fix turn them on.").withFix("set "+describeSysctls(off), setSysctls(s.Root, off))
 	}
 	for _, c := range forwarding {
 		// No file can overrule this one when "sysctl --system" or "sysctl -p" is run, as hardening tools do.
-		if s.sysctlIn("/etc/sysctl.conf", c.name) == "0" {
+		if sysctlIn(s.Root, "/etc/sysctl.conf", c.name) == "0" {
 			return warned("/etc/sysctl.conf turns "+c.name+" off whenever sysctl reloads it, which cuts pods off", "Remove that line.")
 		}
 	}
@@ -145,7 +147,7 @@ func checkInotify(_ context.Context, s *Subject) Result {
 		return unreadable(sysctlFile(name))
 	case limit <= 128:
 		remedy := "Raise it to 8192, or pods on a busy node fail with \"too many open files\". " + askForFix("inotify")
-		return warned(fmt.Sprintf("%s is %d", name, limit), remedy).withFix("set "+describeSysctls(wanted), s.setSysctls(wanted))
+		return warned(fmt.Sprintf("%s is %d", name, limit), remedy).withFix("set "+describeSysctls(wanted), setSysctls(s.Root, wanted))
 	}
 	return passed("%s is %d", name, limit)
 }
@@ -161,7 +163,7 @@ func checkKubeletSysctls(_ context.Context, s *Subject) Result {
 	if !s.Root.Live() {
 		return unproven(notLive)
 	}
-	stuck := s.stuck(kubeletSysctls)
+	stuck := readOnly(s.Root, kubeletSysctls)
 	if len(stuck) == 0 {
 		return passed("the kubelet's kernel settings are in place, or it can set them")
 	}

@@ -1,4 +1,4 @@
-// Package systemd holds the unit file, and tells systemd how a run is going. Without systemd it does nothing.
+// Package systemd holds the unit files, stops and inspects units, reads the journal, and tells systemd how a run is going.
 package systemd
 
 import (

@@ -11,7 +11,7 @@ import (
 
 // Service is what systemd knows of a service's process.
 type Service struct {
-	// State is as State returns it, or empty if it is unknown.
+	// State is as UnitState returns it, or empty if it is unknown.
 	State string
 	// Restarts counts the times that systemd has restarted the service since it was last started by hand or at boot.
 	// It is always zero before systemd 235.

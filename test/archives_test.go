@@ -144,7 +144,7 @@ func TestBadArchivesAndListsAreRefused(t *testing.T) {
 		kit.Contains(t, h.run(2, "pull", "--archive", h.path("images.tar.xz")).Stderr, "archive-format", ".tar.zst")
 		kit.Contains(t, h.run(3, "pull", "--archive", h.path("other.tar")).Stderr, "built for s390x")
 		kit.Contains(t, h.run(3, "pull", "--archive", good, "--checksums", h.path("sums.txt")).Stderr, "archive-checksum")
-		kit.Contains(t, h.run(2, "pull", "--image-list", h.path("list.txt")).Stderr, "more than one kind of cluster: RKE1, rke2")
+		kit.Contains(t, h.run(2, "pull", "--image-list", h.path("list.txt")).Stderr, "more than one kind of cluster: rke1, rke2")
 	}, stateDir, "/var/cache")
 	h.run(0, "pull", "--archive", fmt.Sprintf("%s@sha256:%x", good, sha256.Sum256([]byte(h.read("good.tar.gz")))))
 }

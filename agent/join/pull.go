@@ -9,6 +9,7 @@ import (
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/images"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // Staged is what Pull did, or would do.
@@ -75,7 +76,7 @@ func aimPull(ctx context.Context, h *host.Host, t *cluster.Target) error {
 		return nil
 	}
 	kind, err := stagerFor(h, t, nil).Kind(ctx)
-	if kind == images.RKE1 || kind == "" && h.Docker != nil {
+	if kind == node.RKE1 || kind == "" && h.Docker != nil {
 		t.Assume(cluster.RKE1)
 	}
 	t.Assume(cluster.SystemAgent)

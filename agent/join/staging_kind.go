@@ -7,16 +7,13 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/preflight/images"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // Distribution returns "rke2" or "k3s" if the Kubernetes version or the listed images show one, and otherwise "".
 func Distribution(s *config.Settings) string {
-	if distribution, _ := images.DistributionImages(s.KubernetesVersion); distribution != "" {
+	if distribution := node.DistributionOf(s.KubernetesVersion, s.Images...); distribution != node.RKE1 {
 		return distribution
-	}
-	if kinds := images.KindsOf(s.Images); len(kinds) == 1 && kinds[0] != images.RKE1 {
-		return kinds[0]
 	}
 	return ""
 }
@@ -25,11 +22,8 @@ func Distribution(s *config.Settings) string {
 // Otherwise it goes by the listed images and those in the archives, and fails if they are for several kinds.
 func (g Stager) Kind(ctx context.Context) (string, error) {
 	s := g.Target.Settings
-	if distribution, _ := images.DistributionImages(s.KubernetesVersion); distribution != "" {
+	if distribution := node.DistributionOf(s.KubernetesVersion); distribution != "" {
 		return distribution, nil
-	}
-	if strings.Contains(s.KubernetesVersion, "-rancher") {
-		return images.RKE1, nil
 	}
 	names := slices.Clone(s.Images)
 	// An archive that cannot be read shows nothing here, and is refused when it is staged.
@@ -37,9 +31,9 @@ func (g Stager) Kind(ctx context.Context) (string, error) {
 	for _, archive := range archives {
 		names = append(names, archive.Images...)
 	}
-	kinds := images.KindsOf(names)
+	kinds := node.DistributionsOf("", names...)
 	if g.Target.Traits().UsesPlan {
-		kinds = slices.DeleteFunc(kinds, func(kind string) bool { return kind == images.RKE1 })
+		kinds = slices.DeleteFunc(kinds, func(kind string) bool { return kind == node.RKE1 })
 	}
 	switch len(kinds) {
 	case 0:

@@ -13,7 +13,7 @@ import (
 // This file says where a connection failed: in the name lookup, on the route, in TCP, at the proxy, in TLS, in the
 // certificate chain or in HTTP. Each place has its own reason ids and remedies, which docs/reasons/connections.md lists.
 //
-// Every error that this package returns is a passing fault, so retry loops try again, and a timeout keeps its reason and
+// Every such error is a passing fault, so retry loops try again, and a timeout keeps its reason and
 // remedy. The error that caused it can still be found with errors.Is and errors.As.
 
 const (

@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"errors"
 	"net/http"
 	"strconv"
 	"time"
@@ -19,11 +20,21 @@ func (l later) Unwrap() error { return l.error }
 
 // AsAsked makes Do honour the Retry-After header of the answer that caused err. Without that header it returns err as it is.
 func AsAsked(err error, header http.Header) error {
-	pause := AskedPause(header)
+	return Later(err, min(AskedPause(header), maxLater))
+}
+
+// Later makes Do pause for that long after err, on top of its policy's pause. Without an error or a pause it returns err as it is.
+func Later(err error, pause time.Duration) error {
 	if err == nil || pause <= 0 {
 		return err
 	}
-	return later{err, min(pause, maxLater)}
+	return later{err, pause}
+}
+
+// PauseOf returns the pause that Later has put on an error, or zero.
+func PauseOf(err error) time.Duration {
+	asked, _ := errors.AsType[later](err)
+	return asked.pause
 }
 
 // AskedPause returns how long a Retry-After header asks a client to wait. It is zero if there is none.

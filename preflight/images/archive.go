@@ -22,23 +22,23 @@ import (
 
 // This file reads the image archives that RKE2, K3s and Rancher's system agent import.
 
-// ArchiveContents is what an archive holds.
-type ArchiveContents struct {
+// archiveContents is what an archive holds.
+type archiveContents struct {
 	// SHA256 is the checksum of the whole file, in hex.
 	SHA256 string         `json:"sha256"`
-	Images []ArchiveImage `json:"images"`
+	Images []archiveImage `json:"images"`
 }
 
-// ArchiveImage is one name in an archive.
-type ArchiveImage struct {
+// archiveImage is one name in an archive.
+type archiveImage struct {
 	// Name is written in full, as in docker.io/library/alpine:3.
 	Name string `json:"name"`
 	// Architecture is empty if the archive does not tell, as for an image that is built for several.
 	Architecture string `json:"architecture,omitempty"`
 }
 
-// Fits reports whether a host of the given architecture can use the image, as far as the archive tells.
-func (i ArchiveImage) Fits(architecture string) bool {
+// fits reports whether a host of the given architecture can use the image, as far as the archive tells.
+func (i archiveImage) fits(architecture string) bool {
 	return cmp.Or(i.Architecture, architecture) == architecture
 }
 
@@ -65,8 +65,8 @@ var formats = []format{
 	}},
 }
 
-// ArchiveEndings lists the ends of the file names that are imported.
-func ArchiveEndings() (endings []string) {
+// archiveEndings lists the ends of the file names that are imported.
+func archiveEndings() (endings []string) {
 	for _, f := range formats {
 		endings = append(endings, f.endings...)
 	}
@@ -82,21 +82,21 @@ func formatOf(file string) (format, bool) {
 	return format{}, false
 }
 
-// Imported reports whether a file of this name would be imported.
-func Imported(file string) bool {
+// isImported reports whether a file of this name would be imported.
+func isImported(file string) bool {
 	_, ok := formatOf(file)
 	return ok
 }
 
-// ReadArchive goes through an archive once, from end to end. It fails unless the archive is whole and holds an image.
-func ReadArchive(ctx context.Context, file string) (ArchiveContents, error) {
+// readContents goes through an archive once, from end to end. It fails unless the archive is whole and holds an image.
+func readContents(ctx context.Context, file string) (archiveContents, error) {
 	f, ok := formatOf(file)
 	if !ok {
-		return ArchiveContents{}, fmt.Errorf("its name does not end in one of %s", strings.Join(ArchiveEndings(), ", "))
+		return archiveContents{}, fmt.Errorf("its name does not end in one of %s", strings.Join(archiveEndings(), ", "))
 	}
 	in, err := os.Open(file)
 	if err != nil {
-		return ArchiveContents{}, err
+		return archiveContents{}, err
 	}
 	defer in.Close()
 	// Closing the file ends the reading, which can take minutes.
@@ -110,16 +110,16 @@ func ReadArchive(ctx context.Context, file string) (ArchiveContents, error) {
 	}
 	switch {
 	case ctx.Err() != nil:
-		return ArchiveContents{}, ctx.Err()
+		return archiveContents{}, ctx.Err()
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return ArchiveContents{}, errors.New("it ends too early")
+		return archiveContents{}, errors.New("it ends too early")
 	case err != nil:
-		return ArchiveContents{}, err
+		return archiveContents{}, err
 	}
-	return ArchiveContents{SHA256: hex.EncodeToString(sum.Sum(nil)), Images: images}, nil
+	return archiveContents{SHA256: hex.EncodeToString(sum.Sum(nil)), Images: images}, nil
 }
 
-func readImages(f format, raw io.Reader) ([]ArchiveImage, error) {
+func readImages(f format, raw io.Reader) ([]archiveImage, error) {
 	plain, err := f.decompress(raw)
 	if err != nil {
 		return nil, err
@@ -136,8 +136,8 @@ func readImages(f format, raw io.Reader) ([]ArchiveImage, error) {
 	return found.images()
 }
 
-// ArchiveChecksum returns the SHA-256 of any file, in hex.
-func ArchiveChecksum(file string) (string, error) {
+// checksumOf returns the SHA-256 of any file, in hex.
+func checksumOf(file string) (string, error) {
 	in, err := os.Open(file)
 	if err != nil {
 		return "", err

@@ -76,10 +76,10 @@ func (m *members) add(name string, content *bufio.Reader) (err error) {
 }
 
 // images lists the named images. It fails if there is no image at all, or if one lacks a file.
-func (m *members) images() (images []ArchiveImage, err error) {
+func (m *members) images() (images []archiveImage, err error) {
 	add := func(name, architecture string) {
 		if ref, err := reference.ParseDockerRef(name); err == nil {
-			images = append(images, ArchiveImage{Name: ref.String(), Architecture: architecture})
+			images = append(images, archiveImage{Name: ref.String(), Architecture: architecture})
 		}
 	}
 	for _, entry := range m.saved {

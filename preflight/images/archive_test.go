@@ -18,10 +18,10 @@ import (
 	"github.com/nodegate/nodegate/test/kit/imagefile"
 )
 
-var want = []ArchiveImage{{"docker.io/rancher/rke2-runtime:v1", runtime.GOARCH}}
+var want = []archiveImage{{"docker.io/rancher/rke2-runtime:v1", runtime.GOARCH}}
 
 func TestEveryFormatIsReadAndRefusedWhenCut(t *testing.T) {
-	for _, ending := range ArchiveEndings() {
+	for _, ending := range archiveEndings() {
 		file := imagefile.Write(t, filepath.Join(t.TempDir(), "images"+ending), "rancher/rke2-runtime:v1")
 		if strings.Contains(ending, "bz") {
 			// Go can read bzip2, and cannot write it.
@@ -31,13 +31,13 @@ func TestEveryFormatIsReadAndRefusedWhenCut(t *testing.T) {
 		}
 		raw, err := os.ReadFile(file)
 		kit.Must(t, err)
-		got, err := ReadArchive(t.Context(), file)
+		got, err := readContents(t.Context(), file)
 		if err != nil || !slices.Equal(got.Images, want) || got.SHA256 != fmt.Sprintf("%x", sha256.Sum256(raw)) {
 			t.Errorf("%s: %+v, %v", ending, got, err)
 		}
 		for _, damaged := range []string{string(raw[:len(raw)/2]), "Not Found\n", ""} {
 			kit.Write(t, file, damaged)
-			if got, err := ReadArchive(t.Context(), file); err == nil {
+			if got, err := readContents(t.Context(), file); err == nil {
 				t.Errorf("%s of %d bytes gave %+v", ending, len(damaged), got)
 			}
 		}
@@ -61,8 +61,8 @@ func tarOf(t *testing.T, files map[string]string) string {
 func TestOCILayoutAndMissingParts(t *testing.T) {
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte("{}")))
 	index := `{"manifests": [{"digest": "sha256:` + sum + `", "annotations": {"io.containerd.image.name": "quay.io/a/b:1"}}]}`
-	got, err := ReadArchive(t.Context(), tarOf(t, map[string]string{"./index.json": index, "blobs/sha256/" + sum: "{}"}))
-	if err != nil || !slices.Equal(got.Images, []ArchiveImage{{Name: "quay.io/a/b:1"}}) {
+	got, err := readContents(t.Context(), tarOf(t, map[string]string{"./index.json": index, "blobs/sha256/" + sum: "{}"}))
+	if err != nil || !slices.Equal(got.Images, []archiveImage{{Name: "quay.io/a/b:1"}}) {
 		t.Errorf("%+v, %v", got, err)
 	}
 	for cause, files := range map[string]map[string]string{
@@ -70,7 +70,7 @@ func TestOCILayoutAndMissingParts(t *testing.T) {
 		"lacks":          {"manifest.json": `[{"Config": "c.json", "Layers": ["layer.tar"]}]`, "c.json": "{}"},
 		"holds no image": {"bin/rke2": "a program"},
 	} {
-		_, err := ReadArchive(t.Context(), tarOf(t, files))
+		_, err := readContents(t.Context(), tarOf(t, files))
 		kit.Contains(t, fmt.Sprint(err), cause)
 	}
 }
@@ -79,14 +79,14 @@ func TestIndexReadsAFileAgainOnlyIfItHasChanged(t *testing.T) {
 	root, err := hostfs.At(t.TempDir())
 	kit.Must(t, err)
 	file := imagefile.Write(t, root.Literal("/images.tar"), "rancher/rke2-runtime:v1")
-	IndexOf(root).Note(file, ArchiveContents{SHA256: "as noted"})
-	IndexOf(root).Save()
+	indexOf(root).note(file, archiveContents{SHA256: "as noted"})
+	indexOf(root).save()
 	indexes.Delete(root)
-	if got, _ := IndexOf(root).Read(t.Context(), file); got.SHA256 != "as noted" {
+	if got, _ := indexOf(root).read(t.Context(), file); got.SHA256 != "as noted" {
 		t.Errorf("the saved index was not used: %+v", got)
 	}
 	imagefile.Write(t, file, "a/b:1", "a/c:1")
-	if got, _ := IndexOf(root).Read(t.Context(), file); len(got.Images) != 2 {
+	if got, _ := indexOf(root).read(t.Context(), file); len(got.Images) != 2 {
 		t.Errorf("the new file was not read: %+v", got)
 	}
 }
@@ -100,7 +100,7 @@ func BenchmarkRead(b *testing.B) {
 		file := imagefile.Write(b, filepath.Join(b.TempDir(), "images.tar"), names...)
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for b.Loop() {
-				_, err := ReadArchive(b.Context(), file)
+				_, err := readContents(b.Context(), file)
 				kit.Must(b, err)
 			}
 		})

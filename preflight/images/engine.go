@@ -45,7 +45,7 @@ func (e Engine) Missing(ctx context.Context, names []string) ([]string, error) {
 			continue
 		}
 		seen = append(seen, ref.String())
-		arch, err := e.architecture(ctx, name)
+		arch, err := e.Docker.ImageArchitecture(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -66,11 +66,6 @@ func parse(name string) (reference.Named, error) {
 		return nil, fault.Usage.New("image-name", "image %s: %w", secret.Quote(name), err).Fix("Write it as in registry.example.test/team/name:tag.")
 	}
 	return ref, nil
-}
-
-// architecture is empty if the image is absent.
-func (e Engine) architecture(ctx context.Context, name string) (string, error) {
-	return e.Docker.ImageArchitecture(ctx, name)
 }
 
 // noteOtherAgents explains a slow first boot: Rancher was upgraded after the template was baked.
@@ -118,7 +113,7 @@ func (e Engine) Ensure(ctx context.Context, names []string) ([]string, error) {
 			if err := e.pull(ctx, name); err != nil {
 				return err
 			}
-			arch, err := e.architecture(ctx, name)
+			arch, err := e.Docker.ImageArchitecture(ctx, name)
 			if err == nil && arch != version.Arch {
 				return wrongArchitecture(name, arch, version.Arch)
 			}

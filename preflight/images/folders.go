@@ -36,7 +36,7 @@ type Folders struct {
 func (f Folders) folderFor(image string) (string, error) {
 	switch {
 	case installerImage.MatchString(image):
-		return AgentFolder, nil
+		return agentFolder, nil
 	case f.DataDir != "" || f.Distribution != "":
 		return Folder(f.Distribution, f.DataDir), nil
 	}
@@ -51,8 +51,8 @@ func (f Folders) staged(ctx context.Context, folder string) (images []string) {
 		return nil
 	}
 	_ = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && Imported(file) {
-			contents, _ := IndexOf(f.Root).Read(ctx, file)
+		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") && isImported(file) {
+			contents, _ := indexOf(f.Root).read(ctx, file)
 			images = append(images, usable(contents)...)
 		}
 		return ctx.Err()
@@ -63,7 +63,7 @@ func (f Folders) staged(ctx context.Context, folder string) (images []string) {
 // WarnIfStale says so if installer images are staged and the plan's is not among them.
 func (f Folders) WarnIfStale(planned string) {
 	ref, err := parse(planned)
-	staged := slices.DeleteFunc(f.staged(context.Background(), AgentFolder), func(image string) bool { return !installerImage.MatchString(image) })
+	staged := slices.DeleteFunc(f.staged(context.Background(), agentFolder), func(image string) bool { return !installerImage.MatchString(image) })
 	if err == nil && len(staged) > 0 && !slices.Contains(staged, ref.String()) {
 		f.Log.Warnf("the plan installs %s, but this host has staged %s; the agent will pull it, so bake the template again", planned, strings.Join(staged, ", "))
 	}
@@ -112,7 +112,7 @@ func (f Folders) Missing(ctx context.Context, images []string) (missing []string
 
 // Ensure copies the local archives, pulls what is still missing, and returns what it pulled.
 func (f Folders) Ensure(ctx context.Context, images []string) ([]string, error) {
-	defer IndexOf(f.Root).Save()
+	defer indexOf(f.Root).save()
 	archives, err := f.ReadArchives(ctx)
 	if err != nil {
 		return nil, err
@@ -176,14 +176,14 @@ func (f Folders) pull(ctx context.Context, image string) error {
 		}
 		err = f.place(folder, file, compressedSize(found), func(w io.Writer) error { return tarball.Write(tag, found, w) })
 		if err == nil {
-			IndexOf(f.Root).Note(f.Root.Literal(folder+"/"+file), ArchiveContents{Images: []ArchiveImage{{Name: ref.String()}}})
+			indexOf(f.Root).note(f.Root.Literal(folder+"/"+file), archiveContents{Images: []archiveImage{{Name: ref.String()}}})
 		}
 		return watcher.explain(err)
 	})
 }
 
 func (f Folders) origins(ref reference.Named) []origin {
-	return slices.Concat(f.ownMirror(ref), f.hostMirrors(ref), []origin{f.home(ref)})
+	return slices.Concat(f.ownMirror(ref), f.hostMirrors(ref), []origin{{ref: ref}})
 }
 
 // openForHost reads an image's manifest and config, and fails unless the image is built for this host.

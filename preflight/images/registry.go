@@ -1,7 +1,6 @@
 package images
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -39,24 +39,41 @@ const (
 
 // open reads an image's manifest. The watcher sees every answer, also those for the layers that are read later.
 func (s Source) open(ctx context.Context, from origin, arch string, watcher *answerWatcher) (v1.Image, error) {
-	ref, err := name.ParseReference(from.ref.String())
+	host := reference.Domain(from.ref)
+	registry, err := name.NewRegistry(host)
 	if err != nil {
 		return nil, err
 	}
-	host := reference.Domain(from.ref)
+	var ref name.Reference
+	switch named := from.ref.(type) {
+	case reference.Digested:
+		ref = registry.Repo(reference.Path(from.ref)).Digest(named.Digest().String())
+	case reference.Tagged:
+		ref = registry.Repo(reference.Path(from.ref)).Tag(named.Tag())
+	}
 	trust, err := s.trustFor(host)
 	if err != nil {
 		return nil, fault.Check.New("registry-untrusted", "reading the certificates for %s: %w", host, err).Fix("Correct the path, or put the file there.")
 	}
-	watcher.next = route{origin: from, host: ref.Context().RegistryStr(), unverified: trust.InsecureSkipVerify, next: &http.Transport{
+	login, guarded := s.loginFor(host), true
+	if (trust.InsecureSkipVerify || from.endpoint != nil && from.endpoint.Scheme == "http") && !isLoopback(&url.URL{Host: host}) {
+		// registries.yaml has asked for this connection, and RKE2 will send that file's login over it too. No other login goes that way.
+		onHost := s.hostRegistries().access(host).login(host)
+		if login.Username != onHost.Username {
+			s.Log.Warnf("only a login in registries.yaml is sent to %s, since that file turns off TLS or its verification", host)
+		}
+		login, guarded = onHost, false
+	}
+	auth := authn.Anonymous
+	if login.Username != "" || login.IdentityToken != "" || login.RegistryToken != "" {
+		auth = authn.FromConfig(authn.AuthConfig{
+			Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
+		})
+	}
+	watcher.next = route{origin: from, host: registry.RegistryStr(), guarded: guarded && auth != authn.Anonymous, next: &http.Transport{
 		Proxy: network.ProxyFunc(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: silenceLimit, IdleConnTimeout: 10 * time.Second,
 	}}
-	login := s.loginFor(host)
-	auth := authn.Anonymous
-	if login.Username != "" || login.IdentityToken != "" || login.RegistryToken != "" {
-		auth = authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken})
-	}
 	found, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(watcher), remote.WithAuth(auth),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
 	if err != nil {
@@ -101,29 +118,30 @@ func (s Source) trustFor(host string) (*tls.Config, error) {
 	return trust, nil
 }
 
-var errUnprotectedLogin = errors.New("a login is not sent over plain HTTP, or to a registry whose certificate is not verified")
+var errUnprotectedLogin = errors.New("a login is not sent over plain HTTP")
 
-// route sends requests to an origin's own path and scheme, and keeps logins off connections that are not protected.
+// route sends requests to an origin's own path and scheme, and keeps logins off plain HTTP.
 type route struct {
 	origin
-	host       string
-	unverified bool
-	next       http.RoundTripper
+	host string
+	// guarded means that requests may carry a login that needs TLS. A token that anyone can get needs none.
+	guarded bool
+	next    http.RoundTripper
 }
 
 func (t route) RoundTrip(r *http.Request) (*http.Response, error) {
 	// A redirect already has the address that the registry wants.
-	if rest, isAPI := strings.CutPrefix(r.URL.Path, "/v2/"); isAPI && r.URL.Host == t.host && r.Response == nil {
+	if rest, isAPI := strings.CutPrefix(r.URL.Path, "/v2/"); isAPI && t.endpoint != nil && r.URL.Host == t.host && r.Response == nil {
 		r = r.Clone(r.Context())
-		r.URL.Path = cmp.Or(t.apiPath, "/v2") + "/" + rest
-		if t.plainHTTP {
-			r.URL.Scheme = "http"
+		r.URL.Scheme, r.URL.Path = t.endpoint.Scheme, t.endpoint.Path+"/"+rest
+		if query := r.URL.Query(); t.standsFor != "" {
+			query.Set("ns", t.standsFor)
+			r.URL.RawQuery = query.Encode()
 		}
 	}
-	local := r.URL.Hostname() == "localhost" || net.ParseIP(r.URL.Hostname()).IsLoopback()
 	// An identity token travels in the body of a POST.
 	carriesLogin := r.Header.Get("Authorization") != "" || r.Method == http.MethodPost
-	if carriesLogin && !local && (r.URL.Scheme != "https" || t.unverified) {
+	if t.guarded && carriesLogin && r.URL.Scheme != "https" && !isLoopback(r.URL) {
 		return nil, errUnprotectedLogin
 	}
 	return t.next.RoundTrip(r)
@@ -151,10 +169,7 @@ func (w *answerWatcher) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // explain adds to an error the pause that the registry asked for, if it asked for one.
 func (w *answerWatcher) explain(err error) error {
-	if pause := time.Duration(w.pause.Load()); err != nil && pause > 0 {
-		return askedToWait{err, pause}
-	}
-	return err
+	return retry.Later(err, time.Duration(w.pause.Load()))
 }
 
 // stallGuard is the body of an answer. It cancels the request if one read takes longer than silenceLimit.

@@ -2,6 +2,7 @@ package images
 
 import (
 	"cmp"
+	"net/url"
 
 	"github.com/distribution/reference"
 	"github.com/docker/go-units"
@@ -52,13 +53,11 @@ func (s Source) registry(host string) (r Registry) {
 type origin struct {
 	// ref is the image's name there.
 	ref reference.Named
-	// apiPath replaces /v2 in each request, if it is set. plainHTTP replaces https.
-	apiPath   string
-	plainHTTP bool
+	// endpoint is set for a mirror in registries.yaml. Its scheme and path replace https and /v2 in each request.
+	endpoint *url.URL
+	// standsFor is the registry that the image is named after. It tells a mirror of several registries which one is meant.
+	standsFor string
 }
-
-// home returns the registry that an image is named after.
-func (Source) home(ref reference.Named) origin { return origin{ref: ref} }
 
 // ownMirror returns the mirror that nodegate's settings give for an image's registry, if they give one.
 func (s Source) ownMirror(ref reference.Named) []origin {

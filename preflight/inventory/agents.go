@@ -16,7 +16,8 @@ import (
 
 // readAgent records the server, token and node name of one of RKE1's agent containers. The registration container has
 // the token of the join command. share-mnt and cattle-node-agent have the cluster's system token, which outlives that one.
-func (h *Host) readAgent(summary docker.Container, details docker.Details) error {
+func (s *scanner) readAgent(summary docker.Container, details docker.Details) error {
+	h := s.host
 	words := commandWords(details)
 	setting := func(variable string, flags ...string) string {
 		return cmp.Or(flagValue(words, flags...), variableValue(details.Config.Env, variable))

@@ -128,24 +128,24 @@ func kindOf(c docker.Container) Kind {
 }
 
 // readContainers sorts Docker's containers into the cluster's and everyone else's.
-func (h *Host) readContainers(ctx context.Context, client *docker.Client) error {
-	all, err := client.Containers(ctx)
+func (s *scanner) readContainers(ctx context.Context) error {
+	all, err := s.docker.Containers(ctx)
 	if err != nil {
 		return err
 	}
 	for _, summary := range all {
 		// A container that was removed since the list was made is simply left out.
-		if err := h.readContainer(ctx, client, summary); err != nil && !cerrdefs.IsNotFound(err) {
+		if err := s.readContainer(ctx, summary); err != nil && !cerrdefs.IsNotFound(err) {
 			return err
 		}
 	}
-	slices.SortFunc(h.Containers, func(a, b Container) int {
+	slices.SortFunc(s.host.Containers, func(a, b Container) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name))
 	})
 	return nil
 }
 
-func (h *Host) readContainer(ctx context.Context, client *docker.Client, summary docker.Container) error {
+func (s *scanner) readContainer(ctx context.Context, summary docker.Container) error {
 	c := Container{
 		ID: summary.ID, Name: nameOf(summary), Kind: kindOf(summary),
 		Running: summary.State == docker.Running, Created: summary.Created,
@@ -158,21 +158,21 @@ func (h *Host) readContainer(ctx context.Context, client *docker.Client, summary
 	}
 	// Docker lists a pod's image by its ID, so Rancher's pod is also recognised by its name.
 	if isPod(summary) && (strings.HasPrefix(c.Name, "k8s_rancher_rancher-") || repository(summary.Image) == rancherImage) {
-		h.RancherPod = c.Name
+		s.host.RancherPod = c.Name
 	}
 	if c.Kind == bystander {
-		return h.readBystander(ctx, client, summary, c)
+		return s.readBystander(ctx, summary, c)
 	}
 	if c.Kind != Pod {
-		details, err := client.Inspect(ctx, c.ID)
+		details, err := s.docker.Inspect(ctx, c.ID)
 		if err != nil {
 			return err
 		}
-		if err := h.readDetails(summary, c, details); err != nil {
+		if err := s.readDetails(summary, c, details); err != nil {
 			return err
 		}
 	}
-	h.Containers = append(h.Containers, c)
+	s.host.Containers = append(s.host.Containers, c)
 	return nil
 }
 
@@ -180,26 +180,26 @@ func (h *Host) readContainer(ctx context.Context, client *docker.Client, summary
 var prefixedMounts = map[string]string{"/etc/kubernetes": "/etc/kubernetes", "/var/lib/rancher/etcd": "/var/lib/etcd"}
 
 // readDetails records what a container's settings show: an agent's credentials, the node name and RKE's prefix path.
-func (h *Host) readDetails(summary docker.Container, c Container, details docker.Details) error {
+func (s *scanner) readDetails(summary docker.Container, c Container, details docker.Details) error {
 	if details.Config == nil {
 		return nil
 	}
 	if c.Kind == AgentContainer {
-		return h.readAgent(summary, details)
+		return s.readAgent(summary, details)
 	}
-	h.RKE = true
+	s.host.RKE = true
 	if c.Kind == Kubelet {
-		addOnce(&h.NodeNames, flagValue(commandWords(details), "--hostname-override"))
+		addOnce(&s.host.NodeNames, flagValue(commandWords(details), "--hostname-override"))
 	}
 	ownPrefix := ""
 	for _, m := range details.Mounts {
 		if suffix, ok := prefixedMounts[path.Clean(m.Destination)]; ok {
 			if prefix, ok := strings.CutSuffix(path.Clean(m.Source), suffix); ok && path.IsAbs(prefix) {
-				addOnce(&h.Prefixes, prefix)
+				addOnce(&s.host.Prefixes, prefix)
 				ownPrefix = prefix
 			}
 		}
 	}
-	h.noteRKELogins(ownPrefix, details.Config.Env)
+	s.noteRKELogins(ownPrefix, details.Config.Env)
 	return nil
 }

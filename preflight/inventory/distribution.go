@@ -45,23 +45,24 @@ var (
 )
 
 // readDistributionConfig finds the directories that RKE2, K3s and the system agent were told to use, and the agent's connection.
-func (h *Host) readDistributionConfig() {
+func (s *scanner) readDistributionConfig() {
+	h := s.host
 	for _, name := range distributions {
 		dir := "/etc/rancher/" + name
-		for _, file := range h.matchAll(dir+"/config.yaml", dir+"/config.yaml.d/*.y*ml") {
-			h.readConfigFile(file)
+		for _, file := range matchAll(h.Root, dir+"/config.yaml", dir+"/config.yaml.d/*.y*ml") {
+			s.readConfigFile(file)
 		}
-		for _, unit := range h.unitsOf(name) {
+		for _, unit := range h.units().starting(name) {
 			environment := []string{
 				"/etc/systemd/system/" + unit + ".env", "/etc/default/" + strings.TrimSuffix(unit, ".service"),
 				"/etc/sysconfig/" + strings.TrimSuffix(unit, ".service"),
 			}
-			for _, file := range slices.Concat([]string{h.unitFile(unit)}, h.dropIns(unit), environment) {
+			for _, file := range slices.Concat([]string{h.units().file(unit)}, h.units().dropIns(unit), environment) {
 				raw, _ := h.Root.ReadFile(file)
 				if m := dataDirOption.FindSubmatch(commentLine.ReplaceAll(raw, nil)); m != nil {
 					addDir(&h.DataDirs, string(m[1]))
 				}
-				h.externalRuntime = h.externalRuntime || strings.Contains(string(raw), "--container-runtime-endpoint")
+				s.externalRuntime = s.externalRuntime || strings.Contains(string(raw), "--container-runtime-endpoint")
 			}
 		}
 	}
@@ -79,12 +80,12 @@ func (h *Host) readDistributionConfig() {
 	}
 }
 
-// unitsOf lists the units that can start a distribution: those with its usual names, installed or not,
+// starting lists the units that can start a distribution: those with its usual names, installed or not,
 // and any other that runs it. A backup job with a similar name is left out, since its options may name a copy of the data.
-func (h *Host) unitsOf(distribution string) []string {
+func (u unitFiles) starting(distribution string) []string {
 	names := slices.DeleteFunc(slices.Clone(clusterUnits), func(name string) bool { return !strings.HasPrefix(name, distribution) })
-	for _, name := range h.installedUnits(distribution + "*.service") {
-		if startsNode(h.commandOf(name), distribution) {
+	for _, name := range u.installed(distribution + "*.service") {
+		if startsNode(u.commandOf(name), distribution) {
 			addOnce(&names, name)
 		}
 	}
@@ -92,7 +93,8 @@ func (h *Host) unitsOf(distribution string) []string {
 }
 
 // readConfigFile reads one of RKE2's or K3s's config files. A file that does not parse gives no hints.
-func (h *Host) readConfigFile(file string) {
+func (s *scanner) readConfigFile(file string) {
+	h := s.host
 	var config struct {
 		DataDir  string `json:"data-dir"`
 		NodeName string `json:"node-name"`
@@ -115,9 +117,9 @@ func (h *Host) readConfigFile(file string) {
 		h.DistributionNode = config.NodeName
 	}
 	if config.Server != "" || config.Token != "" {
-		h.joinConfigs = append(h.joinConfigs, file)
+		s.joinConfigs = append(s.joinConfigs, file)
 	}
-	h.externalRuntime = h.externalRuntime || config.Runtime != ""
+	s.externalRuntime = s.externalRuntime || config.Runtime != ""
 }
 
 // addDir adds a configured directory to a list, unless it is relative or is the root.
@@ -174,15 +176,15 @@ func (h *Host) inService(distribution string) bool {
 }
 
 func (h *Host) isInstalled(distribution string) bool {
-	return h.firstExisting(append(inBinDirs(distribution), "/opt/"+distribution+"/bin/"+distribution)...) != "" ||
-		slices.ContainsFunc(h.unitsOf(distribution), func(name string) bool { return h.unitFile(name) != "" })
+	return firstExisting(h.Root, append(inBinDirs(distribution), "/opt/"+distribution+"/bin/"+distribution)...) != "" ||
+		slices.ContainsFunc(h.units().starting(distribution), func(name string) bool { return h.units().file(name) != "" })
 }
 
 // hasRunIn reports whether one of the data directories holds a datastore or a node's certificates.
 // The data of a Rancher container does not count, because the host's own programs did not make it.
 func (h *Host) hasRunIn(dataDirs []string) bool {
 	return slices.ContainsFunc(dataDirs, func(dir string) bool {
-		return h.clusterContainerUsing(dir) == "" && len(h.find([]string{dir}, dataGroups...)) > 0
+		return h.outside.clusterContainerUsing(dir) == "" && len(find(h.Root, []string{dir}, dataGroups...)) > 0
 	})
 }
 

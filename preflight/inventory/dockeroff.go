@@ -16,19 +16,19 @@ var dockerDataOption = regexp.MustCompile(`(?:--data-root|--graph|[\s"']-g)[=\s]
 
 // dockerDataDirs lists every directory in which the host's settings may make Docker keep its containers.
 // ok is false if those settings cannot be read.
-func (h *Host) dockerDataDirs() (dirs []string, ok bool) {
+func (u unitFiles) dockerDataDirs() (dirs []string, ok bool) {
 	var daemon struct {
 		DataRoot string `json:"data-root"`
 		Graph    string `json:"graph"`
 	}
 	const daemonFile = "/etc/docker/daemon.json"
-	if h.Root.Exists(daemonFile) && h.Root.Text(daemonFile) != "" && h.readJSON(daemonFile, &daemon) != nil {
+	if u.root.Exists(daemonFile) && u.root.Text(daemonFile) != "" && readJSON(u.root, daemonFile, &daemon) != nil {
 		return nil, false
 	}
 	dirs = []string{defaultDockerData, "/var/snap/docker/common/var-lib-docker"}
 	addDir(&dirs, cmp.Or(daemon.DataRoot, daemon.Graph))
-	for _, file := range append(h.dropIns("docker.service"), h.unitFile("docker.service"), "/etc/default/docker", "/etc/sysconfig/docker") {
-		text := commentLine.ReplaceAllString(h.Root.Text(file), "")
+	for _, file := range append(u.dropIns("docker.service"), u.file("docker.service"), "/etc/default/docker", "/etc/sysconfig/docker") {
+		text := commentLine.ReplaceAllString(u.root.Text(file), "")
 		if strings.Contains(text, "--config-file") {
 			return nil, false
 		}
@@ -38,22 +38,23 @@ func (h *Host) dockerDataDirs() (dirs []string, ok bool) {
 	}
 	// With user namespaces, Docker keeps everything in a folder that is named UID.GID.
 	for _, dir := range slices.Clone(dirs) {
-		dirs = append(dirs, h.Root.Match(dir+"/[0-9]*.[0-9]*")...)
+		dirs = append(dirs, u.root.Match(dir+"/[0-9]*.[0-9]*")...)
 	}
 	return dirs, true
 }
 
 // readSwitchedOffDocker reads the containers of a Docker that is installed, but neither runs nor starts at boot.
 // It reports whether its files prove that none of them is a cluster's. Such a Docker need not be started for a join.
-func (h *Host) readSwitchedOffDocker() bool {
-	h.readUnits()
+func (s *scanner) readSwitchedOffDocker() bool {
+	h := s.host
+	s.readUnits()
 	if slices.ContainsFunc([]string{"docker.service", "docker.socket", "snap.docker.dockerd.service"}, h.Enabled) {
 		return false
 	}
 	if h.Root.Live() && slices.ContainsFunc(readTasks(), func(t *task) bool { return strings.HasPrefix(t.Name, "dockerd") }) {
 		return false
 	}
-	dirs, ok := h.dockerDataDirs()
+	dirs, ok := h.units().dockerDataDirs()
 	if !ok {
 		return false
 	}
@@ -67,10 +68,12 @@ func (h *Host) readSwitchedOffDocker() bool {
 			return false
 		}
 		hasStore = hasStore || err == nil
-		if h.readDockerRecords(dir) {
+		found, hasClusters := readDockerRecords(h.Root, dir)
+		h.outside.containers = append(h.outside.containers, found...)
+		if hasClusters {
 			return false
 		}
 	}
 	// A Docker that has never run has no store. If RKE1 was here, Docker has run, and its store is somewhere unknown.
-	return hasStore || !h.RKE && len(h.find(h.prefixes(), rkeCertificates)) == 0
+	return hasStore || !h.RKE && len(find(h.Root, s.prefixes(), rkeCertificates)) == 0
 }

@@ -24,7 +24,7 @@ func TestSwitchedOffDockerNeedsProofThatItHasNoCluster(t *testing.T) {
 		"user namespaces":                 {host: files{"/var/lib/docker/1000.1000/containers/a/config.v2.json": kubelet}},
 		"settings that cannot be read":    {host: files{"/etc/docker/daemon.json": "{"}},
 	} {
-		if got := scan(t, c.host).readSwitchedOffDocker(); got != c.want {
+		if got := newScanner(scan(t, c.host).Root, nil, Hints{}).readSwitchedOffDocker(); got != c.want {
 			t.Errorf("%s: want %t", name, c.want)
 		}
 	}

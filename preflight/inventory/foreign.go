@@ -16,6 +16,8 @@ import (
 	"github.com/nodegate/nodegate/internal/docker"
 
 	cerrdefs "github.com/containerd/errdefs"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 const (
@@ -56,14 +58,15 @@ func (c foreignContainer) isNode() bool {
 func (c foreignContainer) holdsKubernetes() bool { return c.repository == rancherImage || c.isNode() }
 
 // readBystander records a Docker container that is not the cluster's.
-func (h *Host) readBystander(ctx context.Context, client *docker.Client, summary docker.Container, c Container) error {
+func (s *scanner) readBystander(ctx context.Context, summary docker.Container, c Container) error {
+	h := s.host
 	foreign := foreignContainer{
 		name: "the container " + c.Name, repository: repository(summary.Image), labels: summary.Labels,
 		sources: slices.Clone(c.Sources), hasRun: summary.State != docker.Created,
 	}
 	// Once the tag has moved to a newer image, Docker lists the image by its ID. The container's config still has the name.
 	if imageID.MatchString(summary.Image) {
-		details, err := client.Inspect(ctx, c.ID)
+		details, err := s.docker.Inspect(ctx, c.ID)
 		if err != nil {
 			return err
 		}
@@ -76,7 +79,7 @@ func (h *Host) readBystander(ctx context.Context, client *docker.Client, summary
 		if m.Type != docker.VolumeMount || m.Driver != "local" || imageID.MatchString(m.Name) {
 			continue
 		}
-		device, err := client.VolumeDevice(ctx, m.Name)
+		device, err := s.docker.VolumeDevice(ctx, m.Name)
 		if err != nil && !cerrdefs.IsNotFound(err) {
 			foreign.unreadable = err
 		}
@@ -86,21 +89,21 @@ func (h *Host) readBystander(ctx context.Context, client *docker.Client, summary
 		h.RancherContainer = c.Name
 	}
 	h.Bystanders = append(h.Bystanders, c)
-	h.foreign = append(h.foreign, foreign)
+	h.outside.containers = append(h.outside.containers, foreign)
 	return nil
 }
 
-// readDockerRecords reads Docker's containers from its data directory. It is for when there is no engine to ask.
-// It reports whether any of them is, or may be, a cluster's.
-func (h *Host) readDockerRecords(dataDir string) (hasClusters bool) {
-	for _, dir := range h.Root.Match(dataDir + "/containers/*") {
+// readDockerRecords reads other people's Docker containers from its data directory. It is for when there is no engine to ask.
+// It also reports whether any container is, or may be, a cluster's.
+func readDockerRecords(root hostfs.Root, dataDir string) (found []foreignContainer, hasClusters bool) {
+	for _, dir := range root.Match(dataDir + "/containers/*") {
 		var record struct {
 			Name                 string
 			Config               docker.Config
 			HasBeenStartedBefore bool
 			MountPoints          map[string]struct{ Source string }
 		}
-		err := h.readJSON(dir+"/config.v2.json", &record)
+		err := readJSON(root, dir+"/config.v2.json", &record)
 		summary := docker.Container{ID: path.Base(dir), Names: []string{record.Name}, Image: record.Config.Image, Labels: record.Config.Labels}
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -116,31 +119,31 @@ func (h *Host) readDockerRecords(dataDir string) (hasClusters bool) {
 		for _, m := range record.MountPoints {
 			addOnce(&c.sources, m.Source)
 		}
-		h.foreign = append(h.foreign, c)
+		found = append(found, c)
 	}
-	return hasClusters
+	return found, hasClusters
 }
 
 // readPodmanRecords reads the Podman containers that have been started at least once. Each has an OCI config in
 // Podman's storage, which stays there while the container is stopped.
-func (h *Host) readPodmanRecords() {
-	for _, store := range h.Root.Match(podmanStorage + "/*-containers") {
+func readPodmanRecords(root hostfs.Root) (found []foreignContainer) {
+	for _, store := range root.Match(podmanStorage + "/*-containers") {
 		// The index gives only names and images, so a container is still seen without it.
 		var index []struct{ ID, Metadata string }
-		_ = h.readJSON(store+"/containers.json", &index)
+		_ = readJSON(root, store+"/containers.json", &index)
 		metadata := map[string]string{}
 		for _, entry := range index {
 			metadata[entry.ID] = entry.Metadata
 		}
-		for _, dir := range h.Root.Match(store + "/*") {
-			if !h.Root.Exists(dir + "/userdata/config.json") {
+		for _, dir := range root.Match(store + "/*") {
+			if !root.Exists(dir + "/userdata/config.json") {
 				continue
 			}
 			var config struct {
 				Mounts      []struct{ Source string }
 				Annotations map[string]string
 			}
-			err := h.readJSON(dir+"/userdata/config.json", &config)
+			err := readJSON(root, dir+"/userdata/config.json", &config)
 			// CRI-O shares this storage. Its containers are pods, and nothing starts them again without a kubelet.
 			if config.Annotations["io.container.manager"] == "cri-o" {
 				continue
@@ -154,13 +157,14 @@ func (h *Host) readPodmanRecords() {
 			for _, m := range config.Mounts {
 				addOnce(&c.sources, m.Source)
 			}
-			h.foreign = append(h.foreign, c)
+			found = append(found, c)
 		}
 	}
+	return found
 }
 
-func (h *Host) readJSON(file string, into any) error {
-	raw, err := h.Root.ReadFile(file)
+func readJSON(root hostfs.Root, file string, into any) error {
+	raw, err := root.ReadFile(file)
 	if err != nil {
 		return err
 	}
@@ -172,18 +176,18 @@ func (h *Host) readJSON(file string, into any) error {
 
 // askRuntimes asks podman and nerdctl for their containers, which also finds those that were never started.
 // It asks only a program that has been used here, because a first call would make its directories.
-func (h *Host) askRuntimes(ctx context.Context) (found []foreignContainer) {
-	if !h.Root.Live() {
+func askRuntimes(ctx context.Context, root hostfs.Root) (found []foreignContainer) {
+	if !root.Live() {
 		return nil
 	}
-	if h.Root.Exists(podmanStorage) || h.Root.Exists("/run/libpod") {
+	if root.Exists(podmanStorage) || root.Exists("/run/libpod") {
 		found = askRuntime(ctx, "podman")
 	}
 	var namespaces []string
-	for _, store := range h.Root.Match("/var/lib/nerdctl/*") {
-		for _, dir := range h.Root.Match(store + "/containers/*") {
+	for _, store := range root.Match("/var/lib/nerdctl/*") {
+		for _, dir := range root.Match(store + "/containers/*") {
 			// k8s.io is the namespace of the cluster's own pods.
-			if path.Base(dir) != "k8s.io" && len(h.Root.Match(dir+"/*")) > 0 {
+			if path.Base(dir) != "k8s.io" && len(root.Match(dir+"/*")) > 0 {
 				addOnce(&namespaces, path.Base(dir))
 			}
 		}

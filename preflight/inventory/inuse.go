@@ -12,17 +12,27 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
+
+// outsiders is all that is on a host and is not the cluster's. It says who else uses a path.
+type outsiders struct {
+	root      hostfs.Root
+	processes []*task
+	// containers are those of every runtime that keeps a record which is cheap to read.
+	containers []foreignContainer
+}
 
 // processUsing says which process outside the cluster has a file of the datastore open, or runs in a container that
 // mounts it. This finds a running container of any runtime. own is the host's mount table.
-func (h *Host) processUsing(store string, own mountTable) string {
+func (o outsiders) processUsing(store string, own mountTable) string {
 	files, err := listFiles(store)
 	if err != nil {
 		return fmt.Sprintf("cannot tell whether anything uses it: %v", err)
 	}
 	checked := map[string]bool{}
-	for _, t := range h.outsiders {
+	for _, t := range o.processes {
 		if t.unreadable != nil || t.PID == os.Getpid() {
 			continue
 		}
@@ -43,13 +53,13 @@ func (h *Host) processUsing(store string, own mountTable) string {
 			return fmt.Sprintf("cannot tell whether %s uses it: %v", t, err)
 		}
 	}
-	return h.unreadableOutsider()
+	return o.unreadableOutsider()
 }
 
 // unreadableOutsider returns a reason to keep something if a process could not be inspected, since that one may use anything.
-func (h *Host) unreadableOutsider() string {
-	for _, t := range h.outsiders {
-		if t.unreadable != nil && (t.started == "" || t.Alive()) {
+func (o outsiders) unreadableOutsider() string {
+	for _, t := range o.processes {
+		if t.unreadable != nil && (t.started == 0 || t.Alive()) {
 			return fmt.Sprintf("cannot tell whether %s uses it: %v", t, t.unreadable)
 		}
 	}

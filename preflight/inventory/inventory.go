@@ -7,10 +7,8 @@
 package inventory
 
 import (
-	"context"
 	"slices"
 
-	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 )
@@ -50,27 +48,15 @@ type Host struct {
 	// DockerOff means that Docker is installed and switched off, and has no container of a cluster.
 	DockerOff bool
 
-	// guessedPrefixes are the usualPrefixes that are not on a dead mount. They are only guesses, and the network share
-	// that many hosts have on /mnt must not hold up a scan.
-	guessedPrefixes []string
 	// enabled maps the name of each enabled unit to the links that enable it.
 	enabled map[string][]string
 	// programs holds the names of the processes that run outside any container.
 	programs map[string]bool
-	// outsiders are the processes that are not the cluster's.
-	outsiders []*task
-	// foreign holds other people's containers, of every runtime that keeps a record which is cheap to read.
-	foreign []foreignContainer
+	outside  outsiders
 	// standalonePlugins maps each network plugin that is set up without Kubernetes to what shows that.
 	standalonePlugins map[Plugin]string
-	// joinConfigs are the RKE2 and K3s config files that name a server or hold a token.
-	joinConfigs []string
-	// externalRuntime is set if RKE2 or K3s is configured to use a container runtime other than its own.
-	externalRuntime bool
 	// ownDataHeld is set if Held has a datastore that the host's own cluster made.
 	ownDataHeld bool
-	// seenPaths holds every name in Paths and Held.
-	seenPaths map[string]bool
 }
 
 // Hints records the evidence that a cleanup destroys as it goes. Saved beforehand, it lets a second run finish the job.
@@ -112,60 +98,6 @@ type Agent struct {
 	// System is set on the agents that the cluster deployed. They have its system token, not the join command's.
 	System  bool
 	Created int64
-}
-
-// Take scans the host. docker is nil on a host that has none. It fails only if Docker's containers cannot be read,
-// or if a dead mount blocks it until ctx ends.
-func Take(ctx context.Context, root hostfs.Root, docker *docker.Client, hints Hints) (*Host, error) {
-	return hostfs.BoundByMounts(ctx, func() (*Host, error) { return take(ctx, root, docker, hints) })
-}
-
-func take(ctx context.Context, root hostfs.Root, client *docker.Client, hints Hints) (*Host, error) {
-	h := &Host{Root: root, Hints: hints, seenPaths: map[string]bool{}}
-	// The scan adds to these lists, and the caller's copies must not change.
-	for _, list := range []*[]string{&h.Prefixes, &h.DataDirs, &h.AgentDirs, &h.KubeletDirs, &h.RKELogins} {
-		*list = slices.Clone(*list)
-	}
-	h.guessedPrefixes = slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
-		return len(hostfs.DeadMountAbove(root.Literal(prefix))) > 0
-	})
-	if client != nil {
-		if err := h.readContainers(ctx, client); err != nil {
-			// An engine that DOCKER_HOST names may keep its files anywhere.
-			isHostsOwn := root.Live() && client.AtUsualSocket()
-			if !isHostsOwn || !docker.IsOutage(err) || ctx.Err() != nil || !h.readSwitchedOffDocker() {
-				return nil, err
-			}
-			h.DockerOff = true
-		}
-	} else if !root.Live() {
-		h.readDockerRecords(defaultDockerData)
-	}
-	h.readPodmanRecords()
-	h.readUnits()
-	h.readDistributionConfig()
-	h.readProcesses()
-	h.findStandalonePlugins()
-	h.readDistributionPaths(ctx)
-	h.readRKEPaths(ctx)
-	h.readNodePaths()
-	h.readPluginHints()
-	h.addLogins()
-	h.findOthers()
-	return h, nil
-}
-
-// Glance reads only the cluster's containers, its units and its config, which costs little even on a busy node.
-// The result is no basis for changing the host.
-func Glance(ctx context.Context, root hostfs.Root, docker *docker.Client) (*Host, error) {
-	h := &Host{Root: root, seenPaths: map[string]bool{}}
-	h.readUnits()
-	h.readDistributionConfig()
-	// RKE2 and K3s do not use Docker, so on their nodes it may well be off.
-	if docker == nil || h.Connection != nil {
-		return h, nil
-	}
-	return h, h.readContainers(ctx, docker)
 }
 
 // Has reports whether the cluster has a container of this kind here.

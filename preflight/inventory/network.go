@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // Plugin is a network plugin that can also run without Kubernetes. The zero value is none.
@@ -37,12 +39,13 @@ var pluginSigns = []struct {
 }
 
 // findStandalonePlugins looks for network plugins among other people's processes, units and containers.
-func (h *Host) findStandalonePlugins() {
+func (s *scanner) findStandalonePlugins() {
+	h := s.host
 	h.standalonePlugins = map[Plugin]string{}
 	commands := map[string][]string{}
-	services := h.enabledServices()
+	services := h.units().enabledServices()
 	for _, name := range services {
-		commands[name] = h.commandOf(name)
+		commands[name] = h.units().commandOf(name)
 	}
 	for _, signs := range pluginSigns {
 		var found []string
@@ -52,12 +55,12 @@ func (h *Host) findStandalonePlugins() {
 				found = append(found, "the enabled unit "+name)
 			}
 		}
-		for _, c := range h.foreign {
+		for _, c := range h.outside.containers {
 			if slices.Contains(signs.images, c.repository) {
 				found = append(found, c.name)
 			}
 		}
-		for _, t := range h.outsiders {
+		for _, t := range h.outside.processes {
 			if slices.Contains(signs.programs, t.Name) {
 				found = append(found, t.String())
 			}
@@ -85,8 +88,8 @@ type cniConfig struct {
 type cniPlugin struct{ Type, Bridge string }
 
 // readCNIConfig returns a config with no name for a file that cannot be read or parsed.
-func (h *Host) readCNIConfig(file string) cniConfig {
-	config := cniConfig{text: h.Root.Text(file)}
+func readCNIConfig(root hostfs.Root, file string) cniConfig {
+	config := cniConfig{text: root.Text(file)}
 	_ = json.Unmarshal([]byte(config.text), &config)
 	return config
 }
@@ -99,15 +102,15 @@ func (c cniConfig) isClusters() bool {
 
 // addCNIConfigs judges each file that has the name of a cluster's CNI config by its content. One that defines a cluster's
 // network proves that a cluster was here, and one that defines another network stays. The rest go only with a known cluster.
-func (h *Host) addCNIConfigs() {
+func (s *pathSorter) addCNIConfigs() {
 	for _, g := range cniGroups {
-		for _, p := range h.find(noBase, g) {
-			switch config := h.readCNIConfig(p.Name); {
-			case h.standalonePlugins[g.plugin] != "":
+		for _, p := range find(s.host.Root, noBase, g) {
+			switch config := readCNIConfig(s.host.Root, p.Name); {
+			case s.host.standalonePlugins[g.plugin] != "":
 			case config.isClusters():
-				h.addPath(p)
+				s.addPath(p)
 			case config.Name != "":
-				h.hold([]Path{p}, "it defines the network "+config.Name+", which is not a cluster's")
+				s.hold([]Path{p}, "it defines the network "+config.Name+", which is not a cluster's")
 			}
 		}
 	}
@@ -120,7 +123,8 @@ type FlannelRange struct {
 }
 
 // readPluginHints notes what tells the plugins' routes from an operator's, since those files go before the routes do.
-func (h *Host) readPluginHints() {
+func (s *scanner) readPluginHints() {
+	h := s.host
 	h.Calico = h.Calico || h.Root.Exists("/var/lib/calico")
 	env := strings.Fields(h.Root.Text("/run/flannel/subnet.env"))
 	for _, family := range []string{"FLANNEL_", "FLANNEL_IPV6_"} {
@@ -162,10 +166,10 @@ var subnetSetting = regexp.MustCompile(`"subnet"\s*:\s*"([^"]+)"`)
 
 // NetworkUsersOf returns who else uses the host's network.
 func NetworkUsersOf(h *Host) NetworkUsers {
-	users := NetworkUsers{Hints: h.Hints, Plugins: h.standalonePlugins, Unknown: h.unreadableOutsider()}
+	users := NetworkUsers{Hints: h.Hints, Plugins: h.standalonePlugins, Unknown: h.outside.unreadableOutsider()}
 	// The host's own namespace is left out, and so is that of a process which could not be read.
 	seen := map[string]bool{"": true, procLink(1, "ns/net"): true}
-	for _, t := range h.outsiders {
+	for _, t := range h.outside.processes {
 		users.OwnBIRD = users.OwnBIRD || t.Name == "bird" || t.Name == "bird6"
 		if !seen[t.netNamespace] {
 			seen[t.netNamespace] = true
@@ -178,7 +182,7 @@ func NetworkUsersOf(h *Host) NetworkUsers {
 		}
 	}
 	for _, file := range h.Root.Match(cniConfigDir + "/*") {
-		config := h.readCNIConfig(file)
+		config := readCNIConfig(h.Root, file)
 		for _, plugin := range append(config.Plugins, config.cniPlugin) {
 			if plugin.Type != "bridge" || config.isClusters() {
 				continue

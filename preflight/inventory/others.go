@@ -66,36 +66,37 @@ var (
 )
 
 // findOthers fills in Others, from units, processes, containers and files.
-func (h *Host) findOthers() {
+func (s *scanner) findOthers() {
+	h := s.host
 	// kubeadm's packages enable a kubelet that exits at once, again and again, until "kubeadm init" or "join" has run.
-	idleKubeadm := h.firstExisting(kubeletTraces...) == "" &&
-		slices.ContainsFunc(h.dropIns("kubelet.service"), func(file string) bool { return strings.HasSuffix(file, "-kubeadm.conf") })
-	for _, name := range h.enabledServices() {
-		if h.isOtherUnit(name) && !(idleKubeadm && name == "kubelet.service") {
+	idleKubeadm := firstExisting(h.Root, kubeletTraces...) == "" &&
+		slices.ContainsFunc(h.units().dropIns("kubelet.service"), func(file string) bool { return strings.HasSuffix(file, "-kubeadm.conf") })
+	for _, name := range h.units().enabledServices() {
+		if h.units().isOthers(name) && !(idleKubeadm && name == "kubelet.service") {
 			addOnce(&h.Others, "the enabled unit "+name)
 		}
 	}
-	for _, t := range h.outsiders {
+	for _, t := range h.outside.processes {
 		if !(idleKubeadm && t.onHost && t.Name == "kubelet" && t.lacksItsConfig()) {
-			addOnce(&h.Others, h.signOfOtherNode(t))
+			addOnce(&h.Others, signOfOtherNode(h, t))
 		}
 	}
-	addOnce(&h.Others, h.signOfOtherPods())
-	h.findOtherContainers()
+	addOnce(&h.Others, s.signOfOtherPods())
+	s.findOtherContainers()
 	for _, kind := range otherKinds {
-		traces, installed := h.matchAll(kind.traces...), append(h.installedUnits(kind.units...), h.matchAll(kind.programs...)...)
+		traces, installed := matchAll(h.Root, kind.traces...), append(h.units().installed(kind.units...), matchAll(h.Root, kind.programs...)...)
 		if len(traces) > 0 && len(installed) > 0 {
 			addOnce(&h.Others, kind.name+", which has run ("+traces[0]+") and is still installed ("+installed[0]+")")
 		}
 	}
 }
 
-// isOtherUnit judges a unit by what it runs, so that a backup job named k3s-backup.service is not taken for a node.
-func (h *Host) isOtherUnit(name string) bool {
+// isOthers judges a unit by what it runs, so that a backup job named k3s-backup.service is not taken for a node.
+func (u unitFiles) isOthers(name string) bool {
 	if slices.Contains(clusterUnits, name) {
 		return false
 	}
-	command := h.commandOf(name)
+	command := u.commandOf(name)
 	return otherUnit.MatchString(name) || len(command) == 0 && suspectUnit.MatchString(name) ||
 		runsProgram(command, "kubelet", "kubelite", "kube-apiserver") ||
 		startsNode(command, "k3s") || startsNode(command, "rke2") || startsNode(command, "k0s")
@@ -110,7 +111,7 @@ func (t *task) lacksItsConfig() bool {
 }
 
 // signOfOtherNode describes the process if it is a node of another Kubernetes, and returns "" if not.
-func (h *Host) signOfOtherNode(t *task) string {
+func signOfOtherNode(h *Host, t *task) string {
 	if !otherProgram.MatchString(t.Name) && !distributionProgram.MatchString(t.Name) || t.isClient() {
 		return ""
 	}
@@ -139,11 +140,11 @@ func (t *task) isUnderInit() bool {
 }
 
 // signOfOtherPods describes a running pod of a container runtime that is not the cluster's. Such pods outlive their kubelet.
-func (h *Host) signOfOtherPods() string {
-	if h.externalRuntime && h.Distributed {
+func (s *scanner) signOfOtherPods() string {
+	if s.externalRuntime && s.host.Distributed {
 		return ""
 	}
-	for _, t := range h.outsiders {
+	for _, t := range s.host.outside.processes {
 		if !t.onHost || !t.isShim() && t.Name != "conmon" {
 			continue
 		}
@@ -156,8 +157,9 @@ func (h *Host) signOfOtherPods() string {
 	return ""
 }
 
-func (h *Host) findOtherContainers() {
-	kubeletDirs := h.kubeletDirs()
+func (s *scanner) findOtherContainers() {
+	h := s.host
+	kubeletDirs := s.kubeletDirs()
 	for _, c := range h.Bystanders {
 		// A monitoring agent mounts the kubelet's directory read-only, or mounts only a part of it.
 		i := slices.IndexFunc(c.Writable, func(source string) bool { return slices.Contains(kubeletDirs, source) })
@@ -165,7 +167,7 @@ func (h *Host) findOtherContainers() {
 			addOnce(&h.Others, "the container "+c.Name+", which writes to "+c.Writable[i])
 		}
 	}
-	for _, c := range h.foreign {
+	for _, c := range h.outside.containers {
 		if c.isNode() && c.hasRun {
 			addOnce(&h.Others, c.name+", which is a Kubernetes node")
 		}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // Disposal is what cleanup does with a path.
@@ -40,36 +42,46 @@ type Path struct {
 // HeldPath is a path that cleanup leaves, because something else uses it or may use it.
 type HeldPath struct{ Name, Reason string }
 
+// pathSorter sorts a host's files into Paths and Held, once its containers, units and processes are known.
+type pathSorter struct {
+	host *Host
+	// These are as the scanner found them.
+	prefixes, kubeletDirs, joinConfigs []string
+	// seen holds every name in Paths and Held.
+	seen map[string]bool
+}
+
 // noBase is the list of base directories for groups whose dir is absolute.
 var noBase = []string{""}
 
 // readDistributionPaths finds the files of RKE2, K3s and the system agent. It adds the data before the config files,
 // which Standalone relies on.
-func (h *Host) readDistributionPaths(ctx context.Context) {
+func (s *pathSorter) readDistributionPaths(ctx context.Context) {
+	h := s.host
 	var freeDataDirs []string
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(h.dataDirs()))) {
-		if reason := h.dataDirUser(ctx, dir); reason != "" {
-			h.holdDataDir(dir, reason)
-		} else if h.firstExisting(dir+"/agent", dir+"/server") != "" {
+		if reason := s.dataDirUser(ctx, dir); reason != "" {
+			s.holdDataDir(dir, reason)
+		} else if firstExisting(h.Root, dir+"/agent", dir+"/server") != "" {
 			freeDataDirs = append(freeDataDirs, dir)
 		}
 	}
 	before := len(h.Paths)
-	h.add(freeDataDirs, dataGroups...)
-	h.add(h.agentDirs(), agentIdentity, agentPlans)
-	h.add(noBase, agentID)
-	h.add([]string{"/etc/rancher/rke2", "/etc/rancher/k3s"}, configGroups...)
+	s.add(freeDataDirs, dataGroups...)
+	s.add(h.agentDirs(), agentIdentity, agentPlans)
+	s.add(noBase, agentID)
+	s.add([]string{"/etc/rancher/rke2", "/etc/rancher/k3s"}, configGroups...)
 	h.Distributed = h.Distributed || len(h.Paths) > before || h.Distribution() != ""
 	if !h.Distributed {
 		return
 	}
-	h.add(freeDataDirs, usedDataGroups...)
-	h.add(h.agentDirs(), agentInterlock)
-	h.add(noBase, usedGroups...)
-	for _, file := range h.joinConfigs {
-		h.addPath(Path{Name: file, Disposal: Quarantine, Identity: true})
+	s.add(freeDataDirs, usedDataGroups...)
+	s.add(h.agentDirs(), agentInterlock)
+	s.add(noBase, usedGroups...)
+	for _, file := range s.joinConfigs {
+		s.addPath(Path{Name: file, Disposal: Quarantine, Identity: true})
 	}
-	h.addPodNamespaces()
+	s.addPodNamespaces()
 	for _, pod := range h.Root.Match("/var/log/pods/cattle-system_rancher-*") {
 		if h.Distribution() != "" && h.Root.Exists(pod+"/rancher") {
 			h.RancherPod, _, _ = strings.Cut(strings.TrimPrefix(path.Base(pod), "cattle-system_"), "_")
@@ -78,13 +90,14 @@ func (h *Host) readDistributionPaths(ctx context.Context) {
 }
 
 // holdDataDir keeps a data directory's datastore, certificates and tokens, and the config files that hold its tokens too.
-func (h *Host) holdDataDir(dir, reason string) {
-	data := h.find([]string{dir}, slices.Concat(dataGroups, usedDataGroups)...)
+func (s *pathSorter) holdDataDir(dir, reason string) {
+	h := s.host
+	data := find(h.Root, []string{dir}, slices.Concat(dataGroups, usedDataGroups)...)
 	if len(data) == 0 {
 		return
 	}
-	h.hold(data, reason)
-	if h.clusterContainerUsing(dir) == "" && slices.ContainsFunc(data, func(p Path) bool { return IsDatastore(p.Name) }) {
+	s.hold(data, reason)
+	if h.outside.clusterContainerUsing(dir) == "" && slices.ContainsFunc(data, func(p Path) bool { return IsDatastore(p.Name) }) {
 		h.ownDataHeld = true
 	}
 	for _, name := range distributions {
@@ -92,17 +105,18 @@ func (h *Host) holdDataDir(dir, reason string) {
 			continue
 		}
 		configDir := "/etc/rancher/" + name
-		h.hold(h.find([]string{configDir}, configGroups...), reason)
-		for _, file := range h.joinConfigs {
+		s.hold(find(h.Root, []string{configDir}, configGroups...), reason)
+		for _, file := range s.joinConfigs {
 			if within(file, configDir) {
-				h.hold([]Path{{Name: file}}, reason)
+				s.hold([]Path{{Name: file}}, reason)
 			}
 		}
 	}
 }
 
 // addPodNamespaces adds the pods' network namespaces. Podman names its own in the same way, so one that an outsider is in stays.
-func (h *Host) addPodNamespaces() {
+func (s *pathSorter) addPodNamespaces() {
+	h := s.host
 	if !h.Root.Live() {
 		return
 	}
@@ -112,89 +126,91 @@ func (h *Host) addPodNamespaces() {
 			continue
 		}
 		namespace := fmt.Sprintf("net:[%d]", info.Ino)
-		if slices.ContainsFunc(h.outsiders, func(t *task) bool { return t.netNamespace == namespace }) {
+		if slices.ContainsFunc(h.outside.processes, func(t *task) bool { return t.netNamespace == namespace }) {
 			continue
 		}
-		if reason := h.unreadableOutsider(); reason != "" {
-			h.hold([]Path{{Name: name}}, reason)
+		if reason := h.outside.unreadableOutsider(); reason != "" {
+			s.hold([]Path{{Name: name}}, reason)
 		}
-		h.addPath(Path{Name: name, Disposal: Detach})
+		s.addPath(Path{Name: name, Disposal: Detach})
 	}
 }
 
 // prefixes lists RKE1's possible prefix paths. The empty one stands for none.
-func (h *Host) prefixes() []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(noBase, h.guessedPrefixes, h.Prefixes))))
+func (s *scanner) prefixes() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(noBase, s.guessedPrefixes, s.host.Prefixes))))
 }
 
-func (h *Host) kubeletDirs() []string {
-	dirs := slices.Clone(h.KubeletDirs)
-	for _, prefix := range h.prefixes() {
+func (s *scanner) kubeletDirs() []string {
+	dirs := slices.Clone(s.host.KubeletDirs)
+	for _, prefix := range s.prefixes() {
 		dirs = append(dirs, prefix+"/var/lib/kubelet")
 	}
 	return dirs
 }
 
 // readRKEPaths finds RKE1's certificates, settings and etcd data.
-func (h *Host) readRKEPaths(ctx context.Context) {
-	prefixes := h.prefixes()
-	h.RKE = h.RKE || len(h.find(prefixes, rkeCertificates)) > 0
-	for _, prefix := range prefixes {
-		h.holdForeignEtcd(ctx, prefix)
+func (s *pathSorter) readRKEPaths(ctx context.Context) {
+	h := s.host
+	h.RKE = h.RKE || len(find(h.Root, s.prefixes, rkeCertificates)) > 0
+	for _, prefix := range s.prefixes {
+		s.holdForeignEtcd(ctx, prefix)
 	}
 	if h.RKE {
-		h.add(prefixes, rkeCertificates, rkeEncryptionKey)
-		h.add(prefixes, rkeGroups...)
-		h.add(prefixes, rkeEtcd)
+		s.add(s.prefixes, rkeCertificates, rkeEncryptionKey)
+		s.add(s.prefixes, rkeGroups...)
+		s.add(s.prefixes, rkeEtcd)
 	}
 }
 
 // holdForeignEtcd keeps the etcd data below one prefix path, unless it is RKE1's and nothing else uses it.
-func (h *Host) holdForeignEtcd(ctx context.Context, prefix string) {
-	data := h.find([]string{prefix}, rkeEtcd)
+func (s *pathSorter) holdForeignEtcd(ctx context.Context, prefix string) {
+	h := s.host
+	data := find(h.Root, []string{prefix}, rkeEtcd)
 	if len(data) == 0 {
 		return
 	}
 	reason := "nothing shows that this etcd was a cluster's"
 	if h.RKE {
-		reason = h.rkeEtcdUser(ctx, prefix, data[0].Name)
+		reason = s.rkeEtcdUser(ctx, prefix, data[0].Name)
 	}
 	if reason == "" {
 		return
 	}
-	h.hold(data, reason)
+	s.hold(data, reason)
 	h.StrangeEtcd = append(h.StrangeEtcd, data[0].Name)
 	// If RKE1 ran etcd here, the data may be useless without its keys. A worker's certificates have nothing to do with it.
-	if h.hasRKEEtcdCertificate(prefix) {
+	if hasRKEEtcdCertificate(h.Root, prefix) {
 		h.ownDataHeld = true
-		h.hold(h.find([]string{prefix}, rkeCertificates, rkeEncryptionKey), reason)
+		s.hold(find(h.Root, []string{prefix}, rkeCertificates, rkeEncryptionKey), reason)
 	}
 }
 
-func (h *Host) hasRKEEtcdCertificate(prefix string) bool {
-	return len(h.Root.Match(prefix+rkeCertificates.dir+"/kube-etcd-*.pem")) > 0
+func hasRKEEtcdCertificate(root hostfs.Root, prefix string) bool {
+	return len(root.Match(prefix+rkeCertificates.dir+"/kube-etcd-*.pem")) > 0
 }
 
 // readNodePaths finds what any cluster leaves: the files of the kubelet, of the container runtime and of the network plugin.
-func (h *Host) readNodePaths() {
-	h.add(h.kubeletDirs(), kubeletGroups...)
-	h.add(h.prefixes(), runtimeGroups...)
-	h.addCNIConfigs()
+func (s *pathSorter) readNodePaths() {
+	h := s.host
+	s.add(s.kubeletDirs, kubeletGroups...)
+	s.add(s.prefixes, runtimeGroups...)
+	s.addCNIConfigs()
 	h.Cluster = h.Cluster || h.RKE || h.Distributed || len(h.Paths) > 0
 	if h.Cluster {
-		h.add(noBase, cniGroups...)
-		h.add(noBase, networkGroups...)
+		s.add(noBase, cniGroups...)
+		s.add(noBase, networkGroups...)
 	}
 }
 
 // find lists the entries of the groups that exist below the base directories.
-func (h *Host) find(bases []string, groups ...group) (found []Path) {
+func find(root hostfs.Root, bases []string, groups ...group) (found []Path) {
 	for _, base := range bases {
 		for _, g := range groups {
-			for _, name := range h.Root.Match(base + g.dir + "/*") {
+			for _, name := range root.Match(base + g.dir + "/*") {
 				// An entry whose move was cut off is listed under its own name, so that the move is finished.
 				name = strings.TrimSuffix(name, MovingSuffix)
-				if g.matches(name) && (g.disposal != Unlink || h.Root.IsSymlink(name)) {
+				if g.matches(name) && (g.disposal != Unlink || root.IsSymlink(name)) {
 					found = append(found, Path{Name: name, Disposal: g.disposal, Identity: g.identity, Login: g.login})
 				}
 			}
@@ -211,50 +227,51 @@ func (g group) matches(name string) bool {
 }
 
 // add puts the existing entries of the groups into Paths, or into Held if a standalone network plugin owns them.
-func (h *Host) add(bases []string, groups ...group) {
+func (s *pathSorter) add(bases []string, groups ...group) {
 	for _, g := range groups {
-		found := h.find(bases, g)
-		if reason := h.standalonePlugins[g.plugin]; reason != "" {
-			h.hold(found, reason)
+		found := find(s.host.Root, bases, g)
+		if reason := s.host.standalonePlugins[g.plugin]; reason != "" {
+			s.hold(found, reason)
 		}
 		for _, p := range found {
-			h.addPath(p)
+			s.addPath(p)
 		}
 	}
 }
 
 // addPath adds a path to Paths, unless it is already listed or held, is to be kept, or is in the data of another container's cluster.
-func (h *Host) addPath(p Path) {
-	if reason := h.clusterContainerUsing(p.Name); reason != "" {
-		h.hold([]Path{p}, reason)
+func (s *pathSorter) addPath(p Path) {
+	h := s.host
+	if reason := h.outside.clusterContainerUsing(p.Name); reason != "" {
+		s.hold([]Path{p}, reason)
 	}
-	if !h.seenPaths[p.Name] && !slices.Contains(h.Keep, p.Name) {
-		h.seenPaths[p.Name] = true
+	if !s.seen[p.Name] && !slices.Contains(h.Keep, p.Name) {
+		s.seen[p.Name] = true
 		h.Paths = append(h.Paths, p)
 	}
 }
 
 // hold puts paths into Held, which keeps them out of Paths from then on.
-func (h *Host) hold(paths []Path, reason string) {
+func (s *pathSorter) hold(paths []Path, reason string) {
 	for _, p := range paths {
-		if !h.seenPaths[p.Name] {
-			h.seenPaths[p.Name] = true
-			h.Held = append(h.Held, HeldPath{Name: p.Name, Reason: reason})
+		if !s.seen[p.Name] {
+			s.seen[p.Name] = true
+			s.host.Held = append(s.host.Held, HeldPath{Name: p.Name, Reason: reason})
 		}
 	}
 }
 
 // matchAll lists the paths that match any of the patterns, which may have wildcards in their last element only.
-func (h *Host) matchAll(patterns ...string) (found []string) {
+func matchAll(root hostfs.Root, patterns ...string) (found []string) {
 	for _, pattern := range patterns {
-		found = append(found, h.Root.Match(pattern)...)
+		found = append(found, root.Match(pattern)...)
 	}
 	return found
 }
 
 // firstExisting returns the first of the paths that exists, or "".
-func (h *Host) firstExisting(names ...string) string {
-	if i := slices.IndexFunc(names, h.Root.Exists); i >= 0 {
+func firstExisting(root hostfs.Root, names ...string) string {
+	if i := slices.IndexFunc(names, root.Exists); i >= 0 {
 		return names[i]
 	}
 	return ""

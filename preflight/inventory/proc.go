@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,18 +28,12 @@ type task struct {
 
 // readTasks lists every process, by rising PID.
 func readTasks() []*task {
-	entries, _ := os.ReadDir("/proc")
+	all, _ := procfs.AllProcs()
 	hostNamespaces := []string{procLink(os.Getpid(), "ns/mnt"), procLink(1, "ns/mnt")}
 	byPID := map[int]*task{}
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
+	for _, proc := range all {
+		pid := proc.PID
 		p, err := readProcess(pid)
-		if hasEnded(err) {
-			continue
-		}
 		t := &task{Process: p, netNamespace: procLink(pid, "ns/net")}
 		if err == nil {
 			t.mountNamespace, err = os.Readlink(procFile(pid, "ns/mnt"))
@@ -96,22 +92,15 @@ func (t *task) service() string {
 
 // readProcess reads /proc/PID/stat. A zombie counts as a process that has ended.
 func readProcess(pid int) (Process, error) {
-	const stateField, parentField, startField = 0, 1, 19
-	p := Process{PID: pid, Name: "?"}
-	stat, err := os.ReadFile(procFile(pid, "stat"))
-	if err != nil {
-		return p, err
+	var stat procfs.ProcStat
+	proc, err := procfs.NewProc(pid)
+	if err == nil {
+		stat, err = proc.Stat()
 	}
-	// The name is in parentheses, and may itself hold spaces and parentheses.
-	_, rest, _ := strings.Cut(string(stat), "(")
-	end := strings.LastIndex(rest, ")")
-	fields := strings.Fields(rest[end+1:])
-	if end < 0 || len(fields) <= startField || fields[stateField] == "Z" {
-		return p, unix.ESRCH
+	if err == nil && stat.State == "Z" {
+		err = unix.ESRCH
 	}
-	p.Name, p.started = rest[:end], fields[startField]
-	p.Parent, _ = strconv.Atoi(fields[parentField])
-	return p, nil
+	return Process{PID: pid, Name: cmp.Or(stat.Comm, "?"), Parent: stat.PPID, started: stat.Starttime}, err
 }
 
 // hasEnded reports whether an error from /proc only means that the process has gone.

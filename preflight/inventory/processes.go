@@ -42,7 +42,7 @@ type Process struct {
 	Unit string
 
 	// started is the start time, which tells the process from a later one with the same PID.
-	started string
+	started uint64
 }
 
 // String describes the process for a message.
@@ -63,7 +63,8 @@ var (
 
 // readProcesses sorts the host's processes into the cluster's and the outsiders.
 // The processes of RKE1's containers are in neither list, because they go with their containers.
-func (h *Host) readProcesses() {
+func (s *scanner) readProcesses() {
+	h := s.host
 	h.programs = map[string]bool{}
 	if !h.Root.Live() {
 		return
@@ -74,10 +75,10 @@ func (h *Host) readProcesses() {
 		// Looking only outside containers leaves out RKE1's kubelet, and the K3s inside a Rancher container.
 		if t.onHost {
 			h.programs[t.Name] = true
-			roles[t] = h.ownRole(t)
+			roles[t] = ownRole(h, t)
 		}
 	}
-	inContainers := h.tasksInContainers(tasks)
+	inContainers := tasksInContainers(h, tasks)
 	for _, t := range tasks {
 		role := roles[t]
 		if above := t.ancestor(func(a *task) bool { return roles[a] != noRole }); role == noRole && above != nil {
@@ -92,14 +93,14 @@ func (h *Host) readProcesses() {
 			p.Role, p.Unit = role, t.service()
 			h.Processes = append(h.Processes, p)
 		case !inContainers[t] && t.ancestor(func(a *task) bool { return inContainers[a] }) == nil:
-			h.outsiders = append(h.outsiders, t)
+			h.outside.processes = append(h.outside.processes, t)
 		}
 	}
 	slices.SortStableFunc(h.Processes, func(a, b Process) int { return cmp.Compare(a.Role, b.Role) })
 }
 
 // ownRole returns the role that a process's own name, program and arguments show.
-func (h *Host) ownRole(t *task) Role {
+func ownRole(h *Host, t *task) Role {
 	switch {
 	case t.Name == "rancher-system-":
 		return AgentRole
@@ -130,7 +131,7 @@ func (t *task) isClient() bool {
 func (t *task) isShim() bool { return strings.HasPrefix(t.Name, "containerd-shim") }
 
 // tasksInContainers returns the processes whose cgroup names one of the cluster's Docker containers, and those containers' shims.
-func (h *Host) tasksInContainers(tasks []*task) map[*task]bool {
+func tasksInContainers(h *Host, tasks []*task) map[*task]bool {
 	if len(h.Containers) == 0 {
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
+
+	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
 // AgentUnit is the unit of Rancher's system agent, on RKE2 and K3s hosts.
@@ -26,17 +28,27 @@ type Unit struct {
 	Links []string
 }
 
+// unitFiles reads systemd's units from their files.
+type unitFiles struct {
+	root hostfs.Root
+	// enabled maps the name of each enabled unit to the links that enable it.
+	enabled map[string][]string
+}
+
+func (h *Host) units() unitFiles { return unitFiles{h.Root, h.enabled} }
+
 // readUnits finds the units from their files, which also works under --root.
-func (h *Host) readUnits() {
+func (s *scanner) readUnits() {
+	h := s.host
 	h.enabled = map[string][]string{}
-	for _, dir := range h.matchAll("/etc/systemd/system/*.wants", "/etc/systemd/system/*.requires") {
+	for _, dir := range matchAll(h.Root, "/etc/systemd/system/*.wants", "/etc/systemd/system/*.requires") {
 		for _, link := range h.Root.Match(dir + "/*") {
 			name := path.Base(link)
 			h.enabled[name] = append(h.enabled[name], link)
 		}
 	}
 	for _, name := range clusterUnits {
-		if h.Enabled(name) || len(h.installedUnits(name)) > 0 {
+		if h.Enabled(name) || len(h.units().installed(name)) > 0 {
 			h.Units = append(h.Units, Unit{Name: name, Links: h.enabled[name]})
 		}
 	}
@@ -46,17 +58,17 @@ func (h *Host) readUnits() {
 func (h *Host) Enabled(unit string) bool { return len(h.enabled[unit]) > 0 }
 
 // enabledServices lists the enabled services by name. It leaves out a link whose unit has been uninstalled.
-func (h *Host) enabledServices() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(h.enabled)), func(name string) bool {
-		return !strings.HasSuffix(name, ".service") || h.unitFile(name) == ""
+func (u unitFiles) enabledServices() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(u.enabled)), func(name string) bool {
+		return !strings.HasSuffix(name, ".service") || u.file(name) == ""
 	})
 }
 
-// installedUnits lists the names of the unit files that match any of the patterns.
-func (h *Host) installedUnits(patterns ...string) (names []string) {
+// installed lists the names of the unit files that match any of the patterns.
+func (u unitFiles) installed(patterns ...string) (names []string) {
 	for _, dir := range unitDirs {
 		for _, pattern := range patterns {
-			for _, file := range h.Root.Match(dir + "/" + pattern) {
+			for _, file := range u.root.Match(dir + "/" + pattern) {
 				addOnce(&names, path.Base(file))
 			}
 		}
@@ -64,28 +76,28 @@ func (h *Host) installedUnits(patterns ...string) (names []string) {
 	return names
 }
 
-// unitFile returns the file that defines a unit, or "". A link that enables the unit may lead to a file anywhere.
-func (h *Host) unitFile(name string) string {
+// file returns the file that defines a unit, or "". A link that enables the unit may lead to a file anywhere.
+func (u unitFiles) file(name string) string {
 	var candidates []string
 	for _, dir := range unitDirs {
 		candidates = append(candidates, dir+"/"+name)
 	}
-	return h.firstExisting(append(candidates, h.enabled[name]...)...)
+	return firstExisting(u.root, append(candidates, u.enabled[name]...)...)
 }
 
 // dropIns lists a unit's drop-in files, in the order in which systemd applies them.
-func (h *Host) dropIns(name string) (files []string) {
+func (u unitFiles) dropIns(name string) (files []string) {
 	for _, dir := range slices.Backward(unitDirs) {
-		files = append(files, h.Root.Match(dir+"/"+name+".d/*.conf")...)
+		files = append(files, u.root.Match(dir+"/"+name+".d/*.conf")...)
 	}
 	slices.SortStableFunc(files, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
 	return files
 }
 
 // commandOf returns the words of a unit's ExecStart, without quotes. It returns none if they cannot be read.
-func (h *Host) commandOf(name string) (words []string) {
-	for _, file := range append([]string{h.unitFile(name)}, h.dropIns(name)...) {
-		raw, _ := h.Root.ReadFile(file)
+func (u unitFiles) commandOf(name string) (words []string) {
+	for _, file := range append([]string{u.file(name)}, u.dropIns(name)...) {
+		raw, _ := u.root.ReadFile(file)
 		options, _ := unit.DeserializeOptions(bytes.NewReader(raw))
 		for _, option := range options {
 			if option.Name != "ExecStart" {

@@ -11,14 +11,14 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 // MaxHosts bounds a list of peers. Every host tests every other and sends them its results, which must stay small.
 const MaxHosts = 100
 
-const etcd, controlPlane, worker = "etcd", "controlplane", "worker"
-
-var allRoles = []string{etcd, controlPlane, worker}
+// allRoles is in the order that peers compare and that reports show.
+var allRoles = []string{role.Etcd, role.ControlPlane, role.Worker}
 
 // Host is one member of the cluster that is planned or running.
 type Host struct {
@@ -29,7 +29,7 @@ type Host struct {
 }
 
 func (h Host) hasAny(roles []string) bool {
-	return slices.ContainsFunc(h.Roles, func(role string) bool { return slices.Contains(roles, role) })
+	return slices.ContainsFunc(h.Roles, func(name string) bool { return slices.Contains(roles, name) })
 }
 
 const peerForm = "Give each peer as ADDRESS or ADDRESS=ROLES, such as 10.0.0.1=etcd,controlplane 10.0.0.2=worker."

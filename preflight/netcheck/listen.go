@@ -53,7 +53,7 @@ func (s *session) listen(ctx context.Context) {
 func (s *session) open(ctx context.Context, port int) error {
 	address := ":" + strconv.Itoa(int(s.ports[port].Number))
 	if s.source.IsValid() {
-		address = netip.AddrPortFrom(s.source, s.ports[port].Number).String()
+		address = netip.AddrPortFrom(s.source.Addr, s.ports[port].Number).String()
 	}
 	if s.ports[port].Protocol == udp {
 		conn, err := new(net.ListenConfig).ListenPacket(ctx, udp, address)

@@ -64,7 +64,7 @@ type sizer struct {
 }
 
 // measureMTU finds the largest packet that reaches a peer. It uses netcheck's own UDP port there, or ping if udpPort is 0.
-func (s *session) measureMTU(ctx context.Context, to netip.Addr, udpPort uint16) pathMTU {
+func (s source) measureMTU(ctx context.Context, to netip.Addr, udpPort uint16) pathMTU {
 	route, err := network.RouteTo(to)
 	if err != nil {
 		return pathMTU{}
@@ -149,7 +149,7 @@ func (z sizer) largestOf(sizes []int) (largest int) {
 	return largest
 }
 
-func (s *session) udpSizer(ctx context.Context, to netip.AddrPort) (sizer, error) {
+func (s source) udpSizer(ctx context.Context, to netip.AddrPort) (sizer, error) {
 	conn, err := s.dialUDP(ctx, to)
 	packet := make([]byte, smallestDatagram)
 	return sizer{
@@ -164,12 +164,12 @@ func (s *session) udpSizer(ctx context.Context, to netip.AddrPort) (sizer, error
 }
 
 // pingSizer needs the right to open a raw socket. An echo comes back at full size, so it tests the way back too.
-func (s *session) pingSizer(ctx context.Context, to netip.Addr) (sizer, error) {
+func (s source) pingSizer(ctx context.Context, to netip.Addr) (sizer, error) {
 	network, request, reply := "ip4:1", icmp.Type(ipv4.ICMPTypeEcho), icmp.Type(ipv4.ICMPTypeEchoReply)
 	if to.Is6() {
 		network, request, reply = "ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply
 	}
-	dialer := net.Dialer{LocalAddr: &net.IPAddr{IP: s.sourceFor(to)}, Control: neverFragment(to)}
+	dialer := net.Dialer{LocalAddr: &net.IPAddr{IP: s.ipFor(to)}, Control: neverFragment(to)}
 	conn, err := dialer.DialContext(ctx, network, to.String())
 	id, packet := rand.IntN(1<<16), make([]byte, 64)
 	return sizer{

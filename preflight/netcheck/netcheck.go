@@ -17,6 +17,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 const (
@@ -57,10 +58,9 @@ type session struct {
 	ports  []Port
 	digest string
 	// self is this host's index in hosts, and peers are all the others.
-	self  int
-	peers []*peer
-	// source is this host's address in the list, if an interface has it.
-	source        netip.Addr
+	self          int
+	peers         []*peer
+	source        source
 	alone, isNode bool
 
 	// servers answer on the open ports. They are started once every port is open.
@@ -98,7 +98,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	report := s.report()
+	report := s.findings().report()
 	report.allowUntested = o.AllowUntested
 	report.NotTested = append(report.NotTested, o.Network.notTested()...)
 	return report, nil
@@ -121,7 +121,7 @@ func newSession(o Options) (*session, error) {
 	case self < 0:
 		outsider := Host{Name: "this host", Roles: o.Roles}
 		if len(o.Roles) == 0 {
-			outsider.Roles = []string{worker}
+			outsider.Roles = []string{role.Worker}
 		}
 		s.self, s.hosts = len(o.Hosts), append(slices.Clone(o.Hosts), outsider)
 	case len(o.Hosts) == 1 && !o.Running:
@@ -137,7 +137,7 @@ func newSession(o Options) (*session, error) {
 	own := s.hosts[s.self].Address
 	onLoopback := !slices.ContainsFunc(s.hosts, func(h Host) bool { return !h.Address.IsLoopback() })
 	if own.IsValid() && isLocal(own) && (!own.IsLoopback() || onLoopback) {
-		s.source = own
+		s.source = source{own}
 	}
 	return s, nil
 }

@@ -9,11 +9,12 @@ import (
 	"testing"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
 func TestPortsByDistributionAndRole(t *testing.T) {
-	etcdOnly, control, agent := Host{Roles: []string{etcd}}, Host{Roles: []string{controlPlane}}, Host{Roles: []string{worker}}
+	etcdOnly, control, agent := Host{Roles: []string{role.Etcd}}, Host{Roles: []string{role.ControlPlane}}, Host{Roles: []string{role.Worker}}
 	for _, c := range []struct {
 		network  Network
 		from, to Host

@@ -61,8 +61,8 @@ func (s *session) doneWith(p *peer) bool {
 }
 
 // answeredPort returns a port of that protocol on which the peer's netcheck has answered, or -1.
-func (s *session) answeredPort(p *peer, protocol string) int {
-	for i, port := range s.ports {
+func (p *peer) answeredPort(ports []Port, protocol string) int {
+	for i, port := range ports {
 		if port.Protocol == protocol && p.results[i] == answered {
 			return i
 		}
@@ -90,7 +90,7 @@ func (s *session) test(ctx context.Context, p *peer) {
 // probeRound probes each pending port once. It also dials a port that is known to work, to exchange results.
 func (s *session) probeRound(ctx context.Context, p *peer) {
 	s.mu.Lock()
-	ports, wasPresent, channel := s.pending(p), p.present(), s.answeredPort(p, tcp)
+	ports, wasPresent, channel := s.pending(p), p.present(), p.answeredPort(s.ports, tcp)
 	if channel >= 0 && !p.left {
 		ports = append(ports, channel)
 	}
@@ -144,17 +144,17 @@ func (s *session) record(p *peer, port int, r result, wasPresent bool) {
 func (s *session) measureOnce(ctx context.Context, p *peer) {
 	s.mu.Lock()
 	due := p.present() && !s.doneWith(p) && !p.measured && len(s.pending(p)) == 0
-	port := s.answeredPort(p, udp)
+	port := p.answeredPort(s.ports, udp)
 	s.mu.Unlock()
 	if !due {
 		return
 	}
 	var mtu pathMTU
 	if port >= 0 {
-		mtu = s.measureMTU(ctx, p.Address, s.ports[port].Number)
+		mtu = s.source.measureMTU(ctx, p.Address, s.ports[port].Number)
 	}
 	if mtu.Measured == 0 {
-		mtu = s.measureMTU(ctx, p.Address, 0)
+		mtu = s.source.measureMTU(ctx, p.Address, 0)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,6 +9,8 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/preflight/role"
 )
 
 const (
@@ -53,21 +55,21 @@ type Network struct {
 // RKE2's are from rancher/rke2-docs 0588300, docs/install/requirements.md. Its health and metrics ports (2381, 9098 and 9099)
 // and the NodePort range are left out, because a cluster forms and runs pods without them.
 func (n Network) Ports() ([]Port, error) {
-	servers := []string{etcd, controlPlane}
-	api := Port{Number: 6443, Protocol: tcp, Use: "the Kubernetes API", from: allRoles, to: []string{controlPlane}}
+	servers := []string{role.Etcd, role.ControlPlane}
+	api := Port{Number: 6443, Protocol: tcp, Use: "the Kubernetes API", from: allRoles, to: []string{role.ControlPlane}}
 	ports := []Port{
-		{Number: 2379, Protocol: tcp, Use: "etcd's clients", from: servers, to: []string{etcd}},
-		{Number: 2380, Protocol: tcp, Use: "etcd's peers", from: []string{etcd}, to: []string{etcd}},
+		{Number: 2379, Protocol: tcp, Use: "etcd's clients", from: servers, to: []string{role.Etcd}},
+		{Number: 2380, Protocol: tcp, Use: "etcd's peers", from: []string{role.Etcd}, to: []string{role.Etcd}},
 		betweenAll(kubeletPort, tcp, "the kubelet"),
 	}
 	switch n.Distribution {
-	case "rke2":
+	case node.RKE2:
 		ports = append(ports, api, Port{Number: 9345, Protocol: tcp, Use: "RKE2's supervisor", from: allRoles, to: servers})
-	case "k3s":
+	case node.K3s:
 		// K3s serves its supervisor on the API's port, so a server that has only the etcd role listens there too.
 		api.to = servers
 		ports = append(ports, api)
-	case "rke1":
+	case node.RKE1:
 		ports = append(ports, api)
 	default:
 		return nil, badNetwork("the distribution %s is none of rke2, k3s and rke1", n.Distribution)
@@ -103,7 +105,7 @@ func PodNetworkAmong(plugins []string) string {
 }
 
 func (n Network) cni() string {
-	if n.Distribution == "k3s" {
+	if n.Distribution == node.K3s {
 		return cmp.Or(n.CNI, "flannel")
 	}
 	return cmp.Or(n.CNI, "canal")
@@ -116,7 +118,7 @@ func (n Network) podPorts() ([]Port, error) {
 	switch cni := n.cni(); {
 	case cni == "none":
 		return nil, nil
-	case cni == "calico" && n.Distribution == "rke1":
+	case cni == "calico" && n.Distribution == node.RKE1:
 		tunnel = betweenAll(179, tcp, "Calico's BGP")
 	case cni == "calico":
 		typha := betweenAll(5473, tcp, "Calico's Typha")
@@ -124,7 +126,7 @@ func (n Network) podPorts() ([]Port, error) {
 		ports, tunnel.Number = append(ports, typha), 4789
 	case cni == "cilium":
 		ports, encrypted.Number = append(ports, betweenAll(4240, tcp, "Cilium's health checks")), 51871
-	case cni == "flannel" && n.Distribution == "rke2":
+	case cni == "flannel" && n.Distribution == node.RKE2:
 		tunnel.Number = 4789
 	case cni != "flannel" && cni != "canal":
 		return nil, badNetwork("the CNI %s is none of canal, calico, cilium, flannel and none", cni)
@@ -144,7 +146,7 @@ func (n Network) notTested() []string {
 	switch {
 	case n.cni() == "none" && len(n.Extra) == 0:
 		return []string{"The pod network, because its plugin is not known. Give its ports with --port."}
-	case n.cni() == "calico" && n.Distribution == "rke1":
+	case n.cni() == "calico" && n.Distribution == node.RKE1:
 		return []string{"IP-in-IP (protocol 4), which Calico on RKE1 may use for the traffic of pods."}
 	}
 	return nil

@@ -47,21 +47,24 @@ func resultOf(err error) result {
 	return untested
 }
 
-// sourceFor returns the address to send from, which is the one that the peers know this host by. It is nil if the kernel
+// source sends probes from this host's address in the list. The address is not valid if no interface has it.
+type source struct{ netip.Addr }
+
+// ipFor returns the address to send from, which is the one that the peers know this host by. It is nil if the kernel
 // must choose, as it must behind NAT.
-func (s *session) sourceFor(to netip.Addr) net.IP {
-	if !s.source.IsValid() || s.source.Is4() != to.Is4() {
+func (s source) ipFor(to netip.Addr) net.IP {
+	if !s.IsValid() || s.Is4() != to.Is4() {
 		return nil
 	}
-	return s.source.AsSlice()
+	return s.AsSlice()
 }
 
 func (s *session) probe(ctx context.Context, p *peer, port int) result {
 	to := netip.AddrPortFrom(p.Address, s.ports[port].Number)
 	if s.ports[port].Protocol == udp {
-		return s.probeUDP(ctx, to)
+		return s.source.probeUDP(ctx, to)
 	}
-	dialer := net.Dialer{Timeout: probeTimeout, LocalAddr: &net.TCPAddr{IP: s.sourceFor(p.Address)}, Control: smallSegments}
+	dialer := net.Dialer{Timeout: probeTimeout, LocalAddr: &net.TCPAddr{IP: s.source.ipFor(p.Address)}, Control: smallSegments}
 	conn, err := dialer.DialContext(ctx, tcp, to.String())
 	if err != nil {
 		return resultOf(err)
@@ -93,7 +96,7 @@ func (s *session) probe(ctx context.Context, p *peer, port int) result {
 	return answered
 }
 
-func (s *session) probeUDP(ctx context.Context, to netip.AddrPort) result {
+func (s source) probeUDP(ctx context.Context, to netip.AddrPort) result {
 	conn, err := s.dialUDP(ctx, to)
 	if err != nil {
 		return resultOf(err)
@@ -116,7 +119,7 @@ func (s *session) probeUDP(ctx context.Context, to netip.AddrPort) result {
 	}
 }
 
-func (s *session) dialUDP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: s.sourceFor(to.Addr())}, Control: neverFragment(to.Addr())}
+func (s source) dialUDP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: s.ipFor(to.Addr())}, Control: neverFragment(to.Addr())}
 	return dialer.DialContext(ctx, udp, to.String())
 }

@@ -1,10 +1,10 @@
 package rancher
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/nodegate/nodegate/preflight/node"
 )
@@ -22,10 +22,7 @@ func (s Setup) Network(ctx context.Context) (node.Network, error) {
 	if err != nil || s.cluster.provisioning.Spec.RKEConfig == nil || slices.ContainsFunc(config.MachineSelectorConfig, selectorConfig.setsNetwork) {
 		return node.Network{}, err
 	}
-	distribution := "rke2"
-	if strings.Contains(s.cluster.provisioning.Spec.KubernetesVersion, "k3s") {
-		distribution = "k3s"
-	}
+	distribution := cmp.Or(node.DistributionOf(s.cluster.provisioning.Spec.KubernetesVersion), node.RKE2)
 	settings, err := json.Marshal(config.MachineGlobalConfig)
 	return node.NetworkOfCluster(distribution, string(settings)), err
 }

@@ -23,7 +23,7 @@ type Archive struct {
 	// Images lists the images in it that this host can run.
 	Images []string `json:"images"`
 
-	contents ArchiveContents
+	contents archiveContents
 }
 
 // ReadArchives reads each of the archives, and refuses one that RKE2 or K3s could not import on this host.
@@ -39,12 +39,12 @@ func (s Source) ReadArchives(ctx context.Context) (archives []Archive, err error
 }
 
 func (s Source) readArchive(ctx context.Context, file string) (Archive, error) {
-	if !Imported(file) {
+	if !isImported(file) {
 		return Archive{}, fault.Usage.New("archive-format", "RKE2 and K3s would not import %s, because of how its name ends", file).
-			Fix("Unpack it, or pack it as one of these: " + strings.Join(ArchiveEndings(), ", ") + ".")
+			Fix("Unpack it, or pack it as one of these: " + strings.Join(archiveEndings(), ", ") + ".")
 	}
 	retry.Say(ctx, "archive-reading", file+" to be read")
-	contents, err := IndexOf(s.Root).Read(ctx, file)
+	contents, err := indexOf(s.Root).read(ctx, file)
 	if ctx.Err() != nil {
 		return Archive{}, ctx.Err()
 	}
@@ -71,10 +71,10 @@ func (s Source) verifyChecksum(file, got string) error {
 }
 
 // usable lists the images of an archive that this host can run.
-func usable(contents ArchiveContents) []string {
+func usable(contents archiveContents) []string {
 	names := []string{}
 	for _, image := range contents.Images {
-		if image.Fits(runtime.GOARCH) {
+		if image.fits(runtime.GOARCH) {
 			names = append(names, image.Name)
 		}
 	}
@@ -123,12 +123,12 @@ func (f Folders) copyArchives(ctx context.Context, archives []Archive) error {
 }
 
 func (f Folders) copyArchive(ctx context.Context, a Archive, folder, name string) error {
-	index := IndexOf(f.Root)
+	index := indexOf(f.Root)
 	target, err := f.Root.Path(path.Join(folder, name))
 	if err != nil {
 		return err
 	}
-	if there, err := index.Read(ctx, target); err == nil && there.SHA256 == a.SHA256 {
+	if there, err := index.read(ctx, target); err == nil && there.SHA256 == a.SHA256 {
 		return nil
 	}
 	in, err := os.Open(a.File)
@@ -148,7 +148,7 @@ func (f Folders) copyArchive(ctx context.Context, a Archive, folder, name string
 	if err != nil {
 		return err
 	}
-	index.Note(target, a.contents)
+	index.note(target, a.contents)
 	f.Log.Infof("staged %s in %s, with %s", a.File, folder, describe(a.Images))
 	return nil
 }

@@ -43,7 +43,9 @@ func (e Engine) pull(ctx context.Context, name string) error {
 	})
 }
 
-func (e Engine) origins(ref reference.Named) []origin { return append(e.ownMirror(ref), e.home(ref)) }
+func (e Engine) origins(ref reference.Named) []origin {
+	return append(e.ownMirror(ref), origin{ref: ref})
+}
 
 var rateLimited = regexp.MustCompile(`(?i)toomanyrequests|too many requests|rate limit`)
 
@@ -62,12 +64,12 @@ func (e Engine) withPause(ctx context.Context, from origin, err error) error {
 
 // loadArchives loads each archive into Docker, unless all its images are there already.
 func (e Engine) loadArchives(ctx context.Context) error {
-	defer IndexOf(e.Root).Save()
+	defer indexOf(e.Root).save()
 	for _, file := range e.Archives {
 		// Docker reads more formats than nodegate does, and whatever the name, so only Docker may refuse an archive.
-		contents, unread := IndexOf(e.Root).Read(ctx, file)
+		contents, unread := indexOf(e.Root).read(ctx, file)
 		if unread != nil && e.Checksums[file] != "" {
-			contents.SHA256, _ = ArchiveChecksum(file)
+			contents.SHA256, _ = checksumOf(file)
 		}
 		if err := e.verifyChecksum(file, contents.SHA256); err != nil {
 			return err
@@ -84,9 +86,9 @@ func (e Engine) loadArchives(ctx context.Context) error {
 	return nil
 }
 
-func (e Engine) holdsAll(ctx context.Context, images []ArchiveImage) bool {
-	return !slices.ContainsFunc(images, func(image ArchiveImage) bool {
-		arch, _ := e.architecture(ctx, image.Name)
+func (e Engine) holdsAll(ctx context.Context, images []archiveImage) bool {
+	return !slices.ContainsFunc(images, func(image archiveImage) bool {
+		arch, _ := e.Docker.ImageArchitecture(ctx, image.Name)
 		return arch == ""
 	})
 }

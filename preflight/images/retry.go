@@ -39,11 +39,12 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin
 				refusal = cmp.Or(refusal, refused)
 				continue
 			}
-			if err := s.waitAsAsked(ctx, from, err); err != nil {
+			if err := announcePause(ctx, from, err); err != nil {
 				return err
 			}
 			s.Log.Warnf("pulling %s failed, trying again: %v", reference.FamiliarString(from.ref), err)
-			if passing == nil || !isUnreachable(err) {
+			// The failure that asks for the longest pause is the one to return, so that the next round honours them all.
+			if passing == nil || !isUnreachable(err) && retry.PauseOf(err) >= retry.PauseOf(passing) {
 				passing = err
 			}
 		}
@@ -67,27 +68,19 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin
 	return err
 }
 
-// askedToWait is a failure whose answer had a Retry-After header.
-type askedToWait struct {
-	error
-	pause time.Duration
-}
-
-func (a askedToWait) Unwrap() error { return a.error }
-
-// waitAsAsked sleeps for as long as the registry has asked. It fails at once if that would outlast the deadline.
-func (s Source) waitAsAsked(ctx context.Context, from origin, err error) error {
-	asked, ok := errors.AsType[askedToWait](err)
-	if !ok {
+// announcePause says so if the registry has asked for a pause. It fails at once if that would outlast the deadline.
+func announcePause(ctx context.Context, from origin, err error) error {
+	pause := retry.PauseOf(err)
+	if pause == 0 {
 		return nil
 	}
 	image := reference.FamiliarString(from.ref)
-	if deadline, ok := ctx.Deadline(); ok && asked.pause > time.Until(deadline) {
-		return fault.Timeout.New("registry-limit", "pulling %s: the registry limits pulls (429), and asks for a wait of %s", image, asked.pause).
+	if deadline, ok := ctx.Deadline(); ok && pause > time.Until(deadline) {
+		return fault.Timeout.New("registry-limit", "pulling %s: the registry limits pulls (429), and asks for a wait of %s", image, pause).
 			Fix("Log in to it under registries, set a mirror, or bake the image into the template.")
 	}
-	retry.Say(ctx, "registry-limit", asked.pause.String()+", as the registry of "+image+" asks")
-	return retry.Sleep(ctx, asked.pause)
+	retry.Say(ctx, "registry-limit", pause.String()+", as the registry of "+image+" asks")
+	return nil
 }
 
 // refusal is a failure that another try will not mend.

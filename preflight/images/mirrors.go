@@ -1,8 +1,10 @@
 package images
 
 import (
+	"cmp"
 	"encoding/base64"
 	"maps"
+	"net"
 	"net/url"
 	"path"
 	"regexp"
@@ -10,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v2"
 
 	"github.com/nodegate/nodegate/internal/docker"
 )
@@ -18,6 +20,9 @@ import (
 // registriesFiles lists where Rancher's system agent looks for mirrors and logins. It uses only the first file that exists
 // (rancher/system-agent v0.15.0, pkg/image/util.go).
 var registriesFiles = []string{"/etc/rancher/agent/registries.yaml", "/etc/rancher/rke2/registries.yaml", "/etc/rancher/k3s/registries.yaml"}
+
+// This file reads a registries.yaml as RKE2 does, and with the same YAML parser (rancher/wharfie v0.7.1, pkg/registries).
+// That library's own client is not used, since it takes no proxy, CA or root from its caller, and hides Retry-After.
 
 // hostRegistries is a registries.yaml. In both maps, the key "*" stands for every registry that has no key of its own.
 type hostRegistries struct {
@@ -35,13 +40,13 @@ type access struct {
 		Username, Password string
 		// Auth is "username:password" in base64.
 		Auth          string
-		IdentityToken string `json:"identity_token"`
+		IdentityToken string `yaml:"identity_token"`
 	}
 	TLS struct {
-		CAFile             string `json:"ca_file"`
-		CertFile           string `json:"cert_file"`
-		KeyFile            string `json:"key_file"`
-		InsecureSkipVerify bool   `json:"insecure_skip_verify"`
+		CAFile             string `yaml:"ca_file"`
+		CertFile           string `yaml:"cert_file"`
+		KeyFile            string `yaml:"key_file"`
+		InsecureSkipVerify bool   `yaml:"insecure_skip_verify"`
 	}
 }
 
@@ -80,27 +85,54 @@ func (a access) login(host string) docker.Login {
 
 // hostMirrors returns the mirrors that the host's registries.yaml gives for an image, in its order.
 func (s Source) hostMirrors(ref reference.Named) (origins []origin) {
-	mirror := entryFor(s.hostRegistries().Mirrors, reference.Domain(ref))
-	repository := reference.Path(ref)
-	for _, pattern := range slices.Sorted(maps.Keys(mirror.Rewrite)) {
-		if from, err := regexp.Compile(pattern); err == nil && from.MatchString(repository) {
-			repository = from.ReplaceAllString(repository, mirror.Rewrite[pattern])
-			break
-		}
-	}
-	for _, endpoint := range mirror.Endpoint {
-		if !strings.Contains(endpoint, "://") {
-			endpoint = "https://" + endpoint
-		}
-		u, err := url.Parse(endpoint)
+	home := reference.Domain(ref)
+	mirror := entryFor(s.hostRegistries().Mirrors, home)
+	for _, address := range mirror.Endpoint {
+		endpoint, err := parseEndpoint(address)
 		if err != nil {
 			continue
 		}
-		// A host with no dot and no port would be read as a Docker Hub user, and the image pulled from there.
-		mirrored, err := parse(u.Host + "/" + repository + strings.TrimPrefix(ref.String(), ref.Name()))
-		if err == nil && reference.Domain(mirrored) == registryHost(u.Host) {
-			origins = append(origins, origin{ref: mirrored, apiPath: strings.TrimSuffix(path.Clean("/"+u.Path), "/"), plainHTTP: u.Scheme == "http"})
+		from := origin{ref: ref, endpoint: endpoint}
+		if host := registryHost(endpoint.Host); host != home {
+			// Parse takes the name as it is. Docker's rules would read a host with no dot and no port as a Docker Hub user.
+			name, _ := reference.Parse(host + "/" + rewritten(reference.Path(ref), mirror.Rewrite) + strings.TrimPrefix(ref.String(), ref.Name()))
+			mirrored, ok := name.(reference.Named)
+			if !ok || reference.Domain(mirrored) != host {
+				continue
+			}
+			from.ref, from.standsFor = mirrored, home
 		}
+		origins = append(origins, from)
 	}
 	return origins
+}
+
+// rewritten applies the first rule that changes a repository's path.
+func rewritten(repository string, rules map[string]string) string {
+	for _, pattern := range slices.Sorted(maps.Keys(rules)) {
+		if from, err := regexp.Compile(pattern); err == nil && from.ReplaceAllString(repository, rules[pattern]) != repository {
+			return from.ReplaceAllString(repository, rules[pattern])
+		}
+	}
+	return repository
+}
+
+// parseEndpoint reads a mirror's address. Without a scheme it is HTTPS, except on this machine at a port other than 443.
+func parseEndpoint(address string) (*url.URL, error) {
+	if !strings.Contains(address, "://") {
+		address = "//" + address
+	}
+	u, err := url.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	if u.Scheme == "" && isLoopback(u) && u.Port() != "" && u.Port() != "443" {
+		u.Scheme = "http"
+	}
+	u.Scheme, u.Path = cmp.Or(u.Scheme, "https"), cmp.Or(strings.TrimSuffix(path.Clean("/"+u.Path), "/"), "/v2")
+	return u, nil
+}
+
+func isLoopback(u *url.URL) bool {
+	return u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
 }

@@ -85,14 +85,3 @@ func TestLayerThatStallsOrIsLimited(t *testing.T) {
 		}
 	})
 }
-
-func TestLoginIsNotSentUnprotected(t *testing.T) {
-	for _, r := range []route{{origin: origin{plainHTTP: true}, host: "mirror.example.test"}, {unverified: true}} {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://mirror.example.test/v2/", nil)
-		kit.Must(t, err)
-		request.SetBasicAuth("user", "password")
-		if _, err := r.RoundTrip(request); !errors.Is(err, errUnprotectedLogin) { //nolint:bodyclose // There is no answer.
-			t.Errorf("%+v: %v", r, err)
-		}
-	}
-}

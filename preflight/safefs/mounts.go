@@ -12,8 +12,6 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// This file unmounts what lies below given directories, and nothing else.
-
 // Mounts is the mount table, in the kernel's order.
 type Mounts struct {
 	all      []*mountinfo.Info
