@@ -14,20 +14,16 @@ import (
 
 // Pending is an error that says what a join still waits for, and what was seen to be wrong.
 type Pending struct {
-	Reason fault.Reason
-	// What completes "waiting for".
-	What string
+	retry.Wait
 	// Causes are empty while the node is only starting.
 	Causes []string
-	// Remedy is for the operator, should the wait run out of time.
-	Remedy string
 }
 
 func (p *Pending) Error() string { return p.Unwrap().Error() }
 
 // Unwrap returns the wait in the form that retry.Until reports.
 func (p *Pending) Unwrap() error {
-	wait := retry.Wait{Reason: p.Reason, What: p.What, Remedy: p.Remedy}
+	wait := p.Wait
 	if len(p.Causes) > 0 {
 		wait.What += " (" + strings.Join(p.Causes, "; ") + ")"
 	}

@@ -3,14 +3,11 @@ package health
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -39,19 +36,8 @@ type setup interface {
 
 // agentsWay returns a link that trusts what Rancher's agent trusts. Health needs no join command, which may be long gone.
 func (l *look) agentsWay(url, ca string, env map[string]string) *rancher.Link {
-	// An agent falls back on the system's CAs, unless its unit makes it strict.
-	isStrict := strings.Contains(l.Settings.Root.Text("/etc/systemd/system/"+inventory.AgentUnit), "CATTLE_AGENT_STRICT_VERIFY=true")
-	roots, err := x509.SystemCertPool()
-	if err != nil || isStrict && ca != "" {
-		roots = x509.NewCertPool()
-	}
-	// The agent never reads caFile, so that file must not hide that the CA which the agent has saved is out of date.
-	if !roots.AppendCertsFromPEM([]byte(ca)) && l.Settings.CAFile != "" {
-		// Loading the settings has already refused a file that cannot be read.
-		extra, _ := hostfs.ReadText(l.Settings.CAFile)
-		roots.AppendCertsFromPEM([]byte(extra))
-	}
-	return rancher.LinkTo(&rancher.Server{URL: url, Transport: network.NewTransport(env, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12})})
+	strict := strings.Contains(l.Settings.Root.Text("/etc/systemd/system/"+inventory.AgentUnit), "CATTLE_AGENT_STRICT_VERIFY=true")
+	return rancher.AgentLink(rancher.Trust{URL: url, CAFile: l.Settings.CAFile, Env: env}, ca, strict)
 }
 
 func (l *look) rancher(ctx context.Context) Check {

@@ -14,6 +14,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rke2"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -38,20 +39,13 @@ func newDistribution(ctx context.Context, l *look) *distribution {
 	if c := l.host.Connection; c != nil {
 		l.link = l.agentsWay(c.Server, c.CA, d.env)
 	}
-	d.secret = sync.OnceValues(func() (*node.Secret, error) { return d.readSecret(ctx) })
+	d.secret = sync.OnceValues(func() (*node.Secret, error) {
+		if l.link == nil {
+			return nil, errors.New("the agent's connection file is missing, or only root can read it")
+		}
+		return rke2.ReadPlan(ctx, l.link.Verified(), l.host.Connection)
+	})
 	return d
-}
-
-func (d *distribution) readSecret(ctx context.Context) (*node.Secret, error) {
-	if d.link == nil {
-		return nil, errors.New("the agent's connection file is missing, or only root can read it")
-	}
-	path, header := node.SecretRequest(d.host.Connection)
-	reply, err := d.link.Verified().Get(ctx, path, header)
-	if err != nil {
-		return nil, err
-	}
-	return node.DecodeSecret(reply.Status, reply.Body)
 }
 
 func (d *distribution) record(context.Context) Check {
@@ -76,9 +70,11 @@ func (d *distribution) plan(ctx context.Context) Check {
 		return failed("plan-awaited", "Rancher has not made a plan for this host", "See the cluster's page in Rancher.")
 	case s.Failed():
 		output := s.FailureOutput(ctx, d.Root, d.secrets...)
-		return failed("plan-failed", "the plan failed: "+cmp.Or(output, "its output is not in the agent's journal"), "Mend what it names. For more, see: journalctl -u rancher-system-agent")
+		return failed("plan-failed", "the plan failed: "+cmp.Or(output, "its output is not in the agent's journal"),
+			"Mend what it names. For more, see: journalctl -u rancher-system-agent")
 	case !s.Applied():
-		return warned("plan-pending", "the agent has not applied the latest plan yet", "That is normal during an upgrade. If it lasts, see: journalctl -u rancher-system-agent")
+		return warned("plan-pending", "the agent has not applied the latest plan yet",
+			"That is normal during an upgrade. If it lasts, see: journalctl -u rancher-system-agent")
 	case len(unhealthy) == 0:
 		return passed("the plan is applied, and its probes pass")
 	default:

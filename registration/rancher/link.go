@@ -2,9 +2,12 @@ package rancher
 
 import (
 	"context"
+	"crypto/x509"
 	"sync/atomic"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/retry"
 )
 
@@ -25,6 +28,22 @@ func LinkTo(server *Server) *Link {
 	l := NewLink(Trust{URL: server.URL})
 	l.server.Store(server)
 	return l
+}
+
+// AgentLink returns a link that trusts what an agent with that saved CA does. An agent falls back on the system's CAs,
+// unless it is strict.
+func AgentLink(t Trust, savedCA string, strict bool) *Link {
+	roots, err := x509.SystemCertPool()
+	if err != nil || strict && savedCA != "" {
+		roots = x509.NewCertPool()
+	}
+	// The agent never reads caFile, so that file must not hide that the CA which the agent has saved is out of date.
+	if !roots.AppendCertsFromPEM([]byte(savedCA)) && t.CAFile != "" {
+		// Loading the settings has already refused a file that cannot be read.
+		extra, _ := hostfs.ReadText(t.CAFile)
+		roots.AppendCertsFromPEM([]byte(extra))
+	}
+	return LinkTo(&Server{URL: t.URL, Transport: network.NewTransport(t.Env, verifying(roots))})
 }
 
 // Trust returns the rules by which the link verifies the server.

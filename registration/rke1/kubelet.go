@@ -6,15 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/docker"
-	"github.com/nodegate/nodegate/preflight/inventory"
-	"github.com/nodegate/nodegate/preflight/node"
-
 	cerrdefs "github.com/containerd/errdefs"
 
+	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -57,7 +56,7 @@ func (j *join) awaitNode(ctx context.Context) error {
 // *registration.Pending, which is unprovisioned while there is no kubelet container.
 func (j *join) checkNode(ctx context.Context, unprovisioned retry.Wait) error {
 	observer := j.observer()
-	pending := &registration.Pending{Reason: unprovisioned.Reason, What: unprovisioned.What, Remedy: unprovisioned.Remedy}
+	pending := &registration.Pending{Wait: unprovisioned}
 	if _, err := j.Docker.Inspect(ctx, "kubelet"); !cerrdefs.IsNotFound(err) {
 		err = j.watch.Confirm(ctx, observer)
 		if !errors.As(err, &pending) {

@@ -42,7 +42,7 @@ func (j *join) planNow(ctx context.Context, server *rancher.Server) *node.Secret
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	// A member is judged by its own files while Rancher is down.
-	p, _ := readPlan(ctx, server, connection)
+	p, _ := ReadPlan(ctx, server, connection)
 	return p
 }
 

@@ -13,7 +13,8 @@ import (
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
-func readPlan(ctx context.Context, server *rancher.Server, c *inventory.Connection) (*node.Secret, error) {
+// ReadPlan asks for the plan Secret that a connection file names.
+func ReadPlan(ctx context.Context, server *rancher.Server, c *inventory.Connection) (*node.Secret, error) {
 	path, header := node.SecretRequest(c)
 	reply, err := server.Get(ctx, path, header)
 	if err != nil {
@@ -28,7 +29,7 @@ func LookUpPlan(ctx context.Context, link *rancher.Link, c *inventory.Connection
 	if err != nil {
 		return hoststate.Record{}, err
 	}
-	p, err := readPlan(ctx, server, c)
+	p, err := ReadPlan(ctx, server, c)
 	if errors.Is(err, node.ErrPlanGone) {
 		return hoststate.Record{}, nil
 	}
@@ -44,7 +45,7 @@ func (j *join) watchPlan(ctx context.Context, judge func(*node.Secret) error) er
 	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, j.Explainer()
 	wait := retry.Wait{Reason: "plan-unreadable", What: "the plan to be carried out", Remedy: "See the cluster's page in Rancher."}
 	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, wait, func() error {
-		p, err := readPlan(ctx, j.server, j.connection)
+		p, err := ReadPlan(ctx, j.server, j.connection)
 		if errors.Is(err, node.ErrPlanGone) {
 			return gone.After(fault.Rejected.New("machine-deleted", "this host's Machine was deleted in Rancher, alone or with its cluster").
 				Fix("If the cluster is still there, run join with --rejoin. If it is not, join with another cluster's command."))
