@@ -10,12 +10,12 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/join"
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // Move is what MoveFromRKE1 did, or would do.
@@ -113,7 +113,7 @@ func prepareMove(ctx context.Context, h *host.Host, t *cluster.Target, oldAPITok
 		return report.Checks[slices.IndexFunc(report.Checks, func(r preflight.Result) bool { return r.ID == id })].Status
 	}
 	saved := h.Ledger.Join()
-	isLeaving := saved != nil && saved.Method == joincmd.RKE1 && saved.Leaving && (!saved.Left || slotsOf(h, t).HoldsEtcd())
+	isLeaving := saved != nil && saved.Method == registration.RKE1 && saved.Leaving && (!saved.Left || slotsOf(h, t).HoldsEtcd())
 	if statusOf("host-state") != preflight.Fail && !isLeaving || len(found.Agents) == 0 && !isLeaving {
 		// There is no live RKE1 node. The join does the rest, or says why it cannot.
 		return nil, dryRunError(h, report)

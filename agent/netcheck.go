@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -17,6 +16,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/netcheck"
 	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -44,7 +44,7 @@ func Netcheck(ctx context.Context, o Options, how NetcheckOptions) (report *netc
 	if err != nil {
 		return nil, err
 	}
-	test.Network.Distribution = cmp.Or(test.Network.Distribution, distributionOf(s.Method == joincmd.RKE1, s.KubernetesVersion))
+	test.Network.Distribution = cmp.Or(test.Network.Distribution, distributionOf(s.Method == registration.RKE1, s.KubernetesVersion))
 	if report, err = netcheck.Run(ctx, test); err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (o Options) Explainer() *Explainer {
 			return rancher.Client{Server: o.Link.Verified(), Token: o.APIToken}.WhyWaiting(ctx, o.Cluster, o.IsSelf)
 		}
 	}
-	return NewExplainer(ask, retry.TimingFor(o.Settle))
+	return newExplainer(ask, retry.TimingFor(o.Settle))
 }
 
 // EtcdTurn is this host's turn at adding its etcd member. slot is the name by which a lease store knows the cluster.

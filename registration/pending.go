@@ -59,8 +59,8 @@ type Explainer struct {
 	answer string
 }
 
-// NewExplainer returns an Explainer for one wait. ask is nil if there is no API token to ask with.
-func NewExplainer(ask func(context.Context) string, timing retry.Timing) *Explainer {
+// newExplainer returns an Explainer for one wait. ask is nil if there is no API token to ask with.
+func newExplainer(ask func(context.Context) string, timing retry.Timing) *Explainer {
 	return &Explainer{ask: ask, pause: timing.AskWhy, asked: time.Now()}
 }
 

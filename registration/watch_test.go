@@ -116,7 +116,7 @@ func TestOnlyALastingCrashLoopEndsTheWait(t *testing.T) {
 func TestRancherIsAskedWhySeldom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked := 0
-		explainer := NewExplainer(func(context.Context) string { asked++; return "waiting for probes" }, timing)
+		explainer := newExplainer(func(context.Context) string { asked++; return "waiting for probes" }, timing)
 		var err error
 		for range 100 {
 			err = explainer.Explain(t.Context(), retry.Wait{What: "a plan"}, nil)

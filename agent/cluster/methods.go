@@ -35,7 +35,7 @@ func MethodOf(c *rancher.Cluster) registration.Method {
 }
 
 // MethodOptions returns what the target tells a method about a node.
-func (t *Target) MethodOptions(node registration.Node) registration.Options {
+func MethodOptions(t *Target, node registration.Node) registration.Options {
 	s := t.Settings
 	return registration.Options{
 		Root: s.Root, Link: t.Link, Log: t.Access().Log, Token: s.Token, APIToken: s.APIToken, ClusterID: t.ClusterID, Cluster: t.Cluster,

@@ -97,5 +97,5 @@ func (t *Target) Ref(saved *state.Join) Ref {
 
 // NameFree asks whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
 func (t *Target) NameFree(ctx context.Context, name string, patience time.Duration) (known bool, err error) {
-	return t.Method.NameFree(ctx, t.MethodOptions(registration.Node{Name: name}), patience)
+	return t.Method.NameFree(ctx, MethodOptions(t, registration.Node{Name: name}), patience)
 }

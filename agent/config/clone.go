@@ -4,9 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // Clone returns a copy of the settings that can be changed, also by UseCommand, without changing s.
@@ -25,7 +25,7 @@ func (s *Settings) Clone() *Settings {
 // The arguments are what that cluster's agent runs with, and an API token for its server.
 func (s *Settings) ForEarlierCluster(server, caChecksum string, token, apiToken secret.Value) *Settings {
 	c := s.Clone()
-	c.Method, c.Server, c.Token, c.APIToken = joincmd.RKE1, server, token, apiToken
+	c.Method, c.Server, c.Token, c.APIToken = registration.RKE1, server, token, apiToken
 	c.Cluster, c.KubernetesVersion, c.NameTemplate = "", "", ""
 	if caChecksum != "" || !network.SameServer(server, s.Server) {
 		c.CAChecksum = caChecksum

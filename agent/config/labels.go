@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // A kubelet may give its own Node no label in Kubernetes' domains, apart from these. See IsKubeletLabel in
@@ -21,7 +21,7 @@ var (
 // checkReservedLabels refuses a label that would stop the kubelet from starting. RKE2 and K3s pass labels to the kubelet
 // as a flag, and Rancher keeps a Machine's first labels for good. RKE1 sets labels through the API, which takes any.
 func checkReservedLabels(s *Settings) error {
-	if s.Method != joincmd.SystemAgent {
+	if s.Method != registration.SystemAgent {
 		return nil
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.LabelTemplates)) {

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -41,7 +41,7 @@ func TestLaterSourcesWin(t *testing.T) {
 		`"tokenFingerprint":"`+fingerprint("token-abc:def"), `"storeTimeout":"4s"`)
 
 	src.Flags = []Flag{{"command", "joinCommand", rke2}}
-	if got, err = viewOf(src); err != nil || got.Method != joincmd.SystemAgent {
+	if got, err = viewOf(src); err != nil || got.Method != registration.SystemAgent {
 		t.Fatalf("a command must replace an earlier command file: %+v %v", got, err)
 	}
 }

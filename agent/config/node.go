@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // Node is the part of the settings that depends on the host.
@@ -78,7 +78,7 @@ func (s *Settings) resolve(ctx context.Context, host nameSource) (n Node, err er
 
 // nameTemplate defaults to the name that the stock command would give.
 func (s *Settings) nameTemplate() string {
-	if s.Method == joincmd.SystemAgent {
+	if s.Method == registration.SystemAgent {
 		return cmp.Or(s.NameTemplate, "{hostname}")
 	}
 	return cmp.Or(s.NameTemplate, "{short}")

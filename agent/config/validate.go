@@ -22,6 +22,7 @@ import (
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/registration"
 )
 
 // validate checks the settings, and puts them in their normal form. It must be strict,
@@ -151,7 +152,7 @@ func checkNode(s *Settings) error {
 // checkAddresses checks one address setting. For RKE2 and K3s it may be a list, as a dual-stack node needs.
 func checkAddresses(list, method string) error {
 	specs := strings.Split(list, ",")
-	if len(specs) > 1 && method == joincmd.RKE1 {
+	if len(specs) > 1 && method == registration.RKE1 {
 		return errors.New("RKE1 takes one address, not a list")
 	}
 	for _, spec := range specs {

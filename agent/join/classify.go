@@ -127,7 +127,7 @@ func (f *flow) prepareJoiner() {
 	f.result.NodeName, f.result.Address = f.node.Name, f.node.Address
 	f.result.Server, f.result.Cluster, f.result.Roles = t.Settings.Server, t.ClusterLabel(), f.node.Roles
 	f.host.Run.Identify(f.node.Name, t.ClusterLabel())
-	ledger, o := f.host.Ledger, t.MethodOptions(f.node)
+	ledger, o := f.host.Ledger, cluster.MethodOptions(t, f.node)
 	o.Docker, o.Resumed, o.Registered = f.host.Docker, f.resumed, f.resumed && ledger.Join().Registered
 	o.IsSelf = func(n rancher.Node) bool {
 		return cluster.IsSelf(t.Cluster, f.node, f.host.Local(t.Settings), f.found.Connection, ledger.Join())(n)

@@ -11,6 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/registration"
 )
 
 var dockerAliases = map[string]string{
@@ -21,7 +22,7 @@ var dockerAliases = map[string]string{
 
 // parseDockerRun reads what follows "docker run". shellEnv fills in a bare "-e NAME".
 func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error) {
-	c := &Command{Method: RKE1, Env: map[string]string{}}
+	c := &Command{Method: registration.RKE1, Env: map[string]string{}}
 	options, args, err := splitDockerOptions(args)
 	if err != nil {
 		return nil, err

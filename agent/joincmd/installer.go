@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/nodegate/nodegate/registration"
 )
 
 const installer = "system-agent-install.sh"
@@ -48,7 +50,7 @@ func (d *download) isRunBy(c call) bool {
 
 // parseInstaller reads the call that runs the installer.
 func parseInstaller(d *download, run call) (*Command, error) {
-	c := &Command{Method: SystemAgent, Server: d.server, Env: maps.Clone(d.env)}
+	c := &Command{Method: registration.SystemAgent, Server: d.server, Env: maps.Clone(d.env)}
 	maps.Copy(c.Env, run.env)
 	args := run.args[1:]
 	if run.isShell() && len(args) > 0 && (args[0] == "-s" || d.savedAs(args[0])) {

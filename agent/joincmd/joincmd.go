@@ -12,12 +12,6 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-// The join methods.
-const (
-	RKE1        = "rke1"
-	SystemAgent = "system-agent"
-)
-
 const maxLength = 64 << 10
 
 // Command is what a join command says. Its values are not validated, since settings may replace them.

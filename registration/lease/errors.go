@@ -28,27 +28,27 @@ func (s sizeLimit) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// StatusError is an answer other than success.
-type StatusError struct {
+// statusError is an answer other than success.
+type statusError struct {
 	Code    int
 	Message string
 	// FromAPI is false for the error page of a proxy in front of the API server.
 	FromAPI bool
 }
 
-func (e *StatusError) Error() string {
+func (e *statusError) Error() string {
 	return strings.TrimSuffix(fmt.Sprintf("the lease store answered %d %s: %s", e.Code, http.StatusText(e.Code), e.Message), ": ")
 }
 
 // HasStatus reports whether err is an answer with that HTTP status.
 func HasStatus(err error, code int) bool {
-	e, ok := errors.AsType[*StatusError](err)
+	e, ok := errors.AsType[*statusError](err)
 	return ok && e.Code == code
 }
 
-// NotFound reports whether the API server itself said that the object does not exist.
-func NotFound(err error) bool {
-	e, ok := errors.AsType[*StatusError](err)
+// notFound reports whether the API server itself said that the object does not exist.
+func notFound(err error) bool {
+	e, ok := errors.AsType[*statusError](err)
 	return ok && e.Code == http.StatusNotFound && e.FromAPI
 }
 
@@ -67,7 +67,7 @@ func explain(err error) error {
 	if !ok {
 		return err
 	}
-	answer := &StatusError{Code: int(refusal.ErrStatus.Code)}
+	answer := &statusError{Code: int(refusal.ErrStatus.Code)}
 	// An answer that is not a Kubernetes Status is a proxy's error page, which has no message worth showing.
 	if !apierrors.IsUnexpectedServerError(err) {
 		answer.Message, answer.FromAPI = secret.Excerpt(refusal.ErrStatus.Message, 500), true

@@ -65,7 +65,7 @@ type Claim struct {
 // Read returns the present claim. It changes nothing, and takes a Lease that does not exist yet for a free one.
 func (m *Mutex) Read(ctx context.Context) (Claim, error) {
 	l, err := m.store.Get(ctx, m.name)
-	if NotFound(err) {
+	if notFound(err) {
 		l, err = &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: m.name, Labels: map[string]string{slotLabel: etcdSlot}}}, nil
 	}
 	if err != nil {

@@ -67,7 +67,7 @@ func (c *link) fail(err error) {
 	c.failure = err
 }
 
-func status(code int) error { return &StatusError{Code: code, FromAPI: true} }
+func status(code int) error { return &statusError{Code: code, FromAPI: true} }
 
 func serve[T any](c *link, handle func() (*T, error)) (*T, error) {
 	c.mu.Lock()

@@ -55,7 +55,8 @@ func (s Setup) RKEImages(ctx context.Context, roles []string) ([]string, error) 
 	if plugin == "" {
 		plugin = "canal"
 	}
-	keys := append([]string{"kubernetes", "kubernetesServicesSidecar", "alpine", "certDownloader", "nginxProxy", "podInfraContainer"}, pluginImages[plugin]...)
+	keys := append([]string{"kubernetes", "kubernetesServicesSidecar", "alpine", "certDownloader", "nginxProxy", "podInfraContainer"},
+		pluginImages[plugin]...)
 	if slices.Contains(roles, role.Etcd) {
 		keys = append(keys, "etcd")
 	}

@@ -136,7 +136,8 @@ func (r Repairs) isReady(ctx context.Context, node object) bool {
 // snapshotRequest returns the provisioning cluster if it has etcdSnapshotCreate set, and otherwise nil.
 func (r Repairs) snapshotRequest(ctx context.Context) (*object, error) {
 	// The object nearly always has the cluster's name, so all clusters are listed only if it does not.
-	own, err := get[object](ctx, r.api.impatient(), local+"provisioning.cattle.io/v1/namespaces/"+r.cluster.workspace()+"/clusters/"+url.PathEscape(r.cluster.Name))
+	own, err := get[object](ctx, r.api.impatient(),
+		local+"provisioning.cattle.io/v1/namespaces/"+r.cluster.workspace()+"/clusters/"+url.PathEscape(r.cluster.Name))
 	all := []object{own}
 	if err != nil || own.Status.ClusterName != r.cluster.ID {
 		all, err = listKube[object](ctx, r.api, local+"provisioning.cattle.io/v1/clusters")
