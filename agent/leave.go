@@ -7,6 +7,7 @@ import (
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/cleanup"
 	"github.com/nodegate/nodegate/preflight/hoststate"
@@ -92,7 +93,7 @@ func (m *member) leave(ctx context.Context, d *Departure, removals []cluster.Ste
 		}
 	}
 	// A boot may have found the node gone and marked the host as left, in which case there was no removal to record this.
-	if err := m.host.Ledger.FinishLeaving(hoststate.NodeIdentity(m.found)); err != nil {
+	if err := m.host.Ledger.Commit(state.FinishLeaving(hoststate.NodeIdentity(m.found))); err != nil {
 		return err
 	}
 	reporter := fleet.StartReporter(m.options.Settings, m.options.Version, fleet.JoinPace(), m.host.Log)

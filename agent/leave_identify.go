@@ -106,7 +106,7 @@ func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) err
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
 func (m *member) savedJoinInquiry(found *inventory.Host) hoststate.Inquiry {
 	q := m.host.Inquiry(hoststate.Leave, found, m.target)
-	q.Join.SameCommand, q.Command.Server, q.Plan = true, "", nil
+	q.Join.SameCommand, q.Command.Server, q.Ask.Plan = true, "", nil
 	return q
 }
 

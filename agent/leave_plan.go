@@ -129,18 +129,18 @@ type leaveJournal struct {
 func (j leaveJournal) Begin() error {
 	m := j.member
 	if !m.isSaved {
-		if err := j.ledger.ConfirmMember(m.join); err != nil {
+		if err := j.ledger.Commit(state.ConfirmMember(m.join)); err != nil {
 			return err
 		}
 	}
-	return j.ledger.BeginLeaving(hoststate.NodeIdentity(m.found), m.cluster.Info.ID)
+	return j.ledger.Commit(state.BeginLeaving(hoststate.NodeIdentity(m.found), m.cluster.Info.ID))
 }
 
 func (j leaveJournal) Abort() error {
 	if join := j.ledger.Join(); join == nil || !join.Leaving {
 		return nil
 	}
-	return j.ledger.AbortLeaving()
+	return j.ledger.Commit(state.AbortLeaving())
 }
 
 func (j leaveJournal) Holding(held cluster.Locks) error {
@@ -155,7 +155,7 @@ func (j leaveJournal) Holding(held cluster.Locks) error {
 	return j.ledger.SetLocks(held.Slot, held.ClusterID)
 }
 
-func (j leaveJournal) Deleted() error { return j.ledger.MarkDeleted() }
+func (j leaveJournal) Deleted() error { return j.ledger.Commit(state.MarkDeleted()) }
 
 func (j leaveJournal) Finished() error {
 	// Somebody else may have removed the node before this run had begun, and so before it had saved a join.
@@ -164,5 +164,5 @@ func (j leaveJournal) Finished() error {
 			return err
 		}
 	}
-	return j.ledger.FinishLeaving(hoststate.NodeIdentity(j.member.found))
+	return j.ledger.Commit(state.FinishLeaving(hoststate.NodeIdentity(j.member.found)))
 }

@@ -22,7 +22,7 @@ import (
 func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 	s, c := t.Settings, &q.Command
 	c.Server, c.Token, c.SystemAgent, c.ClusterID = s.Server, s.Token, t.Traits().UsesPlan, t.ClusterID
-	q.Lookup, q.LookupNode = rke1.RecordLookup(t.Link), rke1.NodeLookup(t.Link)
+	q.Ask.Lookup, q.Ask.LookupNode = rke1.RecordLookup(t.Link), rke1.NodeLookup(t.Link)
 	if saved != nil {
 		q.Join.SameCommand, q.Join.SameServer = t.SameCommand(saved), saved.IsOn(s.Server)
 	}
@@ -34,13 +34,13 @@ func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 	}
 	if q.Host != nil && PlanIsOn(s.Server, q.Host.Connection, saved) {
 		link, connection := t.Link, q.Host.Connection
-		q.Plan = func(ctx context.Context) (hoststate.Record, error) { return rke2.LookUpPlan(ctx, link, connection) }
+		q.Ask.Plan = func(ctx context.Context) (hoststate.Record, error) { return rke2.LookUpPlan(ctx, link, connection) }
 	}
 	if s.APIToken != "" {
-		q.ClusterExists = t.Access().clusterExists
+		q.Ask.ClusterExists = t.Access().clusterExists
 	}
 	if t.Token == TokenUnasked && !q.Recognizes() {
-		c.Server, q.Plan = "", nil
+		c.Server, q.Ask.Plan = "", nil
 	}
 }
 

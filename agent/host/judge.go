@@ -21,9 +21,9 @@ func (h *Host) Inquiry(verb hoststate.Verb, found *inventory.Host, rancher Infor
 	s, j := h.Settings, h.Ledger.Join()
 	q := hoststate.Inquiry{
 		Host: found, Cleanup: savedCleanup(h.Ledger.Cleanup()), Settle: s.SettleTime,
-		Intent:    hoststate.Intent{Verb: verb, NeverClean: s.Cleanup == config.CleanupNever, Image: !s.Root.Live()},
-		Command:   hoststate.Command{NodeName: h.Local(s).Name},
-		Witnesses: hoststate.Witnesses{OwnNode: hoststate.AskOwnCluster},
+		Intent:  hoststate.Intent{Verb: verb, NeverClean: s.Cleanup == config.CleanupNever, Image: !s.Root.Live()},
+		Command: hoststate.Command{NodeName: h.Local(s).Name},
+		Ask:     hoststate.Witnesses{OwnNode: hoststate.AskOwnCluster},
 	}
 	if h.Force {
 		q.Intent.Force = hoststate.ForceFlag

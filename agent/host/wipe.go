@@ -62,7 +62,7 @@ func (h *Host) Wipe(ctx context.Context, o Order) (quarantine string, err error)
 	if err != nil {
 		return "", err
 	}
-	return quarantine, h.Ledger.EndCleanup(reboot)
+	return quarantine, h.Ledger.Commit(state.EndCleanup(reboot))
 }
 
 // record returns the cleanup to save. One that carries on an earlier run's uses the same quarantine.
@@ -83,7 +83,7 @@ func (h *Host) record(o Order) state.Cleanup {
 func recheck(ctx context.Context, q hoststate.Inquiry, host *inventory.Host) error {
 	if q.Host.Connection == nil || host.Connection == nil || *q.Host.Connection != *host.Connection {
 		// The plan that was asked for says nothing about another connection file.
-		q.Plan = nil
+		q.Ask.Plan = nil
 	}
 	q.Host = host
 	switch d := q.Recheck(ctx); {

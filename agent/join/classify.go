@@ -36,8 +36,8 @@ func classify(ctx context.Context, f *flow) (err error) {
 		return nil
 	}
 	f.host.Run.StopDeferring()
-	if decision.HasLeft && f.host.Ledger.Stage() != state.Left {
-		if err := f.host.Ledger.MarkLeft(); err != nil {
+	if saved := f.host.Ledger.Join(); decision.HasLeft && saved != nil && !saved.Left {
+		if err := f.host.Ledger.Commit(state.MarkLeft()); err != nil {
 			f.host.Log.Warn(err)
 		}
 	}
@@ -132,7 +132,8 @@ func (f *flow) prepareJoiner() {
 	o.IsSelf = func(n rancher.Node) bool {
 		return cluster.IsSelf(t.Cluster, f.node, f.host.Local(t.Settings), f.found.Connection, ledger.Join())(n)
 	}
-	o.CheckPlan, o.NameCluster, o.Prefetch = f.judgeHost, ledger.SetClusterName, f.startPrefetch
+	o.CheckPlan, o.Prefetch = f.judgeHost, f.startPrefetch
+	o.NameCluster = func(name string) error { return ledger.Commit(state.SetClusterName(name)) }
 	o.Etcd = f.slots().EtcdTurn(o)
 	f.joiner = t.Method.NewJoiner(o)
 }

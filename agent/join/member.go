@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/hoststate"
@@ -106,7 +107,7 @@ func saveConfirmedMembership(f *flow) {
 	if upToDate || !f.decision.Verdict.Vouched() || f.host.Ledger.Cloned() {
 		return
 	}
-	if err := f.host.Ledger.ConfirmMember(cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection)); err != nil {
+	if err := f.host.Ledger.Commit(state.ConfirmMember(cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection))); err != nil {
 		f.host.Log.Warn(err)
 	}
 }

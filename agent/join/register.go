@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -55,7 +56,7 @@ func register(ctx context.Context, f *flow) error {
 	}
 	err := f.joiner.Register(ctx, registration.Attempt{
 		MachineID: f.host.Ledger.Join().MachineID, TokenDoubted: t.Token == cluster.TokenDoubted,
-		Admit: f.gate.Admit, Lapsed: f.gate.Lapsed, Sending: f.host.Ledger.MarkAttempted,
+		Admit: f.gate.Admit, Lapsed: f.gate.Lapsed, Sending: func() error { return f.host.Ledger.Commit(state.MarkAttempted()) },
 	})
 	if err != nil && madeNoRecord(ctx, f, err) {
 		return errors.Join(err, f.withdraw(ctx))
@@ -64,7 +65,7 @@ func register(ctx context.Context, f *flow) error {
 		return err
 	}
 	f.host.Log.Infof("registered as %s", f.node.Name)
-	return f.host.Ledger.MarkRegistered(t.Settings.Server, t.Settings.Token.Digest())
+	return f.host.Ledger.Commit(state.MarkRegistered(t.Settings.Server, t.Settings.Token.Digest()))
 }
 
 // saveNewJoin saves what is about to be registered. It first looks at the host and the name once more, because pulls and
@@ -85,7 +86,7 @@ func saveNewJoin(ctx context.Context, f *flow) error {
 	t := f.target
 	saved := cluster.JoinOf(t, f.node, f.host.Local(t.Settings), nil)
 	saved.MachineID, saved.Plan = t.Method.Identify(t.Settings.Env)
-	return f.host.Ledger.Prepare(saved)
+	return f.host.Ledger.Commit(state.Prepare(saved))
 }
 
 // madeNoRecord reports whether a failed registration is known to have left nothing on the server. Such a join must be
@@ -110,7 +111,7 @@ func (f *flow) withdraw(ctx context.Context) error {
 	if err := errors.Join(f.joiner.Withdraw(ctx), f.slots().ReleaseEtcd(ctx)); err != nil {
 		return err
 	}
-	return f.host.Ledger.Withdraw()
+	return f.host.Ledger.Commit(state.Withdraw())
 }
 
 func handOver(ctx context.Context, f *flow) error {
@@ -126,7 +127,7 @@ func await(ctx context.Context, f *flow) error {
 	if err := f.joiner.Await(ctx); err != nil {
 		return err
 	}
-	if err := f.host.Ledger.MarkJoined(); err != nil {
+	if err := f.host.Ledger.Commit(state.MarkJoined()); err != nil {
 		return err
 	}
 	f.hasJoined = true

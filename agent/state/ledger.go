@@ -140,9 +140,9 @@ func (l *Ledger) Committed() bool {
 	return l.committed
 }
 
-// commit saves one transition. If it is refused or cannot be written, the ledger stays as it was, and the caller
+// Commit saves one transition. If it is refused or cannot be written, the ledger stays as it was, and the caller
 // must not take the step that the transition stands for.
-func (l *Ledger) commit(change func(*State) error) error {
+func (l *Ledger) Commit(change Transition) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next := copyOf(l.saved)

@@ -18,26 +18,26 @@ func TestEachTransitionIsOnDiskWhenItReturns(t *testing.T) {
 	l, err := OpenLedger(settings, lock)
 	kit.Must(t, err)
 	defer l.Close()
-	if l.MarkJoined() == nil {
+	if l.Commit(MarkJoined()) == nil {
 		t.Error("a host that never registered was saved as joined")
 	}
-	for _, step := range []struct {
-		do   func() error
-		want Stage
+	for i, step := range []struct {
+		do    Transition
+		holds func(*Join) bool
 	}{
-		{func() error { return l.Prepare(Join{Node: registration.Node{Name: "a"}, Leased: true}) }, Prepared},
-		{l.MarkAttempted, Attempted},
-		{func() error { return l.MarkRegistered("https://rancher.example.test", "digest") }, Registered},
-		{l.MarkJoined, Joined},
-		{func() error { return l.BeginLeaving([]string{"plan"}, "c-1") }, Leaving},
-		{l.AbortLeaving, Joined},
-		{l.MarkLeft, Left},
+		{Prepare(Join{Node: registration.Node{Name: "a"}, Leased: true}), func(j *Join) bool { return !j.Attempted }},
+		{MarkAttempted(), func(j *Join) bool { return j.Attempted && !j.Registered }},
+		{MarkRegistered("https://rancher.example.test", "digest"), func(j *Join) bool { return j.Registered && !j.Joined }},
+		{MarkJoined(), func(j *Join) bool { return j.Joined }},
+		{BeginLeaving([]string{"plan"}, "c-1"), func(j *Join) bool { return j.Leaving }},
+		{AbortLeaving(), func(j *Join) bool { return j.Joined && !j.Leaving }},
+		{MarkLeft(), func(j *Join) bool { return j.Left }},
 	} {
-		kit.Must(t, step.do())
+		kit.Must(t, l.Commit(step.do))
 		reread, err := OpenLedger(settings, nil)
 		kit.Must(t, err)
-		if reread.Stage() != step.want || !reread.Join().Leased {
-			t.Fatalf("want %s, and the disk has %s: %+v", step.want, reread.Stage(), reread.Join())
+		if j := reread.Join(); !step.holds(j) || !j.Leased {
+			t.Fatalf("after step %d the disk has %+v", i, j)
 		}
 	}
 }
@@ -47,8 +47,8 @@ func TestLedgerWithoutTheLockWritesNothing(t *testing.T) {
 	kit.Must(t, err)
 	l, err := OpenLedger(config.Defaults(root), nil)
 	kit.Must(t, err)
-	kit.Must(t, l.Prepare(Join{}))
-	if l.Stage() != Prepared || root.Exists(Dir) {
-		t.Errorf("the stage is %s, and the folder exists: %t", l.Stage(), root.Exists(Dir))
+	kit.Must(t, l.Commit(Prepare(Join{})))
+	if l.Join() == nil || root.Exists(Dir) {
+		t.Errorf("the join is %v, and the folder exists: %t", l.Join(), root.Exists(Dir))
 	}
 }

@@ -1,5 +1,4 @@
 // Package state defines nodegate's memory on a host: one versioned file, written atomically, by one run at a time.
-// It is plumbing for package agent, and not meant for use outside this module.
 package state
 
 import (

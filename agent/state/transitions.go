@@ -2,21 +2,26 @@ package state
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/registration"
 )
 
-// editJoin commits a change to the saved join. It refuses if there is none, or if allowed says no. A refusal means a
+// Transition is one named change of the state, which Ledger.Commit saves.
+type Transition func(*State) error
+
+// editJoin returns a change to the saved join. It refuses if there is none, or if allowed says no. A refusal means a
 // fault in nodegate, and stops the run before a wrong state is saved.
-func (l *Ledger) editJoin(what string, allowed func(*Join) bool, edit func(*Join)) error {
-	return l.commit(func(s *State) error {
+func editJoin(what string, allowed func(*Join) bool, edit func(*Join)) Transition {
+	return func(s *State) error {
 		if s.Join == nil || !allowed(s.Join) {
-			return fmt.Errorf("cannot save %s at the stage %q", what, stageOf(s.Join))
+			return fmt.Errorf("cannot save %s, since the saved join has not come that far", what)
 		}
 		edit(s.Join)
 		return nil
-	})
+	}
 }
 
 func always(*Join) bool { return true }
@@ -26,7 +31,7 @@ func (l *Ledger) adoptIdentity(s *State) { s.ID, s.Machine = l.nextID, ThisMachi
 // AdoptIdentity saves the ID that the host joins with, before it is first used as the holder of a slot.
 // A join gets this far only on a host that needs no more cleaning, so an unfinished cleanup is forgotten.
 func (l *Ledger) AdoptIdentity() error {
-	return l.commit(func(s *State) error {
+	return l.Commit(func(s *State) error {
 		l.adoptIdentity(s)
 		s.Cleanup = nil
 		return nil
@@ -34,44 +39,44 @@ func (l *Ledger) AdoptIdentity() error {
 }
 
 // Prepare saves what is about to be registered, in place of any earlier join.
-func (l *Ledger) Prepare(join Join) error {
-	return l.commit(func(s *State) error {
+func Prepare(join Join) Transition {
+	return func(s *State) error {
 		s.Join = &join
 		return nil
-	})
+	}
 }
 
 // MarkAttempted saves that a request which creates the node is about to be sent.
-func (l *Ledger) MarkAttempted() error {
-	return l.editJoin("an attempt", always, func(j *Join) { j.Attempted = true })
+func MarkAttempted() Transition {
+	return editJoin("an attempt", always, func(j *Join) { j.Attempted = true })
 }
 
 // MarkRegistered saves that Rancher has the node, with the server and the token that this run used.
-func (l *Ledger) MarkRegistered(server, tokenDigest string) error {
-	return l.editJoin("the registration", always, func(j *Join) {
+func MarkRegistered(server, tokenDigest string) Transition {
+	return editJoin("the registration", always, func(j *Join) {
 		j.Registered, j.Server, j.TokenDigest = true, server, tokenDigest
 	})
 }
 
 // MarkJoined saves that the registered node has come up.
-func (l *Ledger) MarkJoined() error {
-	return l.editJoin("the join", func(j *Join) bool { return j.Registered }, func(j *Join) { j.Joined = true })
+func MarkJoined() Transition {
+	return editJoin("the join", func(j *Join) bool { return j.Registered }, func(j *Join) { j.Joined = true })
 }
 
 // Withdraw forgets a join that is known to have made no node in Rancher.
-func (l *Ledger) Withdraw() error {
-	return l.commit(func(s *State) error {
+func Withdraw() Transition {
+	return func(s *State) error {
 		if s.Join != nil && s.Join.Registered {
-			return fmt.Errorf("cannot withdraw a join at the stage %q", stageOf(s.Join))
+			return errors.New("cannot withdraw a join that has registered")
 		}
 		s.Join = nil
 		return nil
-	})
+	}
 }
 
 // SetClusterName saves the cluster's name as the plan gave it.
-func (l *Ledger) SetClusterName(name string) error {
-	return l.editJoin("the cluster's name", always, func(j *Join) { j.ClusterName = name })
+func SetClusterName(name string) Transition {
+	return editJoin("the cluster's name", always, func(j *Join) { j.ClusterName = name })
 }
 
 // SetLocks saves which cluster's etcd slot, and which cluster's own lock, this host may hold for good. An empty name means none.
@@ -79,21 +84,21 @@ func (l *Ledger) SetLocks(etcdSlot, clusterLock string) error {
 	if j := l.Join(); j != nil && j.EtcdSlot == etcdSlot && j.ClusterLock == clusterLock {
 		return nil
 	}
-	return l.editJoin("the locks", always, func(j *Join) { j.EtcdSlot, j.ClusterLock = etcdSlot, clusterLock })
+	return l.Commit(editJoin("the locks", always, func(j *Join) { j.EtcdSlot, j.ClusterLock = etcdSlot, clusterLock }))
 }
 
 // ConfirmMember saves the host as a member, once the server has said that it is one.
 // What is already saved about the same node stays, because this run may lack settings that the join had,
 // such as a lease that only the unit is given.
-func (l *Ledger) ConfirmMember(join Join) error {
-	return l.commit(func(s *State) error {
+func ConfirmMember(join Join) Transition {
+	return func(s *State) error {
 		if s.Join != nil {
 			join = merge(*s.Join, join)
 		}
 		join.Attempted, join.Registered, join.Joined, join.Left = true, true, true, false
 		s.Join, s.Cleanup = &join, nil
 		return nil
-	})
+	}
 }
 
 // merge returns the join to save for a member, given the saved one and the one that this run would save.
@@ -116,23 +121,23 @@ func merge(saved, now Join) Join {
 
 // BeginLeaving saves that the node with this identity is about to be drained and deleted. It saves the cluster's id too,
 // so that a resumed run accepts no other cluster.
-func (l *Ledger) BeginLeaving(identity []string, clusterID string) error {
-	return l.editJoin("the start of a leave", always, func(j *Join) { j.Leaving, j.Departed, j.ClusterID = true, identity, clusterID })
+func BeginLeaving(identity []string, clusterID string) Transition {
+	return editJoin("the start of a leave", always, func(j *Join) { j.Leaving, j.Departed, j.ClusterID = true, identity, clusterID })
 }
 
 // MarkDeleted saves that Rancher has accepted the deletion of the node.
-func (l *Ledger) MarkDeleted() error {
-	return l.editJoin("the deletion", func(j *Join) bool { return j.Leaving }, func(j *Join) { j.Deleted = true })
+func MarkDeleted() Transition {
+	return editJoin("the deletion", func(j *Join) bool { return j.Leaving }, func(j *Join) { j.Deleted = true })
 }
 
 // AbortLeaving saves that a leave ended with the node still in its cluster.
-func (l *Ledger) AbortLeaving() error {
-	return l.editJoin("the end of a leave", always, func(j *Join) { j.Leaving, j.Departed = false, nil })
+func AbortLeaving() Transition {
+	return editJoin("the end of a leave", always, func(j *Join) { j.Leaving, j.Departed = false, nil })
 }
 
 // FinishLeaving saves that leave has taken the node out of its cluster. The identity from BeginLeaving, if any, is kept.
-func (l *Ledger) FinishLeaving(identity []string) error {
-	return l.editJoin("the finished leave", always, func(j *Join) {
+func FinishLeaving(identity []string) Transition {
+	return editJoin("the finished leave", always, func(j *Join) {
 		j.Leaving, j.Left = true, true
 		if j.Departed == nil {
 			j.Departed = identity
@@ -141,14 +146,14 @@ func (l *Ledger) FinishLeaving(identity []string) error {
 }
 
 // MarkLeft saves that somebody else has deleted the node, so that no later boot brings the host back.
-func (l *Ledger) MarkLeft() error {
-	return l.editJoin("that the node is gone", always, func(j *Join) { j.Left = true })
+func MarkLeft() Transition {
+	return editJoin("that the node is gone", always, func(j *Join) { j.Left = true })
 }
 
 // BeginCleanup saves a cleanup that was found safe, and gives a clone its own identity. It forgets the saved join, unless
 // the host has left: that join stays on record, so that a reboot does not bring the host back.
 func (l *Ledger) BeginCleanup(cleanup Cleanup, hasLeft bool) error {
-	return l.commit(func(s *State) error {
+	return l.Commit(func(s *State) error {
 		if hasLeft && s.Join != nil {
 			s.Join.Left = true
 		} else {
@@ -163,9 +168,12 @@ func (l *Ledger) BeginCleanup(cleanup Cleanup, hasLeft bool) error {
 
 // EndCleanup saves that the cleanup has finished, with what it left for a reboot, if anything. An earlier call for a
 // reboot stands, since the first cleanup has removed the signs by which a second would find those things.
-func (l *Ledger) EndCleanup(reboot *Reboot) error {
-	return l.commit(func(s *State) error {
+func EndCleanup(reboot *Reboot) Transition {
+	return func(s *State) error {
 		s.Cleanup, s.Reboot = nil, cmp.Or(reboot, s.Reboot)
 		return nil
-	})
+	}
 }
+
+// MachineName returns the name of a join's Machine in Rancher, after which its plan Secret is named. It is empty on RKE1.
+func MachineName(j *Join) string { return registration.MachineOf(j.Plan) }

@@ -112,7 +112,7 @@ func (r *Reporter) Close() {
 func (r *Reporter) Responsive() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.ledger == nil || r.ledger.Stage() != ""
+	return r.ledger == nil || r.ledger.ID() != ""
 }
 
 // LearnSecrets adds to the secrets that Redact masks.

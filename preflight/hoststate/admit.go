@@ -98,7 +98,7 @@ func Admit(v Verdict, in Intent) Decision {
 	admit := map[Verb]func(Verdict, Intent) Decision{Join: admitJoin, Clean: admitClean, Seal: admitSeal}[in.Verb]
 	d := admit(v, in)
 	if d.Action == Wipe && v.Facts.OtherKubernetes.Yes() {
-		v.State, v.Reason = Foreign, v.Facts.whyForeign()
+		v.State, v.Reason = Foreign, whyForeign(v.Facts)
 		return refuseOtherKubernetes(v)
 	}
 	d.HasLeft = hasLeft && d.Action == Wipe

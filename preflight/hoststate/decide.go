@@ -32,14 +32,14 @@ var rules = []struct {
 	state State
 	fits  func(Facts) (reason string)
 }{
-	{Unknown, Facts.whyUnknown},
-	{RancherServer, Facts.whyRancherServer},
-	{Clone, Facts.whyClone},
-	{Left, Facts.whyLeft},
-	{Joining, Facts.whyJoining},
-	{Member, Facts.whyMember},
-	{Leftovers, Facts.whyLeftovers},
-	{Foreign, Facts.whyForeign},
+	{Unknown, whyUnknown},
+	{RancherServer, whyRancherServer},
+	{Clone, whyClone},
+	{Left, whyLeft},
+	{Joining, whyJoining},
+	{Member, whyMember},
+	{Leftovers, whyLeftovers},
+	{Foreign, whyForeign},
 }
 
 // Decide turns facts into a verdict.
@@ -59,7 +59,7 @@ func Decide(f Facts) Verdict {
 	return Verdict{State: Fresh, Reason: "no earlier cluster was found", Facts: f}
 }
 
-func (f Facts) whyUnknown() string {
+func whyUnknown(f Facts) string {
 	for _, n := range f.HostFacts.named() {
 		if n.fact.Unknown() {
 			return cmp.Or(n.fact.Source, "the host could not be inspected")
@@ -76,27 +76,27 @@ func (f Facts) whyUnknown() string {
 		return ""
 	case f.Record.Yes() && !f.InCommandsCluster.Yes() && f.Saved.Relation == OtherCluster:
 		return "nodegate joined it to another cluster, yet this cluster has a node named " + f.NodeName
-	case f.unanswered() != nil && f.whyMember() == "":
+	case f.unanswered() != nil && whyMember(f) == "":
 		return "a cluster is set up here, and the server did not say whose: " + f.unanswered().Source
 	}
 	return ""
 }
 
-func (f Facts) whyRancherServer() string {
+func whyRancherServer(f Facts) string {
 	if f.RancherPod.Yes() {
 		return cmp.Or(f.RancherPod.Source, "Rancher itself runs here")
 	}
 	return ""
 }
 
-func (f Facts) whyClone() string {
+func whyClone(f Facts) string {
 	if f.Copy.Yes() {
 		return cmp.Or(f.Copy.Source, "its state was saved on another machine")
 	}
 	return ""
 }
 
-func (f Facts) whyLeft() string {
+func whyLeft(f Facts) string {
 	// A record that is back, as after a restore of Rancher, makes a host that still runs a member again.
 	cameBack := f.SavedRecord.Yes() && f.active() && f.Released.No()
 	deleted := f.Saved.Registered && f.SavedRecord.No() && f.secondSourceAgrees()
@@ -106,14 +106,14 @@ func (f Facts) whyLeft() string {
 	return ""
 }
 
-func (f Facts) whyJoining() string {
+func whyJoining(f Facts) string {
 	if f.ownJoin() && !f.Saved.Joined {
 		return "an earlier run did not finish"
 	}
 	return ""
 }
 
-func (f Facts) whyMember() string {
+func whyMember(f Facts) string {
 	switch {
 	case f.ownJoin():
 		return "nodegate joined it as " + f.Saved.NodeName
@@ -128,7 +128,7 @@ func (f Facts) whyMember() string {
 	return ""
 }
 
-func (f Facts) whyLeftovers() string {
+func whyLeftovers(f Facts) string {
 	switch {
 	case f.OtherKubernetes.Yes():
 		return ""
@@ -144,7 +144,7 @@ func (f Facts) whyLeftovers() string {
 	return ""
 }
 
-func (f Facts) whyForeign() string {
+func whyForeign(f Facts) string {
 	sign := cmp.Or(f.Containers.Source, f.InService.Source, f.RancherJoined.Source)
 	switch {
 	case f.OtherKubernetes.Yes():

@@ -119,7 +119,7 @@ func (q Inquiry) ask(ctx context.Context) Facts {
 		q.survey(ctx, &f)
 	}
 	if f.Stopped.No() && (f.SavedRecord.No() || f.clusterHere() && f.rancherDenies()) {
-		f.OwnNode = q.OwnNode(ctx, q.Host)
+		f.OwnNode = q.Ask.OwnNode(ctx, q.Host)
 		if !f.OwnNode.No() {
 			f.ClusterExists = q.askClusterExists(ctx)
 		}
@@ -151,7 +151,7 @@ func (q Inquiry) glanceAtMember(ctx context.Context, f *Facts) (enough bool) {
 		q.surveyPlan(ctx, f)
 		return f.Containers.No() || Decide(*f).State == Member
 	}
-	record, name := q.askRecord(ctx, q.Command.Token, q.Host.NodeNames...)
+	record, name := q.Ask.record(ctx, q.Command.Token, q.Host.NodeNames...)
 	if record.No() {
 		return false
 	}

@@ -37,7 +37,7 @@ func (q Inquiry) hostFacts() HostFacts {
 		Stopped:     q.stopped(),
 		Released:    q.released(),
 	}
-	f.PlanAskable = yesIf(q.Command.Server != "" && q.Plan != nil && (inService || f.RancherJoined.Yes() || f.Containers.Yes()), "")
+	f.PlanAskable = yesIf(q.Command.Server != "" && q.Ask.Plan != nil && (inService || f.RancherJoined.Yes() || f.Containers.Yes()), "")
 	f.OtherServer = q.otherServer(inService || f.RancherJoined.Yes())
 	return f
 }
@@ -103,7 +103,7 @@ func (q Inquiry) otherServer(distributionHere bool) Fact {
 			return Yes("the container " + agent.Source + " belongs to a cluster on another server, " + agent.Server)
 		}
 	}
-	if c := q.Host.Connection; c != nil && q.Plan == nil && distributionHere {
+	if c := q.Host.Connection; c != nil && q.Ask.Plan == nil && distributionHere {
 		return Yes("its agent belongs to a cluster on another server, " + c.Server)
 	}
 	return No("")

@@ -20,7 +20,7 @@ type Inquiry struct {
 	Cleanup *SavedCleanup
 	Command Command
 	Intent  Intent
-	Witnesses
+	Ask     Witnesses
 
 	// Settle is how long a denial must last before it is believed.
 	Settle time.Duration
@@ -141,7 +141,7 @@ func (q Inquiry) joinedByHand() bool {
 		return false
 	case c.SystemAgent:
 		// An RKE2 or K3s host does not keep the join token, so the most that it shows is an agent of the same server.
-		return q.currentJoin() == nil && q.Plan != nil && h.Distribution() != ""
+		return q.currentJoin() == nil && q.Ask.Plan != nil && h.Distribution() != ""
 	}
 	return c.Token != "" && h.Has(inventory.Kubelet) &&
 		slices.ContainsFunc(h.Agents, func(a inventory.Agent) bool { return a.Token == c.Token && network.SameServer(a.Server, c.Server) })

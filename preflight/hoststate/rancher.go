@@ -15,8 +15,8 @@ import (
 // glance is how long a member's boot waits for a server that may be down.
 const glance = 3 * time.Second
 
-func (q Inquiry) askPlan(ctx context.Context) (Fact, Record) {
-	plan, err := q.Plan(ctx)
+func (w Witnesses) plan(ctx context.Context) (Fact, Record) {
+	plan, err := w.Plan(ctx)
 	switch {
 	case err != nil:
 		return Unsure(err.Error()), plan
@@ -26,10 +26,10 @@ func (q Inquiry) askPlan(ctx context.Context) (Fact, Record) {
 	return Yes("it is a node of the cluster " + plan.ClusterID + ", which still has its plan"), plan
 }
 
-// askRecord asks whether the cluster of a token has a node under any of the names, and returns the name that it has.
-func (q Inquiry) askRecord(ctx context.Context, token secret.Value, names ...string) (record Fact, name string) {
+// record asks whether the cluster of a token has a node under any of the names, and returns the name that it has.
+func (w Witnesses) record(ctx context.Context, token secret.Value, names ...string) (record Fact, name string) {
 	for _, name := range names {
-		switch answer, err := q.Lookup(ctx, token, name); {
+		switch answer, err := w.Lookup(ctx, token, name); {
 		case err != nil:
 			return Unsure(err.Error()), ""
 		case answer.Refused:
@@ -46,10 +46,10 @@ func (q Inquiry) askSavedRecord(ctx context.Context, name string) (record Fact) 
 	ctx, cancel := context.WithTimeout(ctx, glance)
 	defer cancel()
 	switch c := q.Command; {
-	case c.SystemAgent && q.Plan != nil:
-		record, _ = q.askPlan(ctx)
+	case c.SystemAgent && q.Ask.Plan != nil:
+		record, _ = q.Ask.plan(ctx)
 	case !c.SystemAgent && c.Token != "":
-		record, _ = q.askRecord(ctx, c.Token, name)
+		record, _ = q.Ask.record(ctx, c.Token, name)
 	}
 	return record
 }
@@ -58,7 +58,7 @@ func (q Inquiry) askSavedRecord(ctx context.Context, name string) (record Fact) 
 func (q Inquiry) surveyPlan(ctx context.Context, f *Facts) {
 	var plan Record
 	if f.PlanAskable.Yes() {
-		f.Plan, plan = q.askPlan(ctx)
+		f.Plan, plan = q.Ask.plan(ctx)
 	}
 	c := q.Command
 	if !c.SystemAgent {
@@ -75,37 +75,37 @@ func (q Inquiry) surveyPlan(ctx context.Context, f *Facts) {
 	case f.PlanAskable.No() && (q.Host.Connection != nil || f.Standalone.Yes() || !f.distributionHere()):
 		f.InCommandsCluster = No("")
 	case plan.Applied:
-		f.NameInCluster = q.askNameInCluster(ctx, CertifiedName(q.Host), plan.NodeName, q.Host.DistributionNode)
+		f.NameInCluster = q.Ask.nameInCluster(ctx, c, CertifiedName(q.Host), plan.NodeName, q.Host.DistributionNode)
 	}
 }
 
-// askNameInCluster asks whether the command's RKE2 or K3s cluster has a node under any of the host's names. Rancher says
+// nameInCluster asks whether the command's RKE2 or K3s cluster has a node under any of the host's names. Rancher says
 // "not found" for a name that the token's cluster lacks, whatever kind of cluster that is (getMachine in
 // pkg/tunnelserver/mcmauthorizer/tunnel.go).
-func (q Inquiry) askNameInCluster(ctx context.Context, names ...string) Fact {
+func (w Witnesses) nameInCluster(ctx context.Context, c Command, names ...string) Fact {
 	names = slices.Compact(slices.DeleteFunc(names, func(name string) bool { return name == "" }))
-	if len(names) == 0 || q.Command.ClusterID == "" {
+	if len(names) == 0 || c.ClusterID == "" {
 		return Fact{}
 	}
 	for _, name := range names {
-		answer, err := q.Lookup(ctx, q.Command.Token, name)
-		if err != nil && q.LookupNode != nil {
-			answer, err = q.LookupNode(ctx, q.Command.Token, name)
+		answer, err := w.Lookup(ctx, c.Token, name)
+		if err != nil && w.LookupNode != nil {
+			answer, err = w.LookupNode(ctx, c.Token, name)
 		}
 		switch {
 		case err == nil && answer.Exists:
-			return Yes("the command's cluster, " + q.Command.ClusterID + ", has a node named " + name)
+			return Yes("the command's cluster, " + c.ClusterID + ", has a node named " + name)
 		case err != nil || answer.ClusterID == "":
 			return Fact{}
 		}
 	}
-	return No("the command's cluster, " + q.Command.ClusterID + ", has no node named " + names[0])
+	return No("the command's cluster, " + c.ClusterID + ", has no node named " + names[0])
 }
 
 // surveyRKE1 asks Rancher about every token on the host. The command's own token is the control, before and after,
 // because a server that has just restarted refuses every token.
 func (q Inquiry) surveyRKE1(ctx context.Context, f *Facts) {
-	own, err := q.controlCluster(ctx)
+	own, err := q.Ask.controlCluster(ctx, q.Command.Token)
 	if errors.Is(err, ErrNoEndpoint) && q.Command.SystemAgent {
 		f.Record, f.OldRecord = No(""), No("")
 		f.TokensSpeak = No("the server does not say whether an RKE1 cluster is gone (" + err.Error() + ")")
@@ -117,11 +117,11 @@ func (q Inquiry) surveyRKE1(ctx context.Context, f *Facts) {
 	}
 	oldRecord, hasOwnToken := q.askOldClusters(ctx, own)
 	record, name := No(""), ""
-	onThisServer := len(q.Host.Agents) == 0 || len(q.tokensToAsk()) > 0 || f.OtherServer.No()
+	onThisServer := len(q.Host.Agents) == 0 || len(q.Command.tokensOn(q.Host)) > 0 || f.OtherServer.No()
 	if onThisServer && oldRecord.No() && !q.Command.SystemAgent {
-		record, name = q.askRecord(ctx, q.Command.Token, q.rke1Names()...)
+		record, name = q.Ask.record(ctx, q.Command.Token, q.Command.namesOf(q.Host)...)
 	}
-	if _, err := q.controlCluster(ctx); err != nil {
+	if _, err := q.Ask.controlCluster(ctx, q.Command.Token); err != nil {
 		f.Record = Unsure("it stopped answering: " + err.Error())
 		return
 	}
@@ -135,18 +135,18 @@ func (q Inquiry) surveyRKE1(ctx context.Context, f *Facts) {
 	}
 }
 
-func (q Inquiry) controlCluster(ctx context.Context) (id string, err error) {
-	answer, err := q.Lookup.Cluster(ctx, q.Command.Token)
+func (w Witnesses) controlCluster(ctx context.Context, token secret.Value) (id string, err error) {
+	answer, err := w.Lookup.Cluster(ctx, token)
 	if err == nil && answer.ClusterID == "" {
 		err = errors.New("it refuses the command's own token")
 	}
 	return answer.ClusterID, err
 }
 
-// tokensToAsk lists the tokens on the host that came from the command's server. No other token may be sent there.
-func (q Inquiry) tokensToAsk() (tokens []secret.Value) {
-	for _, agent := range q.Host.Agents {
-		if network.SameServer(agent.Server, q.Command.Server) && agent.Token != "" && !slices.Contains(tokens, agent.Token) {
+// tokensOn lists the tokens on the host that came from the command's server. No other token may be sent there.
+func (c Command) tokensOn(h *inventory.Host) (tokens []secret.Value) {
+	for _, agent := range h.Agents {
+		if network.SameServer(agent.Server, c.Server) && agent.Token != "" && !slices.Contains(tokens, agent.Token) {
 			tokens = append(tokens, agent.Token)
 		}
 	}
@@ -157,8 +157,8 @@ func (q Inquiry) tokensToAsk() (tokens []secret.Value) {
 // hasOwnToken reports whether one of the tokens is own's.
 func (q Inquiry) askOldClusters(ctx context.Context, own string) (oldRecord Fact, hasOwnToken bool) {
 	var answers []Fact
-	for _, token := range q.tokensToAsk() {
-		switch cluster, err := q.Lookup.Cluster(ctx, token); {
+	for _, token := range q.Command.tokensOn(q.Host) {
+		switch cluster, err := q.Ask.Lookup.Cluster(ctx, token); {
 		case err != nil:
 			answers = append(answers, Unsure(err.Error()))
 		case cluster.Refused:
@@ -166,7 +166,7 @@ func (q Inquiry) askOldClusters(ctx context.Context, own string) (oldRecord Fact
 		case cluster.ClusterID == own:
 			hasOwnToken = true
 		default:
-			record, _ := q.askRecord(ctx, token, q.rke1Names()...)
+			record, _ := q.Ask.record(ctx, token, q.Command.namesOf(q.Host)...)
 			if record.Yes() {
 				record = Yes("it is a node of the cluster " + cluster.ClusterID + ", which still exists")
 			}
@@ -176,22 +176,22 @@ func (q Inquiry) askOldClusters(ctx context.Context, own string) (oldRecord Fact
 	return strongest(answers, No("")), hasOwnToken
 }
 
-// rke1Names lists the names under which an RKE1 cluster could know this host.
-func (q Inquiry) rke1Names() []string {
-	if len(q.Host.NodeNames) == 0 && q.Command.NodeName != "" && q.Host.Has(inventory.Kubelet) {
-		return []string{q.Command.NodeName}
+// namesOf lists the names under which an RKE1 cluster could know this host.
+func (c Command) namesOf(h *inventory.Host) []string {
+	if len(h.NodeNames) == 0 && c.NodeName != "" && h.Has(inventory.Kubelet) {
+		return []string{c.NodeName}
 	}
-	return q.Host.NodeNames
+	return h.NodeNames
 }
 
 // askClusterExists asks Rancher's API for the cluster that the saved join was made for.
 func (q Inquiry) askClusterExists(ctx context.Context) Fact {
 	j := q.currentJoin()
 	switch {
-	case q.ClusterExists == nil:
+	case q.Ask.ClusterExists == nil:
 		return Fact{}
 	case j == nil || j.Cloned || !j.SameServer || j.ClusterID+j.ClusterName == "":
 		return Unsure("nodegate has no record of the host's cluster, so it cannot ask Rancher's API for it")
 	}
-	return q.ClusterExists(ctx, cmp.Or(j.ClusterID, j.ClusterName))
+	return q.Ask.ClusterExists(ctx, cmp.Or(j.ClusterID, j.ClusterName))
 }

@@ -34,10 +34,10 @@ func newScene(t *testing.T) *scene {
 	kit.Must(t, err)
 	s.Inquiry = Inquiry{
 		Host: &inventory.Host{Root: root}, Settle: 15 * time.Second,
-		Command:   Command{Server: rancherURL, Token: "new-token", TokenWorks: Yes(""), NodeName: "node", ClusterID: "c-new"},
-		Witnesses: Witnesses{OwnNode: AskOwnCluster},
+		Command: Command{Server: rancherURL, Token: "new-token", TokenWorks: Yes(""), NodeName: "node", ClusterID: "c-new"},
+		Ask:     Witnesses{OwnNode: AskOwnCluster},
 	}
-	s.Lookup = func(_ context.Context, token secret.Value, name string) (Record, error) {
+	s.Ask.Lookup = func(_ context.Context, token secret.Value, name string) (Record, error) {
 		switch id := s.clusters[token]; {
 		case s.down:
 			return Record{}, errors.New("connection refused")
@@ -70,7 +70,7 @@ func (s *scene) rke2(planExists bool) *scene {
 	s.Host.Connection = &inventory.Connection{Server: rancherURL, SecretName: "custom-1-machine-plan"}
 	s.Host.Units = []inventory.Unit{{Name: inventory.AgentUnit, Links: []string{"a"}}, {Name: "rke2-server.service", Links: []string{"b"}}}
 	s.Host.Paths = []inventory.Path{{Name: "/var/lib/rancher/rke2/server/db/etcd", Disposal: inventory.Quarantine, Identity: true}}
-	s.Plan = func(context.Context) (Record, error) {
+	s.Ask.Plan = func(context.Context) (Record, error) {
 		if s.down {
 			return Record{}, errors.New("connection refused")
 		}
@@ -90,7 +90,7 @@ func (s *scene) disabled() *scene {
 }
 
 func (s *scene) serving() {
-	s.OwnNode = func(context.Context, *inventory.Host) Fact { return Yes("its own cluster still reports it Ready") }
+	s.Ask.OwnNode = func(context.Context, *inventory.Host) Fact { return Yes("its own cluster still reports it Ready") }
 }
 
 // joined gives the host the saved state of a finished join with this very command.
@@ -142,10 +142,10 @@ var classifications = []struct {
 	{"RKE2: joined by hand", func(s *scene) { s.rke2(true) }, Member},
 	{"RKE2: joined by hand, and the server is down", func(s *scene) { s.rke2(true).down = true }, Member},
 	{"RKE2: in maintenance", func(s *scene) { s.rke2(true).disabled() }, Member},
-	{"RKE2: in maintenance, with no command", func(s *scene) { s.rke2(true).disabled().Command.Server, s.Plan = "", nil }, Foreign},
+	{"RKE2: in maintenance, with no command", func(s *scene) { s.rke2(true).disabled().Command.Server, s.Ask.Plan = "", nil }, Foreign},
 	{"RKE2: a node of the cluster of another name", func(s *scene) { s.rke2(true).Command.ClusterName = "other" }, Foreign},
 	{"RKE2: given an RKE1 command", func(s *scene) { s.rke2(true).Command.SystemAgent = false }, Foreign},
-	{"RKE2: another server's", func(s *scene) { s.rke2(true).Plan = nil }, Foreign},
+	{"RKE2: another server's", func(s *scene) { s.rke2(true).Ask.Plan = nil }, Foreign},
 	{"RKE2: plan denied, and its own cluster has it", func(s *scene) { s.rke2(false).serving() }, Foreign},
 	{"RKE2: plan denied, and its own cluster is silent", func(s *scene) { s.rke2(false) }, Foreign},
 	{"RKE2: plan denied, and stopped and disabled", func(s *scene) { s.rke2(false).disabled() }, Leftovers},
