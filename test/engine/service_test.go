@@ -21,8 +21,6 @@ ip link add cilium_host type veth peer name cilium_net
 func TestCleanupStopsForARebootAndResumes(t *testing.T) {
 	t.Parallel()
 	g := newGuest(t, "cilium", baseImage(t))
-	// The unit removes links, in the guest's own network namespace.
-	g.Options = append(g.Options, "--capability=CAP_NET_ADMIN")
 	_, cluster := newRKE2(t)
 	cluster.AddMachine("db", "etcd", "controlplane", "worker")
 	g.copyIn(standIn, "/opt/standin")
