@@ -137,7 +137,7 @@ func TestReleasedIDsAndExitCodes(t *testing.T) {
 	kit.Released(t, "testdata/released-ids.txt", current)
 }
 
-// findingIDs returns the ids in the manual's table of findings that the code which diagnoses still has as strings.
+// findingIDs returns the ids in the manual's tables of findings that the code which diagnoses still has as strings.
 func findingIDs(t *testing.T) (ids []string) {
 	var source strings.Builder
 	kit.Must(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
@@ -150,9 +150,11 @@ func findingIDs(t *testing.T) (ids []string) {
 		}
 		return err
 	}))
-	manual, err := os.ReadFile("../../docs/doctor.md")
+	fromLogs, err := os.ReadFile("../../docs/doctor.md")
 	kit.Must(t, err)
-	for _, firstCell := range regexp.MustCompile(`(?m)^\|[^|]*`).FindAllString(string(manual), -1) {
+	others, err := os.ReadFile("../../docs/reasons/health.md")
+	kit.Must(t, err)
+	for _, firstCell := range regexp.MustCompile(`(?m)^\|[^|]*`).FindAllString(string(fromLogs)+string(others), -1) {
 		for _, id := range regexp.MustCompile(`[a-z][a-z0-9-]+`).FindAllString(firstCell, -1) {
 			if strings.Contains(firstCell, "`"+id+"`") && strings.Contains(source.String(), `"`+id+`"`) {
 				ids = append(ids, id)
