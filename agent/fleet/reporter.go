@@ -17,7 +17,6 @@ import (
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
-	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
 // This file turns what a run knows into the host's report, and hands it to the places that the settings name.
@@ -152,7 +151,7 @@ func (r *Reporter) Progress(run state.Run, l *state.Ledger) {
 		latest.Message, latest.Remedy, latest.ExitCode = cmp.Or(run.LastError, run.WaitingFor), run.Remedy, run.ExitCode
 		latest.Retrying = run.Supervised && run.ExitCode != 0 && !fault.Kind(run.ExitCode).StopsUnit()
 		switch {
-		case run.HostState == string(hoststate.Left) && run.ExitCode == int(fault.Refused):
+		case run.FoundLeft() && run.ExitCode == int(fault.Refused):
 			latest.State = Left
 		case run.ExitCode != 0:
 			latest.State = Failed

@@ -140,7 +140,8 @@ func (l *look) node(context.Context) Check {
 	case !object.Ready:
 		return failed(reason, object.Detail, remedy)
 	case len(object.Troubles) > 0:
-		return failed("node-under-pressure", "the Node "+object.Name+" has "+strings.Join(object.Troubles, "; "), "Free what the condition names. The kubelet evicts pods meanwhile.")
+		return failed("node-under-pressure", "the Node "+object.Name+" has "+strings.Join(object.Troubles, "; "),
+			"Free what the condition names. The kubelet evicts pods meanwhile.")
 	case object.Cordoned:
 		return warned("node-cordoned", "the Node "+object.Name+" is Ready, and closed to new pods", "Uncordon it when its maintenance is over.")
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
-	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
@@ -111,7 +110,7 @@ func (doc Doctor) Diagnose(ctx context.Context) *Diagnosis {
 		}
 		doc.diagnoseNode(ctx, found, d)
 	}
-	if run := doc.Host.Ledger.LastRun(); run.ExitCode != 0 && run.HostState != string(hoststate.Left) {
+	if run := doc.Host.Ledger.LastRun(); run.ExitCode != 0 && !run.FoundLeft() {
 		d.add(Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
 	if aboutCluster {
@@ -166,7 +165,8 @@ func (doc Doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Di
 		// Logs only explain what is wrong, so a node that is seen to be well does not need them.
 		if d.health.Healthy || !isNode {
 			d.Warnings = append(d.Warnings, Finding{
-				ID: string(reasonLogUnread), Cause: "a log could not be read", Evidence: d.redact("could not read " + what), NextStep: "Read it yourself if the node fails.",
+				ID: string(reasonLogUnread), Cause: "a log could not be read", Evidence: d.redact("could not read " + what),
+				NextStep: "Read it yourself if the node fails.",
 			})
 		} else {
 			d.miss("the logs", errors.New(what))

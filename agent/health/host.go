@@ -90,6 +90,7 @@ func (l *look) quarantines(context.Context) Check {
 	if len(kept) == 0 {
 		return passed("no quarantine is on the disk")
 	}
-	return warned("quarantine-kept", fmt.Sprintf("%s holds an earlier cluster's data or keys (quarantines: %d, the first: %s)", state.Quarantines, len(kept), path.Base(kept[0])),
+	return warned("quarantine-kept",
+		fmt.Sprintf("%s holds an earlier cluster's data or keys (quarantines: %d, the first: %s)", state.Quarantines, len(kept), path.Base(kept[0])),
 		"Delete them once you are sure that nobody needs them.")
 }

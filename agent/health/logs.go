@@ -89,7 +89,8 @@ func symptoms(host *inventory.Host, logs map[string]string) (findings []Finding)
 }
 
 // loggedSecret matches RKE2's and K3s's own tokens, JSON web tokens, and whatever follows a word that names a secret.
-var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|(?i:((?:token|pass(?:word)?|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
+var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|` +
+	`(?i:((?:token|pass(?:word)?|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
 
 // redactor returns a function that masks the given secrets, and whatever looks like one.
 func redactor(secrets []secret.Value) func(string) string {

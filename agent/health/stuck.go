@@ -47,7 +47,8 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 	}
 	missing := slices.DeleteFunc(role.InOrder(), func(name string) bool { return len(nodes.With(name)) > 0 })
 	if len(missing) > 0 && cluster.State != "active" {
-		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "), "Join hosts with those roles.")
+		add("missing-roles", "a new cluster does nothing until every role has registered", "no node is listed as "+strings.Join(missing, ", "),
+			"Join hosts with those roles.")
 	}
 	if cluster.Disconnected() && slices.ContainsFunc(nodes, rancher.Node.Healthy) {
 		add("cluster-out-of-reach", "Rancher cannot reach the cluster, so the states of its nodes are old ones",

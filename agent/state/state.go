@@ -20,6 +20,7 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -137,6 +138,9 @@ type Progress struct {
 	// WaitingSince is when the run began to wait for the present Reason.
 	WaitingSince time.Time `json:"waitingSince,omitzero"`
 }
+
+// FoundLeft reports whether the run found that the host had left its cluster.
+func (p Progress) FoundLeft() bool { return p.HostState == string(hoststate.Left) }
 
 // Run is the latest run.
 type Run struct {

@@ -75,7 +75,7 @@ func Read(root hostfs.Root) (*Status, error) {
 		}
 	}
 	// A join that has not been run since the node was removed says nothing about the host any more.
-	if run.Phase == "" || run.Phase == Joined && s.HostState == string(hoststate.Left) {
+	if run.Phase == "" || run.Phase == Joined && s.FoundLeft() {
 		return s, nil
 	}
 	s.show(run)
