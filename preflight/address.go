@@ -36,10 +36,14 @@ func withAddresses(s *Subject, judge func(s *Subject, all []network.Address, use
 	if err != nil {
 		return unproven(err.Error())
 	}
-	isUsed := func(a network.Address) bool { return a.Addr.String() == firstOf(cmp.Or(s.InternalAddress, s.Address)) }
+	is := func(a network.Address, spelt string) bool {
+		addr, _ := netip.ParseAddr(spelt)
+		return a.Addr == addr
+	}
+	isUsed := func(a network.Address) bool { return is(a, firstOf(cmp.Or(s.InternalAddress, s.Address))) }
 	if chosen := s.nodeIPs(); !s.RKE1 {
 		isUsed = func(a network.Address) bool {
-			return len(chosen) == 0 && a.Default || len(chosen) > 0 && a.Addr.String() == chosen[0]
+			return len(chosen) == 0 && a.Default || len(chosen) > 0 && is(a, chosen[0])
 		}
 	}
 	var used *network.Address

@@ -27,8 +27,9 @@ func checkClash(ctx context.Context, s *Subject) Result {
 	return withAddresses(s, func(s *Subject, all []network.Address, used *network.Address) Result {
 		result := passed("no address that the host depends on is in the pod and service ranges")
 		for _, d := range slices.Concat(ownAddresses(all, used), nameServers(s, likely), wayOut(ctx, s)) {
-			if prefix, in := rangeOf(known, d.addr); in && d.vital {
-				return failed(fmt.Sprintf("%s %s is in %s, which the cluster uses for pods or services", d.addr, d.what, prefix),
+			if prefix, in := rangeOf(node.Network{Pods: known.Pods}, d.addr); in && d.vital {
+				// Only the pod range is sure to break a node. kube-proxy takes an address of the service range only once a service has it.
+				return failed(fmt.Sprintf("%s %s is in %s, which the cluster uses for pods", d.addr, d.what, prefix),
 					"Move the host to another network, or make a cluster with another cluster-cidr and service-cidr.")
 			} else if prefix, in = rangeOf(likely, d.addr); in && result.Status == Pass {
 				result = warned(fmt.Sprintf("%s %s is in %s, which the cluster may use for pods or services", d.addr, d.what, prefix),

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,15 +75,23 @@ func podNetworkPorts(s *Subject) []port {
 	return nil
 }
 
+// loopbackPorts are those that their programs open only on loopback, so that a listener on another address is not in the way.
+var loopbackPorts = []uint64{6444, 9099, 10010, 10248, 10249}
+
+// onLoopback matches the local address, in /proc/net, of a socket that listens on loopback or on every address.
+var onLoopback = regexp.MustCompile(`^(0+|0*(FFFF0000)?[0-9A-F]{6}7F|0{24}01000000)$`)
+
 // readListeners maps "tcp/80" to the socket's inode.
 func readListeners(root hostfs.Root) map[string]string {
 	found := map[string]string{}
 	for protocol, listening := range map[string]string{"tcp": "0A", "udp": "07"} {
 		for line := range strings.Lines(root.Text("/proc/net/"+protocol) + "\n" + root.Text("/proc/net/"+protocol+"6")) {
 			if fields := strings.Fields(line); len(fields) > 9 && fields[3] == listening {
-				_, hex, _ := strings.Cut(fields[1], ":")
+				address, hex, _ := strings.Cut(fields[1], ":")
 				number, _ := strconv.ParseUint(hex, 16, 16)
-				found[fmt.Sprint(protocol, "/", number)] = fields[9]
+				if !slices.Contains(loopbackPorts, number) || onLoopback.MatchString(address) {
+					found[fmt.Sprint(protocol, "/", number)] = fields[9]
+				}
 			}
 		}
 	}

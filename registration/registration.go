@@ -106,6 +106,8 @@ type Sight struct {
 	RolesByLabel bool
 	// Addresses holds every address that they give the node, and InternalAddresses those that are used between nodes.
 	Addresses, InternalAddresses []string
+	// InUse holds the internal addresses that the Node itself lists.
+	InUse []string
 }
 
 const planSuffix = "-machine-plan"

@@ -153,7 +153,7 @@ func awaitNode(object node.Object, wantReady bool) error {
 
 // sightOf describes the host by its kubelet and its Node.
 func sightOf(k node.Kubelet, object node.Object) Sight {
-	seen := Sight{Outcome: outcomeOf(k, object), Addresses: object.Addresses, InternalAddresses: object.InternalIPs, RolesByLabel: true}
+	seen := Sight{Outcome: outcomeOf(k, object), Addresses: object.Addresses, InUse: object.InternalIPs, RolesByLabel: true}
 	if object.Presence == node.Exists {
 		seen.Name = object.Name
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -30,6 +31,7 @@ func TestAnotherClustersCommandIsNoSuccess(t *testing.T) {
 	h.memberFails(4, "host-is-foreign", staging, "--api-token-file", token, "--cluster", "staging")
 	server.Intercept(nil)
 	h.memberFails(2, "cluster-contradicted", prod, "--api-token-file", token, "--cluster", "staging")
+	h.memberFails(6, "member-cluster-unknown", prod, "--api-token-file", writeConfig(t, "token-gone:expired"), "--cluster", "staging", "--timeout", "3s")
 	h.staysMember(prod)
 }
 
@@ -64,6 +66,24 @@ func TestOnlyWhatWasSetIsHeldAgainstAMember(t *testing.T) {
 	h.staysMember(cluster)
 }
 
+func TestAddressThatACardNoLongerHasFailsNoBoot(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := newRKE2(t, sim.V215)
+	h.join(0, cluster)
+	h.enableAgent()
+	h.staysMember(cluster, atBoot, "--address", "gone0")
+	h.memberFails(4, "member-differs", cluster, atBoot, "--address", "192.0.2.99")
+}
+
+func TestConfirmedMemberOutlivesItsToken(t *testing.T) {
+	t.Parallel()
+	h, _, cluster := memberWithoutState(t)
+	h.staysMember(cluster)
+	own := commandOf(cluster)
+	cluster.RotateToken()
+	h.staysMember(cluster, "--command", own)
+}
+
 func TestMemberWithADeadKubeletIsNoSuccess(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := newRKE2(t, sim.V215)
@@ -76,9 +96,11 @@ func TestMemberWithADeadKubeletIsNoSuccess(t *testing.T) {
 
 	server.Stop()
 	h.memberFails(6, "kubelet-down", cluster, "--timeout", "3s")
-	// The unit does not fail while Rancher is down, and whoever waits for the node is still told the truth.
-	h.staysMember(cluster, atBoot, "--timeout", "3s")
-	kit.Contains(t, h.run(6, "wait").Stderr, "kubelet-down")
+	// While Rancher is down, neither the unit fails nor those that wait for it, even with a token that the host has never seen.
+	h.staysMember(cluster, atBoot)
+	h.run(0, "wait")
+	h.staysMember(cluster, atBoot, "--command", strings.Replace(commandOf(cluster), cluster.Token, strings.Repeat("x", 54), 1))
+	h.memberFails(4, "member-differs", cluster, atBoot, "--roles", "worker")
 
 	p := h.startJoin(cluster)
 	awaitLog(t, "waiting for the kubelet", p)

@@ -7,7 +7,6 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
-	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -117,15 +116,14 @@ func (t *Target) SameCommand(j *state.Join) bool {
 	return j.IsOn(s.Server) && (byName || j.TokenDigest == s.Token.Digest())
 }
 
-// Reachable reports whether the server answers as Rancher does now. A server that nodegate does not trust counts as
-// reachable, since that is no outage.
+// Reachable reports whether the server answers as Rancher does now.
 func (t *Target) Reachable(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, Glance)
 	defer cancel()
 	link := LinkFor(t.Settings)
 	defer link.Close()
 	_, err := link.Server(ctx)
-	return err == nil || fault.Final(err)
+	return err == nil
 }
 
 // Node resolves the name, the addresses and the labels that a new registration would use. random fills {random}.

@@ -26,11 +26,11 @@ func DriftFromSettings(registered registration.Node, s *config.Settings, random 
 	if err != nil {
 		return []string{fmt.Sprintf("the settings no longer fit this host: %v", err)}
 	}
-	return append(Asked(s, now).Differences(registered), DriftOfMarks(registered, s, now)...)
+	return append(Asked(s, now).Differences(registered), driftOfMarks(registered, s, now)...)
 }
 
-// DriftOfMarks returns a sentence if the labels differ, and one if the taints do. now is what the settings give on this host.
-func DriftOfMarks(registered registration.Node, s *config.Settings, now config.Node) (differences []string) {
+// driftOfMarks returns a sentence if the labels differ, and one if the taints do. now is what the settings give on this host.
+func driftOfMarks(registered registration.Node, s *config.Settings, now config.Node) (differences []string) {
 	// The saved node has roles only if nodegate registered it. The settings are whole only with the join command's token.
 	if len(registered.Roles) == 0 || s.Token == "" {
 		return nil

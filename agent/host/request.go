@@ -2,7 +2,7 @@ package host
 
 import (
 	"cmp"
-	"net/netip"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,6 +29,17 @@ func Asked(s *config.Settings, now config.Node) Request {
 	return r
 }
 
+// SpeltOut returns what the settings give in so many words, and leaves out what they derive from the host.
+func SpeltOut(s *config.Settings) Request {
+	literal := func(spec string) string {
+		if slices.ContainsFunc(items(spec), func(item string) bool { return net.ParseIP(item) == nil }) {
+			return ""
+		}
+		return spec
+	}
+	return Request{Name: s.FixedNodeName(), Address: literal(s.AddressSpec), InternalAddress: literal(s.InternalAddressSpec), Roles: s.Roles}
+}
+
 // Differences returns one sentence for each value that the host registered otherwise.
 func (r Request) Differences(registered registration.Node) []string {
 	return slices.Concat(
@@ -53,16 +64,20 @@ func (r Request) Against(registered registration.Node, seen registration.Sight) 
 		unseen = append(unseen, "roles")
 	}
 	differences = append(differ("name", name, r.Name), differ("roles", sorted(roles), sorted(r.Roles))...)
+	internal := slices.Concat(items(registered.InternalAddress), seen.InternalAddresses, seen.InUse)
+	inUse := func(asked string) bool { return hasAddress(seen.InUse, asked) }
+	if len(seen.InUse) > 0 && !slices.ContainsFunc(items(r.InternalAddress), inUse) {
+		// What was registered counts only if the Node uses it. One address of a pair is enough, as in a cluster of one IP family.
+		internal = seen.InUse
+	}
 	for _, kind := range []struct {
 		what, asked string
 		has         []string
 	}{
 		{"address", r.Address, slices.Concat(items(registered.Address), items(registered.InternalAddress), seen.Addresses)},
-		{"internal address", r.InternalAddress, slices.Concat(items(registered.InternalAddress), seen.InternalAddresses)},
+		{"internal address", r.InternalAddress, internal},
 	} {
-		lacks := func(asked string) bool {
-			return !slices.ContainsFunc(kind.has, func(has string) bool { return sameAddress(has, asked) })
-		}
+		lacks := func(asked string) bool { return !hasAddress(kind.has, asked) }
 		switch {
 		case !slices.ContainsFunc(items(kind.asked), lacks):
 		case len(kind.has) == 0 || !seen.Outcome.NodeExists.Holds():
@@ -83,9 +98,9 @@ func sorted(items []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(items))), ",")
 }
 
-// sameAddress compares IP addresses by value, since an IPv6 address has many spellings, and names without regard to case.
-func sameAddress(a, b string) bool {
-	first, err := netip.ParseAddr(a)
-	second, _ := netip.ParseAddr(b)
-	return strings.EqualFold(a, b) || err == nil && first == second
+// hasAddress compares IP addresses by value, since an IPv6 address has many spellings, and names without regard to case.
+func hasAddress(all []string, one string) bool {
+	return slices.ContainsFunc(all, func(other string) bool {
+		return strings.EqualFold(one, other) || net.ParseIP(one) != nil && net.ParseIP(one).Equal(net.ParseIP(other))
+	})
 }

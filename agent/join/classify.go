@@ -117,7 +117,7 @@ func requireSameRequest(ctx context.Context, f *flow) error {
 		return refuseDifferences(differences, "To finish that join, ask for what it sent. To start afresh, run \"nodegate remove "+f.node.Name+
 			"\", then \"nodegate clean --force\", and join again.")
 	}
-	f.warnOfMarks()
+	f.warnOfDrift()
 	return nil
 }
 

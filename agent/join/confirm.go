@@ -14,13 +14,15 @@ import (
 // Unmet returns nil if the host was seen to be the node that was asked for, with a kubelet that has stayed up and a Node.
 // A difference is a refusal. Anything else that is missing is an error that is worth waiting out.
 func (r *Result) Unmet() error {
-	if r.excused || r.DryRun && r.Changed {
+	if r.DryRun && r.Changed {
 		return nil
 	}
 	differences, unshown := r.asked.Against(r.registered, r.seen)
 	switch {
 	case len(differences) > 0:
 		return refuseDifferences(differences, `To keep the node, ask for what it has. To change it, run "nodegate leave", and then "nodegate join --rejoin".`)
+	case r.inOutage:
+		return nil
 	case r.seen.Lacks != nil:
 		return r.seen.Lacks
 	case len(unshown) > 0:
@@ -70,6 +72,10 @@ func (f *flow) request(ctx context.Context) (host.Request, error) {
 	if f.result.Changed && !f.resumed {
 		// This run has resolved the settings already, to register with them.
 		return host.Asked(s, config.Node{Name: f.node.Name, Address: f.node.Address, InternalAddress: f.node.InternalAddress}), nil
+	}
+	if f.AtBoot && !f.result.Changed {
+		// A new lease or a card that is gone changes what unchanged settings give, and must not fail a member's unit.
+		return host.SpeltOut(s), nil
 	}
 	now, err := s.LocalNode(f.host.Ledger.RandomName())
 	if err == nil && !s.Resolved(now) {

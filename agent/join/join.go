@@ -117,8 +117,8 @@ type Result struct {
 	asked      host.Request
 	registered registration.Node
 	seen       registration.Sight
-	// excused is set for a member that has booted while Rancher cannot be reached.
-	excused bool
+	// inOutage is set for a member that has booted while Rancher cannot be reached. Nothing is waited for then.
+	inOutage bool
 }
 
 // Run makes the host a member of the target cluster, and leaves a member as it is. It has until the deadline for that,
@@ -134,11 +134,6 @@ func Run(ctx context.Context, deadline time.Time, h *host.Host, t *cluster.Targe
 	defer f.end(ctx)
 	if err := f.runPhases(bounded); err != nil {
 		err = f.fail(bounded, err)
-		if isMember(f) && f.bootsInOutage(ctx) {
-			f.host.Log.Warnf("Rancher cannot be reached, so this member is left as it is, although: %v", err)
-			f.result.excused = true
-			return &f.result, nil
-		}
 		if f.hasJoined {
 			// Only the last look at the node has failed. Other hosts must not go on waiting for this one's etcd slot.
 			err = errors.Join(err, f.host.Change(func() error { return f.letGo(ctx) }))
@@ -167,6 +162,9 @@ func (f *flow) runPhases(ctx context.Context) (err error) {
 		f.reports.Aim(f.target, f.node.Name)
 		if err != nil {
 			return err
+		}
+		if f.result.inOutage && f.decision.Action != hoststate.Keep {
+			return excuseSavedMember(f)
 		}
 		if f.decision.Action == hoststate.Keep {
 			return reportMember(ctx, f)

@@ -3,6 +3,7 @@ package join
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
@@ -21,7 +22,6 @@ func reportMember(ctx context.Context, f *flow) error {
 		f.node = join.Node
 	}
 	f.prepareJoiner()
-	f.warnOfMarks()
 
 	switch join := f.host.Ledger.Join(); {
 	case join != nil && join.Leaving && join.Deleted:
@@ -42,7 +42,11 @@ func reportMember(ctx context.Context, f *flow) error {
 		f.host.Log.Warn(registered.Detail)
 	}
 	f.host.Run.Enter(lastPhase)
-	return f.confirm(ctx, registered)
+	if err := f.confirm(ctx, registered); err != nil {
+		return err
+	}
+	f.warnOfDrift()
+	return nil
 }
 
 // awaitMembership decides what the join may do. For a member it asks until the host is shown to be in the cluster that was
@@ -60,23 +64,26 @@ func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err er
 		if d, failed = latest, err; failed != nil || d.Action != hoststate.Keep {
 			return nil
 		}
-		if doubt := unprovenMembership(d.Verdict); doubt != nil && !f.bootsInOutage(ctx) {
-			return doubt
+		if !d.Verdict.Confirmed() && f.bootsInOutage(ctx) {
+			return nil
 		}
-		return nil
+		return unprovenMembership(f, d.Verdict)
 	})
 	return d, cmp.Or(failed, err)
 }
 
 // unprovenMembership says what has yet to be shown of a member's cluster, or returns nil.
-func unprovenMembership(v hoststate.Verdict) error {
+func unprovenMembership(f *flow, v hoststate.Verdict) error {
+	// A cluster that the settings name beside a join command must be shown to be the member's too.
+	named, saved := f.target.Settings.Cluster, f.host.Ledger.Join()
+	nameIsShown := named == "" || f.target.Cluster != nil || saved != nil && slices.Contains([]string{saved.Cluster, saved.ClusterName, saved.ClusterID}, named)
 	switch {
 	case v.Doubt() != "":
 		return retry.Wait{
 			Reason: "member-denied", What: "Rancher to know this member again (" + v.Doubt() + ")",
 			Remedy: `The host is left as it is. If its node or cluster is gone for good, run "nodegate clean --force" and join again.`,
 		}
-	case !v.InAskedCluster():
+	case !v.InAskedCluster() || !nameIsShown:
 		return retry.Wait{
 			Reason: "member-cluster-unknown", What: "Rancher to show whether the command is for this member's cluster",
 			Remedy: `The host is left as it is. Give --api-token-file and --cluster, which tell clusters apart. To move the host to another cluster, run "nodegate leave" first.`,
@@ -85,18 +92,22 @@ func unprovenMembership(v hoststate.Verdict) error {
 	return nil
 }
 
-// isMember reports whether the host is a node of some cluster on the target's server, as far as the run has found out.
-func isMember(f *flow) bool {
-	if f.result.HostState != "" {
-		return f.decision.Action == hoststate.Keep
+// bootsInOutage reports whether a unit runs this member's join while Rancher cannot be reached, and notes that in the result.
+func (f *flow) bootsInOutage(ctx context.Context) bool {
+	if f.AtBoot && !f.result.inOutage && !f.target.Reachable(ctx) && ctx.Err() == nil {
+		f.host.Log.Warn("Rancher cannot be reached, so this member is left as it is")
+		f.result.inOutage = true
 	}
-	j := f.host.Ledger.Join()
-	return j != nil && j.Joined && !j.Left && !f.host.Ledger.Cloned() && j.IsOn(f.target.Settings.Server)
+	return f.result.inOutage
 }
 
-// bootsInOutage reports whether a unit runs this join while Rancher cannot be reached.
-func (f *flow) bootsInOutage(ctx context.Context) bool {
-	return f.AtBoot && !f.target.Reachable(ctx) && ctx.Err() == nil
+// excuseSavedMember ends the boot of a member whose settings have a token that nobody can be asked about.
+func excuseSavedMember(f *flow) error {
+	saved := f.host.Ledger.Join()
+	f.result.Finding = host.Finding{HostState: hoststate.Member, Reason: "nodegate joined it as " + saved.Node.Name}
+	f.result.NodeName = saved.Node.Name
+	f.host.Run.Succeed(nil)
+	return nil
 }
 
 // saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
@@ -104,22 +115,23 @@ func (f *flow) bootsInOutage(ctx context.Context) bool {
 func saveConfirmedMembership(f *flow) {
 	saved := f.host.Ledger.Join()
 	upToDate := saved != nil && saved.Joined && !saved.Left && f.target.SameCommand(saved)
-	if upToDate || !f.decision.Verdict.Vouched() || f.host.Ledger.Cloned() {
+	if upToDate || !f.decision.Verdict.InAskedCluster() || f.host.Ledger.Cloned() {
 		return
 	}
-	if err := f.host.Ledger.Commit(state.ConfirmMember(cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection))); err != nil {
+	confirmed := cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection)
+	if !f.decision.Verdict.Vouched() {
+		// A node of the same name is no proof of which cluster this is, and a saved cluster can later justify a cleanup.
+		confirmed.ClusterID, confirmed.ClusterName, confirmed.Cluster = "", "", ""
+	}
+	if err := f.host.Ledger.Commit(state.ConfirmMember(confirmed)); err != nil {
 		f.host.Log.Warn(err)
 	}
 }
 
-// warnOfMarks warns if the labels or taints in the settings differ from those that the host registered with.
-// They are the Node's to change from then on, so the difference is no failure.
-func (f *flow) warnOfMarks() {
-	now, err := f.target.Settings.LocalNode(f.host.Ledger.RandomName())
-	if err != nil {
-		return
-	}
-	for _, difference := range host.DriftOfMarks(f.node, f.target.Settings, now) {
-		f.host.Run.WarnOnce(host.DriftReason, difference+"; change them on the Node")
+// warnOfDrift warns where the settings give something other than the host registered with, and the join does not refuse
+// that: labels and taints, which are the Node's to change, and at boot a name or an address that is derived from the host.
+func (f *flow) warnOfDrift() {
+	for _, difference := range host.DriftFromSettings(f.node, f.target.Settings, f.host.Ledger.RandomName()) {
+		f.host.Run.WarnOnce(host.DriftReason, difference)
 	}
 }

@@ -25,9 +25,15 @@ func validate(ctx context.Context, f *flow) (err error) {
 			found, _ = f.host.Try(ctx, quickInventory)
 			isMember = recognizes() || mayBeHandJoined(f, found)
 		}
+		if saved := f.host.Ledger.Join(); !isMember && saved != nil && saved.Joined && !saved.Left && !f.host.Ledger.Cloned() {
+			// Only the server can say whether a new token is for this member's cluster.
+			return saved.IsOn(f.target.Settings.Server) && f.bootsInOutage(ctx)
+		}
 		return isMember
 	})
 	switch {
+	case f.result.inOutage:
+		return nil
 	case err != nil, !isMember && f.host.DryRun:
 		return err
 	case !isMember:

@@ -10,6 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // This file finds the registry logins that container runtimes keep, and the passwords in the host's proxy settings.
@@ -43,12 +45,15 @@ func (p *places) addLoginPlaces() {
 	for _, dir := range []string{"/etc/rancher/agent", "/etc/rancher/rke2", "/etc/rancher/k3s"} {
 		addAll(asRegistries, dir+"/registries.yaml", dir+"/*registries*")
 	}
+	for _, name := range node.PrivateRegistries(p.root) {
+		p.add(name, asRegistries)
+	}
 	dockerDirs := slices.Clone(p.kubeletDirs)
 	if dir := os.Getenv("DOCKER_CONFIG"); path.IsAbs(dir) && p.root.Live() {
 		dockerDirs = append(dockerDirs, dir)
 	}
 	for _, home := range p.homes {
-		dockerDirs = append(dockerDirs, path.Join(home, ".docker"))
+		dockerDirs = append(dockerDirs, path.Join(home, ".docker"), path.Join(home, "snap/docker/current/.docker"), path.Join(home, ".config/helm/registry"))
 		addAll(asDockerConfig, path.Join(home, ".dockercfg"), path.Join(home, ".config/containers/auth.json"))
 	}
 	for _, dir := range dockerDirs {

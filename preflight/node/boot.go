@@ -5,19 +5,13 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
-	"os"
-	"strings"
 
 	"k8s.io/client-go/rest"
 )
 
 // findByBoot returns the Node that reports this boot of the host, with its name, or nothing. It is for a Node that a cloud
 // provider has named, on RKE1, where no file on the host holds that name and the kubelet may list Nodes.
-func findByBoot(ctx context.Context, config *rest.Config) (name string, object []byte) {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return "", nil
-	}
+func findByBoot(ctx context.Context, config *rest.Config, boot string) (name string, object []byte) {
 	for next := ""; ; {
 		code, body, err := get(ctx, config, "/api/v1/nodes?limit=50&continue="+url.QueryEscape(next))
 		var page struct {
@@ -32,7 +26,7 @@ func findByBoot(ctx context.Context, config *rest.Config) (name string, object [
 				Metadata struct{ Name string }
 				Status   struct{ NodeInfo struct{ BootID string } }
 			}
-			if json.Unmarshal(item, &node) == nil && node.Status.NodeInfo.BootID == strings.TrimSpace(string(boot)) {
+			if json.Unmarshal(item, &node) == nil && boot != "" && node.Status.NodeInfo.BootID == boot {
 				return node.Metadata.Name, item
 			}
 		}

@@ -118,6 +118,7 @@ func (q Query) Ask(ctx context.Context) Object {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(q.Timeout, requestTimeout))
 	defer cancel()
+	boot := q.Root.Text("/proc/sys/kernel/random/boot_id")
 	code, body, err := get(ctx, login.config, "/api/v1/nodes/"+url.PathEscape(node.Name))
 	var kind metav1.TypeMeta
 	// Only a Status object is the API server's own word. A proxy's page does not decode as one.
@@ -126,11 +127,11 @@ func (q Query) Ask(ctx context.Context) Object {
 	case err != nil:
 		node.Detail = fmt.Sprintf("the API server at %s does not answer: %v", node.Server, withoutAddresses(err))
 	case code == http.StatusOK:
-		node.readConditions(body)
+		node.readConditions(body, boot)
 	case code == http.StatusNotFound && fromAPIServer && q.NameIsGuess:
-		if name, object := findByBoot(ctx, login.config); name != "" {
+		if name, object := findByBoot(ctx, login.config, boot); name != "" {
 			node.Name = name
-			node.readConditions(object)
+			node.readConditions(object, boot)
 			break
 		}
 		node.NameUnknown = true
@@ -147,7 +148,7 @@ func (q Query) Ask(ctx context.Context) Object {
 	return node
 }
 
-func (n *Object) readConditions(body []byte) {
+func (n *Object) readConditions(body []byte, boot string) {
 	var object struct {
 		Metadata struct{ Labels, Annotations map[string]string }
 		Spec     struct {
@@ -157,6 +158,7 @@ func (n *Object) readConditions(body []byte) {
 		Status struct {
 			Addresses  []struct{ Type, Address string }
 			Conditions []struct{ Type, Status, Message string }
+			NodeInfo   struct{ BootID string }
 		}
 	}
 	if json.Unmarshal(body, &object) != nil {
@@ -170,6 +172,10 @@ func (n *Object) readConditions(body []byte) {
 		} else if condition.Status == "True" && (strings.HasSuffix(condition.Type, "Pressure") || condition.Type == "NetworkUnavailable") {
 			n.Troubles = append(n.Troubles, condition.Type+": "+condition.Message)
 		}
+	}
+	if reported := object.Status.NodeInfo.BootID; reported != "" && boot != "" && reported != boot {
+		// A Node stays Ready for most of a minute after its host has gone down, and a clone's Node is its original's.
+		n.Ready, n.Detail = false, "its status is from another boot of this host, or from another host"
 	}
 	n.Labels, n.Cordoned = object.Metadata.Labels, object.Spec.Unschedulable
 	for _, taint := range object.Spec.Taints {

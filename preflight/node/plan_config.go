@@ -130,6 +130,21 @@ func (p *Plan) OnHost(root hostfs.Root) *Plan {
 	return &merged
 }
 
+// PrivateRegistries lists the files that the host's own config gives RKE2 or K3s in place of registries.yaml.
+func PrivateRegistries(root hostfs.Root) (files []string) {
+	for _, distribution := range []string{"rke2", "k3s"} {
+		for _, text := range (&Plan{Distribution: distribution}).hostFiles(root) {
+			var settings struct {
+				File string `json:"private-registry"`
+			}
+			if yaml.Unmarshal([]byte(text), &settings) == nil && path.IsAbs(settings.File) {
+				files = append(files, settings.File)
+			}
+		}
+	}
+	return files
+}
+
 // ReadConfig returns what a plan has left on the host: the distribution, its Config and its config files. It needs no
 // server. On a host to which no plan has been applied, the result is empty.
 func ReadConfig(root hostfs.Root) *Plan {

@@ -70,7 +70,11 @@ func (p *Plan) ServerPorts(roles []string, env map[string]string) []Port {
 // HasOwnWay reports whether the distribution may reach its server by a way that this process lacks: a VPN that it brings
 // up itself, or a proxy in a file of variables that its unit reads.
 func (p *Plan) HasOwnWay(root hostfs.Root) bool {
-	files := slices.Concat(root.Match("/etc/default/"+p.Distribution+"*"), root.Match("/etc/sysconfig/"+p.Distribution+"*"))
+	files := slices.Concat(root.Match("/etc/systemd/system.conf"), root.Match("/etc/systemd/system.conf.d/*"), root.Match("/etc/systemd/system/service.d/*"))
+	for _, dir := range []string{"/etc/default", "/etc/sysconfig", "/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"} {
+		// These are the files of variables, and the drop-ins, of the distribution's units.
+		files = slices.Concat(files, root.Match(dir+"/"+p.Distribution+"*"), root.Glob(dir+"/"+p.Distribution+"*.d/*"))
+	}
 	return p.OwnVPN || slices.ContainsFunc(files, func(file string) bool { return strings.Contains(strings.ToLower(root.Text(file)), "https_proxy") })
 }
 

@@ -62,7 +62,7 @@ func (j *join) Observe(ctx context.Context, wantReady bool) registration.Sight {
 	}
 	if p != nil {
 		address, internal := p.Addresses()
-		seen.Addresses, seen.InternalAddresses = slices.Concat(seen.Addresses, address, internal), slices.Concat(seen.InternalAddresses, internal)
+		seen.Addresses, seen.InternalAddresses = slices.Concat(seen.Addresses, address, internal), internal
 		if roles := p.Roles(); len(roles) > 0 {
 			seen.Roles, seen.RolesByLabel = roles, false
 		}

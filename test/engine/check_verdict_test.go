@@ -32,15 +32,15 @@ func TestHostInsideTheClustersRangesIsNeverInstalled(t *testing.T) {
 
 	// A server's plan that names no range has the default ones.
 	cluster.Configure(sim.Spec{})
-	h.sh("echo nameserver 10.43.0.2 >/run/resolv.conf")
-	kit.Contains(t, h.stopsUninstalled(3, cluster), "address-clash", "10.43.0.2 (a name server) is in 10.43.0.0/16")
+	h.sh("echo nameserver 10.42.0.2 >/run/resolv.conf")
+	kit.Contains(t, h.stopsUninstalled(3, cluster), "address-clash", "10.42.0.2 (a name server) is in 10.42.0.0/16")
 
 	// Without a plan the ranges are a guess, unless an API token shows them.
 	with := []string{"--roles", "worker", "--command", cluster.Command("")}
-	h.finds(`warn +address-clash +10.43.0.2`, with...)
+	h.finds(`warn +address-clash +10.42.0.2`, with...)
 	kit.Write(t, h.path("/run/api.token"), sim.APIToken)
 	with = append(with, "--cluster", "prod", "--api-token-file", "/run/api.token")
-	h.finds(`fail +address-clash +10.43.0.2`, with...)
+	h.finds(`fail +address-clash +10.42.0.2`, with...)
 
 	// The node needs neither a second card nor one name server of two.
 	h.sh("echo nameserver " + gateway + " >>/run/resolv.conf; ip link add eth1 type veth peer name eth1p; ip addr add 10.42.9.9/24 dev eth1")
