@@ -215,22 +215,3 @@ func TestBadCommandsNameTheirCause(t *testing.T) {
 		}
 	}
 }
-
-func FuzzCommand(f *testing.F) {
-	for _, seed := range []string{rke1, rke2, "ssh h '" + rke1 + "'", "A=1; export A; [sh, -c, $A]"} {
-		f.Add(seed)
-	}
-	root := emptyRoot(f)
-	f.Fuzz(func(t *testing.T, command string) {
-		if strings.Contains(command, "env-file") {
-			t.Skip("it would read any file")
-		}
-		s, err := Load(Sources{Root: root, Stdin: strings.NewReader(command), Flags: []Flag{{"command-file", "joinCommandFile", "-"}}})
-		if err != nil && fault.KindOf(err) != fault.Usage {
-			t.Fatalf("not a usage error: %v", err)
-		}
-		if err == nil && (!strings.HasPrefix(s.Server, "https://") || s.Token == "" || len(s.Roles) == 0) {
-			t.Fatalf("accepted %+v", s)
-		}
-	})
-}

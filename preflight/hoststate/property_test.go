@@ -126,13 +126,14 @@ func TestNothingDestructiveFollowsFromUnknownsAlone(t *testing.T) {
 			f := &s.facts
 			f.RancherFacts, f.OwnNode = RancherFacts{TokenWorks: f.TokenWorks}, Fact{}
 			// Each of these is an operator's own word, or a clone's rule, and not an unknown.
-			excused := s.intent.Force == ForceFlag || s.intent.Verb == Leave || f.Released.Yes() || f.Copy.Yes() ||
+			excused := s.intent.Force == ForceFlag || f.Released.Yes() || f.Copy.Yes() ||
 				s.intent.Force == ForceKey && f.Standalone.Yes()
 			// seal removes a registration agent that has brought up no kubelet, which is no node yet.
 			if excused || !f.clusterHere() || s.intent.Verb == Seal && f.Kubernetes.No() && f.RancherJoined.No() {
 				return false
 			}
-			if d := s.decide(); harm(d) > 0 {
+			// leave may go on to ask Rancher for the node that nodegate itself registered. It cleans nothing yet.
+			if d := s.decide(); harm(d) > 0 && (d.Action != Remove || !f.Saved.Attempted || f.Saved.Relation != SameCluster) {
 				t.Fatalf("%s, action %d\n%s", d.Verdict.State, d.Action, s)
 			}
 			return true
@@ -140,27 +141,30 @@ func TestNothingDestructiveFollowsFromUnknownsAlone(t *testing.T) {
 	})
 }
 
-func TestCleaningAClusterTakesADenialAndASecondSource(t *testing.T) {
+// A Rancher that is being restored denies every node, so nothing that it says of a node is enough for any verb.
+func TestRanchersDenialAloneCleansNoNode(t *testing.T) {
 	forEachSample(t, func(s sample) bool {
-		f, in := s.facts, s.intent
-		if in.Force != NoForce || in.Verb == Leave || in.Verb == Seal || !f.clusterHere() || f.Released.Yes() || f.Copy.Yes() || s.decide().Action != Wipe {
-			return false
-		}
-		denied := (!f.distributionHere() || f.Plan.No()) && (f.Containers.No() || f.Record.No() && f.OldRecord.No())
-		if !denied || !f.OwnNode.No() && !f.ClusterExists.No() && !f.Stopped.Yes() || in.Verb == Join && !f.TokenWorks.Yes() {
+		f := &s.facts
+		f.OwnNode, f.ClusterExists, f.Stopped = Fact{}, Fact{}, No("")
+		f.Released, f.Copy, s.intent.Force = No(""), No(""), NoForce
+		isNode := f.RancherJoined.Yes() || f.Containers.Yes() && f.Kubernetes.Yes()
+		if isNode && s.decide().Action == Wipe {
 			t.Fatalf("cleaned without proof\n%s", s)
 		}
-		return true
+		return isNode
 	})
 }
 
 func TestAMemberIsTouchedOnlyWithTheFlag(t *testing.T) {
 	forEachSample(t, func(s sample) bool {
 		v := Decide(s.facts)
-		if v.State != Member || s.intent.Verb == Leave || v.Doubt() != "" && s.intent.Rejoin {
+		if v.State != Member || v.Doubt() != "" && s.intent.Rejoin {
 			return false
 		}
-		if d := s.decide(); harm(d) > 0 && (s.intent.Force != ForceFlag || s.intent.Verb == Join) {
+		// Taking a member out is what leave is for, but no flag lets it clean one before Rancher has removed the node.
+		d, verb := s.decide(), s.intent.Verb
+		allowed := (verb == Clean || verb == Seal) && s.intent.Force == ForceFlag || verb == Leave && (d.Action == Remove || s.facts.Released.Yes())
+		if harm(d) > 0 && !allowed {
 			t.Fatalf("action %d\n%s", d.Action, s)
 		}
 		return true

@@ -84,7 +84,7 @@ var Symptoms = []Symptom{
 		Reason: "hardening-unmet", Cause: "the host lacks what the CIS profile or protect-kernel-defaults requires", Final: true,
 		Remedy: "Create what it names: the user with \"useradd -r -s /sbin/nologin -M -U etcd\", and each kernel parameter in /etc/sysctl.d, " +
 			"followed by \"sysctl --system\".",
-		pattern: regexp.MustCompile(`missing required: (user|group)|invalid kernel (parameter value|flag)`),
+		pattern: regexp.MustCompile(`missing required:? (user|group)|invalid kernel (parameter value|flag)`),
 	},
 	{
 		Reason: "swap-refused", Cause: "the kubelet does not start while swap is on", Final: true,
