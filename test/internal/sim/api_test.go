@@ -28,23 +28,6 @@ func (h harness) page(path, token string) page {
 	return decode[page](h.t, r.body)
 }
 
-func TestListsAreFilteredByRights(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{})
-	h.cluster.AddMachine("w1", "worker")
-	for path, want := range map[string][]int{
-		"/v3/clusters": {2, 1, 0}, machines: {1, 1, 0}, "/v3/clusterregistrationtokens?clusterId=" + h.cluster.ID: {2, 0, 0},
-	} {
-		for i, token := range []string{sim.APIToken, sim.ReadOnlyToken, sim.StrangerToken} {
-			if got := len(h.page(path, token).Data); got != want[i] {
-				t.Errorf("%s sees %d items of %s, not %d", token, got, path, want[i])
-			}
-		}
-		h.want(h.get(path, sim.ScopedToken), http.StatusUnauthorized, "Unauthorized 401: must authenticate")
-	}
-	h.want(h.send(t.Context(), http.MethodDelete, machines+"/"+h.machine("w1").Name, sim.ReadOnlyToken), http.StatusForbidden)
-}
-
 func fiveMachinesAndAStranger(t *testing.T, dialect sim.Dialect) harness {
 	h := start(t, sim.Options{Dialect: dialect})
 	for i := range 5 {

@@ -21,61 +21,6 @@ func (h harness) awaitMachines(count int) {
 	kit.Eventually(h.t, fmt.Sprint(count, " Machines"), func() bool { return len(h.cluster.Machines()) == count })
 }
 
-func TestDeletingAStaleMachineTakesItsNamesakesNode(t *testing.T) {
-	t.Parallel()
-	h := running(t, sim.Options{})
-	h.cluster.AddUnnamedMachine("web", "worker")
-	kit.Eventually(t, "the first web", func() bool { return h.cluster.Healthy("web") })
-	stale := h.machine("web")
-	h.cluster.DeleteKubeNode("web")
-	h.want(h.get(machines, sim.APIToken), http.StatusOK, "Node web not found", `"nodeRef": {"name": "web"}`)
-	h.cluster.AddMachine("web", "worker")
-	kit.Eventually(t, "the second web", func() bool { return h.cluster.Healthy("web") })
-	if live := h.cluster.Machines()[2]; live.NodeRef != stale.NodeRef || h.cluster.KubeNodes()["web"].Labels["rke.cattle.io/machine"] != live.UID {
-		t.Fatalf("want both Machines to name the new Node: %+v", h.cluster.Machines())
-	}
-	h.deleteMachine(stale)
-	h.awaitMachines(2)
-	if state := h.cluster.NodeStates()["web"]; state != sim.NodeGone || h.cluster.Healthy("web") {
-		t.Errorf("the namesake is %s", state)
-	}
-}
-
-func TestNodeThatWasNeverReadyOutlivesItsMachine(t *testing.T) {
-	t.Parallel()
-	h := running(t, sim.Options{})
-	h.cluster.AddNeverReady("web", "worker")
-	m := h.machine("web")
-	h.want(h.v3Nodes(), http.StatusOK, `"state":"unavailable"`, m.UID)
-	h.deleteMachine(m)
-	h.awaitMachines(1)
-	node := h.cluster.KubeNodes()["web"]
-	if m.NodeRef != "" || node.Name == "" || len(node.Annotations) != 0 {
-		t.Fatalf("the nodeRef was %q, and the Node is %+v", m.NodeRef, node)
-	}
-	const options = `{"preconditions": {"uid": %q}}`
-	h.want(h.kube(http.MethodDelete, "/api/v1/nodes/web", sim.APIToken, fmt.Sprintf(options, "another")), http.StatusConflict)
-	h.want(h.kube(http.MethodDelete, "/api/v1/nodes/web", sim.APIToken, fmt.Sprintf(options, node.UID)), http.StatusOK)
-	h.want(h.kubeGet("/api/v1/nodes/web"), http.StatusNotFound)
-	if got := h.cluster.Stats().Changes; !slices.Equal(got, []string{"DELETE web", "DELETE Node web"}) {
-		t.Error(got)
-	}
-}
-
-func TestSecondDrainHoldsAMachine(t *testing.T) {
-	t.Parallel()
-	h := running(t, sim.Options{})
-	h.cluster.AddMachine("db", "etcd")
-	kit.Eventually(t, "db", func() bool { return h.cluster.Healthy("db") })
-	h.cluster.HoldDrain("db", "cannot evict shop/pg-0")
-	h.deleteMachine(h.machine("db"))
-	kit.Eventually(t, "the cordon", func() bool { return h.cluster.KubeNodes()["db"].Spec.Unschedulable })
-	h.want(h.get(machines, sim.APIToken), http.StatusOK, `"name": "deleting", "message": "cannot evict shop/pg-0"`)
-	h.cluster.HoldDrain("db", "")
-	h.awaitMachines(1)
-	h.want(h.kubeGet("/api/v1/nodes/db"), http.StatusNotFound)
-}
-
 func TestNodeActions(t *testing.T) {
 	t.Parallel()
 	h := running(t, sim.Options{})

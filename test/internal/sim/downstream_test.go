@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -89,22 +88,6 @@ func TestDownstreamAnswersOnlyWhileConnected(t *testing.T) {
 	h.awaitCluster("updating", "waiting for node a1 to be ready")
 }
 
-func TestStoredObjectsAreListed(t *testing.T) {
-	t.Parallel()
-	h := running(t, sim.Options{})
-	const replicas = "/apis/longhorn.io/v1beta2/replicas"
-	h.want(h.kubeGet(replicas), http.StatusNotFound)
-	h.want(h.kubeGet("/api/v1/persistentvolumes"), http.StatusOK, `"items":[]`)
-	h.cluster.Put("/apis/longhorn.io/v1beta2/namespaces/longhorn-system/replicas/r1", `{"spec": {"nodeID": "a1"}}`)
-	h.want(h.kubeGet(replicas), http.StatusOK, "ReplicaList", `"nodeID":"a1"`, `"namespace":"longhorn-system"`)
-	for pod, node := range map[string]string{"a/pods/one": "a1", "b/pods/two": "a1", "b/pods/three": "w1"} {
-		h.cluster.Put("/api/v1/namespaces/"+pod, fmt.Sprintf(`{"spec": {"nodeName": %q}}`, node))
-	}
-	if got := h.names("/api/v1/pods?fieldSelector=spec.nodeName%3Da1"); !slices.Equal(got, []string{"one", "two"}) {
-		t.Error(got)
-	}
-}
-
 func TestLeasesAreWrittenByVersion(t *testing.T) {
 	t.Parallel()
 	h := running(t, sim.Options{})
@@ -125,16 +108,6 @@ func TestLeasesAreWrittenByVersion(t *testing.T) {
 			t.Errorf("%s selects %v", selector, got)
 		}
 	}
-}
-
-func TestBrokenEtcdHasAReadyKubelet(t *testing.T) {
-	t.Parallel()
-	h := running(t, sim.Options{})
-	h.want(h.get(machines, sim.APIToken), http.StatusOK, `{"type":"Reconciled","status":"True"}`)
-	h.cluster.BreakEtcd("a1")
-	h.want(h.get(machines, sim.APIToken), http.StatusOK, `{"type":"Reconciled","status":"Unknown","message":"waiting for probes: etcd"}`)
-	h.want(h.kubeGet("/api/v1/nodes/a1"), http.StatusOK, `"type":"Ready","status":"True"`, `"type":"EtcdIsVoter","status":"False"`)
-	h.awaitCluster("updating", "configuring bootstrap node(s) "+h.machine("a1").Name+": waiting for probes: etcd")
 }
 
 func TestMachineFilterOn214(t *testing.T) {

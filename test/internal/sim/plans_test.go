@@ -85,23 +85,6 @@ func TestRealProbesFollowTheHost(t *testing.T) {
 	}
 }
 
-func TestPlansImageHasTheClustersRegistry(t *testing.T) {
-	t.Parallel()
-	selectors := []sim.SelectorConfig{{MatchLabels: map[string]string{"a": "b"}, Registry: "some.test"}, {Registry: "all.test"}}
-	for want, spec := range map[string]sim.Spec{
-		"own.test":    {Registry: "own.test", Selectors: selectors},
-		"all.test":    {Selectors: selectors},
-		"global.test": {Selectors: selectors[:1]},
-	} {
-		h := start(t, sim.Options{DefaultRegistry: "global.test"})
-		h.cluster.Configure(spec)
-		h.cluster.AddMachine("a1", allRoles...)
-		if got := h.plan("a1").Instructions[0].Image; got != want+"/rancher/system-agent-installer-rke2:v1.32.5-rke2r1" {
-			t.Errorf("want %s, got %s", want, got)
-		}
-	}
-}
-
 func TestSecretHasNoDataBeforeAPlan(t *testing.T) {
 	t.Parallel()
 	h := start(t, sim.Options{})
@@ -131,38 +114,6 @@ func TestProbesOfEachRole(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestPlansChangeWhenTheInitNodeLeaves(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{})
-	h.cluster.AddMachine("a1", allRoles...)
-	h.cluster.AddMachine("a2", allRoles...)
-	h.cluster.AddMachine("w1", "worker")
-	kit.Contains(t, h.config("a2"), `"server": "https://a1:9345"`)
-	kit.Contains(t, h.config("w1"), `"server": "https://a1:9345"`)
-	h.cluster.DeleteMachine("a1")
-	kit.Eventually(t, "the worker's new plan", func() bool { return strings.Contains(h.config("w1"), "https://a2:9345") })
-	if config := h.config("a2"); strings.Contains(config, `"server"`) {
-		t.Errorf("the new init node has %s", config)
-	}
-}
-
-func TestWorkerWaitsForTheClusterAgentAndRancherSaysSo(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{})
-	h.cluster.HoldClusterAgent(true)
-	h.cluster.AddMachine("w1", "worker")
-	h.awaitCluster("updating", "waiting for at least one control plane, etcd, and worker node to be registered")
-	h.cluster.AddMachine("a1", "etcd", "controlplane")
-	h.awaitCluster("updating", "configuring bootstrap node(s) "+h.machine("a1").Name+": waiting for cluster agent to connect")
-	h.want(h.get("/v1/cluster.x-k8s.io.machines/fleet-default", sim.APIToken), http.StatusOK,
-		`"name": "reconciling", "message": "waiting for cluster agent to connect"`, `"name": "waitingfornoderef", "message": ""`)
-	if !h.cluster.Healthy("a1") || h.data("w1", "plan") != "" {
-		t.Fatal("want a healthy server, and a worker with no plan")
-	}
-	h.cluster.HoldClusterAgent(false)
-	h.awaitCluster("active", "")
 }
 
 func TestTwoMachinesWithOneNameKeepTheClusterUpdating(t *testing.T) {

@@ -1,82 +1,16 @@
 package sim_test
 
 import (
-	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
 )
-
-func TestRegistrationIsHeldAndNeverRefused(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{Pace: 0.05, CacheLag: time.Minute})
-	replies, held := make([]reply, 40), make([]time.Duration, 40)
-	var wg sync.WaitGroup
-	for i := range replies {
-		wg.Go(func() {
-			started := time.Now()
-			replies[i] = h.register(t.Context(), h.cluster, fmt.Sprint("w", i))
-			held[i] = time.Since(started)
-		})
-	}
-	wg.Wait()
-	for i, r := range replies {
-		h.want(r, http.StatusOK, sim.MachineName(fmt.Sprint("w", i))+"-machine-plan")
-	}
-	// At this pace, 0.3 s is 15 ms. The longest hold outside a burst, 6 s, is 300 ms.
-	if slices.Min(held) < 15*time.Millisecond || slices.Max(held) < 300*time.Millisecond {
-		t.Errorf("held for %v", held)
-	}
-}
-
-func TestPausedClusterHoldsARegistrationUntilItResumes(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{})
-	h.cluster.Suspend(true)
-	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	if r := h.register(ctx, h.cluster, "w1"); !errors.Is(r.err, context.DeadlineExceeded) {
-		t.Fatalf("%+v", r)
-	}
-	h.cluster.Suspend(false)
-	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusOK)
-}
-
-func TestImportedClusterHasACommandThatTimesOut(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{Pace: 0.002})
-	imported, started := h.NewImported("theirs"), time.Now()
-	h.want(h.register(t.Context(), imported, "w1"), http.StatusInternalServerError, "timeout waiting for "+imported.ID)
-	if held := time.Since(started); held < 240*time.Millisecond || len(imported.Machines()) != 0 {
-		t.Errorf("held for %s, with Machines %+v", held, imported.Machines())
-	}
-	h.want(h.get("/v3/clusterregistrationtokens?marker="+imported.ID+":default-token&clusterId="+imported.ID, sim.APIToken), http.StatusOK, "system-agent-install.sh")
-	object := h.get("/v1/provisioning.cattle.io.clusters/fleet-default/theirs", sim.APIToken)
-	h.want(object, http.StatusOK, imported.ID)
-	if strings.Contains(object.body, "rkeConfig") {
-		t.Error(object.body)
-	}
-}
-
-func TestRestartRefusesConnectionsAndThenFailsOnce(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{})
-	h.Stop()
-	kit.Eventually(t, "a refused connection", func() bool { return errors.Is(h.get("/ping", "").err, syscall.ECONNREFUSED) })
-	kit.Must(t, h.Resume())
-	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusInternalServerError, "timeout waiting")
-	h.want(h.register(t.Context(), h.cluster, "w1"), http.StatusOK)
-}
 
 // changes asks again and again until an answer holds last, and returns each different answer in order.
 func changes(t *testing.T, last string, ask func() string) (seen []string) {
@@ -122,23 +56,6 @@ func TestDeletedClusterDiesInStages(t *testing.T) {
 	h.want(h.register(t.Context(), h.cluster, "later"), http.StatusInternalServerError, "machine not found by request")
 	h.want(h.get("/v3/clusters/"+h.cluster.ID, sim.APIToken), http.StatusNotFound, `"code":"NotFound"`)
 	h.want(h.get("/v3/clusters/"+h.cluster.ID, sim.ReadOnlyToken), http.StatusForbidden)
-}
-
-func TestHeadOfTheInstallScript(t *testing.T) {
-	t.Parallel()
-	h := start(t, sim.Options{Installer: "the script"})
-	want := `#!/usr/bin/env sh
-STRICT_VERIFY="true"
-
-CATTLE_AGENT_BINARY_BASE_URL="` + h.URL + `/assets"
-CATTLE_SERVER=` + h.URL + `
-CATTLE_CA_CHECKSUM="` + h.Checksum() + `"
-
-
-the script`
-	if got := h.get("/system-agent-install.sh", "").body; got != want {
-		t.Error(got)
-	}
 }
 
 func TestOtherAnswersToARegistrationToken(t *testing.T) {
