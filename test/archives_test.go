@@ -81,32 +81,34 @@ func TestPullStagesArchives(t *testing.T) {
 func TestRegistryRefusalsAreToldApart(t *testing.T) {
 	t.Parallel()
 	h, r := newHost(t, "node"), fleet.NewRegistry(t, "127.0.0.1")
-	pull := func(code int, args ...string) string {
-		return h.run(code, append([]string{"pull", "--kubernetes-version", "v1.30.4+k3s1"}, args...)...).Stderr
+	args := []string{"pull", "--kubernetes-version", "v1.30.4+k3s1"}
+	pull := func(code int, reason string, more ...string) string {
+		return h.fails(code, reason, append(args, more...)...).Stderr
 	}
 	const image = "rancher/system-agent-installer-k3s:v1.30.4-k3s1"
 	kit.Write(t, h.path("etc/nodegate/config.yaml"), "defaultRegistry: "+r.Host)
-	kit.Contains(t, pull(3), "not trusted", "caFile")
+	kit.Contains(t, pull(3, "registry-untrusted"), "caFile")
 	kit.Write(t, h.path("ca.pem"), r.CA)
 	kit.Write(t, h.path("etc/nodegate/config.yaml"), fmt.Sprintf("defaultRegistry: %s\nregistries: {%[1]q: {caFile: /ca.pem}}", r.Host))
-	kit.Contains(t, pull(3), "(401)", "login")
+	kit.Contains(t, pull(3, "registry-denied"), "login")
 	registryConfig(h, r, nil)
-	kit.Contains(t, pull(3), "(404)")
+	pull(3, "image-missing")
 	r.Push(image, "s390x")
-	kit.Contains(t, pull(3), "built for s390x")
+	kit.Contains(t, pull(3, "image-architecture"), "s390x")
 
 	r.Push(image, runtime.GOARCH)
 	r.Refuse(2, http.StatusTooManyRequests, "7200")
-	kit.Contains(t, pull(6), "(429)", "2h0m0s")
+	kit.Contains(t, pull(6, "registry-limit"), "2h0m0s")
+	r.Refuse(0, 0, "")
 	r.CutBlobs(true)
 	kit.Must(t, os.MkdirAll(h.path("var/lib/rancher"), 0o755))
-	pull(6, "--timeout", "4s")
+	pull(6, "registry-unavailable", "--timeout", "4s")
 	if left := kit.Snapshot(t, h.path("var/lib/rancher")); len(left) > 3 {
 		t.Errorf("a broken download left %v", left)
 	}
 	r.CutBlobs(false)
 	r.Refuse(2, http.StatusTooManyRequests, "1")
-	kit.Contains(t, pull(0), "waiting for 1s, as the registry")
+	kit.Contains(t, h.run(0, args...).Stderr, "waiting for 1s, as the registry")
 }
 
 func TestArchivesAloneServeAnAirGap(t *testing.T) {
@@ -140,11 +142,11 @@ func TestBadArchivesAndListsAreRefused(t *testing.T) {
 	kit.Write(t, h.path("list.txt"), "127.0.0.1:1/rancher/hyperkube:v1\n127.0.0.1:1/"+runtimeImage)
 	h.Env = append(h.Env, "DOCKER_HOST=")
 	h.unchanged(func() {
-		kit.Contains(t, h.run(3, "pull", "--archive", h.path("page.tar.zst")).Stderr, "archive-damaged")
-		kit.Contains(t, h.run(2, "pull", "--archive", h.path("images.tar.xz")).Stderr, "archive-format", ".tar.zst")
-		kit.Contains(t, h.run(3, "pull", "--archive", h.path("other.tar")).Stderr, "built for s390x")
-		kit.Contains(t, h.run(3, "pull", "--archive", good, "--checksums", h.path("sums.txt")).Stderr, "archive-checksum")
-		kit.Contains(t, h.run(2, "pull", "--image-list", h.path("list.txt")).Stderr, "more than one kind of cluster: rke1, rke2")
+		h.fails(3, "archive-damaged", "pull", "--archive", h.path("page.tar.zst"))
+		kit.Contains(t, h.fails(2, "archive-format", "pull", "--archive", h.path("images.tar.xz")).Stderr, ".tar.zst")
+		kit.Contains(t, h.fails(3, "image-architecture", "pull", "--archive", h.path("other.tar")).Stderr, "built for s390x")
+		h.fails(3, "archive-checksum", "pull", "--archive", good, "--checksums", h.path("sums.txt"))
+		kit.Contains(t, h.fails(2, "image-store-unknown", "pull", "--image-list", h.path("list.txt")).Stderr, "rke1, rke2")
 	}, stateDir, "/var/cache")
 	h.run(0, "pull", "--archive", fmt.Sprintf("%s@sha256:%x", good, sha256.Sum256([]byte(h.read("good.tar.gz")))))
 }
@@ -199,13 +201,11 @@ func TestImagesArePulledWhileThePlanIsAwaited(t *testing.T) {
 	}
 }
 
-func TestRKE1JoinsThoughItsSystemImagesCannotBeListed(t *testing.T) {
+func TestImagesThatCannotBeListedFailAPullButNoJoin(t *testing.T) {
 	t.Parallel()
 	h, server := newHost(t, "node"), newServer(t, sim.Options{})
 	cluster := server.NewCluster()
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.Contains(r.URL.Path, "rkek8ssystemimages") && answer(w, http.StatusForbidden, `{"type": "error", "message": "no"}`)
-	})
-	h.Env = append(h.Env, "NODEGATE_PREFETCH=true")
-	kit.Contains(t, h.withAPI(cluster).join(0, cluster).Stderr, "were not staged")
+	answerInPlace(server, "rkek8ssystemimages", http.StatusForbidden, `{"type": "error", "message": "no"}`)
+	h.withAPI(cluster).fails(5, "api-forbidden", "pull", "--command", commandOf(cluster))
+	kit.Contains(t, h.with("NODEGATE_PREFETCH=true").join(0, cluster).Stderr, "were not staged")
 }

@@ -46,9 +46,7 @@ func TestCheckDoesNotPassATokenThatTheServerDidNotConfirm(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := newRKE2(t, sim.V215)
 	// Without the lookup of nodes, a wrong token is never refused outright.
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.HasPrefix(r.URL.Path, "/v3/connect") && answer(w, http.StatusNotFound, "404 page not found\n")
-	})
+	answerInPlace(server, "/v3/connect", http.StatusNotFound, "404 page not found\n")
 	wrong := strings.Replace(commandOf(cluster), cluster.Token, strings.Repeat("x7", 27), 1)
 	r := h.run(3, "check", "--roles", "worker", "--command", wrong)
 	kit.Contains(t, r.Stdout, "unknown  token")
@@ -80,14 +78,4 @@ func TestNodeGetsAnAddressThatRancherLeavesOutOfThePlan(t *testing.T) {
 	if _, err := os.Stat(h.path(file)); err == nil {
 		t.Error("a cleanup left the address in place")
 	}
-}
-
-func TestPullFailsIfTheClustersImagesCannotBeListed(t *testing.T) {
-	t.Parallel()
-	h, server := newHost(t, "node"), newServer(t, sim.Options{})
-	cluster := server.NewCluster()
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.Contains(r.URL.Path, "rkek8ssystemimages") && answer(w, http.StatusForbidden, `{"type": "error", "message": "no"}`)
-	})
-	kit.Contains(t, h.withAPI(cluster).run(5, "pull", "--command", commandOf(cluster)).Stderr, "asking Rancher for the cluster's images")
 }

@@ -42,12 +42,6 @@ func (h host) check(code int, args ...string) (summary string) {
 	return summary
 }
 
-func (h host) cleanRefused(args ...string) (stderr string) {
-	h.t.Helper()
-	h.unchanged(func() { stderr = h.run(4, append([]string{"clean", "--yes"}, args...)...).Stderr }, stateDir)
-	return stderr
-}
-
 func TestCheck(t *testing.T) {
 	t.Parallel()
 	server, h := newServer(t, sim.Options{}), newHost(t, "node")
@@ -77,7 +71,13 @@ func TestCleanNeverTakesALiveMemberWithoutForce(t *testing.T) {
 		kit.Contains(t, h.check(3, "--command", other), "state=foreign", "host-state=fail")
 		refusesAll := func() {
 			for _, args := range [][]string{nil, {"--command", own}, {"--command", other}} {
-				kit.Contains(t, h.cleanRefused(args...), "--force")
+				// Which of the two it is depends on what the server can still say.
+				h.unchanged(func() {
+					said := h.run(4, append([]string{"clean", "--yes"}, args...)...).Stderr
+					if kit.Contains(t, said, "--force"); !strings.Contains(said, "[host-is-member]") {
+						kit.Contains(t, said, "[host-is-foreign]")
+					}
+				}, stateDir)
 			}
 		}
 		refusesAll()
@@ -87,7 +87,7 @@ func TestCleanNeverTakesALiveMemberWithoutForce(t *testing.T) {
 		refusesAll()
 
 		h.Docker.Intercept(func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) })
-		kit.Contains(t, h.cleanRefused("--force", "--timeout", "2s"), "does not answer")
+		h.cleanRefused("docker-not-answering", "--force", "--timeout", "2s")
 		h.Docker.Intercept(nil)
 		if h.run(0, "clean", "--yes", "--force", "--command", own); len(h.containers()) != 0 || h.status().Phase != "none" {
 			t.Fatal(h.containers(), h.status())
@@ -97,13 +97,12 @@ func TestCleanNeverTakesALiveMemberWithoutForce(t *testing.T) {
 
 func TestCleanAsksAndPlans(t *testing.T) {
 	t.Parallel()
-	h, server, old := joinedHost(t, sim.Options{})
-	h.settle(old)
+	h, server, old := settledHost(t)
 	old.Delete()
 	with := "--command=" + commandOf(server.NewCluster())
 	h.unchanged(func() {
 		kit.Contains(t, h.run(0, "clean", with, "--dry-run").Stdout, "leftovers", "remove-container  kubelet", "quarantine")
-		kit.Contains(t, h.run(2, "clean", with).Stderr, "remove-container", "--yes")
+		kit.Contains(t, h.fails(2, "no-terminal", "clean", with).Stderr, "remove-container", "--yes")
 	})
 	kit.Contains(t, h.run(0, "clean", with, "--yes").Stdout, "Quarantine:", "Cleaned")
 	h.unchanged(func() { kit.Contains(t, h.run(0, "clean").Stdout, "fresh", "Nothing to clean") })
@@ -111,35 +110,32 @@ func TestCleanAsksAndPlans(t *testing.T) {
 
 func TestCleanedNodeThatWasDeletedStillStaysOut(t *testing.T) {
 	t.Parallel()
-	h, _, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, _, cluster := settledHost(t)
 	cluster.DeleteNode("node")
-	h.join(4, cluster)
+	h.joinFails(4, "host-has-left", cluster)
 	h.run(0, "clean", "--yes", "--force")
-	kit.Contains(t, h.refused(4, cluster), "left")
+	h.refused(4, "host-has-left", cluster)
 	wantState(t, h.join(0, cluster, "--rejoin"), "fresh")
 }
 
 func TestInterruptedForceIsNotInherited(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, cluster := settledHost(t)
 	h.Docker.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.Method == http.MethodDelete {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 		return r.Method == http.MethodDelete
 	})
-	h.run(3, "clean", "--yes", "--force")
+	h.fails(3, "cleanup-docker-failed", "clean", "--yes", "--force")
 	h.Docker.Intercept(nil)
-	kit.Contains(t, h.refused(4, server.NewCluster()), "foreign")
+	h.refused(4, "host-is-foreign", server.NewCluster())
 	h.staysMember(cluster)
 }
 
 func TestStrayDeadTokenDoesNotCondemnAMember(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, _ := settledHost(t)
 	h.removeContainer(ownAgent)
 	h.removeContainer("share-mnt")
 	// Just after boot, cattle-node-agent's token is not mounted yet.
@@ -147,7 +143,7 @@ func TestStrayDeadTokenDoesNotCondemnAMember(t *testing.T) {
 		Image: "sha256:1", Env: []string{"CATTLE_SERVER=" + server.URL}, Labels: map[string]string{"io.kubernetes.pod.namespace": "cattle-system"},
 	}, "/var/lib/kubelet/pods/1/credentials:/cattle-credentials")
 	h.addContainer("typo", container.Config{Image: stock.AgentImage, Cmd: []string{"--server", server.URL, "--token", "mistyped"}})
-	kit.Contains(t, h.refused(4, server.NewCluster()), "foreign")
+	h.refused(4, "host-is-foreign", server.NewCluster())
 }
 
 func TestKubernetesInAnotherContainerIsNeverCleaned(t *testing.T) {
@@ -155,7 +151,7 @@ func TestKubernetesInAnotherContainerIsNeverCleaned(t *testing.T) {
 	h := newHost(t, "node")
 	h.addContainer("k3s", container.Config{Image: "rancher/k3s:1"}, "/var/lib/kubelet:/var/lib/kubelet:shared")
 	kit.Write(t, h.path("var/lib/kubelet/pods/1/data"), "live")
-	kit.Contains(t, h.cleanRefused("--force"), "the container k3s")
+	kit.Contains(t, h.cleanRefused("host-is-foreign", "--force"), "the container k3s")
 }
 
 func TestJoinWaitsForRanchersCleanerAndThePackageManager(t *testing.T) {
@@ -166,9 +162,9 @@ func TestJoinWaitsForRanchersCleanerAndThePackageManager(t *testing.T) {
 	kit.Write(t, h.path("run/yum.pid"), "77")
 	kit.Write(t, h.path("proc/77/comm"), "yum")
 	p := h.startJoin(cluster)
-	kit.Eventually(t, "the first wait", func() bool { return strings.Contains(p.Log(), "waiting for the package manager") })
+	awaitLog(t, "waiting for the package manager", p)
 	kit.Must(t, os.Remove(h.path("run/yum.pid")))
-	kit.Eventually(t, "the second wait", func() bool { return strings.Contains(p.Log(), "cattle-node-cleanup to finish") })
+	awaitLog(t, "cattle-node-cleanup to finish", p)
 	// It leaves its own container behind.
 	kit.Must(t, h.Docker.Client.ContainerStop(t.Context(), "cattle-node-cleanup", container.StopOptions{}))
 	wantState(t, h.expect(0, p.Wait(), cluster), "leftovers")
@@ -202,7 +198,7 @@ func TestPullFindsTheClustersImages(t *testing.T) {
 		}
 	}
 	h.Env = append(h.Env, "NODEGATE_API_TOKEN=token-old:expired")
-	kit.Contains(t, h.run(5, args...).Stderr, "may have expired")
+	h.fails(5, "api-token-refused", args...)
 	kit.Write(t, h.path("images.txt"), "example/app:1\nnot an image\n")
-	kit.Contains(t, h.run(2, args...).Stderr, "images.txt: line 2")
+	kit.Contains(t, h.fails(2, "config-invalid", args...).Stderr, "images.txt: line 2")
 }

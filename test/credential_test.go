@@ -15,6 +15,7 @@ func TestCommandsWithoutTheUnitsCredential(t *testing.T) {
 			t.Parallel()
 			h, server, cluster := newRKE2(t, sim.V211)
 			cluster.AddMachine("server", "etcd", "controlplane", "worker")
+			reason := map[string]string{"token": "token-placeholder", "api-token": "config-invalid"}[name]
 			config, credential := "joinCommand: "+strings.ReplaceAll(commandOf(cluster), cluster.Token, "{token}"), cluster.Token
 			if name == "api-token" {
 				config, credential = "cluster: prod\nprefetch: false\nkubernetesVersion: v1.30.4\ncaFile: ca.pem\nserver: "+server.URL, sim.APIToken
@@ -23,7 +24,7 @@ func TestCommandsWithoutTheUnitsCredential(t *testing.T) {
 			kit.Write(t, h.path("etc/nodegate/ca.pem"), server.CA)
 			kit.Write(t, h.path("credentials/"+name), credential)
 
-			kit.Contains(t, h.run(2, "join").Stderr, `credential "`+name+`"`, secret)
+			kit.Contains(t, h.fails(2, reason, "join").Stderr, `credential "`+name+`"`, secret)
 			kit.Contains(t, h.run(3, "check").Stdout, `credential "`+name+`"`, secret)
 			h.run(0, "clean", "--yes")
 
@@ -36,7 +37,7 @@ func TestCommandsWithoutTheUnitsCredential(t *testing.T) {
 				t.Errorf("health did not look at the node: %s", r)
 			}
 			h.enableAgent()
-			kit.Contains(t, h.run(4, "clean", "--yes").Stderr, secret)
+			kit.Contains(t, h.fails(4, "host-is-member", "clean", "--yes").Stderr, secret)
 			h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
 			h.run(0, "leave", "--yes")
 			if len(cluster.Machines()) != 1 {

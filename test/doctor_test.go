@@ -1,10 +1,7 @@
 package test
 
 import (
-	"archive/tar"
-	"compress/gzip"
-	"io"
-	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -64,8 +61,7 @@ func TestDoctorOnACluster(t *testing.T) {
 
 func TestBundleHoldsNoSecret(t *testing.T) {
 	t.Parallel()
-	h, _, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, _, cluster := settledHost(t)
 	h.showNode()
 	serverToken := "K10" + strings.Repeat("ab", 32) + "::server:hunter22"
 	h.Docker.Log("kubelet", "joining with "+serverToken+"\npassword: swordfish\n"+cluster.SystemToken+"\nAuthorization: Bearer abcdef.0123456789abcdef\n")
@@ -74,23 +70,11 @@ func TestBundleHoldsNoSecret(t *testing.T) {
 	h.run(0, "doctor", "--bundle", path)
 	kit.Contains(t, h.run(2, "doctor", "--bundle", path).Stderr, "exists")
 
-	file, err := os.Open(path)
+	all, err := exec.Command("tar", "-xvzOf", path).CombinedOutput()
 	kit.Must(t, err)
-	defer file.Close()
-	unzipped, err := gzip.NewReader(file)
-	kit.Must(t, err)
-	var all strings.Builder
-	for archive := tar.NewReader(unzipped); ; {
-		header, err := archive.Next()
-		if err != nil {
-			break
-		}
-		all.WriteString(header.Name + "\n")
-		_, _ = io.Copy(&all, archive)
-	}
-	kit.Contains(t, all.String(), "nodegate/report.json", `"phase": "joined"`, "nodegate/logs/kubelet.log", "Connecting to wss://")
+	kit.Contains(t, string(all), "nodegate/report.json", `"phase": "joined"`, "nodegate/logs/kubelet.log", "Connecting to wss://")
 	for _, secret := range []string{cluster.Token[:20], cluster.SystemToken[:20], "hunter22", "swordfish", "0123456789abcdef"} {
-		if strings.Contains(all.String(), secret) {
+		if strings.Contains(string(all), secret) {
 			t.Errorf("%s is in the bundle", secret)
 		}
 	}
@@ -123,8 +107,7 @@ func TestDoctorNamesAFailedPlanADeletedMachineAndANodeThatIsDown(t *testing.T) {
 
 func TestHealthOnRKE1(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, _ := settledHost(t)
 	h.showNode()
 	h.unchanged(func() {
 		kit.Contains(t, h.run(0, "health").Stdout, "Rancher has the node node", "the container kubelet is running")
@@ -134,4 +117,48 @@ func TestHealthOnRKE1(t *testing.T) {
 	server.Stop()
 	kit.Contains(t, h.run(3, "health").Stdout, "fail     rancher", "the container kubelet is exited", "misconfiguration")
 	kit.Contains(t, newHost(t, "fresh").run(3, "health").Stderr, "not-a-node")
+}
+
+const (
+	workloadSecret = "Tr0ub4dor-x91"
+	// failedContainer is what the kubelet logs of a container that does not start.
+	failedContainer = "E0101 10:00:00.000000 900 kuberuntime_manager.go:1256] container &Container{Name:app,Image:shop:1,Command:[],Args:[]," +
+		"Env:[]EnvVar{EnvVar{Name:DB,Value:" + workloadSecret + ",ValueFrom:nil,},},} start failed in pod app_shop(1): ErrImagePull\n"
+)
+
+// bundleWithout makes a bundle on a host that has a finding, fails if a secret is in it, and returns all its text.
+func (h host) bundleWithout(secret string) string {
+	h.t.Helper()
+	path := filepath.Join(h.t.TempDir(), "bundle.tar.gz")
+	h.run(3, "doctor", "--bundle", path)
+	text, err := exec.Command("tar", "-xzOf", path).Output()
+	kit.Must(h.t, err)
+	for line := range strings.Lines(string(text)) {
+		if strings.Contains(line, secret) {
+			h.t.Errorf("the bundle has the line %s", line)
+		}
+	}
+	return string(text)
+}
+
+func TestBundleHoldsNoWorkloadsSecret(t *testing.T) {
+	t.Parallel()
+	t.Run("in a log file, a failed plan and the settings", func(t *testing.T) {
+		h, _, cluster := newRKE2(t, sim.V215)
+		cluster.AddMachine("server", "etcd", "controlplane")
+		kit.Write(t, h.path(stock.FailureFile), "tar: no space left for "+workloadSecret)
+		h.Start("join", "--command", commandOf(cluster), "--roles", "worker").Wait()
+		kit.Write(t, h.path("var/lib/rancher/rke2/agent/logs/kubelet.log"), failedContainer)
+		kit.Write(t, h.path("etc/nodegate/config.yaml"), "env: {SITE_DSN: "+workloadSecret+"}")
+		kit.Contains(t, h.bundleWithout(workloadSecret), "plan-failed", "tar: no space left", "SITE_DSN", "kuberuntime_manager.go:1256", "ErrImagePull")
+	})
+	t.Run("in the evidence of findings", func(t *testing.T) {
+		h, _, _ := settledHost(t)
+		h.Docker.Log("kubelet", "too many learner members for "+workloadSecret+"\n"+failedContainer)
+		kit.Must(t, h.Docker.Client.ContainerStop(t.Context(), "kubelet", container.StopOptions{}))
+		kit.Contains(t, h.bundleWithout(workloadSecret), "learner-seat", "too many learner members", "the container kubelet is exited")
+		if said := h.run(3, "health").Stdout; strings.Contains(said, workloadSecret) || !strings.Contains(said, "ErrImagePull") {
+			t.Errorf("health says: %s", said)
+		}
+	})
 }

@@ -46,11 +46,12 @@ func TestFleet(t *testing.T) {
 	hosts["leaver"].join(0, cluster, "--roles", "worker")
 	laptop := hosts["laptop"]
 	kit.Contains(t, laptop.run(0, "fleet", "--wait", "2").Stdout, "2 joined")
+	kit.Contains(t, laptop.wantReason(3, "fleet-not-well", "fleet", "--stale-after", "1ms").Stdout, `"stale": true`)
 
 	hosts["leaver"].leave(0, cluster)
 	kit.Write(t, hosts["bad-check"].path("proc/sys/kernel/osrelease"), "2.6.32")
-	hosts["bad-check"].join(3, cluster, "--roles", "worker")
-	hosts["bad-token"].join(5, cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, cluster.Token[1:]+"b", 1))
+	hosts["bad-check"].joinFails(3, "kernel", cluster, "--roles", "worker")
+	hosts["bad-token"].joinFails(5, "token-unknown", cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, cluster.Token[1:]+"b", 1))
 	kit.Write(t, hosts["bad-plan"].path(stock.FailureFile), "no space \x1b[2J for the tarball")
 	waiting := hosts["bad-plan"].startJoin(cluster, "--roles", "worker")
 	t.Cleanup(func() { waiting.Stop(syscall.SIGINT) })
@@ -111,4 +112,54 @@ func TestReportsReachAFileAndAWebhookAndNeverFailAJoin(t *testing.T) {
 
 	kit.Must(t, os.RemoveAll(h.path("metrics")))
 	kit.Contains(t, h.join(0, cluster).Stderr, "could not report to the webhook", "could not report to "+h.path("metrics"))
+}
+
+func TestFleetCountsOnlyTheClusterAsItIsNow(t *testing.T) {
+	t.Parallel()
+	store, server := initSlots(t, kube.Start(t), 3), newServer(t, sim.Options{Dialect: sim.V215})
+	prod, stage := server.NewDistribution("prod", rke2Version), server.NewDistribution("stage", rke2Version)
+	reporting := func(name string, env ...string) host {
+		h := newHost(t, name)
+		h.Env = slices.Concat(h.Env, store.env(), env)
+		return h
+	}
+	staged := reporting("stage-1")
+	staged.join(0, stage)
+	reporting("web-1").join(0, prod)
+	reporting("h-9").joinFails(5, "token-unknown", prod, "--command", strings.Replace(commandOf(prod), prod.Token, prod.Token[1:]+"b", 1))
+	storeOnly, both := reporting("ci"), reporting("admin", "NODEGATE_API_TOKEN="+sim.APIToken)
+
+	t.Log("A host with a wrong token ends no cluster's wait.")
+	kit.Contains(t, storeOnly.wantReason(6, "fleet-joining", "fleet", "--cluster", "stage", "--wait", "2", "--timeout", "3s").Stdout, `"h-9"`)
+	storeOnly.run(0, "fleet", "--cluster", "stage")
+	storeOnly.wantReason(3, "fleet-not-well", "fleet")
+	storeOnly.wantReason(3, "fleet-empty", "fleet", "--cluster", "stgae")
+
+	t.Log("A join command means its own cluster.")
+	for _, viewer := range []host{storeOnly, both} {
+		r := viewer.run(0, "fleet", "--command", commandOf(stage), "--wait", "1", "-o", "json")
+		if rows := decode[fleetTable](t, r).rows(); !slices.Equal(rows, []string{"stage-1 joined"}) {
+			t.Errorf("%s sees %q", viewer.Name, rows)
+		}
+	}
+
+	t.Log("The hosts of a deleted cluster are not those of the next one with its name.")
+	prod.Delete()
+	kit.Eventually(t, "Rancher to drop the cluster", func() bool {
+		return strings.Contains(both.Start("fleet", "--command", commandOf(stage), "--cluster", "prod").Wait().Stdout, "report-unconfirmed")
+	})
+	storeOnly.wantReason(5, "token-unknown", "fleet", "--command", commandOf(prod), "--wait", "1")
+	kit.Write(t, both.path("ca.pem"), server.CA)
+	kit.Contains(t, both.run(3, "fleet", "--server", server.URL, "--ca-file", both.path("ca.pem")).Stdout, "1 left: report-cluster-gone")
+	again := server.NewDistribution("prod", rke2Version)
+	kit.Contains(t, both.wantReason(6, "fleet-joining", "fleet", "--command", commandOf(again), "--cluster", "prod", "--wait", "1", "--timeout", "3s").Stdout,
+		"report-cluster-gone")
+	storeOnly.wantReason(3, "fleet-empty", "fleet", "--command", commandOf(again))
+
+	t.Log("A host that has been cleaned says so.")
+	staged.run(0, "clean", "--force", "--yes")
+	r := storeOnly.wantReason(3, "fleet-empty", "fleet", "--cluster", "stage")
+	if rows := decode[fleetTable](t, r).rows(); !slices.Equal(rows, []string{"stage-1 left"}) {
+		t.Errorf("after clean: %q", rows)
+	}
 }

@@ -39,8 +39,8 @@ func TestNameOfAnotherMachineIsRefused(t *testing.T) {
 			cluster.AddMachine("node", strings.Split(roles, ",")...)
 			h = h.withAPI(cluster)
 			kit.Contains(t, h.check(3, "--command", commandOf(cluster)), "node-name=fail")
-			kit.Contains(t, h.refused(4, cluster, "--dry-run"), "already has a node of that name")
-			kit.Contains(t, h.refused(4, cluster), cluster.Machines()[0].Name, "--node-name")
+			h.refused(4, "name-taken", cluster, "--dry-run")
+			kit.Contains(t, h.refused(4, "name-taken", cluster), cluster.Machines()[0].Name, "--node-name")
 			wantMachines(t, cluster, 1)
 
 			cluster.DeleteMachine("node")
@@ -52,9 +52,7 @@ func TestNameOfAnotherMachineIsRefused(t *testing.T) {
 func TestJoinWaitsForANamesakeThatIsBeingRemoved(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := newRKE2(t, sim.V211)
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return r.URL.Path == "/v3/nodes" && answer(w, http.StatusOK, `{"data": [{"nodeName": "node", "state": "removing"}]}`)
-	})
+	answerInPlace(server, "/v3/nodes", http.StatusOK, `{"data": [{"nodeName": "node", "state": "removing"}]}`)
 	p := h.withAPI(cluster).startJoin(cluster)
 	awaitLog(t, "finish removing the earlier node named node", p)
 	wantMachines(t, cluster, 0)
@@ -72,9 +70,7 @@ func TestMachineOfTheCommandsOwnIDIsNoNamesake(t *testing.T) {
 func TestTokenThatCannotListMachinesDoesNotStopAJoin(t *testing.T) {
 	t.Parallel()
 	h, server, cluster := newRKE2(t, sim.V211)
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.Contains(r.URL.Path, "machines") && answer(w, http.StatusForbidden, `{"type": "error", "message": "no"}`)
-	})
+	answerInPlace(server, "machines", http.StatusForbidden, `{"type": "error", "message": "no"}`)
 	h = h.withAPI(cluster)
 	// The join token alone still shows that no Node has the name.
 	kit.Contains(t, h.check(0, "--command", commandOf(cluster)), "node-name=pass")
@@ -89,11 +85,13 @@ func TestClusterThatTakesNoHostsIsRefusedByName(t *testing.T) {
 	const config = "server: %s\ncaChecksum: %s\napiToken: %s\ncluster: %s\nroles: all\nkubernetesVersion: v1.30.4\ndefaultRegistry: 127.0.0.1:1"
 	for _, name := range []string{"theirs", "local"} {
 		file := writeConfig(t, fmt.Sprintf(config, server.URL, server.Checksum(), sim.APIToken, name))
-		kit.Contains(t, h.run(5, "join", "--dry-run", "--config", file).Stderr, name+" is imported")
+		kit.Contains(t, h.fails(5, "cluster-not-custom", "join", "--dry-run", "--config", file).Stderr, name+" is imported")
 		kit.Contains(t, h.run(3, "check", "--config", file).Stdout, name+" is imported")
 	}
 	h.Env = append(h.Env, "NODEGATE_KUBERNETES_VERSION=v1.30.4", "NODEGATE_DEFAULT_REGISTRY=127.0.0.1:1")
-	kit.Contains(t, h.withAPI(imported).refused(5, imported, "--command", imported.Command("")), "theirs is imported")
+	h.withAPI(imported).refused(5, "cluster-not-custom", imported, "--command", imported.Command(""))
+	kit.Contains(t, newHost(t, "tokenless").joinFails(6, "machine-not-made", imported, "--command", imported.Command(""), "--timeout", "5s").Stderr,
+		"not an imported one's")
 }
 
 func TestCAFileThatRanchersAgentWouldNotGetIsRefused(t *testing.T) {
@@ -104,7 +102,7 @@ func TestCAFileThatRanchersAgentWouldNotGetIsRefused(t *testing.T) {
 	kit.Write(t, h.path("ca.pem"), server.CA)
 	args := []string{"--command", withoutChecksum(cluster), "--ca-file", h.path("ca.pem")}
 	kit.Contains(t, h.check(3, args...), "server=fail")
-	kit.Contains(t, h.refused(3, cluster, args...), "only caFile makes", "update-ca-certificates")
+	kit.Contains(t, h.refused(3, "ca-not-in-system-store", cluster, args...), "update-ca-certificates")
 	wantMachines(t, cluster, 0)
 
 	const dropIn = "etc/systemd/system/rancher-system-agent.service.d/ca.conf"
@@ -113,23 +111,15 @@ func TestCAFileThatRanchersAgentWouldNotGetIsRefused(t *testing.T) {
 	kit.Write(t, h.path(dropIn), "[Service]\nEnvironment=SSL_CERT_FILE=/ca.pem\n")
 	kit.Contains(t, h.check(0, args...), "server=pass")
 
-	inStore := newHost(t, "other")
-	inStore.Env = append(inStore.Env, "SSL_CERT_FILE="+h.path("ca.pem"))
+	inStore := newHost(t, "other").with("SSL_CERT_FILE=" + h.path("ca.pem"))
 	inStore.join(0, cluster, args...)
-}
-
-func TestCAFileIsEnoughIfRancherNamesTheSameCA(t *testing.T) {
-	t.Parallel()
-	h, server, cluster := newRKE2(t, sim.V211)
-	kit.Write(t, h.path("ca.pem"), server.CA)
-	h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster), "--ca-file", h.path("ca.pem"))
 }
 
 func TestReservedLabelIsNeverRegistered(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := newRKE2(t, sim.V211)
 	for _, label := range []string{"node-role.kubernetes.io/storage", "kubernetes.io/role", "team.k8s.io/name"} {
-		kit.Contains(t, h.refused(2, cluster, "--command", commandOf(cluster)+" --label "+label+"=x"), label+" is reserved")
+		kit.Contains(t, h.refused(2, "label-reserved", cluster, "--command", commandOf(cluster)+" --label "+label+"=x"), label+" is reserved")
 	}
 	wantMachines(t, cluster, 0)
 	h.join(0, cluster, "--command", commandOf(cluster)+" -l topology.kubernetes.io/zone=a -l node.kubernetes.io/pool=a -l kubelet.kubernetes.io/x=1")

@@ -17,16 +17,6 @@ import (
 	"github.com/nodegate/nodegate/test/kit/owncluster"
 )
 
-// wantReason runs a command that must fail with that exit code and reason, and returns its result.
-func (h host) wantReason(code int, reason string, args ...string) fleet.Result {
-	h.t.Helper()
-	r := h.run(code, append(args, "-o", "json")...)
-	if got := decode[struct{ Error struct{ Reason string } }](h.t, r).Error.Reason; got != reason {
-		h.t.Fatalf("want the reason %s, got %s", reason, r)
-	}
-	return r
-}
-
 // showNode gives an RKE1 host the kubelet's credentials for a Ready Node, and a certificate.
 func (h host) showNode() {
 	own := owncluster.Start(h.t, h.Name)
@@ -34,17 +24,9 @@ func (h host) showNode() {
 	kit.Write(h.t, h.path("etc/kubernetes/ssl/kube-node.pem"), h.read("etc/kubernetes/ssl/client-kubelet.crt"))
 }
 
-// answerInPlace answers every request whose path has the prefix, in Rancher's place.
-func answerInPlace(server *sim.Server, prefix string, status int, body string) {
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.HasPrefix(r.URL.Path, prefix) && answer(w, status, body)
-	})
-}
-
 func TestHealthIsWellOnlyIfItSawRancherAndTheNode(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, _ := settledHost(t)
 	h.showNode()
 	const agentsCA = "etc/kubernetes/ssl/certs/serverca"
 	kit.Write(t, h.path(agentsCA), server.CA)
@@ -84,8 +66,7 @@ func TestHealthIsWellOnlyIfItSawRancherAndTheNode(t *testing.T) {
 
 func TestHealthSeesDriftOnlyInWhatWasSet(t *testing.T) {
 	t.Parallel()
-	h, _, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, _, _ := settledHost(t)
 	h.showNode()
 	// The name and the address were given only to the join.
 	plain := slices.DeleteFunc(h.Environ(), func(pair string) bool {

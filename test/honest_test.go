@@ -16,7 +16,7 @@ func TestRKE1KubeletThatKeepsExitingIsNoSuccess(t *testing.T) {
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=1s")
 	kit.Write(t, h.path(stock.KubeletFailureFile), "a cause that nobody has listed, with "+cluster.Token)
-	kit.Contains(t, h.join(3, cluster).Stderr, "the kubelet is restarting, after", "a cause that nobody has listed, with [redacted]", "docker logs kubelet")
+	kit.Contains(t, h.joinFails(3, "kubelet-crashing", cluster).Stderr, "a cause that nobody has listed, with [redacted]", "docker logs kubelet")
 	kit.Must(t, os.Remove(h.path(stock.KubeletFailureFile)))
 	wantState(t, h.join(0, cluster), "joining")
 }
@@ -36,7 +36,7 @@ func TestJoinWaitsForTheNode(t *testing.T) {
 		own.Set(owncluster.Down)
 		cluster.Pause(true)
 		p := h.startJoin(cluster)
-		kit.Eventually(t, "the registration", func() bool { return strings.Contains(p.Log(), "registered as") })
+		awaitLog(t, "registered as", p)
 		own.Install(t, h.Root, login)
 		cluster.Pause(false)
 

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -244,8 +245,7 @@ func deadHolderIsReplaced(t *testing.T, api *kube.Cluster) {
 	stop, cluster := holdInRegister(t, s)
 	stop(syscall.SIGKILL)
 	kit.Contains(t, fmt.Sprint(s.holders()), "holder/")
-	next := newHost(t, "next")
-	next.Env = append(next.Env, s.env()...)
+	next := newHost(t, "next").with(s.env()...)
 	kit.Contains(t, next.join(0, cluster).Stderr, "waiting for a registration slot (held by holder)")
 }
 
@@ -272,8 +272,8 @@ func roleAllowsNothingMore(t *testing.T, api *kube.Cluster) {
 	if info, err := os.Stat(s.kubeconfig); err != nil || info.Mode().Perm() != 0o600 || s.token() == kube.AdminToken {
 		t.Errorf("the credentials file: %v %v", info, err)
 	}
-	kit.Contains(t, s.admin.run(5, "lease", "init", "--kubeconfig", s.kubeconfig).Stderr, "administrator")
-	kit.Contains(t, s.admin.run(4, "lease", "init", "--kubeconfig", api.Kubeconfig, "--namespace", s.namespace, "--credentials", api.Kubeconfig).Stderr, "not overwritten")
+	s.admin.fails(5, "lease-init-denied", "lease", "init", "--kubeconfig", s.kubeconfig)
+	s.admin.fails(4, "credentials-file-exists", "lease", "init", "--kubeconfig", api.Kubeconfig, "--namespace", s.namespace, "--credentials", api.Kubeconfig)
 }
 
 func statusReleaseAndResize(t *testing.T, api *kube.Cluster) {
@@ -388,7 +388,7 @@ func cacheThatLacksTheSlots(t *testing.T, api *kube.Cluster) {
 	kit.Must(t, err)
 	kit.Must(t, slot.Release(t.Context()))
 	_, err = storeThrough(t, server, "default").Acquire(t.Context(), request("node/1", time.Minute))
-	kit.Contains(t, fmt.Sprint(err), "the namespace default has no slots")
+	kit.Contains(t, string(fault.ReasonOf(err)), "lease-no-slots")
 }
 
 func TestUnreachableLeaseStore(t *testing.T) {
@@ -398,5 +398,22 @@ func TestUnreachableLeaseStore(t *testing.T) {
 	worker, etcd := newHost(t, "worker"), newHost(t, "etcd")
 	config := writeConfig(t, "lease: {token: token-abc:def456, storeTimeout: 500ms}")
 	kit.Contains(t, worker.join(0, cluster, "--roles", "worker", "--config", config).Stderr, "registering without a slot")
-	kit.Contains(t, etcd.refused(6, cluster, "--roles", "etcd", "--config", config), "lease store was out of reach")
+	etcd.refused(6, "lease-store-unreachable", cluster, "--roles", "etcd", "--config", config)
+}
+
+func TestReleaseOfANameThatTwoClustersHave(t *testing.T) {
+	t.Parallel()
+	s, rke1 := initSlots(t, kube.Start(t), 1), newServer(t, sim.Options{}).NewCluster()
+	s.admin.Env = s.env()
+	for cluster, holder := range map[string]string{"prod": "db/1", "staging": "db/2", rke1.ID: "db/3"} {
+		s.pin(cluster, holder)
+	}
+	kit.Contains(t, s.admin.fails(2, "lease-slot-ambiguous", "lease", "release", "db").Stderr, "nodegate-etcd-prod", "nodegate-etcd-staging", "--cluster")
+	s.admin.run(2, "lease", "release", "db", "--cluster", "other")
+	s.admin.run(0, "lease", "release", "db", "--cluster", "staging")
+	// This cluster has no API yet, so its slot is freed and its own lock cannot be seen.
+	kit.Contains(t, s.admin.withAPI(rke1).run(6, "lease", "release", "db", "--command", commandOf(rke1), "--cluster", rke1.Name).Stderr, "cluster-lock-unread")
+	if holders := s.holders(); !slices.Equal(holders, []string{"db/1"}) {
+		t.Errorf("the holders are %v, want only prod's", holders)
+	}
 }

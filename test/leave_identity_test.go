@@ -27,7 +27,7 @@ func TestLeaveGoesByTheClusterThatWasJoined(t *testing.T) {
 		t.Helper()
 		for _, named := range [][]string{{"--cluster", "staging"}, {"--cluster", staging.ID}, {"--command", commandOf(staging)}} {
 			h.unchanged(func() {
-				kit.Contains(t, h.run(4, append([]string{"leave", "--yes"}, named...)...).Stderr, "leave-names-other-cluster")
+				h.fails(4, "leave-names-other-cluster", append([]string{"leave", "--yes"}, named...)...)
 			})
 		}
 	}
@@ -39,7 +39,7 @@ func TestLeaveGoesByTheClusterThatWasJoined(t *testing.T) {
 	// From here on the host knows its cluster by the id, so another that has taken the name is not accepted either.
 	e.Rename("old")
 	staging.Rename("prod")
-	h.unchanged(func() { h.run(4, "leave", "--yes", "--cluster", "prod") })
+	h.unchanged(func() { h.fails(4, "leave-names-other-cluster", "leave", "--yes", "--cluster", "prod") })
 	e.Rename("prod")
 	staging.Rename("staging")
 	h.run(0, "leave", "--yes")
@@ -52,7 +52,7 @@ func TestLeaveOnACloneLeavesTheOriginalAlone(t *testing.T) {
 	h := e.joinWorker()
 	// A person joined the original, so the clone has no state that would give it away.
 	kit.Must(t, os.RemoveAll(h.path(stateDir)))
-	kit.Contains(t, h.stays(4, e.Cluster, "--address", "192.0.2.99", "--force"), "leave-on-clone", h.Address)
+	kit.Contains(t, h.stays(4, "leave-on-clone", e.Cluster, "--address", "192.0.2.99", "--force"), h.Address)
 
 	// A clone on a network of its own may have the original's address, but not its hardware.
 	kit.Write(t, h.path("sys/class/dmi/id/product_uuid"), "4c4c4544-0000-0000-0000-00000000000b\n")
@@ -61,15 +61,13 @@ func TestLeaveOnACloneLeavesTheOriginalAlone(t *testing.T) {
 			{"metadata": {"name": "node"}, "status": {"nodeInfo": {"systemUUID": "4c4c4544-0000-0000-0000-00000000000a"}}}]}`)
 	}
 	e.server.Intercept(otherHardware)
-	kit.Contains(t, h.stays(4, e.Cluster), "leave-on-clone")
+	h.stays(4, "leave-on-clone", e.Cluster)
 	// The hardware is known only to the cluster itself, so it is judged once that answers again.
-	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.HasPrefix(r.URL.Path, "/k8s/") && answer(w, http.StatusServiceUnavailable, "")
-	})
+	answerInPlace(e.server, "/k8s/", http.StatusServiceUnavailable, "")
 	waiting := h.startLeave(e.Cluster)
 	awaitLog(t, "the cluster's own API", waiting)
 	e.server.Intercept(otherHardware)
-	kit.Contains(t, h.expect(4, waiting.Wait()).Stderr, "leave-on-clone")
+	h.expectFailure(4, "leave-on-clone", waiting.Wait())
 	e.wantChanges()
 
 	e.server.Intercept(nil)
@@ -82,7 +80,7 @@ func TestAHostThatAPersonJoinedLeavesOnlyANodeThatItCanProveIsItsOwn(t *testing.
 	h := e.joinWorker()
 	kit.Must(t, os.RemoveAll(h.path(stateDir)))
 	e.DeleteKubeNode("node")
-	kit.Contains(t, h.stays(4, e.Cluster), "leave-on-clone", "nodegate remove")
+	kit.Contains(t, h.stays(4, "leave-on-clone", e.Cluster), "nodegate remove")
 }
 
 func TestLeaveCleansAHostWhoseNodeIsRemovedWhileItWaits(t *testing.T) {
@@ -114,6 +112,12 @@ func TestMoveStaysUntilTheNewClusterCanTakeTheHost(t *testing.T) {
 		h.unchanged(func() { kit.Contains(t, move(3, "--roles", "worker", "--yes"), "cluster-cannot-take-host", why) })
 	}
 	stays("no host has registered as controlplane or etcd")
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		r.Header.Del("X-Cattle-Nonce")
+		return r.Header.Get("X-API-Tunnel-Token") == next.Token && answer(w, http.StatusNotFound, "")
+	})
+	h.unchanged(func() { kit.Contains(t, move(3, "--roles", allRoles, "--yes"), "[move-token-unproven]") })
+	server.Intercept(nil)
 	move(0, "--roles", allRoles, "--dry-run")
 	// The command's token decides where the host would go, so another cluster's health proves nothing.
 	healthy := server.NewDistribution("healthy", rke2Version)

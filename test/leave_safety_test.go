@@ -1,6 +1,7 @@
 package test
 
 import (
+	"encoding/base64"
 	"net/http"
 	"os"
 	"os/exec"
@@ -11,8 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/docker/docker/api/types/container"
+
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/internal/stock"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -20,9 +24,9 @@ func TestLeaveRefusesAnotherNodesName(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, version string) {
 		hosts, _, cluster := joinedCluster(t, version, allRoles, "worker")
 		h := hosts[1]
-		kit.Contains(t, h.stays(4, cluster, "--node-name", "node-0", "--force"), "only the host that it runs on", "node-1", "node-0")
+		kit.Contains(t, h.stays(4, "leave-names-other-node", cluster, "--node-name", "node-0", "--force"), "node-1", "node-0")
 		kit.Must(t, os.RemoveAll(h.path(stateDir)))
-		kit.Contains(t, h.stays(4, cluster, "--node-name", "node-0"), "only the host that it runs on")
+		h.stays(4, "leave-names-other-node", cluster, "--node-name", "node-0")
 		h.leave(0, cluster, "--node-name", "NODE-1")
 	})
 }
@@ -36,7 +40,7 @@ func TestLeaveGoesOnlyOnceSomeoneHasAgreed(t *testing.T) {
 	session := hosts[1].withAPI(cluster).onTerminal(args...)
 	session.awaitQuestion()
 	kit.Contains(t, session.reply("n", 4), "drains node-1", "quarantine", "not-confirmed")
-	kit.Contains(t, hosts[2].withAPI(cluster).run(2, args...).Stderr, "no-terminal")
+	hosts[2].withAPI(cluster).fails(2, "no-terminal", args...)
 	if changes := cluster.Stats().Changes; len(changes) != 0 || kit.Exists(hosts[1].path(stateDir+"/state.json")) {
 		t.Fatalf("want no change and no state after a no, got %v", changes)
 	}
@@ -90,9 +94,9 @@ func TestFinishedLeaveDoesNotJustifyCleaningALaterNode(t *testing.T) {
 	later := server.NewCluster()
 	kit.Must(t, h.JoinByHand(t.Context(), later.Command(""), allRoles, fastAgent))
 	h.settle(later)
-	h.stays(4, cluster)
-	h.cleanRefused()
-	h.refused(4, cluster, "--rejoin")
+	h.stays(4, "host-has-left", cluster)
+	h.cleanRefused("host-is-foreign")
+	h.refused(4, "host-is-foreign", cluster, "--rejoin")
 }
 
 func TestJoinFromAShellKeepsWhatTheUnitSaved(t *testing.T) {
@@ -106,11 +110,10 @@ func TestJoinFromAShellKeepsWhatTheUnitSaved(t *testing.T) {
 	hosts[1].Env = withoutLease
 	cluster.RotateToken()
 	hosts[1].staysMember(cluster, "--roles", "controlplane")
-	kit.Contains(t, hosts[1].stays(4, cluster), "joined with a lease")
+	hosts[1].stays(4, "lease-missing", cluster)
 
 	t.Run("and clean does not forget a pinned etcd slot", func(t *testing.T) {
-		h := newHost(t, "half-joined")
-		h.Env = append(h.Env, s.env()...)
+		h := newHost(t, "half-joined").with(s.env()...)
 		cluster.Pause(true)
 		p := h.startJoin(cluster, "--roles", "etcd")
 		h.awaitPhase("wait")
@@ -120,4 +123,42 @@ func TestJoinFromAShellKeepsWhatTheUnitSaved(t *testing.T) {
 			t.Fatalf("want the slot still held while Rancher has the node, got %v", s.holders())
 		}
 	})
+}
+
+func TestLeaveTakesAwayTheClustersLogins(t *testing.T) {
+	t.Parallel()
+	const password, own = "the-old-clusters-password", "mirrors: {}\n"
+	const registries = `{"configs":{"mirror.example.test":{"auth":{"username":"a","password":"` + password + `"}}}}`
+	h, _, cluster := newRKE2(t, sim.V211)
+	cluster.AddMachine("server", "etcd", "controlplane", "worker")
+	cluster.Configure(sim.Spec{Registries: registries})
+	kit.Write(t, h.path("etc/rancher/k3s/registries.yaml"), own)
+	h.join(0, cluster, "--roles", "worker")
+	kit.Contains(t, h.read("etc/rancher/agent/registries.yaml"), password)
+	kit.Write(t, h.path("var/lib/rancher/rke2/agent/etc/containerd/config.toml"), `password = "`+password+`"`)
+
+	h.withAPI(cluster).run(0, "leave", "--yes", "--command", commandOf(cluster))
+	for name := range kit.Snapshot(t, h.Root) {
+		if text := h.read(name); strings.Contains(text, password) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(registries))) {
+			t.Errorf("%s still holds the login", name)
+		}
+	}
+	kit.Contains(t, h.read("etc/rancher/k3s/registries.yaml"), own)
+}
+
+func TestOnlyTheLoginsThatRKE1WroteGo(t *testing.T) {
+	t.Parallel()
+	const logins, cloud = "var/lib/kubelet/config.json", "etc/kubernetes/cloud-config"
+	for variable, goes := range map[string]string{"RKE_KUBELET_DOCKER_CONFIG=e30=": logins, "RKE_CLOUD_CONFIG_CHECKSUM=0": cloud} {
+		h := newHost(t, "node")
+		h.addContainer("kubelet", container.Config{Image: stock.KubeletImage, Env: []string{variable}, Labels: map[string]string{"io.rancher.rke.container.name": "kubelet"}})
+		kit.Write(t, h.path(logins), "x")
+		kit.Write(t, h.path(cloud), "x")
+		h.run(0, "clean", "--yes", "--force")
+		for _, name := range []string{logins, cloud} {
+			if kit.Exists(h.path(name)) == (name == goes) {
+				t.Errorf("with %s, only %s must go, and %s is wrong", variable, goes, name)
+			}
+		}
+	}
 }

@@ -27,17 +27,6 @@ func (h host) leave(code int, c *sim.Cluster, args ...string) fleet.Result {
 	return h.expect(code, h.startLeave(c, args...).Wait(), c)
 }
 
-// stays runs a leave that must change nothing, here or in Rancher.
-func (h host) stays(code int, c *sim.Cluster, args ...string) (output string) {
-	h.t.Helper()
-	before := len(c.Stats().Changes)
-	h.unchanged(func() { output = h.leave(code, c, args...).String() }, stateDir)
-	if changes := c.Stats().Changes; len(changes) != before {
-		h.t.Fatal(changes)
-	}
-	return output
-}
-
 // joinedCluster has one host for each entry of roles.
 func joinedCluster(t *testing.T, version string, roles ...string) ([]host, *sim.Server, *sim.Cluster) {
 	t.Helper()
@@ -155,19 +144,19 @@ func forEachMethod(t *testing.T, test func(t *testing.T, version string)) {
 func TestLeaveRefusesWhatTheClusterWouldNotSurvive(t *testing.T) {
 	forEachMethod(t, func(t *testing.T, version string) {
 		hosts, _, cluster := joinedCluster(t, version, "etcd,worker", "etcd", "etcd,controlplane", "worker")
-		kit.Contains(t, hosts[3].run(2, "leave", "--command", commandOf(cluster)).Stderr, "API token")
+		kit.Contains(t, hosts[3].fails(2, "api-token-needed", "leave", "--command", commandOf(cluster)).Stderr, "API token")
 		cluster.SetState("node-0", "drained")
-		kit.Contains(t, hosts[3].stays(4, cluster, "--force"), "role worker")
+		kit.Contains(t, hosts[3].stays(4, "last-of-role", cluster, "--force"), "role worker")
 		cluster.SetState("node-0", "")
-		kit.Contains(t, hosts[2].stays(4, cluster, "--force"), "role controlplane")
+		kit.Contains(t, hosts[2].stays(4, "last-of-role", cluster, "--force"), "role controlplane")
 		for _, state := range []string{"unavailable", sim.DrainedAndDown} {
 			cluster.SetState("node-1", state)
-			kit.Contains(t, hosts[0].stays(4, cluster, "--force"), "lack quorum", "node-1")
+			kit.Contains(t, hosts[0].stays(4, "quorum-at-risk", cluster, "--force"), "node-1")
 		}
-		kit.Contains(t, hosts[1].stays(0, cluster, "--dry-run"), "can spare node-1")
+		kit.Contains(t, hosts[1].stays(0, "", cluster, "--dry-run"), "can spare node-1")
 		cluster.SetState("node-1", "registering")
 		kit.Write(t, hosts[1].path("var/lib/rancher/rke2/server/db/etcd/name"), "node-1")
-		kit.Contains(t, hosts[1].stays(4, cluster, "--force"), "may be an etcd member")
+		hosts[1].stays(4, "etcd-member-half-joined", cluster, "--force")
 		cluster.SetState("node-1", "")
 		cluster.Pause(true)
 		p := hosts[1].startLeave(cluster)
@@ -178,9 +167,9 @@ func TestLeaveRefusesWhatTheClusterWouldNotSurvive(t *testing.T) {
 		}
 		cluster.Pause(false)
 		hosts[1].expect(0, p.Wait(), cluster)
-		kit.Contains(t, hosts[0].stays(4, cluster), "two members")
-		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, "token-gone:expired")), "may have expired")
-		kit.Contains(t, hosts[0].stays(5, cluster, "--force", "--api-token-file", writeConfig(t, sim.ReadOnlyToken)), "may not delete it")
+		hosts[0].stays(4, "etcd-two-members", cluster)
+		hosts[0].stays(5, "api-token-refused", cluster, "--force", "--api-token-file", writeConfig(t, "token-gone:expired"))
+		hosts[0].stays(5, "api-read-only", cluster, "--force", "--api-token-file", writeConfig(t, sim.ReadOnlyToken))
 		cluster.SetState("node-0", sim.DrainFails)
 		hosts[0].unchanged(func() { kit.Contains(t, hosts[0].leave(3, cluster, "--force").Stderr, "default/lone") }, stateDir)
 		cluster.SetState("node-0", "")
@@ -228,14 +217,14 @@ func TestKilledLeaveResumesAndStaysOut(t *testing.T) {
 		if version == "" {
 			killAt(http.MethodDelete, true)
 		}
-		kit.Contains(t, h.join(4, cluster).Stderr, "left")
+		h.joinFails(4, "host-has-left", cluster)
 
 		kit.Contains(t, h.leave(0, cluster).Stdout, "node-2 has left", "Quarantine")
 		if len(h.containers()) != 0 || kit.Exists(h.path(cattleID)) || kit.Exists(h.path("var/lib/etcd/member")) {
 			t.Fatal("the host was not cleaned")
 		}
-		h.stays(0, cluster)
-		kit.Contains(t, h.refused(4, cluster), "left")
+		h.stays(0, "", cluster)
+		h.refused(4, "host-has-left", cluster)
 		h.join(0, cluster, "--rejoin")
 	})
 }
@@ -244,16 +233,16 @@ func TestLeaveDeletesOnlyItsOwnNode(t *testing.T) {
 	t.Parallel()
 	hosts, server, cluster := joinedCluster(t, "", allRoles, "worker")
 	stranger := newHost(t, "node-1")
-	kit.Contains(t, stranger.stays(4, cluster), "nothing shows")
-	kit.Contains(t, hosts[1].stays(4, server.NewCluster()), "joined")
+	stranger.stays(4, "leave-names-other-cluster", cluster)
+	hosts[1].stays(4, "leave-names-other-cluster", server.NewCluster())
 
 	successor := stock.Node{RequestedHostname: "node-1", Worker: true}
 	successor.CustomConfig.Address = stranger.Address
 	cluster.AddNode(successor)
-	kit.Contains(t, hosts[1].stays(4, cluster), "does not list this host")
+	hosts[1].stays(4, "node-not-listed", cluster)
 	// As if a person had joined it.
 	kit.Must(t, os.RemoveAll(hosts[1].path(stateDir)))
-	kit.Contains(t, hosts[1].stays(4, cluster), "does not list this host")
+	hosts[1].stays(4, "node-not-listed", cluster)
 }
 
 func TestLeaveWithdrawsAHostThatNeverCameUp(t *testing.T) {

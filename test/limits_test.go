@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -49,7 +50,8 @@ func TestEndlessAnswersAreRefused(t *testing.T) {
 		if h.withAPI(cluster); c.path == "/k8s/" {
 			h.Env = append(h.Env, "NODEGATE_LEASE_TOKEN=token-abc:def456")
 		}
-		kit.Contains(t, h.join(5, cluster).Stderr, "larger than the limit of "+c.says)
+		reason := map[string]string{"/k8s/": "lease-store-answer-too-large", "/v3/connect/register": "handshake-too-large"}[c.path]
+		kit.Contains(t, h.joinFails(5, cmp.Or(reason, "server-answer-too-large"), cluster).Stderr, c.says)
 	}
 
 	h := newHost(t, "node")
@@ -84,8 +86,8 @@ func TestLargeInputIsRefused(t *testing.T) {
 			kit.Contains(t, h.join(2, cluster, "--config", writeConfig(t, config)).Stderr, "limit of "+says)
 		})
 	}
-	kit.Contains(t, h.run(2, "config", "--config", "/dev/zero").Stderr, "limit of 1 MiB")
-	kit.Contains(t, h.run(2, "config", "--command-file", writeConfig(t, strings.Repeat("a ", 40_000))).Stderr, "limit of 64 KiB")
+	kit.Contains(t, h.fails(2, "config-invalid", "config", "--config", "/dev/zero").Stderr, "limit of 1 MiB")
+	kit.Contains(t, h.fails(2, "command-invalid", "config", "--command-file", writeConfig(t, strings.Repeat("a ", 40_000))).Stderr, "limit of 64 KiB")
 	kit.Write(t, h.path(stateDir+"/state.json"), "")
 	kit.Must(t, os.Truncate(h.path(stateDir+"/state.json"), 17<<20))
 	kit.Contains(t, h.run(1, "status").Stderr, "limit of 16 MiB")
@@ -100,14 +102,13 @@ func TestTextStaysText(t *testing.T) {
 		`labels: {a: "b\r\nX-Cattle-Role-Etcd: true"}`, `labels: {a: "b,c=d"}`, `taints: ["a=$(reboot):NoSchedule"]`, `nodeName: "a\nb"`, `nodeName: "--etcd"`,
 		`address: "192.0.2.1\nExecStart=x"`, `env: {NO_PROXY: "a\nLD_PRELOAD=x"}`, `env: {"A=B": c}`, `env: {CATTLE_ID: "a\rb"}`,
 	} {
-		h.unchanged(func() { h.join(2, cluster, "--config", writeConfig(t, config)) })
+		h.unchanged(func() { h.joinFails(2, "config-invalid", cluster, "--config", writeConfig(t, config)) })
 	}
 
 	h.Env = usual
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return r.URL.Path == agentPath && answer(w, http.StatusInternalServerError, "machine not found by request \x1b]0;title\a\u009b2J\u202egnp\r\n<3>forged")
-	})
-	for _, output := range []string{h.join(5, cluster, "--log-format", "journal").Stderr, h.run(0, "status").Stdout, h.run(3, "doctor", "-o", "json").Stdout} {
+	answerInPlace(server, agentPath, http.StatusInternalServerError, "machine not found by request \x1b]0;title\a\u009b2J\u202egnp\r\n<3>forged")
+	log := h.joinFails(5, "registration-token-refused", cluster, "--log-format", "journal").Stderr
+	for _, output := range []string{log, h.run(0, "status").Stdout, h.run(3, "doctor", "-o", "json").Stdout} {
 		kit.Contains(t, output, "forged")
 		if strings.Contains(output, "\n<3>forged") || strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("%q", output)

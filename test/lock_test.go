@@ -77,9 +77,7 @@ func TestAJoinGoesOnIfItsTokenMayNotUseTheLock(t *testing.T) {
 	})
 	kit.Contains(t, newHost(t, "db-3").withAPI(e.Cluster).join(0, e.Cluster).Stderr, "joining without the cluster's lock")
 
-	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.Contains(r.URL.Path, "/leases") && answer(w, http.StatusForbidden, `{"kind": "Status", "code": 403}`)
-	})
+	answerInPlace(e.server, "/leases", http.StatusForbidden, `{"kind": "Status", "code": 403}`)
 	e.refuses(5, "cluster-lock-denied", "db-2", "--force")
 }
 
@@ -87,13 +85,7 @@ func TestAJoinGoesOnIfItsTokenMayNotUseTheLock(t *testing.T) {
 func TestADeadMemberGoesPastItsWaitingReplacement(t *testing.T) {
 	api := kube.Start(t)
 	forEachMethod(t, func(t *testing.T, version string) {
-		store := initSlots(t, api, 3)
-		r := newEtcdRig(t, version, store.env()...)
-		r.finish(r.start(r.hosts[0])...)
-		r.finish(r.start(r.hosts[1:3]...)...)
-		r.hosts[2].Close()
-		r.members.Kill("node-2")
-		r.cluster.SetState("node-2", "unavailable")
+		r, store := rigWithADeadMember(t, api, version)
 		replacement := r.start(r.hosts[3])
 		kit.Eventually(t, "etcd to hold the replacement up", func() bool {
 			return r.cluster.Stats().PeakJoining == 1 && strings.Contains(r.hosts[3].read(stateDir+"/state.json"), `"phase": "wait"`)
@@ -154,7 +146,7 @@ func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
 		e.SetState("both", sim.DrainFails)
 		store.pin("prod", "both/remove")
 		kit.Contains(t, e.remove("both", "--dry-run"), "Frees the lock of: both/remove")
-		kit.Contains(t, e.laptop.expect(3, e.startRemove("both").Wait()).Stderr, "drain-failed")
+		e.laptop.expectFailure(3, "drain-failed", e.startRemove("both").Wait())
 		wantHolders(t, store)
 
 		store.pin("prod", "db-9/remove")
@@ -181,8 +173,7 @@ func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
 	})
 	run("a pending node may be a member unless its host says that it is queued", func(t *testing.T, e estate, store slots) {
 		store.pin("prod", "other/0123456789abcdef")
-		queued := newHost(t, "db-4")
-		queued.Env = append(queued.Env, store.env()...)
+		queued := newHost(t, "db-4").with(store.env()...)
 		p := queued.startJoin(e.Cluster)
 		defer p.Stop(syscall.SIGKILL)
 		kit.Eventually(t, "the host's report", func() bool { return strings.Contains(e.laptop.Start("fleet").Wait().Stdout, "etcd-slot") })
@@ -194,14 +185,12 @@ func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
 	})
 	run("fleet shows a removed node as left", func(t *testing.T, e estate, store slots) {
 		for _, name := range []string{"told", "untold"} {
-			h := newHost(t, name)
-			h.Env = append(h.Env, store.env()...)
+			h := newHost(t, name).with(store.env()...)
 			h.join(0, e.Cluster, "--roles", "worker")
 		}
 		e.remove("told")
 		newHost(t, "storeless").remove(0, e.Cluster, "untold", "--yes")
-		viewer := newHost(t, "viewer")
-		viewer.Env = append(viewer.Env, store.env()...)
+		viewer := newHost(t, "viewer").with(store.env()...)
 		kit.Contains(t, strings.Join(decode[fleetTable](t, viewer.run(0, "fleet", "-o", "json")).rows(), ";"), "told left;")
 		rows := decode[fleetTable](t, viewer.withAPI(e.Cluster).run(0, "fleet", "--command", commandOf(e.Cluster), "-o", "json")).rows()
 		kit.Contains(t, strings.Join(rows, ";"), ";told left;untold left report-node-gone")

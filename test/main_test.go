@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -114,13 +115,35 @@ func joinedHost(t *testing.T, o sim.Options) (host, *sim.Server, *sim.Cluster) {
 	return h, server, cluster
 }
 
+// settledHost is a joinedHost on which nothing changes by itself any more.
+func settledHost(t *testing.T) (host, *sim.Server, *sim.Cluster) {
+	t.Helper()
+	h, server, cluster := joinedHost(t, sim.Options{})
+	h.settle(cluster)
+	return h, server, cluster
+}
+
+// answerInPlace answers every request whose path has the part, in Rancher's place.
+func answerInPlace(server *sim.Server, part string, status int, body string) {
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return strings.Contains(r.URL.Path, part) && answer(w, status, body)
+	})
+}
+
+// with adds variables to the environment of every later run on the host.
+func (h host) with(env ...string) host {
+	h.Env = append(h.Env, env...)
+	return h
+}
+
 func (h host) path(name string) string { return filepath.Join(h.Root, name) }
 
 // withAPI gives the host an API token. No image that the token would reveal is left to pull, since it would come from a public registry.
+// The cluster is not named, so that a run has to find it by the join command, as it does for most users.
 func (h host) withAPI(c *sim.Cluster) host {
-	h.Env = append(h.Env, "NODEGATE_API_TOKEN="+sim.APIToken)
+	h.with("NODEGATE_API_TOKEN=" + sim.APIToken)
 	if c.Version != "" {
-		h.Env = append(h.Env, "NODEGATE_CLUSTER="+c.Name, "NODEGATE_KUBERNETES_VERSION=v1.30.4")
+		h.with("NODEGATE_KUBERNETES_VERSION=v1.30.4")
 	}
 	for _, image := range []string{"rancher/flannel:1", "rancher/ingress:1"} {
 		h.Docker.SetImage(image, runtime.GOARCH)
@@ -177,13 +200,6 @@ func (h host) unchanged(do func(), skip ...string) {
 }
 
 const stateDir = "/var/lib/nodegate"
-
-// refused runs a join that must end with the code and leave the host as it was.
-func (h host) refused(code int, c *sim.Cluster, args ...string) (stderr string) {
-	h.t.Helper()
-	h.unchanged(func() { stderr = h.join(code, c, args...).Stderr }, stateDir)
-	return stderr
-}
 
 // settle waits until the cluster's agent has applied its plan, after which nothing on the host changes by itself.
 func (h host) settle(c *sim.Cluster) {

@@ -99,8 +99,10 @@ func TestMemberWithADeadKubeletIsNoSuccess(t *testing.T) {
 	// While Rancher is down, neither the unit fails nor those that wait for it, even with a token that the host has never seen.
 	h.staysMember(cluster, atBoot)
 	h.run(0, "wait")
-	h.staysMember(cluster, atBoot, "--command", strings.Replace(commandOf(cluster), cluster.Token, strings.Repeat("x", 54), 1))
+	h.staysMember(cluster, atBoot, "--command", strings.Replace(commandOf(cluster), cluster.Token, strings.Repeat("x7", 27), 1))
 	h.memberFails(4, "member-differs", cluster, atBoot, "--roles", "worker")
+	h.with("NOTIFY_SOCKET=" + h.path("nobody-listens")).staysMember(cluster)
+	h.with("NOTIFY_SOCKET=")
 
 	p := h.startJoin(cluster)
 	awaitLog(t, "waiting for the kubelet", p)
@@ -114,7 +116,7 @@ func TestJoinIsNoSuccessWithoutSeeingTheNode(t *testing.T) {
 	fails := func(reason string) {
 		t.Helper()
 		for _, wait := range []string{"joined", "ready"} {
-			kit.Contains(t, h.join(6, cluster, "--wait", wait, "--timeout", "4s").Stderr, "["+reason+"]")
+			h.joinFails(6, reason, cluster, "--wait", wait, "--timeout", "4s")
 		}
 	}
 	kit.Write(t, h.path(stock.KubeletStoppedFile), "")
@@ -134,6 +136,8 @@ func TestWaitReadyNeedsAReadyNode(t *testing.T) {
 	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V215}), "node", false)
 	n.own.Set(owncluster.NotReady)
 	n.staysMember(n.cluster)
+	// This Node shows no address, so nothing says whether it has the one that is asked for.
+	n.memberFails(6, "member-unseen", n.cluster, "--internal-address", "192.0.2.99", "--timeout", "3s")
 	n.memberFails(6, "node-not-ready", n.cluster, "--wait", "ready", "--timeout", "3s")
 	n.own.Set(owncluster.NodeDeleted)
 	n.memberFails(6, "node-absent", n.cluster, "--timeout", "3s")
@@ -145,5 +149,5 @@ func TestLookedUpCommandPointsAnRKE1NodeToMove(t *testing.T) {
 	h.settle(old)
 	server.NewDistribution("next", rke2Version)
 	config := writeConfig(t, fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\nroles: all", server.URL, server.Checksum(), sim.APIToken))
-	kit.Contains(t, h.run(4, "join", "--config", config, "--cluster", "next").Stderr, "host-is-foreign", "nodegate move")
+	kit.Contains(t, h.fails(4, "host-is-foreign", "join", "--config", config, "--cluster", "next").Stderr, "nodegate move")
 }

@@ -85,8 +85,8 @@ func (e estate) remove(args ...string) string {
 func (e estate) refuses(code int, reason string, args ...string) string {
 	e.t.Helper()
 	before := len(e.Stats().Changes)
-	said := e.laptop.expect(code, e.startRemove(args...).Wait(), e.Cluster).Stderr
-	if kit.Contains(e.t, said, "["+reason+"]"); len(e.Stats().Changes) != before {
+	said := e.laptop.expectFailure(code, reason, e.startRemove(args...).Wait(), e.Cluster).Stderr
+	if len(e.Stats().Changes) != before {
 		e.t.Fatalf("a refused removal made changes: %v", e.Stats().Changes[before:])
 	}
 	return said

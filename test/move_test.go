@@ -39,12 +39,12 @@ func TestMoveFromRKE1(t *testing.T) {
 
 			kit.Write(t, h.path("proc/sys/kernel/osrelease"), "2.6.32")
 			h.unchanged(func() {
-				kit.Contains(t, h.run(4, "join").Stderr, "nodegate move")
+				kit.Contains(t, h.fails(4, "host-is-foreign", "join").Stderr, "nodegate move")
 				kit.Contains(t, move(3, "--yes"), "the host stays in its cluster", "kernel")
 			}, stateDir)
 			kit.Must(t, os.RemoveAll(h.path("proc")))
 			h.unchanged(func() {
-				kit.Contains(t, h.run(2, "move", "--yes").Stderr, "--from-api-token-file")
+				kit.Contains(t, h.fails(2, "api-token-needed", "move", "--yes").Stderr, "--from-api-token-file")
 				if byHand {
 					// The old token must not go to another server, and a join token cannot show the state of the new cluster.
 					kit.Contains(t, move(2, "--yes"), "api-token-needed", "--api-token-file")

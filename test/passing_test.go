@@ -59,7 +59,8 @@ func TestJoinOutlastsAnIngressOnEveryPath(t *testing.T) {
 				server, h := newServer(t, sim.Options{Dialect: sim.V211, Backoff: time.Second}), newHost(t, "node")
 				cluster := newCluster(server, version)
 				struck := answerFirst(server, blip.status, blip.body)
-				h.withAPI(cluster).join(0, cluster)
+				// With the cluster named, the join asks the API even if the lookup of its token was struck.
+				h.withAPI(cluster).join(0, cluster, "--cluster", cluster.Name)
 				kit.Contains(t, struck(), "/ping", "/v3/clusters", "/v3/connect/")
 			})
 		}
@@ -102,11 +103,11 @@ func TestWaitOutlastsAFailureThatTheUnitRetries(t *testing.T) {
 		return false
 	})
 	waiter := h.Start("wait")
-	h.join(3, cluster)
+	h.joinFails(3, "clock", cluster)
 	awaitLog(t, "the unit to try again", waiter)
 	// A wait that runs out of time gives the failure, which says more than a timeout would.
-	kit.Contains(t, h.run(3, "wait", "--timeout", "1500ms").Stderr, "clock")
-	kit.Contains(t, h.run(3, "wait", "--first-attempt").Stderr, "clock")
+	h.fails(3, "clock", "wait", "--timeout", "1500ms")
+	h.fails(3, "clock", "wait", "--first-attempt")
 
 	server.Intercept(nil)
 	h.join(0, cluster)
@@ -117,13 +118,13 @@ func TestWaitEndsOnAFailureThatNothingRetries(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := newRKE2(t, sim.V211)
 	// The unit would retry exit 3, but this join is run from a shell.
-	h.join(3, cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+strings.Repeat("ab", 32))
-	h.run(3, "wait")
+	h.joinFails(3, "ca-checksum-mismatch", cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+strings.Repeat("ab", 32))
+	h.fails(3, "ca-checksum-mismatch", "wait")
 
 	h.Env = append(h.Env, "NOTIFY_SOCKET="+h.path("nobody-listens"))
 	cluster.Delete()
-	h.join(5, cluster)
-	h.run(5, "wait")
+	h.joinFails(5, "token-unknown", cluster)
+	h.fails(5, "token-unknown", "wait")
 }
 
 func TestAPIThatIsAwayForSecondsDoesNotEndAJoin(t *testing.T) {

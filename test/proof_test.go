@@ -19,6 +19,8 @@ const (
 	enabledUnits  = "etc/systemd/system/multi-user.target.wants"
 	// cloudNodeName is a name that RKE2 takes from cloud metadata, and that only the kubelet's certificate shows.
 	cloudNodeName = "ip-10-0-0-7.ec2.internal"
+	// clean gives the server two settle times to answer, which must be enough on a busy machine.
+	patientClean = "NODEGATE_SETTLE_TIME=1500ms"
 )
 
 // liveNode is an RKE2 etcd node that has run Kubernetes, and whose own API server can be asked.
@@ -65,6 +67,14 @@ func emptyLists(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 	return r.Method == http.MethodGet && isList && answer(w, http.StatusOK, `{"type": "collection", "data": []}`)
 }
 
+// unvouched is the reason for which a node is spared when Rancher has not vouched for it. Only a saved join then shows a member.
+func unvouched(byHand bool) string {
+	if byHand {
+		return "host-is-foreign"
+	}
+	return "host-is-member"
+}
+
 func forEachLiveNode(t *testing.T, test func(t *testing.T, n liveNode, byHand bool)) {
 	t.Parallel()
 	for name, byHand := range map[string]bool{"joined by nodegate": false, "joined by hand": true} {
@@ -82,14 +92,14 @@ func TestDeniedPlanAloneChangesNothing(t *testing.T) {
 		for _, behaviour := range []owncluster.Behaviour{owncluster.NotReady, owncluster.Down, owncluster.Forbidden, owncluster.ProxyPage} {
 			n.own.Set(behaviour)
 			if byHand {
-				kit.Contains(t, n.refused(4, n.cluster), "foreign", "second source", "not enough")
+				kit.Contains(t, n.refused(4, "host-is-foreign", n.cluster), "second source", "not enough")
 			} else {
 				n.memberFails(6, "member-denied", n.cluster, "--timeout", "2s")
 			}
-			kit.Contains(t, n.cleanRefused("--command", commandOf(n.cluster)), "API token", "killall", "--force")
+			kit.Contains(t, n.cleanRefused(unvouched(byHand), "--command", commandOf(n.cluster)), "API token", "killall", "--force")
 		}
-		kit.Contains(t, n.refused(4, n.cluster, "--rejoin"), "nothing else shows that the node is gone")
-		n.unchanged(func() { n.run(4, "seal") }, stateDir)
+		kit.Contains(t, n.refused(4, "host-is-foreign", n.cluster, "--rejoin"), "nothing else shows that the node is gone")
+		n.unchanged(func() { n.fails(4, unvouched(byHand), "seal") }, stateDir)
 
 		n.server.Intercept(nil)
 		n.own.Set(owncluster.Ready)
@@ -114,12 +124,11 @@ func TestSecondSourceLetsAHostBeCleanedWithNoFlag(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V215}), "node", c.byHand)
-			// clean gives the server two settle times to answer, which must be enough on a busy machine.
-			n.Env = append(n.Env, "NODEGATE_SETTLE_TIME=1500ms")
+			n.with(patientClean)
 			n.own.Set(owncluster.Down)
 			n.cluster.Delete()
 			next := n.server.NewDistribution("next", rke2Version)
-			n.refused(4, next)
+			n.refused(4, "host-is-foreign", next)
 
 			c.prove(&n)
 			kit.Contains(t, n.run(0, "clean", "--dry-run", "--command", commandOf(next)).Stdout, "Evidence:", "denies the host's plan", c.source)
@@ -137,10 +146,10 @@ func TestAPITokenThatCannotSeeProvesNothing(t *testing.T) {
 	n.cluster.Delete()
 	next := n.server.NewDistribution("next", rke2Version)
 	for _, token := range []string{sim.ReadOnlyToken, sim.StrangerToken, sim.ScopedToken} {
-		n.refused(4, next, "--api-token-file", writeConfig(t, token))
+		n.refused(4, "host-is-foreign", next, "--api-token-file", writeConfig(t, token))
 	}
 	n.server.Intercept(emptyLists)
-	kit.Contains(t, n.refused(4, next, "--dry-run", "--api-token-file", writeConfig(t, sim.APIToken)), "the list of clusters is empty")
+	kit.Contains(t, n.refused(4, "host-is-foreign", next, "--dry-run", "--api-token-file", writeConfig(t, sim.APIToken)), "the list of clusters is empty")
 }
 
 func TestRKE1NodeNeedsASecondSourceToo(t *testing.T) {
@@ -149,34 +158,36 @@ func TestRKE1NodeNeedsASecondSourceToo(t *testing.T) {
 		own.Install(t, h.Root, owncluster.Login{Kubeconfig: owncluster.RKE1Kubeconfig, CommonName: "system:node"})
 		old.Delete()
 		next := server.NewCluster()
-		kit.Contains(t, h.refused(4, next), "still reports it Ready")
+		kit.Contains(t, h.refused(4, "host-is-foreign", next), "still reports it Ready")
 		own.Set(owncluster.Down)
-		kit.Contains(t, h.refused(4, next), "does not answer", "stop the cluster's containers")
+		kit.Contains(t, h.refused(4, "host-is-foreign", next), "stop the cluster's containers")
 		own.Set(owncluster.NodeDeleted)
 		wantState(t, h.join(0, next), "leftovers")
 	})
 }
 
 func TestMemberInMaintenanceIsStillAMember(t *testing.T) {
-	forEachLiveNode(t, func(t *testing.T, n liveNode, _ bool) {
+	forEachLiveNode(t, func(t *testing.T, n liveNode, byHand bool) {
+		n.with(patientClean)
 		n.disableUnits()
 		n.own.Set(owncluster.Down)
 		kit.Must(t, os.RemoveAll(n.path("var/lib/rancher/rke2/server")))
-		kit.Contains(t, n.cleanRefused("--command", commandOf(n.cluster)), "member")
-		n.cleanRefused()
-		n.unchanged(func() { kit.Contains(t, n.run(4, "seal").Stderr, "member") }, stateDir)
+		n.cleanRefused("host-is-member", "--command", commandOf(n.cluster))
+		n.cleanRefused(unvouched(byHand))
+		n.unchanged(func() { n.fails(4, unvouched(byHand), "seal") }, stateDir)
 		n.memberFails(6, "api-server-unreachable", n.cluster, "--timeout", "3s")
 		// A connection file that cannot be parsed shows nothing about the plan.
 		kit.Write(t, n.path(agentDir+"rancher2_connection_info.json"), "{")
-		n.cleanRefused("--command", commandOf(n.cluster))
+		n.cleanRefused(unvouched(byHand), "--command", commandOf(n.cluster))
 	})
 }
 
 func TestForceKeyIsNotEnoughForAMember(t *testing.T) {
-	forEachLiveNode(t, func(t *testing.T, n liveNode, _ bool) {
+	forEachLiveNode(t, func(t *testing.T, n liveNode, byHand bool) {
+		n.with(patientClean)
 		n.Env = append(n.Env, "NODEGATE_CLEANUP=force")
-		kit.Contains(t, n.cleanRefused(), "not enough")
-		kit.Contains(t, n.cleanRefused("--command", commandOf(n.cluster)), "member", "not enough")
+		kit.Contains(t, n.cleanRefused(unvouched(byHand)), "not enough")
+		kit.Contains(t, n.cleanRefused("host-is-member", "--command", commandOf(n.cluster)), "not enough")
 		// The key does take a host that is shown to be another's.
 		far := newServer(t, sim.Options{Seed: 2}).NewDistribution("far", rke2Version)
 		wantState(t, n.join(0, far), "foreign")
@@ -188,8 +199,8 @@ func TestHandJoinedNodeOfAnotherClusterIsForeign(t *testing.T) {
 	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V28}), "node", true)
 	owncluster.Start(t, "node").InstallRKE2(t, n.Root)
 	other := n.server.NewDistribution("other", rke2Version)
-	kit.Contains(t, n.refused(4, other, "--force"), "foreign", "has no node named node", "API token")
-	kit.Contains(t, n.refused(4, other, "--api-token-file", writeConfig(t, sim.APIToken)), "foreign", "the command is for the cluster other")
+	kit.Contains(t, n.refused(4, "host-is-foreign", other, "--force"), "has no node named node", "API token")
+	kit.Contains(t, n.refused(4, "host-is-foreign", other, "--api-token-file", writeConfig(t, sim.APIToken)), "the command is for the cluster other")
 	n.staysMember(n.cluster)
 }
 
@@ -205,12 +216,13 @@ func TestResumedCleanupGathersItsProofAgain(t *testing.T) {
 		return restoring(w, r, next)
 	})
 	// Under its own name the join would stop before the cleanup, since the cluster still has that Node.
-	kit.Contains(t, n.join(6, n.cluster, "--node-name", "anew").Stderr, "proof could not be gathered again")
+	n.joinFails(6, "cleanup-proof-missing", n.cluster, "--node-name", "anew")
 
 	n.server.Intercept(restoring)
 	n.enableUnits()
 	n.own.Set(owncluster.Down)
-	kit.Contains(t, n.refused(4, n.cluster), "foreign")
+	n.refused(4, "host-is-foreign", n.cluster)
+	kit.Contains(t, n.run(3, "check", "--command", commandOf(n.cluster)).Stdout, "(plan: no)", "(own-node: unknown)", "Host state: foreign")
 	n.server.Intercept(nil)
 	n.disableUnits()
 	n.memberFails(6, "api-server-unreachable", n.cluster, "--timeout", "3s")
@@ -228,7 +240,7 @@ func TestInterruptedCleanupOfACloneResumes(t *testing.T) {
 	h.Docker.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		return r.Method == http.MethodDelete && answer(w, http.StatusInternalServerError, "")
 	})
-	h.join(3, cluster, args...)
+	h.joinFails(3, "cleanup-docker-failed", cluster, args...)
 	h.Docker.Intercept(nil)
 	// The host still holds the token and the name of the original, which is a member.
 	wantState(t, h.join(0, cluster, args...), "clone")
@@ -263,7 +275,7 @@ func TestUnconfirmedTokenDeletesNothing(t *testing.T) {
 	h, server, cluster := newRKE2(t, sim.V215)
 	const scratch = "var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/x/data"
 	kit.Write(t, h.path(scratch), "kept")
-	h.join(5, cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, "wrongtoken123", 1))
+	h.joinFails(5, "token-unknown", cluster, "--command", strings.Replace(commandOf(cluster), cluster.Token, "wrongtoken123", 1))
 	kit.Contains(t, h.read(scratch), "kept")
 
 	// A good token that nothing confirms still joins, as it would with Rancher's own command.
@@ -279,12 +291,4 @@ func TestUnconfirmedTokenDeletesNothing(t *testing.T) {
 	if h.read(scratch) != "kept" || stripped.Load() == 0 {
 		t.Fatalf("the file holds %q after %d unsigned answers", h.read(scratch), stripped.Load())
 	}
-}
-
-func TestCheckShowsTheEvidence(t *testing.T) {
-	t.Parallel()
-	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V215}), "node", true)
-	n.server.Intercept(restoring)
-	n.own.Set(owncluster.Down)
-	kit.Contains(t, n.run(3, "check", "--command", commandOf(n.cluster)).Stdout, "(plan: no)", "(own-node: unknown)", "Host state: foreign")
 }

@@ -147,11 +147,11 @@ func TestJoinUsesTheClustersRegistryAndDataDirectories(t *testing.T) {
 func TestTokensThatSeeTooLittle(t *testing.T) {
 	t.Parallel()
 	h, server, _ := newRKE2(t, sim.V211)
-	for token, want := range map[string]string{
-		sim.ReadOnlyToken: "Cluster Owner", sim.StrangerToken: "sees no cluster named prod", sim.ScopedToken: "no cluster scope",
+	for token, reason := range map[string]string{
+		sim.ReadOnlyToken: "registration-token-hidden", sim.StrangerToken: "cluster-not-found", sim.ScopedToken: "api-token-refused",
 	} {
 		config := fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\ncluster: prod\nroles: all", server.URL, server.Checksum(), token)
-		h.unchanged(func() { kit.Contains(t, h.run(5, "join", "--config", writeConfig(t, config)).Stderr, want) }, stateDir)
+		h.unchanged(func() { h.fails(5, reason, "join", "--config", writeConfig(t, config)) }, stateDir)
 	}
 }
 
@@ -161,9 +161,7 @@ func TestNodeIsKnownWhenItsMachineIsFilteredOut(t *testing.T) {
 	simulated := server.NewDistribution("prod", rke2Version)
 	simulated.AddMachine("a1", "etcd", "controlplane", "worker")
 	kit.Eventually(t, "the node", func() bool { return simulated.Healthy("a1") })
-	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		return strings.HasPrefix(r.URL.Path, "/v1/") && answer(w, http.StatusOK, `{"data": []}`)
-	})
+	answerInPlace(server, "/v1/", http.StatusOK, `{"data": []}`)
 	api := apiClient(t, server)
 	cluster, err := api.Find(t.Context(), "prod")
 	kit.Must(t, err)
@@ -175,19 +173,11 @@ func TestNodeIsKnownWhenItsMachineIsFilteredOut(t *testing.T) {
 	}
 }
 
-func TestImportedClusterIsNamedAsTheCause(t *testing.T) {
-	t.Parallel()
-	h, server := newHost(t, "node"), newServer(t, sim.Options{Dialect: sim.V211})
-	imported := server.NewImported("theirs")
-	kit.Contains(t, h.withAPI(imported).refused(5, imported, "--command", imported.Command(""), "--dry-run"), "theirs is imported")
-	kit.Contains(t, newHost(t, "other").join(6, imported, "--command", imported.Command(""), "--timeout", "5s").Stderr, "not an imported one's")
-}
-
 func TestPausedClusterIsNamedAndTheJoinResumes(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := newRKE2(t, sim.V211)
 	cluster.Suspend(true)
-	kit.Contains(t, h.join(6, cluster, "--timeout", "5s").Stderr, "did not answer", "paused")
+	kit.Contains(t, h.joinFails(6, "registration-held", cluster, "--timeout", "5s").Stderr, "paused")
 	cluster.Suspend(false)
 	h.join(0, cluster)
 	if machines := cluster.Machines(); len(machines) != 1 {
@@ -219,7 +209,7 @@ func TestJoinIntoAClusterThatIsBeingDeletedFails(t *testing.T) {
 	p := h.startJoin(cluster, "--roles", "worker")
 	h.awaitPhase("handover")
 	cluster.Delete()
-	kit.Contains(t, h.expect(5, p.Wait(), cluster).Stderr, "Machine was deleted")
+	h.expectFailure(5, "machine-deleted", p.Wait(), cluster)
 }
 
 func TestJoinFollowsAPlanThatChanges(t *testing.T) {

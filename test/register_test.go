@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -65,24 +66,17 @@ func TestAgentRunsBeforeTheRecordExists(t *testing.T) {
 	}
 }
 
-func TestBadTokenChangesNothing(t *testing.T) {
-	forEachDialect(t, func(t *testing.T, o sim.Options) {
-		h, cluster := newHost(t, "node"), newServer(t, o).NewCluster()
-		kit.Write(t, h.path("etc/kubernetes/ssl/kube-ca.pem"), "old")
-		cluster.Delete()
-		kit.Contains(t, h.refused(5, cluster), "knows no cluster for the token", "Copy the current join command")
-	})
-}
-
-func TestTakenNameIsRefused(t *testing.T) {
+func TestTakenNameOrBadTokenChangesNothing(t *testing.T) {
 	forEachDialect(t, func(t *testing.T, o sim.Options) {
 		h, cluster := newHost(t, "node"), newServer(t, o).NewCluster()
 		kit.Write(t, h.path("etc/kubernetes/ssl/kube-ca.pem"), "old")
 		cluster.AddNode(otherNode())
-		kit.Contains(t, h.refused(4, cluster, "--force"), "already has a node of that name")
+		h.refused(4, "name-taken", cluster, "--force")
 		if cluster.Stats().Writes != 0 {
 			t.Fatal("the other node's record was written to")
 		}
+		cluster.Delete()
+		h.refused(5, "token-unknown", cluster)
 	})
 }
 
@@ -91,7 +85,7 @@ func TestTwinIsRefusedAndLeavesNoAgent(t *testing.T) {
 		h, cluster := newHost(t, "node"), newServer(t, o).NewCluster()
 		cluster.AddUncachedNode(otherNode())
 		for range 2 {
-			kit.Contains(t, h.join(4, cluster).Stderr, "already has a node of that name")
+			h.joinFails(4, "name-taken", cluster)
 			if len(h.containers()) != 0 || cluster.Records()["node"].Etcd {
 				t.Fatalf("containers %v, record %+v", h.containers(), cluster.Records())
 			}
@@ -170,7 +164,7 @@ func TestStrippedUpgradeIsNamedAndResumable(t *testing.T) {
 			return false
 		})
 		cluster := server.NewCluster()
-		kit.Contains(t, h.join(5, cluster).Stderr, "strips websocket upgrades", "now exists")
+		kit.Contains(t, h.joinFails(5, "websocket-stripped", cluster).Stderr, "now exists")
 		server.Intercept(nil)
 		wantState(t, h.join(0, cluster), "joining")
 	})
@@ -179,8 +173,8 @@ func TestStrippedUpgradeIsNamedAndResumable(t *testing.T) {
 func TestWaitForMissingRolesTimesOutAndSaysSo(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
-	kit.Contains(t, h.join(6, cluster, "--roles", "worker", "--timeout", "15s").Stderr, "is registered", "etcd, controlplane")
-	kit.Contains(t, h.run(6, "wait").Stderr, "waiting for Rancher to provision this host")
+	kit.Contains(t, h.joinFails(6, "provisioning-awaited", cluster, "--roles", "worker", "--timeout", "8s").Stderr, "is registered", "etcd, controlplane")
+	h.fails(6, "provisioning-awaited", "wait")
 }
 
 func TestAgentThatCannotConnectIsQuotedWithoutItsToken(t *testing.T) {
@@ -194,7 +188,7 @@ func TestAgentThatCannotConnectIsQuotedWithoutItsToken(t *testing.T) {
 		}
 		return r.URL.Path == "/v3/connect"
 	})
-	kit.Contains(t, h.join(6, cluster, "--timeout", "15s").Stderr, "gave up waiting for Rancher's agent to connect", "blocked [redacted]")
+	kit.Contains(t, h.joinFails(6, "agent-connecting", cluster, "--timeout", "8s").Stderr, "blocked [redacted]")
 }
 
 func TestUnreadableAgentLogIsReported(t *testing.T) {
@@ -267,7 +261,10 @@ func TestJitterDelaysWorkersOnly(t *testing.T) {
 	h, _, cluster := joinedHost(t, sim.Options{})
 	etcd, worker := newHost(t, "etcd"), newHost(t, "worker")
 	kit.Contains(t, etcd.join(0, cluster, "--roles", "etcd", "--jitter", "10000h").Stderr, "etcd joins are not ordered")
-	kit.Contains(t, worker.join(6, cluster, "--roles", "worker", "--jitter", "10000h", "--timeout", "10s").Stderr, "of jitter")
+	waiting := worker.startJoin(cluster, "--roles", "worker", "--jitter", "10000h")
+	defer waiting.Stop(syscall.SIGTERM)
+	awaitLog(t, "of jitter", waiting)
+	kit.Contains(t, worker.fails(6, "timed-out", "wait", "--timeout", "1s").Stderr, "jitter")
 	if records := cluster.Records(); len(records) != 2 || records[h.Name].Version == 0 {
 		t.Fatal(records)
 	}
@@ -284,10 +281,10 @@ func TestFailedRegistrationLeavesNoClaimOnTheName(t *testing.T) {
 		return isCreate(r)
 	})
 	h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=3s")
-	h.join(6, cluster, "--timeout", "8s")
+	h.joinFails(6, "record-pending", cluster, "--timeout", "8s")
 	server.Intercept(nil)
 	cluster.AddNode(otherNode())
-	if h.refused(4, cluster); len(h.containers()) != 0 {
+	if h.refused(4, "name-taken", cluster); len(h.containers()) != 0 {
 		t.Fatal(h.containers())
 	}
 }

@@ -36,7 +36,7 @@ func TestNothingGoesWhileRancherCannotRefreshItsNodes(t *testing.T) {
 	e.laptop.expect(0, waiting.Wait())
 }
 
-func TestAWrongNameChangesNothing(t *testing.T) {
+func TestAWrongNameOrAnUnmetConditionChangesNothing(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, sim.V211, "db-1", "web-1", "web-2")
 	e.refuses(4, "node-unknown", "web-2", "web-3")
@@ -44,11 +44,7 @@ func TestAWrongNameChangesNothing(t *testing.T) {
 	kit.Contains(t, e.refuses(4, "node-unknown", "wbe-1", "--ok-if-gone"), "it lists web-1")
 	kit.Contains(t, e.remove("web-3", "--ok-if-gone", "-o", "json"), `"state": "absent"`)
 	e.wantChanges()
-}
 
-func TestOnlyIfDownAndOnlyIfLabel(t *testing.T) {
-	t.Parallel()
-	e := newEstate(t, sim.V211, "db-1", "web-1", "web-2")
 	e.refuses(4, "node-not-down", "web-1", "--only-if-down")
 	e.SetState("web-1", "unavailable")
 	e.refuses(4, "node-unknown", "web-1", "--only-if-label", "vm=7")
@@ -69,7 +65,7 @@ func TestTheOnlyCopyOfAVolumeGoesOnlyWithItsOwnFlag(t *testing.T) {
 	e.putLocalVolume("pg", "node")
 	e.Put("/api/v1/namespaces/shop/pods/cache-0", `{"spec": {"nodeName": "node", "volumes": [{"emptyDir": {}}]}}`)
 	e.Put("/api/v1/namespaces/shop/pods/cache-1", `{"spec": {"nodeName": "web-1", "volumes": [{"emptyDir": {}}]}}`)
-	kit.Contains(t, h.stays(4, e.Cluster, "--force"), "only-copy-of-volume", "shop/pg", "--abandon-volumes")
+	kit.Contains(t, h.stays(4, "only-copy-of-volume", e.Cluster, "--force"), "shop/pg", "--abandon-volumes")
 	type losses struct{ EmptyDirs, AbandonedVolumes []string }
 	plan := decode[losses](t, h.leave(0, e.Cluster, "--abandon-volumes", "--dry-run", "-o", "json"))
 	if !slices.Equal(plan.EmptyDirs, []string{"shop/cache-0"}) || !slices.Equal(plan.AbandonedVolumes, []string{"shop/pg"}) {
@@ -102,7 +98,7 @@ func TestAVolumeThatIsBoundDuringTheDrainStopsTheRemoval(t *testing.T) {
 		}
 		return false
 	})
-	kit.Contains(t, e.laptop.expect(4, e.startRemove("web-1", "--abandon-volumes").Wait()).Stderr, "only-copy-of-volume", "shop/late")
+	kit.Contains(t, e.laptop.expectFailure(4, "only-copy-of-volume", e.startRemove("web-1", "--abandon-volumes").Wait()).Stderr, "shop/late")
 	e.wantChanges("POST web-1 drain", "POST web-1 uncordon")
 	e.wantHolder("")
 }
@@ -143,7 +139,7 @@ func TestAMachineWhoseNodeIsGoneKeepsItsNameUntilItIsRemoved(t *testing.T) {
 	kit.Eventually(t, "its Node", func() bool { return e.NodeStates()["ghost"] == "active" })
 	e.DeleteKubeNode("ghost")
 	successor := newHost(t, "ghost").withAPI(e.Cluster)
-	kit.Contains(t, successor.refused(4, e.Cluster, "--roles", "worker"), "name-taken", "nodegate remove "+e.machineOf("ghost"))
+	kit.Contains(t, successor.refused(4, "name-taken", e.Cluster, "--roles", "worker"), "nodegate remove "+e.machineOf("ghost"))
 	e.remove("ghost")
 	wantMachines(t, e.Cluster, 2)
 	successor.join(0, e.Cluster, "--roles", "worker")
@@ -196,7 +192,7 @@ func TestRemoveOnEveryRancher(t *testing.T) {
 			other := e.server.NewDistribution("other", rke2Version)
 			other.AddMachine("web-1", "etcd", "controlplane", "worker")
 			// The join token alone names the cluster, and shows that a name is taken.
-			kit.Contains(t, newHost(t, "web-1").refused(4, e.Cluster, "--roles", "worker"), "name-taken")
+			newHost(t, "web-1").refused(4, "name-taken", e.Cluster, "--roles", "worker")
 			e.laptop.Env = append(e.laptop.Env, "NODEGATE_API_TOKEN="+sim.ExtToken)
 			said := e.laptop.run(0, "remove", "web-1", "--command", commandOf(e.Cluster), "--yes", "--debug").String()
 			if _, key, _ := strings.Cut(sim.ExtToken, ":"); strings.Contains(said, key) {
@@ -217,5 +213,5 @@ func TestRemoveAndRepairNeedNothingOfTheirOwnMachine(t *testing.T) {
 	e.server.Intercept(serveLocal(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"kind": "ClusterList", "items": []}`)
 	})))
-	kit.Contains(t, e.laptop.run(4, append([]string{"repair", "snapshot-request"}, apiFlags(e.Cluster)...)...).Stderr, "repair-not-safe")
+	e.laptop.fails(4, "repair-not-safe", append([]string{"repair", "snapshot-request"}, apiFlags(e.Cluster)...)...)
 }

@@ -22,23 +22,29 @@ func (h host) remove(code int, c *sim.Cluster, args ...string) string {
 	return h.expect(code, h.startRemove(c, args...).Wait(), c).String()
 }
 
+// rigWithADeadMember has three members, which joined under a lease. The host of node-2 is gone.
+func rigWithADeadMember(t *testing.T, api *kube.Cluster, version string) (etcdRig, slots) {
+	store := initSlots(t, api, 3)
+	r := newEtcdRig(t, version, store.env()...)
+	r.finish(r.start(r.hosts[0])...)
+	r.finish(r.start(r.hosts[1:3]...)...)
+	r.hosts[2].Close()
+	r.members.Kill("node-2")
+	r.cluster.SetState("node-2", "unavailable")
+	return r, store
+}
+
 func TestRemoveDeadNode(t *testing.T) {
 	api := kube.Start(t)
 	forEachMethod(t, func(t *testing.T, version string) {
-		store := initSlots(t, api, 3)
-		r := newEtcdRig(t, version, store.env()...)
-		r.finish(r.start(r.hosts[0])...)
-		r.finish(r.start(r.hosts[1:3]...)...)
-		r.hosts[2].Close()
-		r.members.Kill("node-2")
-		r.cluster.SetState("node-2", "unavailable")
+		r, store := rigWithADeadMember(t, api, version)
 		laptop := r.hosts[4]
 
 		before := len(r.cluster.Stats().Changes)
-		kit.Contains(t, laptop.remove(4, r.cluster, "node-1", "--yes", "--force"), "would lack quorum", "node-2")
-		kit.Contains(t, laptop.remove(4, r.cluster, "node-1", "node-2", "--yes"), "node-1 cannot be removed", "two members")
+		kit.Contains(t, laptop.remove(4, r.cluster, "node-1", "--yes", "--force"), "[quorum-at-risk]", "node-2")
+		kit.Contains(t, laptop.remove(4, r.cluster, "node-1", "node-2", "--yes"), "node-1 cannot be removed", "[etcd-two-members]")
 		kit.Contains(t, laptop.remove(0, r.cluster, "node-2", "--dry-run"), "can spare")
-		kit.Contains(t, laptop.remove(2, r.cluster, "node-2"), "add --yes")
+		kit.Contains(t, laptop.remove(2, r.cluster, "node-2"), "[no-terminal]", "--yes")
 		if changes := r.cluster.Stats().Changes; len(changes) != before || len(r.voters("node-0")) != 3 {
 			t.Fatalf("something was changed: %v", changes)
 		}
@@ -90,7 +96,7 @@ func TestRemoveRefusesAnAmbiguousName(t *testing.T) {
 	kit.Eventually(t, "the first twin", func() bool { return cluster.Healthy("twin") })
 	cluster.AddMachine("twin", "worker")
 	second := cluster.Machines()[2].Name
-	kit.Contains(t, h.remove(4, cluster, "twin", "--yes"), "several nodes are named", second)
+	kit.Contains(t, h.remove(4, cluster, "twin", "--yes"), "[node-name-ambiguous]", second)
 	h.remove(0, cluster, second, "--yes")
 	wantMachines(t, cluster, 2)
 }

@@ -113,7 +113,7 @@ func TestRepairGhostNode(t *testing.T) {
 	args := []string{"ghost-node", "--node", "ghost", "--yes"}
 
 	r.repair(2, "ghost-node", "--yes")
-	r.repair(2, "ghost-node", "--node", "nobody", "--yes")
+	r.laptop.expectFailure(2, "repair-node-unclear", r.repair(2, "ghost-node", "--node", "nobody", "--yes"))
 	kit.Contains(t, r.leaves(node, 4, args...), "has not been deleted")
 	// The control: deleting it is not enough.
 	r.do("DELETE", node, "")
@@ -127,7 +127,7 @@ func TestRepairGhostNode(t *testing.T) {
 	r.leaves(node, 2, append(args, "--save-dir", r.saveDir+"/missing")...)
 
 	r.onPatch(func() { r.do("PATCH", node, `{"metadata": {"labels": {"changed": "meanwhile"}}}`) })
-	kit.Contains(t, r.repair(4, args...).Stderr, "changed after it was read")
+	r.laptop.expectFailure(4, "api-object-changed", r.repair(4, args...))
 	r.onPatch(func() {})
 	r.repair(0, args...)
 	kit.Contains(t, r.lastSaved(), "controller.cattle.io/node-controller", "meanwhile")

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
@@ -125,7 +128,7 @@ func TestStopStatusAndWait(t *testing.T) {
 	if got := h.status(); got.Phase != "none" {
 		t.Fatalf("before any run: %+v", got)
 	}
-	kit.Contains(t, h.run(6, "wait", "--timeout", "200ms").Stderr, "a join to start")
+	kit.Contains(t, h.fails(6, "timed-out", "wait", "--timeout", "200ms").Stderr, "a join to start")
 
 	waiter := h.Start("wait")
 	cluster.Pause(true)
@@ -135,8 +138,8 @@ func TestStopStatusAndWait(t *testing.T) {
 		return s.Phase == "wait" && s.Running && strings.Contains(s.WaitingFor, "provision")
 	})
 	// A second join waits for the first, and a command that destroys something does not.
-	kit.Contains(t, h.join(6, cluster, "--timeout", "1s").Stderr, "gave up waiting for another nodegate")
-	kit.Contains(t, h.run(4, "clean", "--force", "--yes").Stderr, "another nodegate is running")
+	h.joinFails(6, "another-run", cluster, "--timeout", "1s")
+	h.fails(4, "another-run", "clean", "--force", "--yes")
 
 	if r := p.Stop(syscall.SIGTERM); r.Signal != syscall.SIGTERM {
 		t.Fatalf("want death by SIGTERM, which systemd counts as clean: %s", r)
@@ -157,9 +160,9 @@ func TestStopStatusAndWait(t *testing.T) {
 func TestUnreadableStateIsRefused(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
-	for content, want := range map[string]string{`{"format": 1, "id": "01`: "damaged", "": "damaged", `{"format": 99, "id": 7}`: "newer nodegate"} {
+	for content, reason := range map[string]string{`{"format": 1, "id": "01`: "state-damaged", "": "state-damaged", `{"format": 99, "id": 7}`: "state-too-new"} {
 		kit.Write(t, h.path(stateDir+"/state.json"), content)
-		h.unchanged(func() { kit.Contains(t, h.join(4, cluster).Stderr, want) })
+		h.unchanged(func() { h.joinFails(4, reason, cluster) })
 	}
 }
 
@@ -211,8 +214,57 @@ func TestWaitReportsAUnitsBadConfig(t *testing.T) {
 	t.Parallel()
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	h.Env = append(h.Env, "NOTIFY_SOCKET="+h.path("nobody-listens"))
-	h.join(2, cluster, "--roles", "master")
-	kit.Contains(t, h.run(2, "wait").Stderr, "unknown role")
+	h.joinFails(2, "config-invalid", cluster, "--roles", "master")
+	kit.Contains(t, h.fails(2, "config-invalid", "wait").Stderr, "unknown role")
 	h.join(0, cluster)
 	h.run(0, "wait")
+}
+
+// killAtSave runs a join, and kills it as the state file is replaced for the nth time.
+func (h host) killAtSave(n int, c *sim.Cluster) (killed bool) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	kit.Must(h.t, err)
+	events := os.NewFile(uintptr(fd), "inotify")
+	defer events.Close()
+	kit.Must(h.t, os.MkdirAll(h.path(stateDir), 0o700))
+	_, err = unix.InotifyAddWatch(fd, h.path(stateDir), unix.IN_MOVED_TO)
+	kit.Must(h.t, err)
+
+	p := h.startJoin(c, "--node-name", "n-{random}")
+	go func() {
+		buffer := make([]byte, 4096)
+		for n > 0 {
+			size, err := events.Read(buffer)
+			if err != nil {
+				return
+			}
+			n -= bytes.Count(buffer[:size], []byte("state."))
+		}
+		p.Signal(syscall.SIGKILL)
+	}()
+	result := p.Wait()
+	if result.Signal != syscall.SIGKILL {
+		h.expect(0, result, c)
+	}
+	return result.Signal == syscall.SIGKILL
+}
+
+func TestKilledAtEverySave(t *testing.T) {
+	forEachMethod(t, func(t *testing.T, version string) {
+		server, saves := newServer(t, sim.Options{Backoff: 200 * time.Millisecond}), 0
+		for killed := true; killed; saves++ {
+			h, cluster := newHost(t, "node"), newCluster(server, version)
+			kit.Write(t, h.path(oldData[0]), "canary")
+			killed = h.killAtSave(saves+1, cluster)
+			h.join(0, cluster, "--node-name", "n-{random}")
+			kept, _ := filepath.Glob(h.path(stateDir + "/quarantine/*/files/" + oldData[0]))
+			if records := len(cluster.Records()) + len(cluster.Machines()); records != 1 || len(kept) != 1 {
+				t.Fatalf("after save %d: %d records, and the old data is in %v", saves+1, records, kept)
+			}
+			h.Close()
+		}
+		if saves < 8 {
+			t.Fatalf("only %d saves were seen", saves)
+		}
+	})
 }

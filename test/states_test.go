@@ -45,23 +45,6 @@ func (h host) staysMember(c *sim.Cluster, args ...string) (r report) {
 	return r
 }
 
-// memberFails runs a join that must end with the code and the reason, and change neither the host nor its cluster.
-func (h host) memberFails(code int, reason string, c *sim.Cluster, args ...string) (stderr string) {
-	h.t.Helper()
-	writes := c.Stats().Writes
-	h.unchanged(func() {
-		r := h.join(code, c, args...)
-		if got := decode[struct{ Error struct{ Reason string } }](h.t, r).Error.Reason; got != reason {
-			h.t.Fatalf("want the reason %s, got %s", reason, r)
-		}
-		stderr = r.Stderr
-	}, stateDir)
-	if c.Stats().Writes != writes {
-		h.t.Fatal("a member's run wrote to the server")
-	}
-	return stderr
-}
-
 // atBoot is the flag with which the unit runs a join.
 const atBoot = "--ok-if-left"
 
@@ -84,17 +67,17 @@ func TestMemberIsLeftAlone(t *testing.T) {
 		}
 		// With a token that the host has never seen, only the server could tell.
 		cluster.RotateToken()
-		h.refused(6, cluster, "--timeout", "2s", "--force")
+		h.refused(6, "tcp-refused", cluster, "--timeout", "2s", "--force")
 	})
 }
 
 func TestLiveMemberOfAnotherClusterIsRefused(t *testing.T) {
 	forEachMember(t, func(t *testing.T, h host, server *sim.Server, cluster *sim.Cluster) {
 		other := server.NewCluster()
-		kit.Contains(t, h.refused(4, other), "foreign", cluster.ID, "--force")
+		kit.Contains(t, h.refused(4, "host-is-foreign", other), cluster.ID, "--force")
 		// The token that was pasted is gone, and the system token still speaks for the cluster.
 		cluster.RotateToken()
-		kit.Contains(t, h.refused(4, other), "foreign", cluster.ID)
+		kit.Contains(t, h.refused(4, "host-is-foreign", other), cluster.ID)
 
 		elsewhere := newServer(t, sim.Options{Seed: 2})
 		elsewhere.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
@@ -103,7 +86,7 @@ func TestLiveMemberOfAnotherClusterIsRefused(t *testing.T) {
 			}
 			return false
 		})
-		kit.Contains(t, h.refused(4, elsewhere.NewCluster()), "another server")
+		kit.Contains(t, h.refused(4, "host-is-foreign", elsewhere.NewCluster()), "another server")
 
 		wantState(t, h.join(0, other, "--force"), "foreign")
 		h.healthyIn(other)
@@ -112,12 +95,11 @@ func TestLiveMemberOfAnotherClusterIsRefused(t *testing.T) {
 
 func TestTokenOfCattleNodeAgentProtectsAMember(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, cluster := settledHost(t)
 	h.removeContainer(ownAgent)
 	h.removeContainer("share-mnt")
 	other := server.NewCluster()
-	kit.Contains(t, h.refused(4, other), "no token")
+	kit.Contains(t, h.refused(4, "host-is-foreign", other), "no token")
 
 	const volume = "/var/lib/kubelet/pods/1/volumes/kubernetes.io~secret/cattle-credentials"
 	kit.Write(t, h.path(volume+"/token"), cluster.SystemToken)
@@ -125,7 +107,7 @@ func TestTokenOfCattleNodeAgentProtectsAMember(t *testing.T) {
 		Image: "sha256:1234", Env: []string{"CATTLE_SERVER=" + server.URL, "CATTLE_NODE_NAME=node"},
 		Labels: map[string]string{"io.kubernetes.pod.namespace": "cattle-system"},
 	}, volume+":/cattle-credentials")
-	kit.Contains(t, h.refused(4, other), cluster.ID)
+	kit.Contains(t, h.refused(4, "host-is-foreign", other), cluster.ID)
 	cluster.Delete()
 	wantState(t, h.join(0, other), "leftovers")
 }
@@ -135,7 +117,7 @@ func TestHostOfADeletedClusterIsCleanedAndJoins(t *testing.T) {
 		h.addContainer("web", container.Config{Image: "nginx:1"})
 		old.Delete()
 		next := server.NewCluster()
-		kit.Contains(t, h.refused(4, next, "--config", writeConfig(t, "cleanup: never")), "cleanup is set to never")
+		h.refused(4, "cleanup-disabled", next, "--config", writeConfig(t, "cleanup: never"))
 
 		var plan report
 		h.unchanged(func() { plan = wantState(t, h.join(0, next, "--dry-run"), "leftovers") })
@@ -166,8 +148,7 @@ func TestJustDeletedClusterIsWaitedOut(t *testing.T) {
 
 func TestServerThatRefusesEveryTokenCausesNoCleanup(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, _ := settledHost(t)
 	other := server.NewCluster()
 	var requests atomic.Int32
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
@@ -178,28 +159,26 @@ func TestServerThatRefusesEveryTokenCausesNoCleanup(t *testing.T) {
 		http.Error(w, "cluster not found", http.StatusInternalServerError)
 		return true
 	})
-	kit.Contains(t, h.refused(4, other), "unknown")
+	h.refused(4, "host-state-unknown", other)
 }
 
 func TestSameNameInTheNewClusterIsNotMistakenForMembership(t *testing.T) {
 	t.Parallel()
-	h, server, old := joinedHost(t, sim.Options{})
-	h.settle(old)
+	h, server, old := settledHost(t)
 	old.Delete()
 	next := server.NewCluster()
 	next.AddNode(otherNode())
-	kit.Contains(t, h.refused(4, next), "this cluster has a node named node")
+	kit.Contains(t, h.refused(4, "host-state-unknown", next), "this cluster has a node named node")
 }
 
 func TestDeletedNodeStaysOut(t *testing.T) {
 	t.Parallel()
-	h, server, cluster := joinedHost(t, sim.Options{})
-	h.settle(cluster)
+	h, server, cluster := settledHost(t)
 	cluster.DeleteNode("node")
 	time.Sleep(100 * time.Millisecond)
-	kit.Contains(t, h.refused(4, cluster, "--force"), "left", "--rejoin")
+	kit.Contains(t, h.refused(4, "host-has-left", cluster, "--force"), "--rejoin")
 	server.Intercept(func(http.ResponseWriter, *http.Request, http.Handler) bool { panic(http.ErrAbortHandler) })
-	kit.Contains(t, h.refused(4, cluster), "left")
+	h.refused(4, "host-has-left", cluster)
 	server.Intercept(nil)
 	wantState(t, h.join(0, cluster, "--rejoin"), "leftovers")
 }
@@ -235,7 +214,7 @@ func TestDeadlineIsNotBlamedOnDocker(t *testing.T) {
 		<-r.Context().Done()
 		return true
 	})
-	kit.Contains(t, h.join(6, cluster, "--timeout", "20s").Stderr, "time ran out while asking Docker")
+	kit.Contains(t, h.joinFails(6, "timed-out", cluster, "--timeout", "8s").Stderr, "time ran out while asking Docker")
 	h.join(0, cluster)
 }
 
@@ -244,10 +223,10 @@ func TestSilentDockerMakesTheHostUnknown(t *testing.T) {
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	kit.Write(t, h.path("etc/kubernetes/ssl/kube-ca.pem"), "a member's, perhaps")
 	h.Docker.Intercept(func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) })
-	kit.Contains(t, h.refused(4, cluster, "--force", "--timeout", "5s"), "Docker is installed but does not answer")
+	h.refused(4, "docker-not-answering", cluster, "--force", "--timeout", "5s")
 
 	p := h.startJoin(cluster)
-	kit.Eventually(t, "the wait", func() bool { return strings.Contains(p.Log(), "waiting for Docker") })
+	awaitLog(t, "waiting for Docker", p)
 	h.Docker.Intercept(nil)
 	wantState(t, h.expect(0, p.Wait(), cluster), "leftovers")
 }
@@ -257,8 +236,8 @@ func TestWithoutDockerTheCheckFails(t *testing.T) {
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	h.Env = append(h.Env, "DOCKER_HOST=")
 	kit.Write(t, h.path("etc/kubernetes/ssl/kube-ca.pem"), "old")
-	kit.Contains(t, h.refused(3, cluster), "DOCKER_HOST")
-	h.refused(3, cluster, "--ignore-check", "all")
+	kit.Contains(t, h.refused(3, "docker", cluster), "DOCKER_HOST")
+	h.refused(3, "docker-missing", cluster, "--ignore-check", "all")
 }
 
 func TestOtherKubernetesIsNeverCleaned(t *testing.T) {
@@ -266,7 +245,7 @@ func TestOtherKubernetesIsNeverCleaned(t *testing.T) {
 	h, cluster := newHost(t, "node"), newServer(t, sim.Options{}).NewCluster()
 	kit.Write(t, h.path("etc/systemd/system/multi-user.target.wants/kubelet.service"), "")
 	kit.Write(t, h.path("var/lib/kubelet/pods/1/data"), "kubeadm's")
-	kit.Contains(t, h.refused(4, cluster, "--force"), "kubelet.service")
+	kit.Contains(t, h.refused(4, "host-is-foreign", cluster, "--force"), "kubelet.service")
 }
 
 func TestRancherServerHost(t *testing.T) {
@@ -276,7 +255,7 @@ func TestRancherServerHost(t *testing.T) {
 	pod.addContainer("k8s_rancher_rancher-5d9_cattle-system_1_0", container.Config{
 		Image: "sha256:1", Labels: map[string]string{"io.kubernetes.pod.namespace": "cattle-system"},
 	})
-	kit.Contains(t, pod.refused(4, server.NewCluster(), "--force"), "rancher-server")
+	pod.refused(4, "host-runs-rancher", server.NewCluster(), "--force")
 
 	plain.addContainer("rancher", container.Config{Image: "registry.example.test/rancher/rancher:v2.8.5"}, "/var/lib/rancher:/var/lib/rancher")
 	kit.Write(t, plain.path("var/lib/rancher/k3s/server/db/state"), "Rancher's database")
@@ -300,7 +279,7 @@ func TestClone(t *testing.T) {
 		h.settle(cluster)
 		kit.Write(t, h.path("etc/machine-id"), "another machine")
 	}
-	kit.Contains(t, first.refused(4, cluster, "--node-name", "copy-1"), "clone", "etcd data")
+	first.refused(4, "host-is-clone", cluster, "--node-name", "copy-1")
 	if got := worker.status(); got.HostState != "clone" || got.Phase != "none" {
 		t.Errorf("a clone reports the original's join: %+v", got)
 	}
@@ -325,8 +304,8 @@ func TestFailedChecksStopTheJoinUnlessWaived(t *testing.T) {
 	h.addContainer("nginx-proxy", container.Config{Image: "nginxproxy/nginx-proxy:1"})
 	kit.Write(t, h.path("var/lib/etcd/member/snap/db"), "Patroni's")
 	kit.Write(t, h.path("var/lib/kubelet/pods/1/x"), "")
-	kit.Contains(t, h.refused(3, cluster), "clock:", "container-names:", "etcd-data:")
-	kit.Contains(t, h.refused(2, cluster, "--ignore-check", "clok"), "clok", "clock")
+	kit.Contains(t, h.refused(3, "clock", cluster), "clock:", "container-names:", "etcd-data:")
+	kit.Contains(t, h.refused(2, "unknown-check", cluster, "--ignore-check", "clok"), "clok")
 
 	h.join(0, cluster, "--dry-run", "--roles", "worker", "--ignore-check", "clock", "--ignore-check", "container-names")
 	plan := decode[report](t, h.join(0, cluster, "--dry-run", "--ignore-check", "all"))

@@ -100,11 +100,11 @@ func TestWrongTokenExits5OnEveryVersion(t *testing.T) {
 		}
 		command := commandOf(cluster)
 		cluster.RotateToken()
-		if h.join(5, cluster, "--command", command); kit.Exists(h.path(cattleID)) {
+		if h.joinFails(5, "token-unknown", cluster, "--command", command); kit.Exists(h.path(cattleID)) {
 			t.Errorf("%s: an id with no Machine was left", dialect)
 		}
 		kit.Write(t, h.path("var/lib/rancher/rke2/server/db/etcd/name"), "old")
-		h.refused(5, cluster, "--command", command)
+		h.refused(5, "token-unknown", cluster, "--command", command)
 		wantState(t, h.join(0, cluster), "leftovers")
 	}
 }
@@ -148,7 +148,7 @@ func TestPreflightMakesNoMachine(t *testing.T) {
 	})
 	kit.Contains(t, h.check(0, "--command", commandOf(cluster)), "token=pass", "docker=skipped")
 	h.unchanged(func() { h.join(0, cluster, "--dry-run") })
-	h.refused(3, cluster, "--node-name", "localhost")
+	h.refused(3, "hostname", cluster, "--node-name", "localhost")
 }
 
 func TestTrustAsTheInstallerDecidesIt(t *testing.T) {
@@ -156,11 +156,10 @@ func TestTrustAsTheInstallerDecidesIt(t *testing.T) {
 	for _, c := range []struct {
 		strict, inSystemStore bool
 		checksum              string
-		code                  int
-		says                  string
+		reason                string
 	}{
-		{false, true, "stale", 0, ""}, {false, true, "none", 0, ""}, {false, false, "stale", 3, "checksum"}, {false, false, "none", 3, "unknown authority"},
-		{true, false, "right", 0, ""}, {true, true, "right", 0, ""}, {true, true, "stale", 3, "checksum"}, {true, true, "none", 3, "agent-tls-mode"},
+		{false, true, "stale", ""}, {false, true, "none", ""}, {false, false, "stale", "ca-checksum-mismatch"}, {false, false, "none", "certificate-untrusted"},
+		{true, false, "right", ""}, {true, true, "right", ""}, {true, true, "stale", "ca-checksum-mismatch"}, {true, true, "none", "strict-ca-without-checksum"},
 	} {
 		server, h := newServer(t, sim.Options{Dialect: sim.V211, SystemStore: !c.strict, PublicCA: c.checksum == "none"}), newHost(t, "node")
 		cluster := server.NewDistribution("prod", rke2Version)
@@ -169,7 +168,11 @@ func TestTrustAsTheInstallerDecidesIt(t *testing.T) {
 			h.Env = append(h.Env, "SSL_CERT_FILE="+h.path("store.pem"))
 		}
 		command := withoutChecksum(cluster) + map[string]string{"right": " -c " + server.Checksum(), "stale": " -c " + strings.Repeat("ab", 32)}[c.checksum]
-		kit.Contains(t, h.join(c.code, cluster, "--dry-run", "--command", command).Stderr, c.says)
+		if c.reason == "" {
+			h.join(0, cluster, "--dry-run", "--command", command)
+		} else {
+			h.joinFails(3, c.reason, cluster, "--dry-run", "--command", command)
+		}
 	}
 }
 
@@ -228,14 +231,14 @@ func TestStopEndsTheInstallersChildren(t *testing.T) {
 		t.Fatal("the interlock was left")
 	}
 	h.Env = append(h.Env, "NODEGATE_ENV=STANDIN_BEFORE_START=echo '[FATAL] no curl'; exit 1")
-	kit.Contains(t, h.join(3, cluster).Stderr, "installer failed", "[FATAL] no curl")
+	kit.Contains(t, h.joinFails(3, "installer-failed", cluster).Stderr, "[FATAL] no curl")
 }
 
 func TestWaitForAPlanNamesTheRolesAndUndoesNothing(t *testing.T) {
 	t.Parallel()
 	server, etcd := newServer(t, sim.Options{}), newHost(t, "etcd")
 	cluster := server.NewDistribution("edge", "v1.30.4+k3s1")
-	kit.Contains(t, etcd.join(6, cluster, "--roles", "etcd", "--timeout", "10s").Stderr, "is registered", "a plan", "controlplane, worker")
+	kit.Contains(t, etcd.joinFails(6, "plan-awaited", cluster, "--roles", "etcd", "--timeout", "6s").Stderr, "is registered", "controlplane, worker")
 	rest := newHost(t, "rest")
 	p := rest.startJoin(cluster, "--roles", "controlplane,worker")
 	// A K3s node with only the etcd role has no probes, and its kubelet is watched all the same.
@@ -251,17 +254,17 @@ func TestFailedPlans(t *testing.T) {
 	h.Env = append(h.Env, "NODEGATE_SETTLE_TIME=2s")
 	kit.Write(t, h.path(stock.FailureFile), "joining with "+sim.PlanSecret+": etcdserver: too many learner members in cluster")
 	p := h.startJoin(cluster)
-	kit.Eventually(t, "the explanation", func() bool { return strings.Contains(p.Log(), "etcd's one seat") })
+	awaitLog(t, "etcd's one seat", p)
 	kit.Must(t, os.Remove(h.path(stock.FailureFile)))
 	kit.Contains(t, h.expect(0, p.Wait(), cluster).Stderr, "the plan failed: joining with [redacted]")
 
 	h, _, cluster = newRKE2(t, sim.V28)
 	kit.Write(t, h.path(stock.FailureFile), "Node password rejected, duplicate hostname")
-	kit.Contains(t, h.join(5, cluster).Stderr, "node-password", "nodegate remove")
+	kit.Contains(t, h.joinFails(5, "node-password", cluster).Stderr, "nodegate remove")
 
 	h, _, cluster = newRKE2(t, sim.V215)
 	kit.Write(t, h.path(stock.FailureFile), "failed to get image")
-	kit.Contains(t, h.join(3, cluster).Stderr, "will not try it again: failed to get image")
+	kit.Contains(t, h.joinFails(3, "plan-abandoned", cluster).Stderr, "will not try it again: failed to get image")
 }
 
 func TestAnotherMachinesAnswerIsRefused(t *testing.T) {
@@ -269,7 +272,8 @@ func TestAnotherMachinesAnswerIsRefused(t *testing.T) {
 	first, server, cluster := newRKE2(t, sim.V28)
 	first.join(0, cluster)
 	second, other := newHost(t, "second"), server.NewDistribution("other", rke2Version)
-	kit.Contains(t, second.join(4, other, "--command", other.Command("CATTLE_ID="+cluster.Machines()[0].ID)).Stderr, "node-name is node, not second")
+	kit.Contains(t, second.joinFails(4, "machine-of-another-host", other, "--command", other.Command("CATTLE_ID="+cluster.Machines()[0].ID)).Stderr,
+		"node-name is node, not second")
 
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if r.URL.Path == agentPath {
@@ -277,7 +281,7 @@ func TestAnotherMachinesAnswerIsRefused(t *testing.T) {
 		}
 		return r.URL.Path == agentPath
 	})
-	kit.Contains(t, newHost(t, "third").join(5, other).Stderr, "imported-1")
+	kit.Contains(t, newHost(t, "third").joinFails(5, "plan-of-another-kind", other).Stderr, "imported-1")
 }
 
 func TestSystemAgentHostStates(t *testing.T) {
@@ -290,14 +294,14 @@ func TestSystemAgentHostStates(t *testing.T) {
 		if byHand {
 			kit.Must(t, os.RemoveAll(h.path(stateDir)))
 		} else {
-			kit.Contains(t, h.refused(4, server.NewDistribution("other", rke2Version)), "foreign", "prod")
+			kit.Contains(t, h.refused(4, "host-is-foreign", server.NewDistribution("other", rke2Version)), "prod")
 		}
 		own := commandOf(cluster)
 		h.staysMember(cluster, "--force")
-		kit.Contains(t, h.cleanRefused("--command", own), "member")
-		h.cleanRefused()
-		kit.Contains(t, h.refused(4, server.NewCluster()), "foreign")
-		kit.Contains(t, h.refused(4, newServer(t, sim.Options{Seed: 2}).NewDistribution("far", rke2Version)), "another server")
+		h.cleanRefused("host-is-member", "--command", own)
+		h.cleanRefused(unvouched(byHand))
+		h.refused(4, "host-is-foreign", server.NewCluster())
+		kit.Contains(t, h.refused(4, "host-is-foreign", newServer(t, sim.Options{Seed: 2}).NewDistribution("far", rke2Version)), "another server")
 
 		// An ingress that answers for a server that is down says nothing about the plan.
 		server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
@@ -313,7 +317,7 @@ func TestSystemAgentHostStates(t *testing.T) {
 		old := h.read(cattleID)
 		cluster.DeleteMachine("node")
 		if !byHand {
-			kit.Contains(t, h.refused(4, cluster), "left")
+			h.refused(4, "host-has-left", cluster)
 		}
 		wantState(t, h.join(0, cluster, "--rejoin"), "leftovers")
 		if h.read(cattleID) == old || h.read("etc/rancher/node/password") != "kept" {
@@ -327,7 +331,7 @@ func TestHostMovesBetweenRKE1AndRKE2(t *testing.T) {
 	h, server, rke1 := joinedHost(t, sim.Options{Dialect: sim.V28})
 	h.settle(rke1)
 	rke2 := server.NewDistribution("prod", rke2Version)
-	kit.Contains(t, h.refused(4, rke2), "foreign")
+	h.refused(4, "host-is-foreign", rke2)
 	rke1.Delete()
 	if wantState(t, h.join(0, rke2), "leftovers"); len(h.containers()) != 0 {
 		t.Fatal(h.containers())
@@ -432,7 +436,7 @@ func TestPlanSecretOnARealAPIServer(t *testing.T) {
 	}
 	h.staysMember(cluster)
 	admin("DELETE", "/api/v1"+namespace+"secrets/"+name, "")
-	kit.Contains(t, h.refused(4, cluster), "left")
+	h.refused(4, "host-has-left", cluster)
 }
 
 func TestNewTokenIsNotANewClusterOn215(t *testing.T) {
@@ -448,9 +452,9 @@ func TestNewTokenIsNotANewClusterOn215(t *testing.T) {
 		t.Fatal(cluster.Machines())
 	}
 	cluster.DeleteMachine("node")
-	h.join(4, cluster)
+	h.joinFails(4, "host-has-left", cluster)
 	cluster.RotateToken()
-	kit.Contains(t, h.refused(4, cluster), "left")
+	h.refused(4, "host-has-left", cluster)
 }
 
 // memberWithoutState is an RKE2 member of which nodegate has no record, as if a person had joined it.
@@ -467,7 +471,7 @@ func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
 	t.Parallel()
 	h, server, _ := memberWithoutState(t)
 	other := server.NewDistribution("other", rke2Version)
-	kit.Contains(t, h.refused(4, other), "host-is-foreign", "has no node named node")
+	kit.Contains(t, h.refused(4, "host-is-foreign", other), "has no node named node")
 	// A node of the same name in the other cluster leaves the question open.
 	other.AddMachine("node", "etcd", "controlplane", "worker")
 	kit.Eventually(t, "the namesake", func() bool { return other.NodeStates()["node"] == "active" })
@@ -477,7 +481,7 @@ func TestMemberIsToldFromAnotherClustersByName(t *testing.T) {
 	named := func(name string) string {
 		return writeConfig(t, fmt.Sprintf("server: %s\ncaChecksum: %s\napiToken: %s\ncluster: %s\nroles: all", server.URL, server.Checksum(), sim.APIToken, name))
 	}
-	kit.Contains(t, h.run(4, "join", "--config", named("other")).Stderr, "foreign")
+	h.fails(4, "host-is-foreign", "join", "--config", named("other"))
 	server.Stop()
 	kit.Contains(t, h.run(0, "join", atBoot, "--config", named("prod")).Stdout, "member")
 }
@@ -488,7 +492,7 @@ func TestStaleConnectionDoesNotCondemnAStandaloneCluster(t *testing.T) {
 	h.join(0, cluster)
 	cluster.Delete()
 	kit.Write(t, h.path("etc/systemd/system/multi-user.target.wants/k3s.service"), "")
-	kit.Contains(t, h.refused(4, server.NewDistribution("next", rke2Version)), "Rancher did not set it up")
+	kit.Contains(t, h.refused(4, "host-is-foreign", server.NewDistribution("next", rke2Version)), "Rancher did not set it up")
 }
 
 func TestVerdictFromAnOutageCleansNothing(t *testing.T) {

@@ -33,8 +33,9 @@ func TestTokenIsNeverSentToAnUntrustedServer(t *testing.T) {
 		return false
 	})
 	wrong := strings.Repeat("ab", 32)
-	kit.Contains(t, h.refused(3, cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+wrong), wrong, server.Checksum(), "simulated-ca")
-	kit.Contains(t, h.refused(3, cluster, "--command", withoutChecksum(cluster), "--ignore-check", "all"), "unknown authority", "caFile")
+	kit.Contains(t, h.refused(3, "ca-checksum-mismatch", cluster, "--command", withoutChecksum(cluster)+" --ca-checksum "+wrong),
+		wrong, server.Checksum(), "simulated-ca")
+	kit.Contains(t, h.refused(3, "certificate-untrusted", cluster, "--command", withoutChecksum(cluster), "--ignore-check", "all"), "caFile")
 
 	// An impostor can serve the right CA, but has no certificate from it.
 	impostor := newServer(t, sim.Options{})
@@ -45,17 +46,19 @@ func TestTokenIsNeverSentToAnUntrustedServer(t *testing.T) {
 		_, _ = io.WriteString(w, `{"value":"`+strings.ReplaceAll(server.CA, "\n", `\n`)+`"}`)
 		return true
 	})
-	kit.Contains(t, h.refused(3, cluster, "--command", strings.Replace(commandOf(cluster), server.URL, impostor.URL, 1)), "not trusted")
+	h.refused(3, "certificate-untrusted", cluster, "--command", strings.Replace(commandOf(cluster), server.URL, impostor.URL, 1))
 }
 
 func TestSystemStoreAndCAFile(t *testing.T) {
-	t.Parallel()
-	server, h := newServer(t, sim.Options{}), newHost(t, "node")
-	cluster := server.NewCluster()
-	kit.Write(t, h.path("ca.pem"), server.CA)
-	h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster), "--ca-file", h.path("ca.pem"))
-	h.Env = append(h.Env, "SSL_CERT_FILE="+h.path("ca.pem"))
-	h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster))
+	forEachMethod(t, func(t *testing.T, version string) {
+		server, h := newServer(t, sim.Options{Dialect: sim.V211}), newHost(t, "node")
+		cluster := newCluster(server, version)
+		kit.Write(t, h.path("ca.pem"), server.CA)
+		h.join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster), "--ca-file", h.path("ca.pem"))
+		if version == "" {
+			h.with("SSL_CERT_FILE="+h.path("ca.pem")).join(0, cluster, "--dry-run", "--command", withoutChecksum(cluster))
+		}
+	})
 }
 
 func TestWrongClockIsToldFromAnExpiredCertificate(t *testing.T) {
@@ -65,13 +68,13 @@ func TestWrongClockIsToldFromAnExpiredCertificate(t *testing.T) {
 	ca, cert, err := sim.NewCertificate(then, "127.0.0.1")
 	kit.Must(t, err)
 	kit.Write(t, h.path("ca.pem"), ca)
-	for serverTime, want := range map[time.Time]string{then: "Set the clock", time.Now(): "Renew it"} {
+	for serverTime, reason := range map[time.Time]string{then: "clock-wrong", time.Now(): "certificate-expired"} {
 		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Date", serverTime.UTC().Format(http.TimeFormat))
 		}))
 		server.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
 		server.StartTLS()
-		kit.Contains(t, h.refused(3, cluster, "--ca-file", h.path("ca.pem"), "--command", "docker run rancher/rancher-agent -s "+server.URL+" -t abc123"), want)
+		h.refused(3, reason, cluster, "--ca-file", h.path("ca.pem"), "--command", "docker run rancher/rancher-agent -s "+server.URL+" -t abc123")
 		server.Close()
 	}
 }
@@ -88,7 +91,7 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 		}
 		return r.URL.Path == "/v3/connect/config"
 	})
-	kit.Contains(t, h.refused(6, server.NewCluster(), "--timeout", "5s"), "302 Found to /login")
+	kit.Contains(t, h.refused(6, "server-unavailable", server.NewCluster(), "--timeout", "5s"), "302 Found to /login")
 }
 
 func TestProxy(t *testing.T) {

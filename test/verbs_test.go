@@ -14,7 +14,7 @@ func TestSecondRoundOfChecksStopsBeforeTheInstaller(t *testing.T) {
 	h, _, cluster := newRKE2(t, sim.V211)
 	cluster.Configure(sim.Spec{Config: map[string]string{"profile": "cis"}})
 	kit.Write(t, h.path("proc/sys/kernel/panic"), "0")
-	kit.Contains(t, h.join(3, cluster).Stderr, "registered as node", "the CIS profile needs the etcd user and group, and kernel.panic = 10", "[cis]")
+	kit.Contains(t, h.joinFails(3, "cis", cluster).Stderr, "registered as node", "the CIS profile needs the etcd user and group, and kernel.panic = 10")
 	if kit.Exists(h.path(agentDir + "installer-arguments")) {
 		t.Fatal("the installer ran")
 	}
