@@ -55,6 +55,31 @@ linters:
             - pkg: github.com/nodegate/nodegate/registration
             - pkg: github.com/nodegate/nodegate/preflight
             - pkg: github.com/nodegate/nodegate/systemd
+        # In agent, the verbs use join, health, fleet and seal. Those use the two handles, which do not know each other.
+        handles:
+          files: ["${base-path}/agent/host/**", "${base-path}/agent/cluster/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/join
+            - pkg: github.com/nodegate/nodegate/agent/health
+            - pkg: github.com/nodegate/nodegate/agent/fleet
+            - pkg: github.com/nodegate/nodegate/agent/seal
+        host:
+          files: ["${base-path}/agent/host/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/cluster
+        cluster:
+          files: ["${base-path}/agent/cluster/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/host
+        base:
+          files: ["${base-path}/agent/config/**", "${base-path}/agent/joincmd/**", "${base-path}/agent/state/**", "${base-path}/agent/status/**"]
+          deny:
+            - pkg: github.com/nodegate/nodegate/agent/host
+            - pkg: github.com/nodegate/nodegate/agent/cluster
+            - pkg: github.com/nodegate/nodegate/agent/join
+            - pkg: github.com/nodegate/nodegate/agent/health
+            - pkg: github.com/nodegate/nodegate/agent/fleet
+            - pkg: github.com/nodegate/nodegate/agent/seal
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -18,6 +18,7 @@ import (
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
 // Options is what a command asks of the agent.
@@ -91,7 +92,7 @@ func onCluster[T any](ctx context.Context, o Options, command func(context.Conte
 			return nil, err
 		}
 		defer t.Close()
-		var own *state.Join
+		var own *hoststate.SavedJoin
 		if o.Settings.Cluster == "" {
 			// A state that cannot be read names no cluster, and the join command or the operator then has to.
 			if saved, _ := state.Load(o.Settings.Root); saved != nil {

@@ -2,17 +2,11 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -89,18 +83,8 @@ func InitLeases(ctx context.Context, s *config.Settings, how LeaseSetupOptions) 
 	if how.CredentialsFile != "" {
 		setup.CredentialsFile = how.CredentialsFile
 	}
-	if err := saveLeaseCredentials(setup.CredentialsFile, credentials); err != nil {
+	if err := lease.SaveCredentials(setup.CredentialsFile, credentials); err != nil {
 		return nil, err
 	}
 	return setup, nil
-}
-
-// saveLeaseCredentials never replaces a file that holds something else, which could be the administrator's own credentials.
-func saveLeaseCredentials(path string, credentials []byte) error {
-	old, err := hostfs.ReadFileAtMost(path, 1<<20)
-	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
-		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
-			Fix("Run lease init again with another --credentials file.")
-	}
-	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }

@@ -7,13 +7,11 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
-	"github.com/nodegate/nodegate/registration"
-	"github.com/nodegate/nodegate/registration/rke1"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // member is this host as a node of a cluster that Rancher's API has described.
@@ -26,7 +24,7 @@ type member struct {
 	cluster *cluster.Cluster
 	found   *inventory.Host
 	// join is the saved join. For a host that a person joined it is a new one, which is saved only once the leave begins.
-	join     state.Join
+	join     hoststate.SavedJoin
 	isSaved  bool
 	evidence []hoststate.Evidence
 }
@@ -40,7 +38,7 @@ func (m *member) identify(ctx context.Context) (err error) {
 		return fault.Refused.New("leave-on-clone", "this host is a clone, or has new hardware, so its saved join may be another host's").Fix(notThatNode)
 	}
 	j, t := m.host.Ledger.Join(), m.target
-	if j != nil && j.Attempted && j.IsOn(t.Settings.Server) && (cluster.SavedName(j) != "" || (!j.Joined || j.Left) && t.NamesCluster()) {
+	if j != nil && j.Attempted && j.IsOn(t.Settings.Server) && (j.ClusterRef() != "" || (!j.Joined || j.Left) && t.NamesCluster()) {
 		return m.identifyBySavedJoin(ctx, j)
 	}
 	return m.identifyByServer(ctx)
@@ -70,7 +68,7 @@ func (m *member) identifyByServer(ctx context.Context) error {
 	if d.Action != hoststate.Remove {
 		return cmp.Or(refusal, fault.Unseen(false, "this host is a node of that cluster"))
 	}
-	m.join = cluster.JoinOf(t, registration.Node{Name: d.Verdict.NodeName()}, m.host.Local(t.Settings), m.found.Connection)
+	m.join = cluster.JoinOf(t, node.Spec{Name: d.Verdict.NodeName()}, m.host.Local(t.Settings), m.found.Connection)
 	m.evidence = finding.Evidence
 	if saved := m.host.Ledger.Join(); saved != nil {
 		m.join.Leased = m.join.Leased || saved.Leased
@@ -79,7 +77,7 @@ func (m *member) identifyByServer(ctx context.Context) error {
 }
 
 // identifyBySavedJoin goes by the saved join. That needs no join token, which may have expired.
-func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) error {
+func (m *member) identifyBySavedJoin(ctx context.Context, saved *hoststate.SavedJoin) error {
 	m.join, m.isSaved = *saved, true
 	if err := m.refuseOtherName(); err != nil {
 		return err
@@ -94,8 +92,7 @@ func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) err
 	ref.Saved, ref.Own = saved, true
 	if ref.Named == "" && t.Settings.Token != "" && !t.SameCommand(saved) {
 		// A token that the server does not know names no cluster, and so refuses nothing.
-		answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, t.Settings.Token)
-		ref.Named = answer.ClusterID
+		ref.Named = cluster.OfToken(ctx, t.Link, t.Settings.Token)
 	}
 	if err := m.open(ctx, ref); err != nil {
 		return err
@@ -106,7 +103,7 @@ func (m *member) identifyBySavedJoin(ctx context.Context, saved *state.Join) err
 // savedJoinInquiry judges the host by its saved join alone, and leaves the join command and its server out.
 func (m *member) savedJoinInquiry(found *inventory.Host) hoststate.Inquiry {
 	q := m.host.Inquiry(hoststate.Leave, found, m.target)
-	q.Join.SameCommand, q.Command.Server, q.Ask.Plan = true, "", nil
+	q.Command.IsSaved, q.Command.Server, q.Ask.Plan = true, "", nil
 	return q
 }
 
@@ -128,9 +125,9 @@ func (m *member) refuseOtherAgents(ctx context.Context) error {
 		if !agent.System || agent.Token == "" || !network.SameServer(agent.Server, t.Settings.Server) {
 			continue
 		}
-		if answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, agent.Token); answer.ClusterID != "" && answer.ClusterID != t.Cluster.ID {
+		if id := cluster.OfToken(ctx, t.Link, agent.Token); id != "" && id != t.Cluster.ID {
 			return fault.Refused.New("leave-names-other-cluster",
-				"nodegate joined this host to the cluster %s, and it now runs in %s", t.Cluster.Name, answer.ClusterID).
+				"nodegate joined this host to the cluster %s, and it now runs in %s", t.Cluster.Name, id).
 				Fix("Run join with that cluster's command, which changes nothing on a member, and then leave.")
 		}
 	}

@@ -46,7 +46,7 @@ func (m *member) planDeparture(ctx context.Context) ([]cluster.Step, error) {
 		return nil, err
 	case own != nil:
 		d.Node, d.Gone = *own, false
-	case !join.Left && (!join.Leaving || cluster.SavedName(&join) == ""):
+	case !join.Left && (!join.Leaving || join.ClusterRef() == ""):
 		// A missing node counts as deleted only in the very cluster that an earlier run began to leave.
 		err = fault.Refused.New("node-not-listed", "the cluster %s does not list this host, %s", m.cluster.Info.Name, join.Node.Name).
 			Fix("If it was deleted, use: nodegate clean. If it registered with an address that is not its own, give that as --address.")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
@@ -13,7 +12,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 )
@@ -109,21 +107,16 @@ func prepareMove(ctx context.Context, h *host.Host, t *cluster.Target, oldAPITok
 	if err != nil {
 		return nil, err
 	}
-	statusOf := func(id string) preflight.Status {
-		return report.Checks[slices.IndexFunc(report.Checks, func(r preflight.Result) bool { return r.ID == id })].Status
-	}
 	saved := h.Ledger.Join()
 	isLeaving := saved != nil && saved.Method == registration.RKE1 && saved.Leaving && (!saved.Left || slotsOf(h, t).HoldsEtcd())
-	if statusOf("host-state") != preflight.Fail && !isLeaving || len(found.Agents) == 0 && !isLeaving {
+	if !isLeaving && (!report.RefusesHost() || len(found.Agents) == 0) {
 		// There is no live RKE1 node. The join does the rest, or says why it cannot.
 		return nil, dryRunError(h, report)
 	}
-	subject := preflight.Subject{Fixes: h.Settings.Fixes}
-	inTheWay := slices.DeleteFunc(slices.Clone(report.Checks), func(r preflight.Result) bool { return r.ID == "host-state" || subject.Fixable(r) })
-	if err := cmp.Or(preflight.Failure(inTheWay), preflight.Unfinished(inTheWay)); err != nil {
+	if err := report.InTheWay(h.Settings.Fixes); err != nil {
 		return nil, fmt.Errorf("the new join would not work, so the host stays in its cluster: %w", err)
 	}
-	if statusOf("token") != preflight.Pass {
+	if t.Token != cluster.TokenGood {
 		return nil, fault.Check.New("move-token-unproven", "the new server does not confirm the join command's token, so the host stays in its cluster").
 			Fix("Copy the command from Rancher again.")
 	}

@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/state"
+	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/netcheck"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
@@ -34,12 +32,12 @@ type NetcheckOptions struct {
 // Netcheck tests the cluster's ports and the path MTU between this host and its peers.
 func Netcheck(ctx context.Context, o Options, how NetcheckOptions) (report *netcheck.Report, err error) {
 	s, test := o.Settings, how.Options
-	test.Wait, test.Roles, test.IsNode = cmp.Or(o.Patience, netcheckWait), s.Roles, mayBeNode(s.Root) && !o.Force
+	test.Wait, test.Roles, test.IsNode = cmp.Or(o.Patience, netcheckWait), s.Roles, host.MayBeNode(s.Root) && !o.Force
 	var notTested []string
 	if len(how.Peers) == 0 && how.PeersFile == "" {
 		notTested, err = findPeers(ctx, o, &test)
 	} else {
-		test.Hosts, err = readPeers(ctx, how.Peers, how.PeersFile)
+		test.Hosts, err = netcheck.ReadHosts(ctx, how.Peers, how.PeersFile)
 	}
 	if err != nil {
 		return nil, err
@@ -52,32 +50,11 @@ func Netcheck(ctx context.Context, o Options, how NetcheckOptions) (report *netc
 	return report, nil
 }
 
-// mayBeNode reports whether a join is under way here, or a node's identity is on the disk, even if its services are stopped.
-func mayBeNode(root hostfs.Root) bool {
-	return state.Running(root) || slices.ContainsFunc([]string{
-		inventory.AgentConfigDir + "/cattle-id", inventory.NodePassword, "/etc/kubernetes/ssl/kube-ca.pem", "/etc/kubernetes/kubelet.conf",
-	}, root.Exists)
-}
-
 func distributionOf(isRKE1 bool, kubernetesVersion string) string {
 	if isRKE1 {
 		return node.RKE1
 	}
 	return cmp.Or(node.DistributionOf(kubernetesVersion), node.RKE2)
-}
-
-func readPeers(ctx context.Context, peers []string, file string) ([]netcheck.Host, error) {
-	if file != "" {
-		text, err := hostfs.ReadText(file)
-		if err != nil {
-			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
-		}
-		for line := range strings.Lines(text) {
-			line, _, _ = strings.Cut(line, "#")
-			peers = append(peers, strings.Fields(line)...)
-		}
-	}
-	return netcheck.ParseHosts(ctx, peers)
 }
 
 // findPeers fills in the nodes of a running cluster from Rancher's API, and what the flags left open of its network.
@@ -121,8 +98,7 @@ func findPeers(ctx context.Context, o Options, test *netcheck.Options) (notTeste
 		case node.Pending():
 			notTested = append(notTested, "The node "+node.Name()+", because it has not joined yet and so listens on nothing.")
 		default:
-			roles := slices.DeleteFunc([]string{"etcd", "controlplane", "worker"}, func(role string) bool { return !node.Has(role) })
-			test.Hosts = append(test.Hosts, netcheck.Host{Name: node.Name(), Address: address, Roles: roles})
+			test.Hosts = append(test.Hosts, netcheck.Host{Name: node.Name(), Address: address, Roles: node.Roles()})
 		}
 	}
 	if len(test.Hosts) == 0 {

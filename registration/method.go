@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -59,7 +60,7 @@ type Proof struct {
 // Identity is what tells this host from the others in Rancher's list.
 type Identity struct {
 	// Node has the name, and the address if the host is known to have registered one.
-	Node Node
+	Node node.Spec
 	// LocalAddress is the address that the settings give now.
 	LocalAddress string
 	// MachineID is the saved cattle-id, and Connection the system agent's connection file. Either may be missing.

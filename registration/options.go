@@ -28,7 +28,7 @@ type Options struct {
 	ClusterID string
 	Cluster   *rancher.Cluster
 
-	Node Node
+	Node node.Spec
 	// Unnamed means that nobody asked for the node's name. RKE2 and K3s are then sent none, because a name that is sent overrides
 	// the one that the cluster's config or a cloud provider would give (rancher/rancher v2.11.3, pkg/capr/planner/config.go).
 	Unnamed bool

@@ -3,67 +3,12 @@ package registration
 
 import (
 	"errors"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
-
-// Node is what a host registers as.
-type Node struct {
-	Name            string            `json:"name"`
-	Address         string            `json:"address"`
-	InternalAddress string            `json:"internalAddress,omitempty"`
-	Roles           []string          `json:"roles"`
-	Labels          map[string]string `json:"labels,omitempty"`
-	Taints          []string          `json:"taints,omitempty"`
-}
-
-// Has reports whether the node has a role.
-func (n Node) Has(name string) bool { return slices.Contains(n.Roles, name) }
-
-// LabelPairs returns the labels as KEY=VALUE, in the order of their keys.
-func (n Node) LabelPairs() (pairs []string) {
-	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-		pairs = append(pairs, key+"="+n.Labels[key])
-	}
-	return pairs
-}
-
-// Flags returns the node and its server as the flags that Rancher's installer and its RKE1 agent both take. Empty values are left out.
-func (n Node) Flags(server rancher.Trust) (args []string) {
-	add := func(flag string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				args = append(args, flag, value)
-			}
-		}
-	}
-	add("--server", server.URL)
-	add("--node-name", n.Name)
-	add("--address", n.Address)
-	add("--internal-address", n.InternalAddress)
-	add("--ca-checksum", server.CAChecksum)
-	for _, name := range n.Roles {
-		args = append(args, "--"+name)
-	}
-	add("--label", n.LabelPairs()...)
-	add("--taints", n.Taints...)
-	return args
-}
-
-// RolesHint returns a remark that names the roles which this node lacks, since a new cluster does nothing until it has all three.
-// It is empty for a node with every role.
-func (n Node) RolesHint() string {
-	lacking := slices.DeleteFunc([]string{role.Etcd, role.ControlPlane, role.Worker}, n.Has)
-	if len(lacking) == 0 {
-		return ""
-	}
-	return " (if the cluster is new, it also needs a node with each of these roles: " + strings.Join(lacking, ", ") + ")"
-}
 
 // Answer is one of the separate facts that make up a successful join.
 type Answer struct {
@@ -120,3 +65,25 @@ func MachineOf(plan string) string { return strings.TrimSuffix(plan, planSuffix)
 
 // ErrNameTaken is in the error of a registration that created nothing because another node has the name.
 var ErrNameTaken = errors.New("the cluster already has a node of that name")
+
+// Flags returns the node and its server as the flags that Rancher's installer and its RKE1 agent both take. Empty values are left out.
+func Flags(n node.Spec, server rancher.Trust) (args []string) {
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				args = append(args, flag, value)
+			}
+		}
+	}
+	add("--server", server.URL)
+	add("--node-name", n.Name)
+	add("--address", n.Address)
+	add("--internal-address", n.InternalAddress)
+	add("--ca-checksum", server.CAChecksum)
+	for _, name := range n.Roles {
+		args = append(args, "--"+name)
+	}
+	add("--label", n.LabelPairs()...)
+	add("--taints", n.Taints...)
+	return args
+}

@@ -12,9 +12,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -77,7 +77,7 @@ type Ref struct {
 	// Named is the name or the id that the operator gave.
 	Named string
 	// Saved is this host's join.
-	Saved *state.Join
+	Saved *hoststate.SavedJoin
 	// OfToken asks the server for the id of the join command's cluster. The id is empty if the server does not tell.
 	OfToken func(context.Context) (string, error)
 	// Own means that the command acts on this host's own node, so that no cluster but the saved one is accepted.
@@ -128,20 +128,12 @@ func Find(ctx context.Context, api rancher.Client, name string) (*rancher.Cluste
 	return api.Find(ctx, name)
 }
 
-// SavedName returns what a saved join knows its cluster by: the id if it has that, and otherwise the name. It may be empty.
-func SavedName(j *state.Join) string {
-	if j == nil {
-		return ""
-	}
-	return cmp.Or(j.ClusterID, j.ClusterName, j.Cluster)
-}
-
 // name returns the name or the id to ask Rancher for.
 func (r Ref) name(ctx context.Context) (name string, err error) {
 	if r.Own && r.Saved != nil && r.Saved.ClusterID != "" {
 		return r.Saved.ClusterID, nil
 	}
-	if name = cmp.Or(r.Named, SavedName(r.Saved)); name == "" && r.OfToken != nil {
+	if name = cmp.Or(r.Named, r.Saved.ClusterRef()); name == "" && r.OfToken != nil {
 		name, err = r.OfToken(ctx)
 	}
 	if name == "" && err == nil {
@@ -154,7 +146,7 @@ func (r Ref) name(ctx context.Context) (name string, err error) {
 // other cluster the node would be missing, and a resumed run would take that for its deletion.
 func (r Ref) refuseOther(found *rancher.Cluster) error {
 	fits := func(name string) bool { return name == "" || name == found.ID || name == found.Name }
-	joined := SavedName(r.Saved)
+	joined := r.Saved.ClusterRef()
 	if !r.Own || fits(joined) && fits(r.Named) {
 		return nil
 	}

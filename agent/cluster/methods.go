@@ -3,6 +3,7 @@ package cluster
 import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/registration/rke1"
@@ -35,7 +36,7 @@ func MethodOf(c *rancher.Cluster) registration.Method {
 }
 
 // MethodOptions returns what the target tells a method about a node.
-func MethodOptions(t *Target, node registration.Node) registration.Options {
+func MethodOptions(t *Target, node node.Spec) registration.Options {
 	s := t.Settings
 	return registration.Options{
 		Root: s.Root, Link: t.Link, Log: t.Access().Log, Token: s.Token, APIToken: s.APIToken, ClusterID: t.ClusterID, Cluster: t.Cluster,

@@ -4,22 +4,22 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
-	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
 // Gate holds a registration slot for one node.
 type Gate struct {
 	slots Slots
-	node  registration.Node
+	node  node.Spec
 	slot  *lease.Slot
 	// waived is set once the store has failed a host that may go on without it.
 	waived bool
 }
 
 // Gate returns a gate that holds no slot yet.
-func (c Slots) Gate(node registration.Node) *Gate { return &Gate{slots: c, node: node} }
+func (c Slots) Gate(node node.Spec) *Gate { return &Gate{slots: c, node: node} }
 
 // Admit returns once the host holds a slot, and takes a new one if the last could not be renewed.
 // Registration slots only pace the server, so a host without the etcd role goes on if the store is out of reach.

@@ -5,9 +5,10 @@ import (
 	"context"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -105,7 +106,7 @@ func (t *Target) ClusterLabel() string {
 }
 
 // SameCommand reports whether a saved join was made with the target's join command, or for the cluster of the same name.
-func (t *Target) SameCommand(j *state.Join) bool {
+func (t *Target) SameCommand(j *hoststate.SavedJoin) bool {
 	if !t.NamesCluster() {
 		// With no command at all, the saved join is the only one in question.
 		return true
@@ -127,14 +128,14 @@ func (t *Target) Reachable(ctx context.Context) bool {
 }
 
 // Node resolves the name, the addresses and the labels that a new registration would use. random fills {random}.
-func (t *Target) Node(ctx context.Context, random string) (registration.Node, error) {
+func (t *Target) Node(ctx context.Context, random string) (node.Spec, error) {
 	s := t.Settings
 	n, err := s.Node(ctx, random)
 	if err != nil {
-		return registration.Node{}, err
+		return node.Spec{}, err
 	}
 	if !t.Traits().SendsDefaultAddress && !s.AddressChosen() {
 		n.Address = ""
 	}
-	return registration.Node{Name: n.Name, Address: n.Address, InternalAddress: n.InternalAddress, Roles: s.Roles, Labels: n.Labels, Taints: s.Taints}, nil
+	return node.Spec{Name: n.Name, Address: n.Address, InternalAddress: n.InternalAddress, Roles: s.Roles, Labels: n.Labels, Taints: s.Taints}, nil
 }

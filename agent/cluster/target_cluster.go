@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // Glance bounds a question that a member's boot asks of the server, and can do without.
@@ -81,7 +81,7 @@ func (t *Target) AwaitDetails(ctx context.Context) error {
 
 // Ref returns all that can say which cluster a command means. saved is this host's join, and may be nil. It counts only if
 // it was made on the same server, and with the same join command if one is given, since that may be for another cluster.
-func (t *Target) Ref(saved *state.Join) Ref {
+func (t *Target) Ref(saved *hoststate.SavedJoin) Ref {
 	ref := Ref{Named: t.Settings.Cluster}
 	if saved != nil && saved.IsOn(t.Settings.Server) && t.SameCommand(saved) {
 		ref.Saved = saved
@@ -97,5 +97,5 @@ func (t *Target) Ref(saved *state.Join) Ref {
 
 // NameFree asks whether the cluster has a node of that name, and fails if it has. known is false if the server cannot tell.
 func (t *Target) NameFree(ctx context.Context, name string, patience time.Duration) (known bool, err error) {
-	return t.Method.NameFree(ctx, MethodOptions(t, registration.Node{Name: name}), patience)
+	return t.Method.NameFree(ctx, MethodOptions(t, node.Spec{Name: name}), patience)
 }

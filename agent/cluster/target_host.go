@@ -5,10 +5,11 @@ import (
 	"context"
 
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/registration/rke1"
@@ -19,12 +20,12 @@ import (
 
 // Inform adds the command to an inquiry, with the questions that Rancher may be asked. The server is included only if it
 // accepted our token, or the host already shows that it joined with this command. Otherwise its "not found" answers cannot be trusted.
-func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
-	s, c := t.Settings, &q.Command
+func (t *Target) Inform(q *hoststate.Inquiry) {
+	s, c, saved := t.Settings, &q.Command, q.Join
 	c.Server, c.Token, c.SystemAgent, c.ClusterID = s.Server, s.Token, t.Traits().UsesPlan, t.ClusterID
 	q.Ask.Lookup, q.Ask.LookupNode = rke1.RecordLookup(t.Link), rke1.NodeLookup(t.Link)
 	if saved != nil {
-		q.Join.SameCommand, q.Join.SameServer = t.SameCommand(saved), saved.IsOn(s.Server)
+		c.IsSaved, c.OnSavedServer = t.SameCommand(saved), saved.IsOn(s.Server)
 	}
 	if t.Token == TokenGood {
 		c.TokenWorks = hoststate.Yes("")
@@ -44,16 +45,22 @@ func (t *Target) Inform(q *hoststate.Inquiry, saved *state.Join) {
 	}
 }
 
+// OfToken asks the server once for the id of a token's cluster. It is empty if the server does not tell, or knows no such token.
+func OfToken(ctx context.Context, link *rancher.Link, token secret.Value) string {
+	answer, _ := rke1.RecordLookup(link).Cluster(ctx, token)
+	return answer.ClusterID
+}
+
 // PlanIsOn reports whether a host's connection file, which may be nil, is for that server. Rancher writes its server-url
 // setting into that file whichever URL the host registered at, so the plan of our own saved join counts too.
-func PlanIsOn(server string, c *inventory.Connection, saved *state.Join) bool {
+func PlanIsOn(server string, c *inventory.Connection, saved *hoststate.SavedJoin) bool {
 	return c != nil && (network.SameServer(c.Server, server) || saved != nil && saved.IsOn(server) && c.SecretName == registration.PlanName(saved.MachineID))
 }
 
 // Identify gives the server a short time to say which cluster the command is for, on an RKE2 or K3s host that nodegate has not
 // joined with this very token and cluster name. Nothing else tells such a member from a node of another cluster on the same server.
 // Errors are ignored, since a member must boot without the server, and they come up again if the host is to join.
-func (t *Target) Identify(ctx context.Context, c *inventory.Connection, saved *state.Join) {
+func (t *Target) Identify(ctx context.Context, c *inventory.Connection, saved *hoststate.SavedJoin) {
 	s := t.Settings
 	asSaved := saved != nil && (s.Token == "" || saved.TokenDigest == s.Token.Digest()) && (s.Cluster == "" || saved.Cluster == s.Cluster)
 	if !t.Traits().UsesPlan || c == nil || asSaved {
@@ -62,8 +69,7 @@ func (t *Target) Identify(ctx context.Context, c *inventory.Connection, saved *s
 	ctx, cancel := context.WithTimeout(ctx, Glance)
 	defer cancel()
 	if t.Token == TokenUnasked && t.ClusterID == "" && s.Token != "" {
-		answer, _ := rke1.RecordLookup(t.Link).Cluster(ctx, s.Token)
-		t.ClusterID = answer.ClusterID
+		t.ClusterID = OfToken(ctx, t.Link, s.Token)
 	}
 	_ = t.TryDetails(ctx)
 }
@@ -84,9 +90,9 @@ func (a Access) clusterExists(ctx context.Context, cluster string) hoststate.Fac
 
 // JoinOf returns the join to save for a node of the target. local is what the settings give on the host, and c is the
 // connection file of a host that is a member already, or nil.
-func JoinOf(t *Target, n registration.Node, local config.Node, c *inventory.Connection) state.Join {
+func JoinOf(t *Target, n node.Spec, local config.Node, c *inventory.Connection) hoststate.SavedJoin {
 	s := t.Settings
-	j := state.Join{
+	j := hoststate.SavedJoin{
 		Method: t.Traits().Name, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: t.ClusterID, Cluster: s.Cluster,
 		Node: n, LocalAddress: local.Address, AddressWasLocal: network.HasAddress(cmp.Or(n.InternalAddress, local.Address)),
 		Leased: s.Lease.Enabled(),
@@ -101,7 +107,7 @@ func JoinOf(t *Target, n registration.Node, local config.Node, c *inventory.Conn
 }
 
 // IsSelf returns a function that picks a host out of the nodes of a cluster. saved may be nil.
-func IsSelf(info *rancher.Cluster, n registration.Node, local config.Node, c *inventory.Connection, saved *state.Join) func(rancher.Node) bool {
+func IsSelf(info *rancher.Cluster, n node.Spec, local config.Node, c *inventory.Connection, saved *hoststate.SavedJoin) func(rancher.Node) bool {
 	self := registration.Identity{Node: n, LocalAddress: local.Address, Connection: c}
 	if saved != nil {
 		self.MachineID = saved.MachineID

@@ -18,6 +18,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -112,7 +113,7 @@ func (n Subject) Close() {
 type look struct {
 	Subject
 	// join is nil unless nodegate has joined this host, or has seen that it is a member.
-	join    *state.Join
+	join    *hoststate.SavedJoin
 	host    *inventory.Host
 	setup   setup
 	secrets []secret.Value

@@ -10,7 +10,6 @@ import (
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/node"
-	"github.com/nodegate/nodegate/registration"
 )
 
 // This file finds where a host's settings no longer match what it registered as.
@@ -21,7 +20,7 @@ const DriftReason fault.Reason = "settings-drifted"
 
 // DriftFromSettings returns one sentence for each difference. random fills {random} in the node name.
 // What either side does not know, such as the labels of a host that a person joined, is no difference.
-func DriftFromSettings(registered registration.Node, s *config.Settings, random string) []string {
+func DriftFromSettings(registered node.Spec, s *config.Settings, random string) []string {
 	now, err := s.LocalNode(random)
 	if err != nil {
 		return []string{fmt.Sprintf("the settings no longer fit this host: %v", err)}
@@ -30,7 +29,7 @@ func DriftFromSettings(registered registration.Node, s *config.Settings, random 
 }
 
 // driftOfMarks returns a sentence if the labels differ, and one if the taints do. now is what the settings give on this host.
-func driftOfMarks(registered registration.Node, s *config.Settings, now config.Node) (differences []string) {
+func driftOfMarks(registered node.Spec, s *config.Settings, now config.Node) (differences []string) {
 	// The saved node has roles only if nodegate registered it. The settings are whole only with the join command's token.
 	if len(registered.Roles) == 0 || s.Token == "" {
 		return nil
@@ -63,7 +62,7 @@ func listOf(items []string) string {
 }
 
 // DriftFromNode returns one sentence for each label or taint that the host registered with, and that its Node now lacks.
-func DriftFromNode(registered registration.Node, node node.Object) (differences []string) {
+func DriftFromNode(registered node.Spec, node node.Object) (differences []string) {
 	for _, label := range slices.Sorted(slices.Values(pairs(registered.Labels))) {
 		if !slices.Contains(pairs(node.Labels), label) {
 			differences = append(differences, "the Node lacks the label "+label+", which it registered with")

@@ -1,10 +1,7 @@
 package host
 
 import (
-	"cmp"
-
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -12,7 +9,7 @@ import (
 
 // Informant adds to an inquiry the cluster that the run is aimed at, and the questions that its server may be asked.
 type Informant interface {
-	Inform(q *hoststate.Inquiry, saved *state.Join)
+	Inform(*hoststate.Inquiry)
 }
 
 // Inquiry builds the input from which hoststate decides what a verb may do. found is nil if the host has not been looked
@@ -20,9 +17,9 @@ type Informant interface {
 func (h *Host) Inquiry(verb hoststate.Verb, found *inventory.Host, rancher Informant) hoststate.Inquiry {
 	s, j := h.Settings, h.Ledger.Join()
 	q := hoststate.Inquiry{
-		Host: found, Cleanup: savedCleanup(h.Ledger.Cleanup()), Settle: s.SettleTime,
+		Host: found, Join: j, Cleanup: h.Ledger.Cleanup(), Cloned: h.Ledger.Cloned(), Settle: s.SettleTime,
 		Intent:  hoststate.Intent{Verb: verb, NeverClean: s.Cleanup == config.CleanupNever, Image: !s.Root.Live()},
-		Command: hoststate.Command{NodeName: h.Local(s).Name},
+		Command: hoststate.Command{NodeName: h.Local(s).Name, IsSaved: true},
 		Ask:     hoststate.Witnesses{OwnNode: hoststate.AskOwnCluster},
 	}
 	if h.Force {
@@ -30,25 +27,10 @@ func (h *Host) Inquiry(verb hoststate.Verb, found *inventory.Host, rancher Infor
 	} else if s.Cleanup == config.CleanupForce {
 		q.Intent.Force = hoststate.ForceKey
 	}
-	if j != nil {
-		q.Join = &hoststate.SavedJoin{
-			ClusterID: j.ClusterID, ClusterName: cmp.Or(j.ClusterName, j.Cluster), NodeName: j.Node.Name, Plan: j.Plan,
-			SameCommand: true, Cloned: h.Ledger.Cloned(),
-			Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left, Departed: j.Departed,
-		}
-	}
 	if rancher != nil {
-		rancher.Inform(&q, j)
+		rancher.Inform(&q)
 	}
 	return q
-}
-
-// savedCleanup returns a saved cleanup as the classifier takes it. It returns nil for nil.
-func savedCleanup(c *state.Cleanup) *hoststate.SavedCleanup {
-	if c == nil {
-		return nil
-	}
-	return &hoststate.SavedCleanup{Parts: c.Containers, Forced: c.Forced, OfClone: c.OfClone}
 }
 
 // Finding is how a host was found, in the form in which results show it. It is redacted.

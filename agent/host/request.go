@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/agent/config"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -41,7 +42,7 @@ func SpeltOut(s *config.Settings) Request {
 }
 
 // Differences returns one sentence for each value that the host registered otherwise.
-func (r Request) Differences(registered registration.Node) []string {
+func (r Request) Differences(registered node.Spec) []string {
 	return slices.Concat(
 		differ("name", registered.Name, r.Name), differ("roles", sorted(registered.Roles), sorted(r.Roles)),
 		differ("address", registered.Address, r.Address), differ("internal address", registered.InternalAddress, r.InternalAddress))
@@ -52,7 +53,7 @@ var nodeID = regexp.MustCompile(`-[0-9a-f]{8}$`)
 
 // Against holds the request against a node: what its host registered, as far as that is saved, and what was just seen of it.
 // It returns a sentence for each value that differs, and the names of those that nothing has shown.
-func (r Request) Against(registered registration.Node, seen registration.Sight) (differences, unseen []string) {
+func (r Request) Against(registered node.Spec, seen registration.Sight) (differences, unseen []string) {
 	name, roles := cmp.Or(seen.Name, registered.Name), seen.Roles
 	if nodeID.ReplaceAllString(name, "") == r.Name {
 		name = r.Name

@@ -2,10 +2,13 @@ package host
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -97,4 +100,11 @@ func (h *Host) AwaitPackages(ctx context.Context) (err error) {
 		h.Docker, err = docker.Find(h.Settings.Root, h.Settings.DockerHost)
 	}
 	return err
+}
+
+// MayBeNode reports whether a join is under way here, or a node's identity is on the disk, even if its services are stopped.
+func MayBeNode(root hostfs.Root) bool {
+	return state.Running(root) || slices.ContainsFunc([]string{
+		inventory.AgentConfigDir + "/cattle-id", inventory.NodePassword, "/etc/kubernetes/ssl/kube-ca.pem", "/etc/kubernetes/kubelet.conf",
+	}, root.Exists)
 }

@@ -45,7 +45,7 @@ func (h *Host) Wipe(ctx context.Context, o Order) (quarantine string, err error)
 	if err := h.Ledger.BeginCleanup(begun, o.Decision.HasLeft); err != nil {
 		return "", err
 	}
-	q.Cleanup = savedCleanup(&begun)
+	q.Cleanup = &begun
 	job := cleanup.Job{
 		Host: host, Docker: h.Docker, Quarantine: quarantine, Log: h.Log,
 		// The list must not be nil, which would approve everything.
@@ -66,9 +66,9 @@ func (h *Host) Wipe(ctx context.Context, o Order) (quarantine string, err error)
 }
 
 // record returns the cleanup to save. One that carries on an earlier run's uses the same quarantine.
-func (h *Host) record(o Order) state.Cleanup {
+func (h *Host) record(o Order) hoststate.SavedCleanup {
 	v, host := o.Decision.Verdict, o.Inquiry.Host
-	begun := state.Cleanup{
+	begun := hoststate.SavedCleanup{
 		Containers: hoststate.ClusterParts(host), Hints: host.Hints,
 		Quarantine: path.Join(state.Quarantines, time.Now().UTC().Format("20060102-150405.000")),
 		Forced:     v.RestsOnForce(), OfClone: v.State == hoststate.Clone,

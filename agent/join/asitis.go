@@ -9,8 +9,8 @@ import (
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
-	"github.com/nodegate/nodegate/registration"
 )
 
 // CheckAsItIs runs the checks of a join, for the node that the host is or tried to become.
@@ -20,7 +20,7 @@ func CheckAsItIs(ctx context.Context, h *host.Host, t *cluster.Target, found *in
 		likely = cluster.SystemAgent
 	}
 	local := h.Local(h.Settings)
-	node := registration.Node{Name: local.Name, InternalAddress: local.InternalAddress, Roles: h.Settings.Roles}
+	node := node.Spec{Name: local.Name, InternalAddress: local.InternalAddress, Roles: h.Settings.Roles}
 	if join := h.Ledger.Join(); join != nil {
 		node.Name, node.InternalAddress = join.Node.Name, cmp.Or(join.Node.InternalAddress, node.InternalAddress)
 		node.Roles = slices.Concat(join.Node.Roles, node.Roles)

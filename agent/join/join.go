@@ -18,6 +18,7 @@ import (
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/images"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -76,7 +77,7 @@ type flow struct {
 	// The classify phase sets these. clean replaces found by an inventory of the cleaned host.
 	found    *inventory.Host
 	decision hoststate.Decision
-	node     registration.Node
+	node     node.Spec
 	// resumed means that an earlier run may have created the node in Rancher.
 	resumed bool
 	joiner  registration.Joiner
@@ -115,7 +116,7 @@ type Result struct {
 
 	// asked is held against registered, which is what the host is known to have sent, and seen, which is the last look at it.
 	asked      host.Request
-	registered registration.Node
+	registered node.Spec
 	seen       registration.Sight
 	// inOutage is set for a member that has booted while Rancher cannot be reached. Nothing is waited for then.
 	inOutage bool

@@ -11,13 +11,14 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 )
 
 // reportMember ends the run of a host that is a member already. It only looks at the host.
 func reportMember(ctx context.Context, f *flow) error {
 	verdict := f.decision.Verdict
-	f.node = registration.Node{Name: verdict.NodeName()}
+	f.node = node.Spec{Name: verdict.NodeName()}
 	if join := f.host.Ledger.Join(); join != nil && join.Node.Name == f.node.Name {
 		f.node = join.Node
 	}

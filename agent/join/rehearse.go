@@ -36,6 +36,18 @@ func (r *Report) Unmet() error {
 	return cmp.Or(fault.Unseen(len(r.Checks) > 0, "the checks pass"), preflight.Failure(r.Checks), preflight.Unfinished(r.Checks), preflight.Unseen(r.Checks))
 }
 
+// RefusesHost reports whether a join would refuse the host for its state.
+func (r *Report) RefusesHost() bool {
+	return slices.ContainsFunc(r.Checks, func(c preflight.Result) bool { return c.ID == "host-state" && c.Status == preflight.Fail })
+}
+
+// InTheWay returns what would stop a join once the host had left its cluster, and those fixes had been applied.
+func (r *Report) InTheWay(fixes []string) error {
+	subject := preflight.Subject{Fixes: fixes}
+	left := slices.DeleteFunc(slices.Clone(r.Checks), func(c preflight.Result) bool { return c.ID == "host-state" || subject.Fixable(c) })
+	return cmp.Or(preflight.Failure(left), preflight.Unfinished(left))
+}
+
 // Rehearse judges the server and the host as a join would. Without fix it changes nothing, and with fix it applies
 // the optional fixes too. Without a command it judges the host for RKE1 if Docker is installed.
 func Rehearse(ctx context.Context, h *host.Host, t *cluster.Target, fix bool) (*Report, error) {
@@ -52,12 +64,12 @@ func Rehearse(ctx context.Context, h *host.Host, t *cluster.Target, fix bool) (*
 		})
 	}
 	t.Assume(LikelyMethod(h, t))
-	node, nodeErr := t.Node(ctx, h.Ledger.RandomName())
+	spec, nodeErr := t.Node(ctx, h.Ledger.RandomName())
 	if nodeErr != nil {
 		// The other checks go by as much of the node as the host alone tells.
-		node = registration.Node{Name: h.Local(t.Settings).Name, Roles: t.Settings.Roles}
+		spec = node.Spec{Name: h.Local(t.Settings).Name, Roles: t.Settings.Roles}
 	}
-	found, d, err := judgeOnce(ctx, h, t, node)
+	found, d, err := judgeOnce(ctx, h, t, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -65,10 +77,10 @@ func Rehearse(ctx context.Context, h *host.Host, t *cluster.Target, fix bool) (*
 	if refusal == nil && d.Action != hoststate.Keep {
 		refusal = h.RebootDue()
 	}
-	results = append(results, hostStateResult(t, finding, refusal), nodeNameResult(ctx, t, node, nodeErr, finding),
+	results = append(results, hostStateResult(t, finding, refusal), nodeNameResult(ctx, t, spec, nodeErr, finding),
 		imagesResult(ctx, stagerFor(h, t, found)), leaseStoreResult(ctx, t, finding))
 
-	subject := Subject(h, t, found, node, false)
+	subject := Subject(h, t, found, spec, false)
 	subject.Network = clusterNetwork(ctx, t)
 	if fix {
 		subject.Fixes = []string{"all"}
@@ -145,7 +157,7 @@ func LikelyMethod(h *host.Host, t *cluster.Target) registration.Method {
 }
 
 // Subject describes the host and its node to the checks.
-func Subject(h *host.Host, t *cluster.Target, found *inventory.Host, node registration.Node, resumed bool) *preflight.Subject {
+func Subject(h *host.Host, t *cluster.Target, found *inventory.Host, node node.Spec, resumed bool) *preflight.Subject {
 	settings := t.Settings
 	local := h.Local(settings)
 	subject := &preflight.Subject{
@@ -210,7 +222,7 @@ func checkServer(ctx context.Context, t *cluster.Target) []preflight.Result {
 
 // judgeOnce classifies the host as a join would, but does not wait for Docker. If Docker is silent, the state is unknown,
 // and the inventory that it returns lacks the containers.
-func judgeOnce(ctx context.Context, h *host.Host, t *cluster.Target, node registration.Node) (*inventory.Host, hoststate.Decision, error) {
+func judgeOnce(ctx context.Context, h *host.Host, t *cluster.Target, node node.Spec) (*inventory.Host, hoststate.Decision, error) {
 	found, err := h.Try(ctx, checkDockerTimeout)
 	if err != nil {
 		found, err = h.WithoutContainers(ctx)
@@ -232,7 +244,7 @@ func hostStateResult(t *cluster.Target, j host.Finding, err error) preflight.Res
 	return result
 }
 
-func nodeNameResult(ctx context.Context, t *cluster.Target, node registration.Node, nodeErr error, j host.Finding) preflight.Result {
+func nodeNameResult(ctx context.Context, t *cluster.Target, node node.Spec, nodeErr error, j host.Finding) preflight.Result {
 	holdsName := j.HostState == hoststate.Member || j.HostState == hoststate.Joining
 	if nodeErr != nil && t.NamesCluster() && !holdsName {
 		return resultOf("node-name", nodeErr, "")

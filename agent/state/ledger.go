@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
@@ -53,7 +54,7 @@ func OpenLedger(s *config.Settings, lock *Lock) (*Ledger, error) {
 }
 
 // LedgerInMemory returns a ledger that is not this host's, and is never written. join may be nil.
-func LedgerInMemory(id string, join *Join) *Ledger {
+func LedgerInMemory(id string, join *hoststate.SavedJoin) *Ledger {
 	return &Ledger{nextID: New(hostfs.Root{}).ID, saved: State{ID: id, Join: join}}
 }
 
@@ -101,10 +102,10 @@ func (l *Ledger) ID() string { return l.snapshot().ID }
 func (l *Ledger) RandomName() string { return randomName(l.nextID) }
 
 // Join returns a copy of the saved join, or nil if there is none.
-func (l *Ledger) Join() *Join { return l.snapshot().Join }
+func (l *Ledger) Join() *hoststate.SavedJoin { return l.snapshot().Join }
 
 // Cleanup returns a copy of the unfinished cleanup, or nil if there is none.
-func (l *Ledger) Cleanup() *Cleanup { return l.snapshot().Cleanup }
+func (l *Ledger) Cleanup() *hoststate.SavedCleanup { return l.snapshot().Cleanup }
 
 // Reboot returns the latest cleanup's call for a reboot, or nil if there has been none.
 func (l *Ledger) Reboot() *Reboot { return l.snapshot().Reboot }

@@ -5,7 +5,8 @@ import (
 
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/hostfs"
-	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -23,15 +24,15 @@ func TestEachTransitionIsOnDiskWhenItReturns(t *testing.T) {
 	}
 	for i, step := range []struct {
 		do    Transition
-		holds func(*Join) bool
+		holds func(*hoststate.SavedJoin) bool
 	}{
-		{Prepare(Join{Node: registration.Node{Name: "a"}, Leased: true}), func(j *Join) bool { return !j.Attempted }},
-		{MarkAttempted(), func(j *Join) bool { return j.Attempted && !j.Registered }},
-		{MarkRegistered("https://rancher.example.test", "digest"), func(j *Join) bool { return j.Registered && !j.Joined }},
-		{MarkJoined(), func(j *Join) bool { return j.Joined }},
-		{BeginLeaving([]string{"plan"}, "c-1"), func(j *Join) bool { return j.Leaving }},
-		{AbortLeaving(), func(j *Join) bool { return j.Joined && !j.Leaving }},
-		{MarkLeft(), func(j *Join) bool { return j.Left }},
+		{Prepare(hoststate.SavedJoin{Node: node.Spec{Name: "a"}, Leased: true}), func(j *hoststate.SavedJoin) bool { return !j.Attempted }},
+		{MarkAttempted(), func(j *hoststate.SavedJoin) bool { return j.Attempted && !j.Registered }},
+		{MarkRegistered("https://rancher.example.test", "digest"), func(j *hoststate.SavedJoin) bool { return j.Registered && !j.Joined }},
+		{MarkJoined(), func(j *hoststate.SavedJoin) bool { return j.Joined }},
+		{BeginLeaving([]string{"plan"}, "c-1"), func(j *hoststate.SavedJoin) bool { return j.Leaving }},
+		{AbortLeaving(), func(j *hoststate.SavedJoin) bool { return j.Joined && !j.Leaving }},
+		{MarkLeft(), func(j *hoststate.SavedJoin) bool { return j.Left }},
 	} {
 		kit.Must(t, l.Commit(step.do))
 		reread, err := OpenLedger(settings, nil)
@@ -47,7 +48,7 @@ func TestLedgerWithoutTheLockWritesNothing(t *testing.T) {
 	kit.Must(t, err)
 	l, err := OpenLedger(config.Defaults(root), nil)
 	kit.Must(t, err)
-	kit.Must(t, l.Commit(Prepare(Join{})))
+	kit.Must(t, l.Commit(Prepare(hoststate.SavedJoin{})))
 	if l.Join() == nil || root.Exists(Dir) {
 		t.Errorf("the join is %v, and the folder exists: %t", l.Join(), root.Exists(Dir))
 	}

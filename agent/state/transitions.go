@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
 )
 
@@ -14,7 +15,7 @@ type Transition func(*State) error
 
 // editJoin returns a change to the saved join. It refuses if there is none, or if allowed says no. A refusal means a
 // fault in nodegate, and stops the run before a wrong state is saved.
-func editJoin(what string, allowed func(*Join) bool, edit func(*Join)) Transition {
+func editJoin(what string, allowed func(*hoststate.SavedJoin) bool, edit func(*hoststate.SavedJoin)) Transition {
 	return func(s *State) error {
 		if s.Join == nil || !allowed(s.Join) {
 			return fmt.Errorf("cannot save %s, since the saved join has not come that far", what)
@@ -24,7 +25,7 @@ func editJoin(what string, allowed func(*Join) bool, edit func(*Join)) Transitio
 	}
 }
 
-func always(*Join) bool { return true }
+func always(*hoststate.SavedJoin) bool { return true }
 
 func (l *Ledger) adoptIdentity(s *State) { s.ID, s.Machine = l.nextID, ThisMachine(l.root) }
 
@@ -39,7 +40,7 @@ func (l *Ledger) AdoptIdentity() error {
 }
 
 // Prepare saves what is about to be registered, in place of any earlier join.
-func Prepare(join Join) Transition {
+func Prepare(join hoststate.SavedJoin) Transition {
 	return func(s *State) error {
 		s.Join = &join
 		return nil
@@ -48,19 +49,19 @@ func Prepare(join Join) Transition {
 
 // MarkAttempted saves that a request which creates the node is about to be sent.
 func MarkAttempted() Transition {
-	return editJoin("an attempt", always, func(j *Join) { j.Attempted = true })
+	return editJoin("an attempt", always, func(j *hoststate.SavedJoin) { j.Attempted = true })
 }
 
 // MarkRegistered saves that Rancher has the node, with the server and the token that this run used.
 func MarkRegistered(server, tokenDigest string) Transition {
-	return editJoin("the registration", always, func(j *Join) {
+	return editJoin("the registration", always, func(j *hoststate.SavedJoin) {
 		j.Registered, j.Server, j.TokenDigest = true, server, tokenDigest
 	})
 }
 
 // MarkJoined saves that the registered node has come up.
 func MarkJoined() Transition {
-	return editJoin("the join", func(j *Join) bool { return j.Registered }, func(j *Join) { j.Joined = true })
+	return editJoin("the join", func(j *hoststate.SavedJoin) bool { return j.Registered }, func(j *hoststate.SavedJoin) { j.Joined = true })
 }
 
 // Withdraw forgets a join that is known to have made no node in Rancher.
@@ -76,7 +77,7 @@ func Withdraw() Transition {
 
 // SetClusterName saves the cluster's name as the plan gave it.
 func SetClusterName(name string) Transition {
-	return editJoin("the cluster's name", always, func(j *Join) { j.ClusterName = name })
+	return editJoin("the cluster's name", always, func(j *hoststate.SavedJoin) { j.ClusterName = name })
 }
 
 // SetLocks saves which cluster's etcd slot, and which cluster's own lock, this host may hold for good. An empty name means none.
@@ -84,13 +85,13 @@ func (l *Ledger) SetLocks(etcdSlot, clusterLock string) error {
 	if j := l.Join(); j != nil && j.EtcdSlot == etcdSlot && j.ClusterLock == clusterLock {
 		return nil
 	}
-	return l.Commit(editJoin("the locks", always, func(j *Join) { j.EtcdSlot, j.ClusterLock = etcdSlot, clusterLock }))
+	return l.Commit(editJoin("the locks", always, func(j *hoststate.SavedJoin) { j.EtcdSlot, j.ClusterLock = etcdSlot, clusterLock }))
 }
 
 // ConfirmMember saves the host as a member, once the server has said that it is one.
 // What is already saved about the same node stays, because this run may lack settings that the join had,
 // such as a lease that only the unit is given.
-func ConfirmMember(join Join) Transition {
+func ConfirmMember(join hoststate.SavedJoin) Transition {
 	return func(s *State) error {
 		if s.Join != nil {
 			join = merge(*s.Join, join)
@@ -102,7 +103,7 @@ func ConfirmMember(join Join) Transition {
 }
 
 // merge returns the join to save for a member, given the saved one and the one that this run would save.
-func merge(saved, now Join) Join {
+func merge(saved, now hoststate.SavedJoin) hoststate.SavedJoin {
 	sameCluster := saved.ClusterID == "" || now.ClusterID == "" || saved.ClusterID == now.ClusterID
 	sameNode := saved.Node.Name == now.Node.Name && (saved.Plan == "" || saved.Plan == now.Plan)
 	merged := now
@@ -122,22 +123,22 @@ func merge(saved, now Join) Join {
 // BeginLeaving saves that the node with this identity is about to be drained and deleted. It saves the cluster's id too,
 // so that a resumed run accepts no other cluster.
 func BeginLeaving(identity []string, clusterID string) Transition {
-	return editJoin("the start of a leave", always, func(j *Join) { j.Leaving, j.Departed, j.ClusterID = true, identity, clusterID })
+	return editJoin("the start of a leave", always, func(j *hoststate.SavedJoin) { j.Leaving, j.Departed, j.ClusterID = true, identity, clusterID })
 }
 
 // MarkDeleted saves that Rancher has accepted the deletion of the node.
 func MarkDeleted() Transition {
-	return editJoin("the deletion", func(j *Join) bool { return j.Leaving }, func(j *Join) { j.Deleted = true })
+	return editJoin("the deletion", func(j *hoststate.SavedJoin) bool { return j.Leaving }, func(j *hoststate.SavedJoin) { j.Deleted = true })
 }
 
 // AbortLeaving saves that a leave ended with the node still in its cluster.
 func AbortLeaving() Transition {
-	return editJoin("the end of a leave", always, func(j *Join) { j.Leaving, j.Departed = false, nil })
+	return editJoin("the end of a leave", always, func(j *hoststate.SavedJoin) { j.Leaving, j.Departed = false, nil })
 }
 
 // FinishLeaving saves that leave has taken the node out of its cluster. The identity from BeginLeaving, if any, is kept.
 func FinishLeaving(identity []string) Transition {
-	return editJoin("the finished leave", always, func(j *Join) {
+	return editJoin("the finished leave", always, func(j *hoststate.SavedJoin) {
 		j.Leaving, j.Left = true, true
 		if j.Departed == nil {
 			j.Departed = identity
@@ -147,12 +148,12 @@ func FinishLeaving(identity []string) Transition {
 
 // MarkLeft saves that somebody else has deleted the node, so that no later boot brings the host back.
 func MarkLeft() Transition {
-	return editJoin("that the node is gone", always, func(j *Join) { j.Left = true })
+	return editJoin("that the node is gone", always, func(j *hoststate.SavedJoin) { j.Left = true })
 }
 
 // BeginCleanup saves a cleanup that was found safe, and gives a clone its own identity. It forgets the saved join, unless
 // the host has left: that join stays on record, so that a reboot does not bring the host back.
-func (l *Ledger) BeginCleanup(cleanup Cleanup, hasLeft bool) error {
+func (l *Ledger) BeginCleanup(cleanup hoststate.SavedCleanup, hasLeft bool) error {
 	return l.Commit(func(s *State) error {
 		if hasLeft && s.Join != nil {
 			s.Join.Left = true
@@ -176,4 +177,4 @@ func EndCleanup(reboot *Reboot) Transition {
 }
 
 // MachineName returns the name of a join's Machine in Rancher, after which its plan Secret is named. It is empty on RKE1.
-func MachineName(j *Join) string { return registration.MachineOf(j.Plan) }
+func MachineName(j *hoststate.SavedJoin) string { return registration.MachineOf(j.Plan) }

@@ -207,7 +207,7 @@ func admitLeave(v Verdict) Decision {
 		// The cleanup has already removed all that showed which node this was, and only harmless files remain.
 		return Decision{Verdict: v, Action: Wipe, HasLeft: true}
 	case own && f.Saved.Left:
-		return Decision{Verdict: v, Refusal: fault.Refused.New("host-has-left", "the node %s has already been deleted", f.Saved.NodeName).Fix("Use: nodegate clean")}
+		return Decision{Verdict: v, Refusal: fault.Refused.New("host-has-left", "the node %s has already been deleted", f.Saved.Node.Name).Fix("Use: nodegate clean")}
 	case own && f.Saved.Attempted:
 		return Decision{Verdict: v, Action: Remove}
 	case f.Saved.Relation == Unrelated && f.Record.Yes() && (f.InCommandsCluster.Yes() || f.Recognized.Yes()),

@@ -71,7 +71,7 @@ func whyUnknown(f Facts) string {
 	case f.ownJoin() && unfinished && !f.Saved.Registered && !f.SavedRecord.Yes() && f.SetUpByOthers.Yes():
 		return "nodegate had begun to join, and since then something else has set up a cluster here"
 	case f.ownJoin() && unfinished && f.Saved.Registered && f.SavedRecord.No() && !f.secondSourceAgrees() && !f.OwnNode.Yes():
-		return "Rancher denies the unfinished join of " + f.Saved.NodeName + ", and " + f.missingProof()
+		return "Rancher denies the unfinished join of " + f.Saved.Node.Name + ", and " + f.missingProof()
 	case f.ownJoin() || f.Released.Yes() || f.OtherKubernetes.Yes():
 		return ""
 	case f.Record.Yes() && !f.InCommandsCluster.Yes() && f.Saved.Relation == OtherCluster:
@@ -101,7 +101,7 @@ func whyLeft(f Facts) string {
 	cameBack := f.SavedRecord.Yes() && f.active() && f.Released.No()
 	deleted := f.Saved.Registered && f.SavedRecord.No() && f.secondSourceAgrees()
 	if f.ownJoin() && (f.Saved.Left && !cameBack || deleted) {
-		return "the node " + f.Saved.NodeName + " was deleted in Rancher"
+		return "the node " + f.Saved.Node.Name + " was deleted in Rancher"
 	}
 	return ""
 }
@@ -116,7 +116,7 @@ func whyJoining(f Facts) string {
 func whyMember(f Facts) string {
 	switch {
 	case f.ownJoin():
-		return "nodegate joined it as " + f.Saved.NodeName
+		return "nodegate joined it as " + f.Saved.Node.Name
 	case f.Released.Yes() || f.OtherKubernetes.Yes():
 		return ""
 	case f.Record.Yes(), f.Plan.Yes() && !f.InCommandsCluster.No() && !f.NameInCluster.No():

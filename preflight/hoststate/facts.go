@@ -68,9 +68,7 @@ const (
 // Saved is what nodegate's state file says about a join.
 type Saved struct {
 	Relation Relation
-	NodeName string
-	// Attempted means that a request which creates the host's record in Rancher may have been sent.
-	Attempted, Registered, Joined, Left bool
+	SavedJoin
 }
 
 // Facts is all that a decision rests on.

@@ -112,7 +112,7 @@ func (q Inquiry) ask(ctx context.Context) Facts {
 		return f
 	}
 	if f.ownJoin() {
-		f.SavedRecord = q.askSavedRecord(ctx, f.Saved.NodeName)
+		f.SavedRecord = q.askSavedRecord(ctx, f.Saved.Node.Name)
 	}
 	looksPastJoin := (q.Intent.Rejoin || q.Intent.Verb == Clean) && (f.SavedRecord.No() || f.Saved.Left)
 	if (!f.ownJoin() || looksPastJoin) && f.clusterHere() && f.OtherKubernetes.No() {

@@ -81,17 +81,17 @@ func (q Inquiry) isCopy() Fact {
 	case q.CleanupCovers() && q.Cleanup.OfClone:
 		// That cleanup has replaced the original's state, which was the evidence.
 		return Yes("an earlier run found that it is a copy of another host, and began to clean it")
-	case j == nil || !j.Cloned || q.Command.Server == "" || q.Command.NodeName == j.NodeName:
+	case j == nil || !q.Cloned || q.Command.Server == "" || q.Command.NodeName == j.Node.Name:
 		return No("")
 	}
-	renamed := slices.ContainsFunc(append([]string{h.DistributionNode}, h.NodeNames...), func(name string) bool { return name != "" && name != j.NodeName })
-	return yesIf(!renamed, "its state was saved on another machine, the node "+j.NodeName)
+	renamed := slices.ContainsFunc(append([]string{h.DistributionNode}, h.NodeNames...), func(name string) bool { return name != "" && name != j.Node.Name })
+	return yesIf(!renamed, "its state was saved on another machine, the node "+j.Node.Name)
 }
 
 // recognized leaves out a host whose cluster an API token can name, because the server's answer then decides.
 func (q Inquiry) recognized() bool {
 	j := q.currentJoin()
-	return !q.rechecking && q.joinedByHand() && (j == nil || !j.Cloned) && (!q.Command.SystemAgent || q.Command.ClusterName == "")
+	return !q.rechecking && q.joinedByHand() && (j == nil || !q.Cloned) && (!q.Command.SystemAgent || q.Command.ClusterName == "")
 }
 
 func (q Inquiry) otherServer(distributionHere bool) Fact {
@@ -157,7 +157,7 @@ func (q Inquiry) released() Fact {
 		return No("")
 	}
 	hasRemains := len(h.Containers)+len(h.Paths) > 0
-	if j != nil && j.Left && !j.Cloned && j.Departed != nil && subset(NodeIdentity(h), j.Departed) && !h.Standalone() && hasRemains &&
+	if j != nil && j.Left && !q.Cloned && j.Departed != nil && subset(NodeIdentity(h), j.Departed) && !h.Standalone() && hasRemains &&
 		(len(NodeIdentity(h)) > 0 || !h.Active() || q.CleanupCovers() || q.Intent.Verb == Leave) {
 		return Yes("nodegate leave took it out of its cluster")
 	}

@@ -18,6 +18,8 @@ type Inquiry struct {
 	// Join and Cleanup come from the state file. Each is nil if none is saved.
 	Join    *SavedJoin
 	Cleanup *SavedCleanup
+	// Cloned means that they were saved on another machine.
+	Cloned  bool
 	Command Command
 	Intent  Intent
 	Ask     Witnesses
@@ -40,6 +42,9 @@ type Command struct {
 	NodeName string
 	// ClusterID is empty if the server does not tell, and ClusterName is known only with an API token.
 	ClusterID, ClusterName string
+	// IsSaved means that the saved join was made with this very command, or for the cluster of this very name.
+	// OnSavedServer means that it was made with this server.
+	IsSaved, OnSavedServer bool
 }
 
 // Witnesses each ask one question, once, and change nothing.
@@ -54,30 +59,6 @@ type Witnesses struct {
 	OwnNode func(context.Context, *inventory.Host) Fact
 	// ClusterExists asks Rancher's API for a cluster, by id or name. It is nil without an API token.
 	ClusterExists func(ctx context.Context, cluster string) Fact
-}
-
-// SavedJoin is what the state file says about the cluster that nodegate joined the host to, or began to.
-type SavedJoin struct {
-	// ClusterID and ClusterName are each empty if they were never learnt.
-	ClusterID, ClusterName string
-	NodeName               string
-	// Plan is the name of the join's plan Secret, on RKE2 and K3s.
-	Plan string
-	// SameCommand means that it was saved with this very command, or for the cluster of this very name.
-	SameCommand, SameServer             bool
-	Attempted, Registered, Joined, Left bool
-	// Cloned means that it was saved on another machine.
-	Cloned bool
-	// Departed is the NodeIdentity that the host had when leave began. It is nil if leave has not run.
-	Departed []string
-}
-
-// SavedCleanup is a cleanup that an earlier run began.
-type SavedCleanup struct {
-	// Parts are the ClusterParts that the decision covered.
-	Parts []string
-	// Forced means that the decision rested on force, and OfClone that the host was a copy of another.
-	Forced, OfClone bool
 }
 
 // ClusterParts identifies all that a cluster has set up on a host. It leaves out pods, which a kubelet replaces at will.
@@ -112,7 +93,7 @@ func subset(some, all []string) bool {
 // A forced one counts only for a run that has the flag again.
 func (q Inquiry) CleanupCovers() bool {
 	c := q.Cleanup
-	return c != nil && (!c.Forced || c.OfClone || q.Intent.Force == ForceFlag || q.rechecking) && subset(ClusterParts(q.Host), c.Parts)
+	return c != nil && (!c.Forced || c.OfClone || q.Intent.Force == ForceFlag || q.rechecking) && subset(ClusterParts(q.Host), c.Containers)
 }
 
 // currentJoin returns the saved join, or nil if somebody has since joined the host to RKE2 or K3s as another Machine.
@@ -127,8 +108,8 @@ func (q Inquiry) currentJoin() *SavedJoin {
 // Recognizes reports whether the host itself shows that it joined with this very command.
 // Such a host must get through a reboot with the server down or the token deleted.
 func (q Inquiry) Recognizes() bool {
-	if j := q.currentJoin(); j != nil && (j.Cloned || j.SameCommand) {
-		return !j.Cloned && (j.Joined || j.Left)
+	if j := q.currentJoin(); j != nil && (q.Cloned || q.Command.IsSaved) {
+		return !q.Cloned && (j.Joined || j.Left)
 	}
 	return q.joinedByHand()
 }
@@ -153,14 +134,14 @@ func (q Inquiry) saved() Saved {
 	if j == nil {
 		return Saved{}
 	}
-	s := Saved{NodeName: j.NodeName, Attempted: j.Attempted, Registered: j.Registered, Joined: j.Joined, Left: j.Left}
-	decides := !j.Cloned && !q.rechecking
+	s := Saved{SavedJoin: *j}
+	decides := !q.Cloned && !q.rechecking
 	switch bothKnown := j.ClusterID != "" && c.ClusterID != ""; {
-	case decides && (j.SameCommand || bothKnown && j.ClusterID == c.ClusterID):
+	case decides && (q.Command.IsSaved || bothKnown && j.ClusterID == c.ClusterID):
 		s.Relation = SameCluster
 	case bothKnown && j.ClusterID != c.ClusterID:
 		s.Relation = OtherCluster
-	case decides && c.SystemAgent && c.Server != "" && j.SameServer:
+	case decides && c.SystemAgent && c.Server != "" && q.Command.OnSavedServer:
 		s.Relation = SameServer
 	}
 	return s

@@ -104,7 +104,7 @@ func (v Verdict) InAskedCluster() bool {
 // NodeName is the name that a member, or a host that has begun to join, goes by.
 func (v Verdict) NodeName() string {
 	if v.Facts.ownJoin() {
-		return v.Facts.Saved.NodeName
+		return v.Facts.Saved.Node.Name
 	}
 	return v.Facts.NodeName
 }

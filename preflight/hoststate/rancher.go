@@ -190,8 +190,8 @@ func (q Inquiry) askClusterExists(ctx context.Context) Fact {
 	switch {
 	case q.Ask.ClusterExists == nil:
 		return Fact{}
-	case j == nil || j.Cloned || !j.SameServer || j.ClusterID+j.ClusterName == "":
+	case j == nil || q.Cloned || !q.Command.OnSavedServer || j.ClusterRef() == "":
 		return Unsure("nodegate has no record of the host's cluster, so it cannot ask Rancher's API for it")
 	}
-	return q.Ask.ClusterExists(ctx, cmp.Or(j.ClusterID, j.ClusterName))
+	return q.Ask.ClusterExists(ctx, j.ClusterRef())
 }

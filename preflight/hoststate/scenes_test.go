@@ -11,6 +11,7 @@ import (
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -95,7 +96,8 @@ func (s *scene) serving() {
 
 // joined gives the host the saved state of a finished join with this very command.
 func (s *scene) joined() *scene {
-	s.Join = &SavedJoin{ClusterID: s.Command.ClusterID, NodeName: "node", SameCommand: true, SameServer: true, Attempted: true, Registered: true, Joined: true}
+	s.Join = &SavedJoin{ClusterID: s.Command.ClusterID, Node: node.Spec{Name: "node"}, Attempted: true, Registered: true, Joined: true}
+	s.Command.IsSaved, s.Command.OnSavedServer = true, true
 	return s
 }
 
@@ -127,17 +129,20 @@ var classifications = []struct {
 	{"RKE1: left, and its record is back", func(s *scene) { s.rke1("new-token").joined().Join.Left = true }, Member},
 	{"RKE1: left, and cleaned", func(s *scene) { s.joined().Join.Left = true }, Left},
 	{"RKE1: half joined", func(s *scene) { s.rke1("new-token").joined().Join.Joined = false }, Joining},
-	{"RKE1: cut off before it registered", func(s *scene) { s.Join = &SavedJoin{NodeName: "node", SameCommand: true, Attempted: true} }, Joining},
+	{"RKE1: cut off before it registered", func(s *scene) {
+		s.Join, s.Command.IsSaved = &SavedJoin{Node: node.Spec{Name: "node"}, Attempted: true}, true
+	}, Joining},
 	{"RKE1: cut off, and then joined elsewhere", func(s *scene) {
-		s.rke1("old-token").Join = &SavedJoin{NodeName: "node", SameCommand: true, Attempted: true}
+		s.rke1("old-token").Join, s.Command.IsSaved = &SavedJoin{Node: node.Spec{Name: "node"}, Attempted: true}, true
 	}, Unknown},
 	{"RKE1: its cluster was deleted, and the new one has its name", func(s *scene) {
-		s.rke1("old-token").Join = &SavedJoin{ClusterID: "c-old", NodeName: "node", SameServer: true, Attempted: true, Registered: true, Joined: true}
+		s.rke1("old-token").Join = &SavedJoin{ClusterID: "c-old", Node: node.Spec{Name: "node"}, Attempted: true, Registered: true, Joined: true}
+		s.Command.OnSavedServer = true
 		delete(s.clusters, "old-token")
 		s.nodes["c-new"] = []string{"node"}
 	}, Unknown},
-	{"RKE1: a copy under another name", func(s *scene) { s.rke1("new-token").joined().Join.Cloned, s.Command.NodeName = true, "copy" }, Clone},
-	{"RKE1: the original on new hardware", func(s *scene) { s.rke1("new-token").joined().Join.Cloned = true }, Member},
+	{"RKE1: a copy under another name", func(s *scene) { s.rke1("new-token").joined().Cloned, s.Command.NodeName = true, "copy" }, Clone},
+	{"RKE1: the original on new hardware", func(s *scene) { s.rke1("new-token").joined().Cloned = true }, Member},
 
 	{"RKE2: joined by hand", func(s *scene) { s.rke2(true) }, Member},
 	{"RKE2: joined by hand, and the server is down", func(s *scene) { s.rke2(true).down = true }, Member},
@@ -155,9 +160,9 @@ var classifications = []struct {
 	{"RKE2: joined by nodegate, plan denied, and its own cluster is silent", func(s *scene) { s.rke2(false).joined() }, Member},
 	{"RKE2: joined by nodegate, plan denied, and disabled", func(s *scene) { s.rke2(false).joined().disabled() }, Left},
 	{"RKE2: half joined, with a new token", func(s *scene) {
-		s.rke2(true).joined().Join.Joined, s.Join.SameCommand = false, false
+		s.rke2(true).joined().Join.Joined, s.Command.IsSaved = false, false
 	}, Joining},
-	{"RKE2: left, with a new token", func(s *scene) { s.rke2(false).joined().Join.Left, s.Join.SameCommand = true, false }, Left},
+	{"RKE2: left, with a new token", func(s *scene) { s.rke2(false).joined().Join.Left, s.Command.IsSaved = true, false }, Left},
 }
 
 func TestStateOfEachKindOfHost(t *testing.T) {

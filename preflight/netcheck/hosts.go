@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/role"
@@ -118,4 +119,19 @@ func findSelf(hosts []Host, named string) (int, error) {
 	}
 	return -1, fault.Usage.New("netcheck-bad-peers", "both %s and %s are this host", hosts[matches[0]].Name, hosts[matches[1]].Name).
 		Fix("Give each host once, by the address that the cluster will use.")
+}
+
+// ReadHosts is ParseHosts for peers, and for the words of a file in which # starts a comment. file may be empty.
+func ReadHosts(ctx context.Context, peers []string, file string) ([]Host, error) {
+	if file != "" {
+		text, err := hostfs.ReadText(file)
+		if err != nil {
+			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
+		}
+		for line := range strings.Lines(text) {
+			line, _, _ = strings.Cut(line, "#")
+			peers = append(peers, strings.Fields(line)...)
+		}
+	}
+	return ParseHosts(ctx, peers)
 }

@@ -3,14 +3,20 @@ package lease
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	coordination "k8s.io/api/coordination/v1"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -155,4 +161,14 @@ func describe(slots []coordination.Lease) string {
 // AnswersTo reports whether name is the slot's, its holder's, or that of the holder's node or Machine.
 func (i Info) AnswersTo(name string) bool {
 	return name != "" && (name == i.Name || name == ParseHolder(i.Holder).Machine || strings.HasPrefix(i.Holder+"/", name+"/"))
+}
+
+// SaveCredentials never replaces a file that holds something else, which could be the administrator's own credentials.
+func SaveCredentials(path string, credentials []byte) error {
+	old, err := hostfs.ReadFileAtMost(path, 1<<20)
+	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
+		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
+			Fix("Run lease init again with another --credentials file.")
+	}
+	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }

@@ -46,7 +46,7 @@ func (a agent) spec() (*docker.RunSpec, error) {
 		spec.Name = agentName
 	}
 	trust := a.Link.Trust()
-	spec.Config.Image, spec.Config.Cmd = a.AgentImage, append([]string{"--no-register"}, a.Node.Flags(trust)...)
+	spec.Config.Image, spec.Config.Cmd = a.AgentImage, append([]string{"--no-register"}, registration.Flags(a.Node, trust)...)
 
 	env := map[string]string{}
 	if trust.CAFile != "" {

@@ -21,6 +21,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -61,7 +62,7 @@ type customConfig struct {
 	Taints          []string          `json:"taints"`
 }
 
-func paramsOf(n registration.Node) nodeParams {
+func paramsOf(n node.Spec) nodeParams {
 	return nodeParams{
 		RequestedHostname: n.Name,
 		Etcd:              n.Has(role.Etcd),

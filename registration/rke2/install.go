@@ -24,6 +24,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -39,7 +40,7 @@ type installer struct {
 	token secret.Value
 	log   logrus.FieldLogger
 	// node is what Rancher is told. It has no name unless one was asked for.
-	node registration.Node
+	node node.Spec
 }
 
 func newInstaller(o registration.Options) installer {
@@ -125,7 +126,7 @@ func (i installer) run(ctx context.Context, text string, planToken secret.Value)
 
 	limited, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, i.node.Flags(i.trust)...)...)
+	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, registration.Flags(i.node, i.trust)...)...)
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = i.environment(), filepath.Dir(path), input, input
 	// The installer gets a process group of its own, so that its curl and sleep end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}

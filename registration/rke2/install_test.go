@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -18,9 +19,9 @@ func TestInstallerPathKeepsOursFirstAndDropsRelativeEntries(t *testing.T) {
 
 func TestNameIsSentOnlyIfItWasAskedFor(t *testing.T) {
 	for _, unnamed := range []bool{false, true} {
-		j := newJoin(registration.Options{Link: rancher.NewLink(rancher.Trust{}), Node: registration.Node{Name: "db-1"}, Unnamed: unnamed})
+		j := newJoin(registration.Options{Link: rancher.NewLink(rancher.Trust{}), Node: node.Spec{Name: "db-1"}, Unnamed: unnamed})
 		_, inHeader := j.headers("id")["X-Cattle-Node-Name"]
-		if inFlags := slices.Contains(j.installer.node.Flags(rancher.Trust{}), "--node-name"); inHeader == unnamed || inFlags == unnamed {
+		if inFlags := slices.Contains(registration.Flags(j.installer.node, rancher.Trust{}), "--node-name"); inHeader == unnamed || inFlags == unnamed {
 			t.Errorf("with Unnamed %t: a header %t, a flag %t", unnamed, inHeader, inFlags)
 		}
 	}

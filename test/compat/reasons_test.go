@@ -44,16 +44,18 @@ func TestReasons(t *testing.T) {
 	}
 }
 
-// usedReasons returns every constant of type fault.Reason in the product, with one place where it stands.
-func usedReasons(t *testing.T) map[string]string {
+// productPackages loads every package outside test.
+func productPackages(t *testing.T) []*packages.Package {
 	mode := packages.NeedName | packages.NeedTypes | packages.NeedSyntax | packages.NeedTypesInfo
 	loaded, err := packages.Load(&packages.Config{Mode: mode, Context: t.Context()}, module+"...")
 	kit.Must(t, err)
+	return slices.DeleteFunc(loaded, func(p *packages.Package) bool { return strings.HasPrefix(p.PkgPath+"/", module+"test/") })
+}
+
+// usedReasons returns every constant of type fault.Reason in the product, with one place where it stands.
+func usedReasons(t *testing.T) map[string]string {
 	used := map[string]string{}
-	for _, p := range loaded {
-		if strings.HasPrefix(p.PkgPath+"/", module+"test/") {
-			continue
-		}
+	for _, p := range productPackages(t) {
 		for expr, tv := range p.TypesInfo.Types {
 			if tv.Value != nil && tv.Type.String() == module+"internal/fault.Reason" && constant.StringVal(tv.Value) != "" {
 				used[constant.StringVal(tv.Value)] = p.Fset.Position(expr.Pos()).String()
