@@ -17,7 +17,6 @@ import (
 	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
@@ -41,7 +40,7 @@ type Options struct {
 }
 
 func (o Options) patience() time.Duration {
-	return cmp.Or(o.Patience, retry.TimingFor(o.Settings.SettleTime).Poll)
+	return cmp.Or(o.Patience, o.Settings.Timing().Poll)
 }
 
 // openingTime bounds the first questions to Rancher. It is longer than the patience, since a refusal has to last before
@@ -54,7 +53,7 @@ func run[T any](ctx context.Context, o Options, command func(context.Context, *s
 	defer cancel()
 	reporter := status.New(o.Log, o.Settings.Secrets())
 	defer reporter.Close()
-	ctx = retry.Listen(ctx, reporter.Waiting)
+	ctx = status.Follow(ctx, reporter)
 	result, err := command(ctx, reporter)
 	return result, reporter.NameTimeout(ctx, err)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/join"
-	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/agent/status"
 )
 
 // Join makes this host a member of the cluster, and leaves a member as it is.
@@ -16,7 +16,7 @@ func Join(ctx context.Context, o Options) (*join.Result, error) {
 	}
 	return onHost(ctx, o, host.Queued, func(bounded context.Context, h *host.Host, t *cluster.Target) (*join.Result, error) {
 		deadline, _ := bounded.Deadline()
-		return join.Run(retry.Listen(ctx, h.Run.Waiting), deadline, h, t, o.Options)
+		return join.Run(status.Follow(ctx, h.Run), deadline, h, t, o.Options)
 	})
 }
 

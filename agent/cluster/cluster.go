@@ -32,7 +32,7 @@ func AccessFor(s *config.Settings, log logrus.FieldLogger) Access {
 }
 
 // Timing returns the durations that follow from the settle time.
-func (a Access) Timing() retry.Timing { return retry.TimingFor(a.Settings.SettleTime) }
+func (a Access) Timing() retry.Timing { return a.Settings.Timing() }
 
 // API returns a client for Rancher's API. It verifies the server first, if that has not been done.
 func (a Access) API(ctx context.Context) (rancher.Client, error) {

@@ -86,7 +86,7 @@ func (t *Target) Traits() registration.Traits {
 }
 
 // Timing returns the durations that follow from the settle time.
-func (t *Target) Timing() retry.Timing { return retry.TimingFor(t.Settings.SettleTime) }
+func (t *Target) Timing() retry.Timing { return t.Settings.Timing() }
 
 // HasCommand reports whether a join command was given or has been looked up.
 // One that waits for a credential does not count, since it names no cluster.

@@ -45,6 +45,9 @@ func (t *Target) Inform(q *hoststate.Inquiry) {
 	}
 }
 
+// RecordLookup returns the function that asks a server about a token and a node name.
+func RecordLookup(link *rancher.Link) hoststate.Lookup { return rke1.RecordLookup(link) }
+
 // OfToken asks the server once for the id of a token's cluster. It is empty if the server does not tell, or knows no such token.
 func OfToken(ctx context.Context, link *rancher.Link, token secret.Value) string {
 	answer, _ := rke1.RecordLookup(link).Cluster(ctx, token)

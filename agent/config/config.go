@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -168,6 +169,9 @@ func (s *Settings) NameChosen() bool { return s.NameTemplate != "" }
 
 // JitterChosen reports whether a source has set the jitter.
 func (s *Settings) JitterChosen() bool { return s.jitterGiven }
+
+// Timing returns the durations that follow from the settle time.
+func (s *Settings) Timing() retry.Timing { return retry.TimingFor(s.SettleTime) }
 
 // AgentEnv returns Env plus the proxy variables of this process that Env does not set in either case.
 // nodegate connects with the same values, so that it and the agent take the same path to the server.

@@ -11,7 +11,6 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration/rancher"
-	"github.com/nodegate/nodegate/registration/rke1"
 )
 
 // rke1Node is the setup of a node of RKE1, whose programs are Docker containers.
@@ -71,7 +70,7 @@ func (r *rke1Node) record(ctx context.Context) Check {
 	if r.link == nil || name == "" {
 		return unknown("no agent on the host shows a token and a node name")
 	}
-	answer, err := rke1.RecordLookup(r.link)(ctx, r.credentials.Token, name)
+	answer, err := cluster.RecordLookup(r.link)(ctx, r.credentials.Token, name)
 	switch {
 	case err != nil:
 		return unknown(err.Error())

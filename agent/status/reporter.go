@@ -3,6 +3,7 @@
 package status
 
 import (
+	"context"
 	"maps"
 	"math"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/registration"
@@ -63,6 +65,9 @@ func New(log logrus.FieldLogger, secrets []secret.Value) *Reporter {
 		run: state.Run{PhaseSeconds: map[string]float64{}, BootID: BootID()},
 	}
 }
+
+// Follow returns a context whose waits the reporter is told of.
+func Follow(ctx context.Context, r *Reporter) context.Context { return retry.Listen(ctx, r.Waiting) }
 
 // BootID returns the kernel's id of the present boot.
 func BootID() string {
