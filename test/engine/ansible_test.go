@@ -157,6 +157,8 @@ func TestAnsibleRole(t *testing.T) {
 		t.Fatalf("the second removal changed something:\n%s", out[strings.LastIndex(out, "PLAY RECAP"):])
 	}
 	// The dead host comes back. This run did not delete its node, so the role must not force a cleanup that nodegate refuses.
+	// Without its kubeconfig, the host cannot ask its own cluster for the missing proof.
+	kit.Must(t, os.Remove(hosts["dead"].Root+"/var/lib/rancher/rke2/agent/kubelet.kubeconfig"))
 	hosts["dead"].boot()
 	w.admit(hosts["dead"])
 	kit.Contains(t, play(2, "-e", "nodegate_state=absent", "--limit", "dead"), "[host-is-member]")

@@ -134,14 +134,14 @@
     # case nodegate must find the proof itself, because a Rancher that is being restored does not list live nodes either.
     - name: Clean the host
       ansible.builtin.shell:
-        cmd: systemctl stop nodegate-health nodegate && nodegate clean --yes {{ (_nodegate_api_flags + (['--force'] if deleted_own_node | bool else [])) | map('quote') | join(' ') }}
+        cmd: systemctl stop nodegate-health nodegate && nodegate clean --yes -o json {{ (_nodegate_api_flags + (['--force'] if deleted_own_node | bool else [])) | map('quote') | join(' ') }}
         stdin: "{{ nodegate_api_token }}"
       vars:
         deleted_own_node: "{{ _nodegate_own_node | length > 0 and _nodegate_removed is changed }}"
       register: _nodegate_cleaned
       no_log: true
       failed_when: false
-      changed_when: true
+      changed_when: (_nodegate_cleaned.stdout | default('{}', true) | from_json).changed | default(false)
       when: _nodegate_answers and nodegate_clean | bool
 
     - name: Say why the host was not cleaned
