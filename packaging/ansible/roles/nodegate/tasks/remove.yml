@@ -182,3 +182,12 @@
   ansible.builtin.fail:
     msg: "{{ _nodegate_cleaned.stderr }}"
   when: _nodegate_cleaned.rc | default(0) != 0
+
+# The record that the host has left keeps its unit from joining again. With no unit and no config, it would only refuse this role.
+- name: Forget the join of a host that is clean
+  ansible.builtin.file:
+    path: /var/lib/nodegate/{{ item }}
+    state: absent
+  loop: [state.spare.json, state.json]
+  diff: false
+  when: _nodegate_cleaned.rc | default(1) == 0
