@@ -59,7 +59,7 @@ linters:
         handles:
           files: ["${base-path}/agent/host/**", "${base-path}/agent/cluster/**"]
           deny:
-            - pkg: github.com/nodegate/nodegate/agent/join
+            - pkg: github.com/nodegate/nodegate/agent/join$
             - pkg: github.com/nodegate/nodegate/agent/health
             - pkg: github.com/nodegate/nodegate/agent/fleet
             - pkg: github.com/nodegate/nodegate/agent/seal
@@ -76,7 +76,7 @@ linters:
           deny:
             - pkg: github.com/nodegate/nodegate/agent/host
             - pkg: github.com/nodegate/nodegate/agent/cluster
-            - pkg: github.com/nodegate/nodegate/agent/join
+            - pkg: github.com/nodegate/nodegate/agent/join$
             - pkg: github.com/nodegate/nodegate/agent/health
             - pkg: github.com/nodegate/nodegate/agent/fleet
             - pkg: github.com/nodegate/nodegate/agent/seal

@@ -62,7 +62,8 @@ func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err er
 			// The deadline has cut this round short, so the one before it stands.
 			return ctx.Err()
 		}
-		if d, failed = latest, err; failed != nil || d.Action != hoststate.Keep {
+		d, failed = latest, err
+		if isMember := failed == nil && d.Action == hoststate.Keep; !isMember {
 			return nil
 		}
 		if !d.Verdict.Confirmed() && f.bootsInOutage(ctx) {

@@ -144,7 +144,8 @@ func (f *finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
 	case asToken:
 		// A file that is not text may be an encrypted credential.
 		text, err := hostfs.DecodeText(bytes.NewReader(raw))
-		return verdict{holds: err != nil || f.tokens.isToken(text) || f.tokens.inBytes(raw, strayPatterns)}, nil
+		encrypted := err != nil
+		return verdict{holds: encrypted || f.tokens.isToken(text) || f.tokens.inBytes(raw, strayPatterns)}, nil
 	case asKubeconfig:
 		return f.judgeKubeconfig(c, raw), nil
 	case asUnit:

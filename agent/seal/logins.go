@@ -64,7 +64,8 @@ func (f *finder) judgeLogins(c candidate, raw []byte) (verdict, error) {
 		return f.editedLogins(string(raw), f.passwords.withoutLogins(string(raw))), nil
 	case asPassword:
 		text, err := hostfs.DecodeText(bytes.NewReader(raw))
-		return verdict{holds: err != nil || f.passwords.isPassword(text)}, nil
+		encrypted := err != nil
+		return verdict{holds: encrypted || f.passwords.isPassword(text)}, nil
 	case asRegistries, asDockerConfig, asContainerd:
 		return f.judgeStore(c, string(raw)), nil
 	case asClientKey:

@@ -22,8 +22,12 @@ import (
 	"github.com/nodegate/nodegate/systemd"
 )
 
-// FirstPhase is the phase with which a join begins, and Joined that of one which has succeeded.
-const FirstPhase, Joined = "validate", "joined"
+const (
+	// FirstPhase is the phase with which a join begins.
+	FirstPhase = "validate"
+	// Joined is the phase of a join that has succeeded.
+	Joined = "joined"
+)
 
 // A phase or a wait that is shorter than this is not worth a line in the log or a write to disk.
 const brief = 300 * time.Millisecond

@@ -94,7 +94,7 @@ func planMounts(_ context.Context, host *inventory.Host) (work, error) {
 	for _, point := range points {
 		w.add(Step{Action: unmount, Target: point}, (*approval).stopsKubelet)
 	}
-	w.apply = func(ctx context.Context, j *Job, _ int) error {
+	w.apply = func(ctx context.Context, _ *Job, _ int) error {
 		retry.Say(ctx, "cleanup-unmounting", fmt.Sprintf("%d mounts to be unmounted", len(points)))
 		err := safefs.ClearMounts(ctx, paths.scope)
 		if err != nil {

@@ -25,7 +25,7 @@ func planProcesses(_ context.Context, host *inventory.Host) (work, error) {
 		w.add(step, func(a *approval) bool { return a.coversProcess(p, byPID) })
 	}
 	// Each round takes in one more role. Shims go last, because a pod's processes are recognised by their shim.
-	w.apply = func(ctx context.Context, j *Job, round int) error {
+	w.apply = func(ctx context.Context, _ *Job, round int) error {
 		retry.Say(ctx, "cleanup-stopping", "the earlier cluster's processes to end")
 		last := max(host.Processes[0].Role, inventory.AgentRole+inventory.Role(round))
 		terminate(ctx, slices.DeleteFunc(slices.Clone(host.Processes), func(p inventory.Process) bool { return p.Role > last }))

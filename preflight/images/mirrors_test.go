@@ -68,9 +68,9 @@ func (m mirror) proxy(t *testing.T) string {
 		}
 		defer server.Close()
 		w.WriteHeader(http.StatusOK)
-		if client, _, err := http.NewResponseController(w).Hijack(); err == nil {
+		if client, buffered, err := http.NewResponseController(w).Hijack(); err == nil {
 			defer client.Close()
-			go func() { _, _ = io.Copy(server, client) }()
+			go func() { _, _ = io.Copy(server, buffered) }()
 			_, _ = io.Copy(client, server)
 		}
 	}))

@@ -92,7 +92,7 @@ func TestRebootChangesNothing(t *testing.T) {
 		return all
 	}
 	before := snapshot()
-	server.Close()
+	server.Stop()
 	g.boot()
 	g.sh("nodegate wait --timeout 2m")
 	kit.Contains(t, g.sh("journalctl -b -u nodegate; systemctl show nodegate -p Result -p NRestarts"), "host state: member", "Result=success", "NRestarts=0")

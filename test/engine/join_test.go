@@ -112,7 +112,7 @@ func TestMemberRebootsWithTheServerDown(t *testing.T) {
 		t.Error("the token is in a process's arguments")
 	}
 
-	server.Close()
+	server.Stop()
 	h.stopDocker()
 	files := kit.Snapshot(t, h.path("/etc/kubernetes"))
 	p := h.start("join", "--force")
