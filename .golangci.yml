@@ -19,7 +19,7 @@ linters:
     forbidigo:
       analyze-types: true
       forbid:
-        - pattern: ^rancher\.(Client\.(Find|Drain|Uncordon|Delete)|Kube\.DeleteNode|Repairs\.Apply)$
+        - pattern: ^rancher\.(Client\.(Find|Drain|Uncordon|Delete)|Kube\.(DeleteNode|SetMark|Evict)|Repairs\.Apply)$
           msg: only agent/cluster resolves a cluster, or changes its nodes
     depguard:
       rules:

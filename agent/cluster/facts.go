@@ -111,6 +111,7 @@ func (s Snapshot) member(n rancher.Node) Member {
 		// RKE2 and K3s set this from the etcd leader's view. Older releases leave it true for a dead member, so true shows nothing.
 		m.EtcdWell, m.Note = No, cmp.Or(s.waitingFor(n), "etcd has it as no healthy voter")
 	}
+	m.InMaintenance = n.Kube.Mark() != nil
 	return m
 }
 

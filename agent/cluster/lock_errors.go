@@ -65,6 +65,10 @@ func (p *part) wait() retry.Wait {
 	}
 	// The remedy names the Machine, because a replacement may have the node's name by now.
 	wait.What += ", for " + string(h.Verb)
+	if h.Verb == lease.Maintain {
+		wait.Remedy = awaitMaintenance(h.Node).Remedy
+		return wait
+	}
 	wait.Remedy = fmt.Sprintf("If that run was cut off, run it again. If its host is gone for good, run: nodegate remove %s. "+
 		"As a last resort, run: nodegate lease release %s", cmp.Or(h.Machine, h.Node), h.Node)
 	return wait

@@ -115,7 +115,7 @@ func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Depart
 			subject = nil
 		}
 		// A label picks a node more exactly than the lock's name does, so with labels the lock never overrules a listed node.
-		resumes := h.Verb != lease.Join && len(sel.Labels) == 0
+		resumes := removes(h) && len(sel.Labels) == 0
 		switch {
 		case subject == nil && node != nil && isOrphan(*node):
 			// This is no replacement, but the Node that the deleted Machine has left behind.

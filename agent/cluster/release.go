@@ -60,15 +60,18 @@ func (r *removal) giveUp(ctx context.Context) error {
 	if err := r.journal.Abort(); err != nil || r.node.Pending() {
 		return err
 	}
-	if h := lease.ParseHolder(r.step.Frees); h.Machine != "" && h.Host != r.lock.me.Host && h.Verb != lease.Join {
+	if h := lease.ParseHolder(r.step.Frees); h.Machine != "" && h.Host != r.lock.me.Host && removes(h) {
 		// Another run's claim is freed only if that run is dead, which shows in a whole term with no renewal.
 		r.lock.watchSilence(ctx, r.locksToFree())
 	}
 	return r.release(ctx, func(claim lease.Claim) bool {
 		w := watched{silent: claim.Silence >= r.Settings.Lease.Duration}
-		return claim.Holder.Verb != lease.Join && !claim.Free && r.claimant().standing(claim, w) == inherited
+		return removes(claim.Holder) && !claim.Free && r.claimant().standing(claim, w) == inherited
 	})
 }
+
+// removes reports whether a holder may be taking its node out. Format 1 names no verb.
+func removes(h lease.Holder) bool { return h.Verb != lease.Join && h.Verb != lease.Maintain }
 
 // isAboutNode reports whether a claim was made for the node that has gone, by this run or by an earlier one.
 func (r *removal) isAboutNode(claim lease.Claim) bool {

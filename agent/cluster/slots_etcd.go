@@ -205,7 +205,7 @@ func (s Snapshot) serving() bool {
 	return slices.ContainsFunc(s.Nodes.With(role.ControlPlane), rancher.Node.Healthy)
 }
 
-// etcdTakesMember returns a retry.Wait while a member is down or is being changed, since etcd would refuse a new one.
+// etcdTakesMember returns a retry.Wait while a member is down, in maintenance or being changed, since etcd would refuse a new one.
 // A pending Machine is not in the way, since it is itself waiting for its turn.
 func (s Snapshot) etcdTakesMember(isSelf func(rancher.Node) bool) error {
 	for _, n := range s.Nodes.With(role.Etcd) {
@@ -213,6 +213,9 @@ func (s Snapshot) etcdTakesMember(isSelf func(rancher.Node) bool) error {
 			continue
 		}
 		m := s.member(n)
+		if m.InMaintenance {
+			return awaitMaintenance(m.Name)
+		}
 		if !n.Healthy() {
 			m.Note = "is " + n.State
 		} else if m.serves(role.Etcd) == No {

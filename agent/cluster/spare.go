@@ -63,6 +63,8 @@ type Member struct {
 	Open Fact
 	// Bare says whether the node is a Machine whose Node is gone. Deleting such a Machine removes no etcd member.
 	Bare Fact
+	// InMaintenance means that the node may go down at any moment, and is expected back.
+	InMaintenance bool
 	// Note is Rancher's word on the node, for messages.
 	Note string
 }
@@ -76,6 +78,8 @@ func (m Member) serves(name string) Fact {
 	switch {
 	case !m.has(name) || m.Stage != Joined:
 		return No
+	case m.InMaintenance:
+		return Unknown
 	case name == role.Etcd:
 		return both(m.Ready, m.EtcdWell)
 	case name == role.ControlPlane:
@@ -152,8 +156,12 @@ func Spare(f Facts, w Waivers) error {
 	return cmp.Or(verdicts...)
 }
 
-// awaitOtherChanges holds a server back while another is being added or removed, whether or not by nodegate.
+// awaitOtherChanges holds a server back while another is in maintenance, or is being added or removed, whether or not by nodegate.
 func (f Facts) awaitOtherChanges() error {
+	away := where(f.Others, func(m Member) bool { return m.InMaintenance && m.Stage == Joined && (m.Etcd || m.ControlPlane) })
+	if len(away) > 0 && (f.Node.Etcd || f.Node.ControlPlane) {
+		return awaitMaintenance(away[0].Name)
+	}
 	busy := where(f.Others, func(m Member) bool {
 		return m.Stage == Leaving && (m.Etcd || m.ControlPlane) || m.Stage == Joining && m.Etcd && f.Node.Etcd && f.Node.Ready != No
 	})
@@ -205,7 +213,17 @@ func (f Facts) keepsQuorum(w Waivers) error {
 	return nil
 }
 
+func awaitMaintenance(node string) retry.Wait {
+	return retry.Wait{
+		Reason: "node-in-maintenance", What: "the maintenance of " + node + " to end",
+		Remedy: "When its host is back, run: nodegate maintain end " + node + ". If it is gone for good, run: nodegate remove " + node,
+	}
+}
+
 func awaitProof(unproven []Member) error {
+	if away := where(unproven, func(m Member) bool { return m.InMaintenance }); len(away) > 0 {
+		return awaitMaintenance(away[0].Name)
+	}
 	return retry.Wait{
 		Reason: "health-unproven", What: "proof that these nodes are well: " + notes(unproven),
 		Remedy: "Let Rancher finish what it is doing to them, or mend them, then run the command again.",

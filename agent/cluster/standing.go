@@ -45,7 +45,7 @@ type claimant struct {
 	me lease.Holder
 	// seen is nil for a joining host that has no API token.
 	seen *Snapshot
-	// node is the node that the run removes, as it was last listed. It is nil for a join.
+	// node is the node that the run removes, as it was last listed. It is nil for a join and for a maintenance.
 	node *rancher.Node
 }
 
@@ -131,12 +131,15 @@ func (c claimant) subject(h lease.Holder) *rancher.Node {
 	return &c.seen.Nodes[i]
 }
 
-// isOver reports whether the cluster shows that a holder's change has ended: its node is gone, or has joined and is well.
+// isOver reports whether the cluster shows that a holder's change has ended: its node is gone, has joined and is well, or is out of maintenance.
 // A claim in format 1 names no Machine and is never renewed, so nothing shows that it is over.
 func (c claimant) isOver(h lease.Holder) bool {
 	if h.Host == "" || h.Verb == "" || c.seen.Stale != nil || c.seen.blank(false) {
 		return false
 	}
 	node := c.subject(h)
+	if node != nil && h.Verb == lease.Maintain {
+		return node.Kube != nil && node.Kube.Mark() == nil
+	}
 	return node == nil || h.Verb == lease.Join && c.seen.member(*node).serves(role.Etcd) == Yes
 }

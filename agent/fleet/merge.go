@@ -146,6 +146,11 @@ func withNode(h Host, n *listed) Host {
 	h.RancherState, h.RancherMessage = n.State, secret.Excerpt(n.TransitioningMessage, 400)
 	h.Roles = slices.DeleteFunc(role.InOrder(), func(name string) bool { return !n.Has(name) })
 	h.Address = cmp.Or(h.Address, n.CustomConfig.Address)
+	if n.Mark != nil && !n.Removing() {
+		// Whatever the host reports while it is patched and rebooted, this is the cause.
+		h.become(Maintenance, "", "since "+n.Mark.Since.UTC().Format(time.RFC3339))
+		return h
+	}
 	if !n.Removing() && !slices.Contains([]State{"", Stale, Joined}, h.State) {
 		return h
 	}

@@ -32,13 +32,15 @@ const (
 	Leaving   State = "leaving"
 	Unhealthy State = "unhealthy"
 	Stale     State = "stale"
+	// Maintenance is a node between "maintain begin" and "maintain end".
+	Maintenance State = "maintenance"
 )
 
 var (
 	// reportedStates are those that a host reports. The others are verdicts of whoever reads the fleet.
 	reportedStates = []State{Joining, Waiting, Failed, Stopped, Joined, Left}
 	// states is the order of the table. The worst come last, so that they are what stays on the screen.
-	states = []State{Joined, Left, Leaving, Joining, Waiting, Stale, Stopped, Unhealthy, Failed}
+	states = []State{Joined, Left, Maintenance, Leaving, Joining, Waiting, Stale, Stopped, Unhealthy, Failed}
 )
 
 // Standing is who a host is and how its join is going, both in its report and in its row of the table.

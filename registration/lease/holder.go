@@ -10,6 +10,8 @@ const (
 	Join   Verb = "join"
 	Leave  Verb = "leave"
 	Remove Verb = "remove"
+	// Maintain holds a Lease from "maintain begin" to "maintain end".
+	Maintain Verb = "maintain"
 )
 
 // Holder says who holds a Lease, and for what. A Lease stores it as NODE/HOST/VERB/MACHINE, and leaves out empty parts at
@@ -18,6 +20,7 @@ type Holder struct {
 	// Node is for people to read. It identifies nothing, since names are reused.
 	Node string
 	// Host is the id in the host's state. For remove, which keeps no state, it is a random id of the run.
+	// For maintain it is the Node's UID, which is the same from every machine, and under which no join frees anything.
 	Host string
 	Verb Verb
 	// Machine is the Machine that is being added or removed, or on RKE1 the node's record as ID@UUID. A joining RKE1 host has none yet.

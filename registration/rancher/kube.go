@@ -22,10 +22,16 @@ type Kube struct {
 // Kube returns the way to a cluster's own API.
 func (c Client) Kube(cluster *Cluster) Kube { return Kube{c, cluster} }
 
-func (c *Cluster) kubePath() string { return "/k8s/clusters/" + url.PathEscape(c.ID) }
+// kubePath returns the path at which Rancher passes requests on to the cluster. A DirectKube has no cluster, and no such path.
+func (c *Cluster) kubePath() string {
+	if c == nil {
+		return ""
+	}
+	return "/k8s/clusters/" + url.PathEscape(c.ID)
+}
 
 // Condition is one entry in the conditions of any object.
-type Condition struct{ Type, Status, Message string }
+type Condition struct{ Type, Status, Message, LastHeartbeatTime string }
 
 // StatusOf returns the status of a condition: "True", "False", "Unknown", or nothing if the object lacks the condition.
 func StatusOf(conditions []Condition, name string) string {
@@ -44,14 +50,15 @@ func isReady(conditions []Condition) bool {
 type KubeNode struct {
 	Metadata struct {
 		Name, UID           string
+		ResourceVersion     string
 		Labels, Annotations map[string]string
 	}
 	Spec   struct{ Unschedulable bool }
 	Status struct {
 		Conditions []Condition
 		Addresses  []struct{ Type, Address string }
-		// NodeInfo holds the firmware's UUID and the /etc/machine-id of the host whose kubelet last reported.
-		NodeInfo struct{ SystemUUID, MachineID string }
+		// NodeInfo holds the firmware's UUID, the /etc/machine-id and the boot of the host whose kubelet last reported.
+		NodeInfo struct{ SystemUUID, MachineID, BootID string }
 	}
 }
 
@@ -155,13 +162,17 @@ func (k Kube) Replicas(ctx context.Context) ([]Replica, error) {
 // Pod is a pod, with its volumes.
 type Pod struct {
 	Metadata struct {
-		Namespace, Name string
-		OwnerReferences []meta.OwnerReference
+		Namespace, Name, UID string
+		// DeletionTimestamp is set once the pod has been told to stop.
+		DeletionTimestamp   string
+		Labels, Annotations map[string]string
+		OwnerReferences     []meta.OwnerReference
 	}
 	Spec struct {
 		NodeName string
 		Volumes  []PodVolume
 	}
+	Status struct{ Phase string }
 }
 
 // PodVolume is one volume of a pod.

@@ -42,6 +42,8 @@ type Node struct {
 	MachineUID string `json:"-"`
 	// Kube is the Node as the cluster itself has it. Only NodesWith sets it.
 	Kube *KubeNode `json:"-"`
+	// Mark is Rancher's copy of the mark of a Node that is in maintenance. It lags behind the one in Kube.
+	Mark *Mark `json:"-"`
 	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
 	Departing bool `json:"-"`
 
@@ -144,6 +146,7 @@ func (c Client) listNodes(ctx context.Context, cluster *Cluster, moreFilters str
 		n.Machine, n.MachineUID = n.Annotations[machineAnnotation], n.Labels[machineLabel]
 		// An RKE2 or K3s node is removed through its Machine, so there the node's own links say nothing.
 		n.readOnly = cluster.RKE != nil && n.Links.forbidRemoval()
+		n.Mark = markIn(n.Annotations)
 		n.unmask()
 		nodes = append(nodes, n.Node)
 	}

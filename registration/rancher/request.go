@@ -84,6 +84,9 @@ func (c Client) impatient() Client {
 
 func (c Client) header(method string) http.Header {
 	header := http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}, "Content-Type": {"application/json"}}
+	if c.Token == "" {
+		header.Del("Authorization")
+	}
 	if method == http.MethodPatch {
 		header.Set("Content-Type", "application/merge-patch+json")
 	}
