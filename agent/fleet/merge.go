@@ -20,6 +20,8 @@ const failureLifetime = 24 * time.Hour
 type listing struct {
 	id, name string
 	created  time.Time
+	// read is when the nodes were listed, by Rancher's clock. It is zero if Rancher does not tell the time.
+	read time.Time
 	// disconnected means that Rancher cannot reach the cluster, so that its nodes keep their last states.
 	disconnected bool
 	nodes        rancher.Nodes
@@ -146,6 +148,9 @@ func withNode(h Host, n *listed) Host {
 	h.RancherState, h.RancherMessage = n.State, secret.Excerpt(n.TransitioningMessage, 400)
 	h.Roles = slices.DeleteFunc(role.InOrder(), func(name string) bool { return !n.Has(name) })
 	h.Address = cmp.Or(h.Address, n.CustomConfig.Address)
+	if h.DownSince = n.DownSince(); !h.DownSince.IsZero() && n.cluster.read.After(h.DownSince) {
+		h.DownFor = n.cluster.read.Sub(h.DownSince)
+	}
 	if n.Mark != nil && !n.Removing() {
 		// Whatever the host reports while it is patched and rebooted, this is the cause.
 		h.become(Maintenance, "", "since "+n.Mark.Since.UTC().Format(time.RFC3339))

@@ -139,7 +139,7 @@ func (r Reader) readRancher(ctx context.Context, e *evidence) error {
 	for i, c := range clusters {
 		group.Go(func() error {
 			nodes, err := api.Nodes(listingCtx, &c)
-			listings[i] = listing{id: c.ID, name: c.Name, created: c.Created, disconnected: c.Disconnected(), nodes: nodes}
+			listings[i] = listing{id: c.ID, name: c.Name, created: c.Created, read: api.Server.Now(), disconnected: c.Disconnected(), nodes: nodes}
 			return err
 		})
 	}

@@ -26,6 +26,10 @@ type Host struct {
 	// RancherState and RancherMessage are empty if Rancher does not list the host, or was not asked.
 	RancherState   string `json:"rancherState,omitempty"`
 	RancherMessage string `json:"rancherMessage,omitempty"`
+	// DownSince is when the node's kubelet fell silent or its Node was deleted, and DownFor is how long ago that is by Rancher's
+	// clock. DownFor is not in the JSON, which a watch prints whenever it changes.
+	DownSince time.Time     `json:"downSince,omitzero"`
+	DownFor   time.Duration `json:"-"`
 }
 
 // Cause is the shortest useful reason for the host's state: the checks that failed if any did, and otherwise the reason id.

@@ -55,6 +55,9 @@ func (t *table) fleet(view *fleet.View, dryRun bool) {
 		if h.Retrying {
 			state += " (retrying)"
 		}
+		if h.DownFor > 0 {
+			state += " (down " + duration.HumanDuration(h.DownFor) + ")"
+		}
 		if !h.Reported.IsZero() {
 			reported = duration.HumanDuration(max(0, time.Since(h.Reported))) + " ago"
 		}

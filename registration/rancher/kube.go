@@ -31,7 +31,7 @@ func (c *Cluster) kubePath() string {
 }
 
 // Condition is one entry in the conditions of any object.
-type Condition struct{ Type, Status, Message, LastHeartbeatTime string }
+type Condition struct{ Type, Status, Reason, Message, LastHeartbeatTime, LastTransitionTime string }
 
 // StatusOf returns the status of a condition: "True", "False", "Unknown", or nothing if the object lacks the condition.
 func StatusOf(conditions []Condition, name string) string {

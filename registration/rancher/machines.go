@@ -21,6 +21,8 @@ type MachineStatus struct {
 	// NodeRef is the name of the Node that the Machine has had. It is empty until that Node has been Ready, and it stays when
 	// the Node is deleted. Deleting the Machine drains and deletes whichever Node has the name by then.
 	NodeRef string
+	// NodeGone is when Cluster API found that Node deleted. It is zero if the Machine does not say so.
+	NodeGone time.Time
 	// Reconciled means that the host has applied its plan, and that its probes passed when its agent last reported.
 	Reconciled bool
 	// Waiting is what Rancher's planner waits for on the host, such as "waiting for probes: etcd".
@@ -135,7 +137,7 @@ func (m machine) addTo(n *Node) {
 }
 
 func (m machine) status() *MachineStatus {
-	status := &MachineStatus{UID: m.Metadata.UID, NodeRef: m.Status.NodeRef.Name}
+	status := &MachineStatus{UID: m.Metadata.UID, NodeRef: m.Status.NodeRef.Name, NodeGone: latest(m.Status.Conditions, saysNodeIsGone)}
 	if i := slices.IndexFunc(m.Status.Conditions, func(c Condition) bool { return c.Type == "Reconciled" }); i >= 0 {
 		status.Reconciled, status.Waiting = m.Status.Conditions[i].Status == "True", m.Status.Conditions[i].Message
 		return status

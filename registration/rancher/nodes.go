@@ -20,6 +20,8 @@ type Node struct {
 	NodeName, RequestedHostname                string
 	State, Transitioning, TransitioningMessage string
 	Etcd, ControlPlane, Worker                 bool
+	// NodePoolID is set for an RKE1 node whose VM Rancher has made.
+	NodePoolID string
 	// Created is when the Machine was made, or on RKE1 the record.
 	Created time.Time
 	// Removed is when the node was deleted. It is empty for a live node.
@@ -76,6 +78,11 @@ func (n Node) Pending() bool {
 
 // Server reports whether the node has the etcd or the control-plane role.
 func (n Node) Server() bool { return n.Etcd || n.ControlPlane }
+
+// Pooled reports whether the node is of a pool, whose hosts Rancher makes and replaces by itself.
+func (n Node) Pooled() bool {
+	return n.NodePoolID != "" || n.Machine != "" && !strings.HasPrefix(n.Machine, "custom-")
+}
 
 // Key returns the name by which Rancher deletes the node: its Machine's, or else its record's.
 func (n Node) Key() string { return cmp.Or(n.Machine, n.ID) }

@@ -35,6 +35,8 @@ type Server struct {
 	// Skew is how far this host's clock is ahead of the server's, if SkewKnown.
 	Skew      time.Duration
 	SkewKnown bool
+	// skewMeasured is when Skew was measured.
+	skewMeasured time.Time
 	// Installer is Rancher's install script, if Trust asked for it.
 	Installer string
 }

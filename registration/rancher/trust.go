@@ -86,6 +86,7 @@ func (t Trust) ping(ctx context.Context, roots *x509.CertPool) (*Server, error) 
 		return nil, t.notRancher("/ping", reply)
 	}
 	s.Skew, s.SkewKnown = skew(reply)
+	s.skewMeasured = time.Now()
 	return s, nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"crypto/sha512"
 	"encoding/base64"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
@@ -69,7 +68,7 @@ func (m Method) NameFree(ctx context.Context, o registration.Options, patience t
 	self := registration.Identity{MachineID: o.Link.Trust().Env["CATTLE_ID"]}
 	holders = holders.Where(func(n rancher.Node) bool { return !m.IsSelf(n, self) })
 	// Only the Machines of hosts that registered themselves are judged. Rancher names and replaces those of a machine pool on its own.
-	holders = holders.Where(func(n rancher.Node) bool { return n.Machine == "" || strings.HasPrefix(n.Machine, "custom-") })
+	holders = holders.Where(func(n rancher.Node) bool { return !n.Pooled() })
 	if staying := holders.Where(func(n rancher.Node) bool { return !n.Removing() }); len(staying) > 0 {
 		return true, fault.Refused.New("name-taken", "cannot join as %s: %w (%s, which is %s), and a second would keep the cluster updating",
 			o.Node.Name, registration.ErrNameTaken, staying[0].Key(), staying[0].State).

@@ -82,6 +82,8 @@ type Cluster struct {
 	// states holds what SetState and the node actions have set, and failingDrains the nodes that SetState gave DrainFails.
 	states        map[string]string
 	failingDrains map[string]bool
+	// changed holds, by node name, when SetState was last called or the Node was deleted.
+	changed map[string]time.Time
 	// removing names the RKE1 records that were deleted, and whose hosts are still in the cluster.
 	removing   []string
 	recovering bool
@@ -132,7 +134,7 @@ func (s *Server) addCluster(id string) *Cluster {
 		ID: id, Name: "named-" + id, Token: s.randomText(54), SystemToken: s.randomText(54),
 		server: s, records: map[string][]revision{}, deployed: map[string]bool{}, states: map[string]string{}, created: time.Now().Add(-time.Hour),
 		failingDrains: map[string]bool{}, recordUIDs: map[string]string{}, kubeNodes: map[string]*kubeNode{}, objects: map[string]storedObject{},
-		kinds: maps.Clone(builtInLists), brokenEtcd: map[string]bool{}, heldDrains: map[string]string{},
+		kinds: maps.Clone(builtInLists), brokenEtcd: map[string]bool{}, heldDrains: map[string]string{}, changed: map[string]time.Time{},
 	}
 	go c.reap(s.ctx)
 	s.tokens[c.Token], s.tokens[c.SystemToken], s.clusters = c, c, append(s.clusters, c)

@@ -55,6 +55,7 @@ func (c *Cluster) forgetNode(name string) {
 		c.deleteRecord(name)
 	}
 	c.removing = slices.DeleteFunc(c.removing, func(other string) bool { return other == name })
+	c.changed[name] = time.Now()
 	delete(c.kubeNodes, name)
 	delete(c.states, name)
 	delete(c.failingDrains, name)

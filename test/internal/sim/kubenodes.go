@@ -175,6 +175,8 @@ func (c *Cluster) readyCondition(n *kubeNode) corev1.NodeCondition {
 		ready.Status, ready.Reason, ready.Message = corev1.ConditionFalse, "KubeletNotReady", "cni plugin not initialized"
 	default:
 		ready.Status, ready.Reason, ready.Message = corev1.ConditionUnknown, "NodeStatusUnknown", "Kubelet stopped posting node status."
+		ready.LastTransitionTime = metav1.NewTime(c.changed[n.name])
+		ready.LastHeartbeatTime = ready.LastTransitionTime
 	}
 	return ready
 }

@@ -34,9 +34,11 @@ type apiNode struct {
 
 // condition is a condition of a node or a Machine in Rancher's API.
 type condition struct {
-	Type    string `json:"type"`
-	Status  string `json:"status"`
-	Message string `json:"message,omitempty"`
+	Type               string    `json:"type"`
+	Status             string    `json:"status"`
+	Message            string    `json:"message,omitempty"`
+	Reason             string    `json:"reason,omitempty"`
+	LastTransitionTime time.Time `json:"lastTransitionTime,omitzero"`
 }
 
 // More states for SetState. What follows a comma does not show in the API.
@@ -60,7 +62,14 @@ func closedToPods(state string) bool {
 
 // SetState overrides what the API says of a node, or with an empty state stops doing so.
 func (c *Cluster) SetState(name, state string) {
-	c.locked(func() { c.states[name], c.failingDrains[name] = state, state == DrainFails })
+	c.locked(func() {
+		c.states[name], c.failingDrains[name], c.changed[name] = state, state == DrainFails, time.Now()
+	})
+}
+
+// Backdate makes a node's last change lie that long ago: the last call of SetState, or the deletion of its Node.
+func (c *Cluster) Backdate(name string, age time.Duration) {
+	c.locked(func() { c.changed[name] = time.Now().Add(-age) })
 }
 
 // NodeStates returns the state of each node by its name. A Machine that has a name and no node yet is registering.
@@ -125,7 +134,7 @@ func (c *Cluster) withState(n apiNode, k *kubeNode) apiNode {
 	if k != nil {
 		n.NodeName, n.Labels, n.Annotations, n.IPAddress, n.Unschedulable = k.name, k.labels(), k.annotations(), k.internalIP(), c.isUnschedulable(k)
 		ready := c.readyCondition(k)
-		n.Conditions = []condition{{string(ready.Type), string(ready.Status), ready.Message}}
+		n.Conditions = []condition{{string(ready.Type), string(ready.Status), ready.Message, ready.Reason, ready.LastTransitionTime.Time}}
 		switch {
 		case k.cordoned:
 			n.State = "cordoned"

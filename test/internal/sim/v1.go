@@ -155,6 +155,18 @@ func (m *Machine) state() (name, message string) {
 	return "running", ""
 }
 
+// nodeConditions returns what Cluster API notes on a Machine whose Node has been deleted.
+func (m *Machine) nodeConditions() []condition {
+	if m.NodeRef == "" || m.hasNode() {
+		return nil
+	}
+	gone := condition{Type: "NodeHealthy", Status: "False", Reason: "NodeNotFound", LastTransitionTime: m.cluster.changed[m.NodeRef]}
+	if m.cluster.server.options.Dialect == V215 {
+		gone.Reason = "NodeDeleted"
+	}
+	return []condition{gone}
+}
+
 func (m *Machine) asJSON(links map[string]string) string {
 	deleted := ""
 	if m.deleting {
@@ -170,7 +182,7 @@ func (m *Machine) asJSON(links map[string]string) string {
 	state, message := m.state()
 	labels, _ := json.Marshal(m.labels())
 	linksJSON, _ := json.Marshal(links)
-	conditions, _ := json.Marshal([]condition{reconciled})
+	conditions, _ := json.Marshal(append(m.nodeConditions(), reconciled))
 	return fmt.Sprintf(`{"links": %s, "metadata": {"name": %q, "uid": %q, "deletionTimestamp": %q, "creationTimestamp": %q, "labels": %s,
 		"state": {"name": %q, "message": %q, "transitioning": %t}}, "spec": {"clusterName": %q},
 		"status": {"nodeRef": {"name": %q}, "conditions": %s}}`,
