@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Service is what systemd knows of a service's process.
@@ -32,9 +30,8 @@ func InspectService(ctx context.Context, unit string) Service {
 		numbers[name], _ = strconv.ParseInt(value, 10, 64)
 	}
 	service := Service{State: state, Restarts: int(numbers["NRestarts"])}
-	var now unix.Timespec
-	if numbers["MainPID"] != 0 && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
-		service.Uptime = max(1, time.Duration(now.Nano())-time.Duration(numbers["ExecMainStartTimestampMonotonic"])*time.Microsecond)
+	if now, err := monotonicClock(); err == nil && numbers["MainPID"] != 0 {
+		service.Uptime = max(1, now-time.Duration(numbers["ExecMainStartTimestampMonotonic"])*time.Microsecond)
 	}
 	return service
 }

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
@@ -37,11 +36,11 @@ func Acquire(ctx context.Context, root hostfs.Root) (*Lock, error) {
 	}
 	// Try for a moment, since Running holds the lock for an instant when another process reads the status.
 	err = retry.Policy{First: 5 * time.Millisecond, Max: 100 * time.Millisecond, Within: 500 * time.Millisecond}.Do(ctx, func() error {
-		return unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		return lockAlone(dir)
 	})
 	if err != nil {
 		_ = dir.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
+		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, fault.Refused.New("another-run", "another nodegate is running on this host").
 				Fix("Follow it with \"nodegate status\". If it is the unit's join, \"systemctl stop nodegate\" ends it safely.")
 		}
@@ -64,5 +63,5 @@ func Running(root hostfs.Root) bool {
 		return false
 	}
 	defer dir.Close()
-	return errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+	return errors.Is(lockShared(dir), syscall.EWOULDBLOCK)
 }

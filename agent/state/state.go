@@ -8,13 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
@@ -194,7 +191,7 @@ func (l *Lock) write(name string, s *State) error {
 		return err
 	}
 	dir := l.dir.Name()
-	err = renameio.WriteFile(filepath.Join(dir, name), append(raw, '\n'), os.FileMode(0o600), renameio.WithTempDir(dir))
+	err = hostfs.Replace(filepath.Join(dir, name), append(raw, '\n'), 0o600)
 	if err == nil {
 		err = l.dir.Sync()
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/fault"
 )
@@ -41,7 +40,7 @@ func ask(m *mountinfo.Info) *probe {
 		return earlier.(*probe)
 	}
 	go func() {
-		_ = unix.Statfs(m.Mountpoint, new(unix.Statfs_t))
+		touch(m.Mountpoint)
 		pending.Delete(m.ID)
 		close(p.answered)
 	}()

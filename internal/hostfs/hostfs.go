@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 )
 
 // Root is the directory that stands for "/". The zero value is the running system.
@@ -107,7 +105,7 @@ func (r Root) WriteFile(path string, content []byte, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(full), 0o755); err != nil {
 		return err
 	}
-	return renameio.WriteFile(full, content, mode, renameio.WithTempDir(filepath.Dir(full)), renameio.WithStaticPermissions(mode))
+	return Replace(full, content, mode)
 }
 
 // Remove deletes a file, if it is there.
@@ -120,19 +118,6 @@ func (r Root) Remove(path string) error {
 		return nil
 	}
 	return err
-}
-
-// FreeSpace returns the statistics of the file system that holds path, or that would hold it once it is made.
-func (r Root) FreeSpace(path string) (*unix.Statfs_t, error) {
-	full, err := r.Path(path)
-	if err != nil {
-		return nil, err
-	}
-	var stat unix.Statfs_t
-	for err = unix.Statfs(full, &stat); errors.Is(err, unix.ENOENT) && full != "/"; err = unix.Statfs(full, &stat) {
-		full = filepath.Dir(full)
-	}
-	return &stat, err
 }
 
 // Match lists the host paths that match pattern, which may have wildcards in its last element only.

@@ -1,13 +1,9 @@
 package network
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"regexp"
-
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // Route is the way that the kernel sends packets to one address.
@@ -19,28 +15,6 @@ type Route struct {
 	MTU, LinkMTU int
 	// Local means that the destination is this host itself.
 	Local bool
-}
-
-// RouteTo asks the kernel how it would reach an address, as "ip route get" does. It sends nothing.
-func RouteTo(to netip.Addr) (Route, error) {
-	routes, err := netlink.RouteGet(to.Unmap().AsSlice())
-	if err != nil {
-		return Route{}, err
-	}
-	if len(routes) == 0 {
-		return Route{}, unix.ENETUNREACH
-	}
-	found := routes[0]
-	link, err := netlink.LinkByIndex(found.LinkIndex)
-	if err != nil {
-		return Route{}, err
-	}
-	source, _ := netip.AddrFromSlice(found.Src)
-	gateway, _ := netip.AddrFromSlice(found.Gw)
-	return Route{
-		Interface: link.Attrs().Name, Source: source.Unmap(), Gateway: gateway.Unmap(),
-		MTU: cmp.Or(found.MTU, link.Attrs().MTU), LinkMTU: link.Attrs().MTU, Local: found.Type == unix.RTN_LOCAL,
-	}, nil
 }
 
 // containerBridge matches the bridges of Docker, Podman and CNI. Docker names a user's network after 12 digits of its id.

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
@@ -49,7 +49,7 @@ func (o outsiders) processUsing(store string, own mountTable) string {
 			checked[t.mountNamespace] = err == nil
 		}
 		// A process that is ending has no mount table any more, and reading it gives EINVAL.
-		if err != nil && !hasEnded(err) && !errors.Is(err, unix.EINVAL) && t.Alive() {
+		if err != nil && !hasEnded(err) && !errors.Is(err, syscall.EINVAL) && t.Alive() {
 			return fmt.Sprintf("cannot tell whether %s uses it: %v", t, err)
 		}
 	}
@@ -87,17 +87,6 @@ func listFiles(root string) (map[string][]fileID, error) {
 	return files, err
 }
 
-// identify asks only for cached attributes where the kernel can (Linux 4.11), so that a dead network mount does not block it.
-func identify(name string) (fileID, error) {
-	var cached unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, name, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &cached) == nil {
-		return fileID{device: unix.Mkdev(cached.Dev_major, cached.Dev_minor), inode: cached.Ino}, nil
-	}
-	var info unix.Stat_t
-	err := unix.Stat(name, &info)
-	return fileID{device: info.Dev, inode: info.Ino}, err
-}
-
 // hasOpen reports whether the process has one of the files open. In another mount namespace a file has another path,
 // so the name only picks the candidates, and the device and inode decide.
 func (t *task) hasOpen(files map[string][]fileID) (bool, error) {
@@ -123,15 +112,6 @@ func (t *task) hasOpen(files map[string][]fileID) (bool, error) {
 
 // mountTable is the mounts of one mount namespace, in the kernel's order.
 type mountTable []*mountinfo.Info
-
-func readMountTable(file string) (mountTable, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return mountinfo.GetMountsFromReader(f, nil)
-}
 
 // place is a path within one file system. It is the same in every mount namespace. The zero value is no place.
 type place struct {

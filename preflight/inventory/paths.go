@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
 
@@ -121,11 +119,11 @@ func (s *pathSorter) addPodNamespaces() {
 		return
 	}
 	for _, name := range h.Root.Match("/run/netns/cni-*") {
-		var info unix.Stat_t
-		if unix.Stat(name, &info) != nil {
+		id, err := identify(name)
+		if err != nil {
 			continue
 		}
-		namespace := fmt.Sprintf("net:[%d]", info.Ino)
+		namespace := fmt.Sprintf("net:[%d]", id.inode)
 		if slices.ContainsFunc(h.outside.processes, func(t *task) bool { return t.netNamespace == namespace }) {
 			continue
 		}

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 )
 
 // task is any process on the host, as /proc shows it.
@@ -98,13 +98,13 @@ func readProcess(pid int) (Process, error) {
 		stat, err = proc.Stat()
 	}
 	if err == nil && stat.State == "Z" {
-		err = unix.ESRCH
+		err = syscall.ESRCH
 	}
 	return Process{PID: pid, Name: cmp.Or(stat.Comm, "?"), Parent: stat.PPID, started: stat.Starttime}, err
 }
 
 // hasEnded reports whether an error from /proc only means that the process has gone.
-func hasEnded(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
+func hasEnded(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) }
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 

@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	coordination "k8s.io/api/coordination/v1"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
@@ -170,5 +167,5 @@ func SaveCredentials(path string, credentials []byte) error {
 		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
 			Fix("Run lease init again with another --credentials file.")
 	}
-	return renameio.WriteFile(path, credentials, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return hostfs.Replace(path, credentials, 0o600)
 }

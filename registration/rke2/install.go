@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -128,10 +127,8 @@ func (i installer) run(ctx context.Context, text string, planToken secret.Value)
 	defer cancel()
 	cmd := exec.CommandContext(limited, "sh", append([]string{"-c", launcher, path}, registration.Flags(i.node, i.trust)...)...)
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = i.environment(), filepath.Dir(path), input, input
-	// The installer gets a process group of its own, so that its curl and sleep end with it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// Pdeathsig follows the thread that started the installer, not the process, so that thread must not end before it does.
+	endWithCaller(cmd)
+	// The kernel ends the installer with the thread that started it, not the process, so that thread must outlast it.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	err = cmd.Start()
