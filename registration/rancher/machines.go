@@ -45,7 +45,7 @@ type machine struct {
 	Links links
 }
 
-func (m machine) name() string { return m.Metadata.Name }
+func (m machine) id() string { return m.Metadata.Name }
 
 func (c *Cluster) workspace() string { return url.PathEscape(cmp.Or(c.Workspace, "fleet-default")) }
 
@@ -67,10 +67,10 @@ func (c Client) listMachines(ctx context.Context, cluster *Cluster) ([]machine, 
 func withMachines(nodes Nodes, machines []machine) Nodes {
 	listed := map[string]bool{}
 	for _, m := range machines {
-		listed[m.name()] = true
+		listed[m.id()] = true
 	}
 	machines = tie(nodes, machines, func(n Node) string { return n.MachineUID }, func(m machine) string { return m.Metadata.UID })
-	machines = tie(nodes, machines, func(n Node) string { return n.Machine }, machine.name)
+	machines = tie(nodes, machines, func(n Node) string { return n.Machine }, machine.id)
 	machines = tie(nodes, machines, func(n Node) string {
 		if n.Machine+n.MachineUID != "" {
 			return ""
@@ -122,7 +122,7 @@ func (m machine) label(name string) string { return m.Metadata.Labels["rke.cattl
 
 // addTo adds to a node what its Machine says.
 func (m machine) addTo(n *Node) {
-	n.Machine, n.MachineStatus, n.readOnly = m.name(), m.status(), m.Links.forbidRemoval()
+	n.Machine, n.MachineStatus, n.readOnly = m.id(), m.status(), m.Links.forbidRemoval()
 	n.Created, n.Labels = cmp.Or(m.Metadata.CreationTimestamp, n.Created), m.Metadata.Labels
 	// A Node gets some of its role labels only once it has been Ready, while the Machine has had them all from the start.
 	n.Etcd = n.Etcd || m.label("etcd-role") == "true"
@@ -150,7 +150,7 @@ func (m machine) status() *MachineStatus {
 // asNode returns the entry for a Machine that has no Node, either yet or any more.
 func (m machine) asNode() Node {
 	n := Node{
-		RequestedHostname: cmp.Or(m.Status.NodeRef.Name, m.label("node-name"), m.name()), State: "registering",
+		RequestedHostname: cmp.Or(m.Status.NodeRef.Name, m.label("node-name"), m.id()), State: "registering",
 		TransitioningMessage: cmp.Or(m.Metadata.State.Message, m.Metadata.State.Name),
 	}
 	if m.Status.NodeRef.Name != "" {

@@ -28,7 +28,7 @@ var (
 // notAList is the error for JSON that is not a page of a list. It must not be taken for an empty list.
 func notAList(path string) error { return notRancher(http.MethodGet, path, "JSON with no list in it") }
 
-// identified is an object of /v3, whose id is unique in its list.
+// identified is an object whose id is unique in its list.
 type identified interface{ id() string }
 
 func (c Cluster) id() string { return c.ID }
@@ -92,16 +92,13 @@ func listKube[T any](ctx context.Context, c Client, path string) (all []T, err e
 	return nil, errEndless
 }
 
-// named is an object whose name is unique in its list.
-type named interface{ name() string }
-
 // listV1 reads every page of a list in /v1, which has two ways of paging. It asks in both, and each answer shows which applies.
 //
 // Up to Rancher 2.11, limit and continue cut the list into chunks, and count is the size of one chunk. From 2.12, only
 // pagesize and page apply, and count is the size of the whole list. Those versions still send a continue token and a link to
 // the next page, but both lead to the same page again (rancher/steve v0.5.16, pkg/stores/partition/store.go, and v0.6.53,
 // pkg/stores/sqlpartition/listprocessor/processor.go).
-func listV1[T named](ctx context.Context, c Client, path string, selection url.Values) (items []T, err error) {
+func listV1[T identified](ctx context.Context, c Client, path string, selection url.Values) (items []T, err error) {
 	query := url.Values{"limit": {strconv.Itoa(pageSize)}, "pagesize": {strconv.Itoa(pageSize)}}
 	maps.Copy(query, selection)
 	seen, number, count := map[string]bool{}, 1, 0
@@ -130,8 +127,8 @@ func listV1[T named](ctx context.Context, c Client, path string, selection url.V
 			return nil, errShrank
 		}
 		for _, item := range page.Data {
-			if !seen[item.name()] {
-				seen[item.name()] = true
+			if !seen[item.id()] {
+				seen[item.id()] = true
 				items = append(items, item)
 			}
 		}

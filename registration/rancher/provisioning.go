@@ -32,7 +32,7 @@ type provisioningCluster struct {
 	Status struct{ ClusterName string }
 }
 
-func (p provisioningCluster) name() string { return p.Status.ClusterName }
+func (p provisioningCluster) id() string { return p.Status.ClusterName }
 
 type distributionConfig struct {
 	DataDirectories       struct{ K8sDistro string }
