@@ -59,8 +59,7 @@ func TestJoinOutlastsAnIngressOnEveryPath(t *testing.T) {
 				server, h := newServer(t, sim.Options{Dialect: sim.V211, Backoff: time.Second}), newHost(t, "node")
 				cluster := newCluster(server, version)
 				struck := answerFirst(server, blip.status, blip.body)
-				// With the cluster named, the join asks the API even if the lookup of its token was struck.
-				h.withAPI(cluster).join(0, cluster, "--cluster", cluster.Name)
+				h.withAPI(cluster).join(0, cluster)
 				kit.Contains(t, struck(), "/ping", "/v3/clusters", "/v3/connect/")
 			})
 		}

@@ -30,7 +30,7 @@ func (t *Target) TryDetails(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.ClusterID == "" && t.Settings.Cluster == "" {
+	if clusterUnnamed(t) {
 		t.run.WarnOnce("cluster-not-named",
 			"this server does not say which cluster a token is for, so the API token is not used; set cluster to its name")
 		return nil
@@ -61,6 +61,11 @@ func (t *Target) TryDetails(ctx context.Context) error {
 	return nil
 }
 
+// clusterUnnamed reports whether there is an API token, and nothing says which cluster to use it on.
+func clusterUnnamed(t *Target) bool {
+	return t.Settings.APIToken != "" && t.ClusterID == "" && t.Settings.Cluster == ""
+}
+
 // Contradiction returns an error if the settings name one cluster, and the join command's token is known to be another's.
 func (t *Target) Contradiction() error {
 	named, found := t.Settings.Cluster, t.Cluster
@@ -73,7 +78,8 @@ func (t *Target) Contradiction() error {
 
 // AwaitDetails waits for the server to answer about the token, and then repeats TryDetails until it succeeds or fails for good.
 func (t *Target) AwaitDetails(ctx context.Context) error {
-	if err := t.AwaitToken(ctx); err != nil {
+	// One lost answer must not leave the cluster unnamed, since the join would then go without its lock and its look for a namesake.
+	if err := askAgainWhile(ctx, t, func() bool { return clusterUnnamed(t) }); err != nil {
 		return err
 	}
 	return t.Link.Retry(ctx, func() error { return t.TryDetails(ctx) })

@@ -21,7 +21,7 @@ const (
 	TokenGood
 )
 
-// tokenRechecks is how many more times ConfirmToken asks about a token that is in doubt.
+// tokenRechecks is how many more times the server is asked about a token, while its answer is lacking.
 const tokenRechecks = 3
 
 // LookUpCommand fetches the cluster's current join command, if the settings name a cluster in place of a command. It asks once.
@@ -133,9 +133,14 @@ func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) err
 // ConfirmToken is like AwaitToken, but asks a few more times about a token that is in doubt, since an outage looks just
 // like a wrong token. The token may still be in doubt afterwards.
 func (t *Target) ConfirmToken(ctx context.Context) error {
+	return askAgainWhile(ctx, t, func() bool { return t.Token == TokenDoubted })
+}
+
+// askAgainWhile waits for the server's answer about the token, and asks a few more times while that answer is lacking.
+func askAgainWhile(ctx context.Context, t *Target, lacking func() bool) error {
 	err := t.AwaitToken(ctx)
 	defer retry.Say(ctx, "", "")
-	for try := 0; err == nil && t.Token == TokenDoubted && try < tokenRechecks; try++ {
+	for try := 0; err == nil && lacking() && try < tokenRechecks; try++ {
 		retry.Say(ctx, "token-in-doubt", "the server to confirm the token")
 		if err := retry.Sleep(ctx, t.Timing().TokenRecheck); err != nil {
 			return err
