@@ -104,6 +104,8 @@ type errand struct {
 	token string
 	// It starts once the other errands have sent this many requests, or have all ended.
 	after int32
+	// first, if set, is done before the errand starts.
+	first func()
 
 	mu      sync.Mutex
 	process *fleet.Process
@@ -222,6 +224,9 @@ func (c *churn) draw(random *rand.Rand) {
 			add("laptop-"+name, "remove", name, name, "--yes")
 		}
 	}
+	add("patcher-1", "maintain", "server-1", "begin", "server-1")
+	add("patcher-2", "maintain", "server-1", "end", "server-1")
+	c.patchFirst("server-1")
 }
 
 func (c *churn) runErrands() {
@@ -229,12 +234,18 @@ func (c *churn) runErrands() {
 	var all sync.WaitGroup
 	var active atomic.Int32
 	for _, e := range slices.SortedStableFunc(slices.Values(c.errands), func(a, b *errand) int { return int(a.after - b.after) }) {
+		if e.verb == "maintain" {
+			continue
+		}
 		for c.requests.Load() < e.after && active.Load() > 0 {
 			time.Sleep(time.Millisecond)
 		}
 		active.Add(1)
 		all.Go(func() {
 			defer active.Add(-1)
+			if e.first != nil {
+				e.first()
+			}
 			c.pursue(e)
 		})
 	}
@@ -355,9 +366,10 @@ func (c *churn) noteGrounds(e *errand) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for reason, holds := range map[string]bool{
-		"etcd-two-members": isChurnServer(e.node) && servers <= 2,
-		"quorum-at-risk":   isChurnServer(e.node) && changing,
-		"last-of-role":     peers == 0,
+		"etcd-two-members":           isChurnServer(e.node) && servers <= 2,
+		"maintenance-needs-downtime": e.verb == "maintain" && servers <= 2,
+		"quorum-at-risk":             isChurnServer(e.node) && changing,
+		"last-of-role":               peers == 0,
 		// A remove finds no node if its twin has removed it, or if its own earlier run was killed with nothing left to resume.
 		"node-unknown": e.verb == "remove" && listed[e.node] == "" && !slices.Contains(e.flags, "--ok-if-gone"),
 	} {
@@ -376,6 +388,10 @@ func (c *churn) judge(e *errand, result fleet.Result) (refusal string) {
 	case result.Code == 0 && e.verb == "join":
 		if state == "" || isMember != isChurnServer(e.node) {
 			c.Errorf("%s exited 0, but: etcd member %t, state %q", e, isMember, state)
+		}
+	case result.Code == 0 && e.verb == "maintain":
+		if begun := e.flags[0] == "begin"; !isMember || slices.Contains(inMaintenance(c.cluster), e.node) != begun {
+			c.Errorf("%s exited 0, but: etcd member %t, in maintenance %v", e, isMember, inMaintenance(c.cluster))
 		}
 	case result.Code == 0:
 		if hasNode || isMember || state != "" {

@@ -88,7 +88,7 @@ func (s Snapshot) whyUnwell(before Snapshot) string {
 	}
 	for _, n := range s.Nodes.Where(rancher.Node.Server) {
 		earlier := before.find(n)
-		if earlier == nil || n.Removing() {
+		if earlier == nil || n.Removing() || n.Kube.Mark() != nil {
 			continue
 		}
 		was, is := before.member(*earlier), s.member(n)

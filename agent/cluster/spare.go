@@ -128,10 +128,7 @@ func Spare(f Facts, w Waivers) error {
 		return fault.Refused.New("etcd-member-half-joined", "%s has not finished joining and may be an etcd member, which Rancher would leave in etcd", f.Node.Name).
 			Fix("Let the join finish. Or see with etcdctl that it is no member, and run \"nodegate remove NAME --force\" and, on the host, \"nodegate clean --force\".")
 	case f.Fresh != Yes:
-		return retry.Wait{
-			Reason: "cluster-unreachable", What: "the cluster's own API, without which no node can be shown to be well (" + f.WhyStale + ")",
-			Remedy: "Bring the control plane and Rancher's cluster agent back, then run the command again.",
-		}
+		return f.awaitFresh()
 	case f.Namesake != No:
 		return fault.Refused.New("node-name-shared", "the Machine %s also goes by the name %s, and Rancher would delete its Node", f.Twin, f.Node.Name).
 			Fix("Name both Machines in one \"nodegate remove\", which takes them out in a safe order. Then join the live host again.")
@@ -154,6 +151,13 @@ func Spare(f Facts, w Waivers) error {
 		return verdicts[i]
 	}
 	return cmp.Or(verdicts...)
+}
+
+func (f Facts) awaitFresh() error {
+	return retry.Wait{
+		Reason: "cluster-unreachable", What: "the cluster's own API, without which no node can be shown to be well (" + f.WhyStale + ")",
+		Remedy: "Bring the control plane and Rancher's cluster agent back, then run the command again.",
+	}
 }
 
 // awaitOtherChanges holds a server back while another is in maintenance, or is being added or removed, whether or not by nodegate.

@@ -67,7 +67,7 @@ var places = []struct {
 	verbs []func(*verb)
 }{
 	{"On a host:", []func(*verb){joinVerb, checkVerb, netcheckVerb, statusVerb, waitVerb, healthVerb, doctorVerb, leaveVerb, moveVerb, cleanVerb}},
-	{"From anywhere:", []func(*verb){fleetVerb, removeVerb, repairVerb, leaseVerb, configVerb}},
+	{"From anywhere:", []func(*verb){fleetVerb, removeVerb, maintainVerb, repairVerb, leaseVerb, configVerb}},
 	{"In an image build:", []func(*verb){pullVerb, sealVerb}},
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/health"
@@ -70,6 +71,7 @@ var resultTypes = map[string]reflect.Type{
 	"lease-init": reflect.TypeFor[agent.LeaseSetup](), "lease-status": reflect.TypeFor[slotList](),
 	"health": reflect.TypeFor[health.Report](), "fleet": reflect.TypeFor[fleet.View](), "remove": reflect.TypeFor[agent.Removal](),
 	"move": reflect.TypeFor[agent.Move](), "report": reflect.TypeFor[fleet.Report](),
+	"maintain":   reflect.TypeFor[cluster.Maintenance](),
 	"netcheck":   reflect.TypeFor[netcheck.Report](),
 	"state.json": reflect.TypeFor[state.State](), "template.json": reflect.TypeFor[state.Template](),
 }

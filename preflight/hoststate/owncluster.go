@@ -36,10 +36,7 @@ func strongest(answers []Fact, none Fact) Fact {
 }
 
 func askRKE1Cluster(ctx context.Context, h *inventory.Host) Fact {
-	var kubeconfigs []string
-	for _, prefix := range slices.Concat([]string{""}, h.Prefixes) {
-		kubeconfigs = append(kubeconfigs, prefix+"/etc/kubernetes/ssl/kubecfg-kube-node.yaml")
-	}
+	kubeconfigs := h.RKE1Kubeconfigs()
 	// The agents and the kubelet may each go by another name, and RKE1's certificate has none of them.
 	var answers []Fact
 	for _, name := range h.NodeNames {

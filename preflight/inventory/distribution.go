@@ -188,6 +188,14 @@ func (h *Host) hasRunIn(dataDirs []string) bool {
 	})
 }
 
+// RKE1Kubeconfigs lists where the kubelet of RKE1 may keep its credentials.
+func (h *Host) RKE1Kubeconfigs() (files []string) {
+	for _, prefix := range append([]string{""}, h.Prefixes...) {
+		files = append(files, prefix+"/etc/kubernetes/ssl/kubecfg-kube-node.yaml")
+	}
+	return files
+}
+
 // Kubeconfigs lists where the kubelet of RKE2 or K3s may keep its credentials.
 func (h *Host) Kubeconfigs() (files []string) {
 	for _, dir := range h.dataDirs() {

@@ -21,6 +21,9 @@ type Spec struct {
 // Has reports whether the node has a role.
 func (n Spec) Has(name string) bool { return slices.Contains(n.Roles, name) }
 
+// Server reports whether the node has the etcd or the control-plane role.
+func (n Spec) Server() bool { return n.Has(role.Etcd) || n.Has(role.ControlPlane) }
+
 // LabelPairs returns the labels as KEY=VALUE, in the order of their keys.
 func (n Spec) LabelPairs() (pairs []string) {
 	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {

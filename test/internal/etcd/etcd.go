@@ -71,8 +71,10 @@ func (c *Cluster) start(name, state string, peers []string) error {
 		return errors.New("the cluster is closed")
 	}
 	// A new member may have the name of an earlier one, and must not find its data.
-	if err := os.RemoveAll(filepath.Join(c.dir, name)); err != nil {
-		return err
+	if len(peers) > 0 {
+		if err := os.RemoveAll(filepath.Join(c.dir, name)); err != nil {
+			return err
+		}
 	}
 	err := cmd.Start()
 	if err == nil {
@@ -80,6 +82,9 @@ func (c *Cluster) start(name, state string, peers []string) error {
 	}
 	return err
 }
+
+// Restart starts a member that was killed. It finds its peers in its data.
+func (c *Cluster) Restart(name string) error { return c.start(name, "existing", nil) }
 
 // Running lists the members that have been started and not killed.
 func (c *Cluster) Running() []string {

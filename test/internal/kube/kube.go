@@ -111,7 +111,7 @@ func Launch(ctx context.Context, dir string) (*Cluster, error) {
 // It has no scheduler, so each pod must name its node.
 func LaunchForNodes(ctx context.Context, dir, address string) (*Cluster, error) {
 	return launch(ctx, dir, address, "6443",
-		"serviceaccount-token,serviceaccount,root-ca-cert-publisher,endpointslice,nodelifecycle,persistentvolume-binder,podgc")
+		"serviceaccount-token,serviceaccount,root-ca-cert-publisher,endpointslice,nodelifecycle,persistentvolume-binder,podgc,disruption")
 }
 
 func launch(ctx context.Context, dir, address, port, controllers string) (_ *Cluster, err error) {

@@ -36,6 +36,9 @@ func (c *Cluster) act(w http.ResponseWriter, r *http.Request, name string) {
 			c.states[name] = Cordoned
 		}
 	case "uncordon":
+		if n := c.findKubeNode(name); n != nil {
+			c.editsOf(n).cordoned = false
+		}
 		if down {
 			c.states[name] = unavailable
 		} else if closedToPods(state) {

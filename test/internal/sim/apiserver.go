@@ -106,6 +106,9 @@ func (c *Cluster) followRealNodes(actual map[string]corev1.Node) {
 	}
 	for name, n := range c.kubeNodes {
 		node, exists := actual[name]
+		if exists {
+			c.followEdits(n, node)
+		}
 		if n.published = exists; !exists || n.machine.hostless {
 			continue
 		}

@@ -91,6 +91,7 @@ type Cluster struct {
 
 	// kubeNodes holds the Nodes of an RKE2 or K3s cluster by name.
 	kubeNodes map[string]*kubeNode
+	edits     map[string]*nodeEdits
 	// objects holds the downstream cluster's other objects by path, and kinds the kind of each list that it serves.
 	objects       map[string]storedObject
 	kinds         map[string]string

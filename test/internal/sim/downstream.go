@@ -23,6 +23,7 @@ func (s *Server) routeDownstream(mux *http.ServeMux) {
 	for pattern, handle := range map[string]clusterHandler{
 		"GET /api/v1/nodes":             (*Cluster).serveNodes,
 		"GET /api/v1/nodes/{name}":      (*Cluster).serveNode,
+		"PATCH /api/v1/nodes/{name}":    (*Cluster).serveNodePatch,
 		"DELETE /api/v1/nodes/{name}":   (*Cluster).serveNodeDeletion,
 		"GET /api/v1/componentstatuses": (*Cluster).serveComponentStatuses,
 		"POST " + leases:                (*Cluster).createLease,

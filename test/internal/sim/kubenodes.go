@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -93,7 +94,7 @@ func (c *Cluster) isReady(n *kubeNode) bool {
 }
 
 func (c *Cluster) isUnschedulable(n *kubeNode) bool {
-	return n.cordoned || closedToPods(c.states[n.name])
+	return n.cordoned || c.editsOf(n).cordoned || closedToPods(c.states[n.name])
 }
 
 // memberFails reports whether a host that is up has an etcd member that is not: BreakEtcd broke it, or its real process has ended.
@@ -143,10 +144,14 @@ func (c *Cluster) nodeObject(n *kubeNode) corev1.Node {
 	node := corev1.Node{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: n.name, UID: types.UID(n.uid), CreationTimestamp: metav1.NewTime(c.created), Labels: n.labels(), Annotations: n.annotations(),
+			Name: n.name, UID: types.UID(n.uid), CreationTimestamp: metav1.NewTime(c.created), Labels: n.labels(),
+			Annotations: merged(c.editsOf(n).annotations, n.annotations()),
 		},
 		Spec:   corev1.NodeSpec{Unschedulable: c.isUnschedulable(n)},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{c.readyCondition(n)}},
+	}
+	if c.apiServer == nil {
+		node.ResourceVersion = strconv.Itoa(c.editsOf(n).version)
 	}
 	if n.deleting {
 		node.DeletionTimestamp = new(metav1.Now())

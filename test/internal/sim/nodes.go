@@ -133,10 +133,11 @@ func (c *Cluster) withState(n apiNode, k *kubeNode) apiNode {
 	n.State, n.Created = "registering", c.created
 	if k != nil {
 		n.NodeName, n.Labels, n.Annotations, n.IPAddress, n.Unschedulable = k.name, k.labels(), k.annotations(), k.internalIP(), c.isUnschedulable(k)
+		n.Annotations = merged(c.editsOf(k).annotations, n.Annotations)
 		ready := c.readyCondition(k)
 		n.Conditions = []condition{{string(ready.Type), string(ready.Status), ready.Message, ready.Reason, ready.LastTransitionTime.Time}}
 		switch {
-		case k.cordoned:
+		case k.cordoned || c.editsOf(k).cordoned:
 			n.State = "cordoned"
 		case k.notReady:
 			n.State = unavailable

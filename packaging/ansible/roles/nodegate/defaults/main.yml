@@ -1,4 +1,4 @@
-# "present" joins the host to the cluster, and "absent" removes it.
+# "present" joins the host to the cluster, "absent" removes it, and "patched" patches and reboots it.
 nodegate_state: present
 
 # A deb or rpm, as a file on the controller or as a URL. Leave it empty for hosts that have nodegate already.
@@ -39,3 +39,14 @@ nodegate_abandon_volumes: false
 # host that does not answer, unless its removal is noted here or nodegate_ok_if_gone is true.
 nodegate_removal_notes: "{{ lookup('env', 'XDG_STATE_HOME') | default(lookup('env', 'HOME') ~ '/.local/state', true) }}/nodegate/removed"
 nodegate_ok_if_gone: false
+
+# Patching a node runs this shell command and then reboots, between "nodegate maintain begin" and "end". Those wait for up to
+# nodegate_wait_timeout each, and need nodegate_api_token on an etcd or control-plane node.
+nodegate_patch_command: ""
+nodegate_reboot: true
+nodegate_reboot_seconds: 1200
+# How many hosts are patched together. Raise it only for workers, as an extra variable.
+nodegate_patch_at_once: 1
+# Whether to patch a node that its cluster is too small to spare, and to evict pods that no controller will make again.
+nodegate_accept_downtime: false
+nodegate_evict_unmanaged: false

@@ -1,7 +1,7 @@
 - name: Check the state that is asked for
   ansible.builtin.assert:
-    that: nodegate_state in ['present', 'absent']
-    fail_msg: nodegate_state must be present or absent.
+    that: nodegate_state in ['present', 'absent', 'patched']
+    fail_msg: nodegate_state must be present, absent or patched.
     quiet: true
 
 - name: Install nodegate
@@ -15,3 +15,7 @@
 - name: Remove the node
   ansible.builtin.import_tasks: remove.yml
   when: nodegate_state == 'absent'
+
+- name: Patch the node
+  ansible.builtin.import_tasks: patch.yml
+  when: nodegate_state == 'patched'

@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/retry"
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+// This file drains a node by evicting its pods. Rancher's own drain is of no use here: it takes an API token, serves only
+// workers, and would evict the very pod that asked for it.
+
+// upgradeJobLabel is on the pods of the system-upgrade-controller's jobs, which run nodegate and patch the host.
+const upgradeJobLabel = "upgrade.cattle.io/controller"
+
+func podName(pod rancher.Pod) string { return pod.Metadata.Namespace + "/" + pod.Metadata.Name }
+
+// controllerKind returns the kind of the object that would make a pod again, or nothing.
+func controllerKind(pod rancher.Pod) string {
+	if owner := meta.GetControllerOf(&meta.ObjectMeta{OwnerReferences: pod.Metadata.OwnerReferences}); owner != nil {
+		return owner.Kind
+	}
+	return ""
+}
+
+// staysOnNode reports whether a drain leaves a pod alone, because it belongs to its node or has finished.
+func staysOnNode(pod rancher.Pod) bool {
+	_, static := pod.Metadata.Annotations[core.MirrorPodAnnotationKey]
+	_, patches := pod.Metadata.Labels[upgradeJobLabel]
+	finished := slices.Contains([]core.PodPhase{core.PodSucceeded, core.PodFailed}, core.PodPhase(pod.Status.Phase))
+	return static || patches || finished || controllerKind(pod) == "DaemonSet"
+}
+
+// podsToEvict lists the pods that have yet to leave the node. It refuses if one of them would be lost for good.
+func (m *Maintainer) podsToEvict(ctx context.Context, kube rancher.Kube, n *rancher.KubeNode) (leaving []rancher.Pod, err error) {
+	pods, err := kube.Pods(ctx, n.Metadata.Name)
+	if err != nil {
+		return nil, err
+	}
+	silent := rancher.StatusOf(n.Status.Conditions, "Ready") == "Unknown"
+	var unmanaged []string
+	for _, pod := range slices.DeleteFunc(pods, staysOnNode) {
+		switch stopping := pod.Metadata.DeletionTimestamp != ""; {
+		case stopping && silent:
+			// Only its kubelet can confirm that a pod has stopped.
+			m.result.Skipped = append(m.result.Skipped, "the wait for "+podName(pod)+" to stop, because the node is down")
+		case !stopping && controllerKind(pod) == "" && !m.terms.Unmanaged:
+			unmanaged = append(unmanaged, podName(pod))
+		default:
+			leaving = append(leaving, pod)
+		}
+	}
+	if len(unmanaged) > 0 {
+		return nil, fault.Refused.New("pod-unmanaged", "no controller would make these pods again: %s", strings.Join(unmanaged, ", ")).
+			Fix("Move or delete them. To lose them, add --evict-unmanaged.")
+	}
+	return leaving, nil
+}
+
+// evict asks once for each pod's eviction, and returns a retry.Wait unless there is no pod left.
+func (m *Maintainer) evict(ctx context.Context, kube rancher.Kube, pods []rancher.Pod) error {
+	if len(pods) == 0 {
+		return nil
+	}
+	var left []string
+	for _, pod := range pods {
+		var held string
+		if pod.Metadata.DeletionTimestamp == "" {
+			var err error
+			// One pod's error, such as that of a pod under two budgets, must not keep the pods after it from going.
+			if held, err = kube.Evict(ctx, pod); fault.Final(err) || ctx.Err() != nil {
+				return err
+			} else if err != nil {
+				held = err.Error()
+			}
+		}
+		if held == "" {
+			m.noteEviction(pod)
+			held = "stopping"
+		}
+		left = append(left, podName(pod)+" ("+held+")")
+	}
+	return retry.Wait{
+		Reason: reasonDraining, What: "these pods to leave the node: " + strings.Join(left, ", "),
+		Remedy: "Give their disruption budgets room, then run the command again.",
+	}
+}
+
+func (m *Maintainer) noteEviction(pod rancher.Pod) {
+	if pod.Metadata.DeletionTimestamp == "" && !slices.Contains(m.result.Evicted, podName(pod)) {
+		m.result.Changed, m.result.Evicted = true, append(m.result.Evicted, podName(pod))
+		m.result.EmptyDirs = append(m.result.EmptyDirs, storage{pods: []rancher.Pod{pod}}.emptyDirs()...)
+	}
+}
