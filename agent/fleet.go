@@ -1,9 +1,14 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"time"
 
+	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/fleet"
+	"github.com/nodegate/nodegate/agent/health"
+	"github.com/nodegate/nodegate/agent/status"
 )
 
 // Fleet lists every host that has reported or that Rancher knows. It needs no root, and reads nothing of this host.
@@ -31,4 +36,19 @@ func Fleet(ctx context.Context, o Options, how fleet.Options) (*fleet.View, erro
 		return reader.Prune(bounded, o.DryRun)
 	}
 	return reader.Read(bounded)
+}
+
+// DoctorFromOutside explains why a node, or with no name its cluster, is stuck. It opens nothing of this machine.
+func DoctorFromOutside(ctx context.Context, o Options, node string) (*health.Diagnosis, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Patience, 2*time.Minute))
+	defer cancel()
+	return run(ctx, o, func(ctx context.Context, reporter *status.Reporter) (*health.Diagnosis, error) {
+		t, err := cluster.Aim(o.Settings, reporter)
+		if err != nil {
+			return nil, err
+		}
+		defer t.Close()
+		doctor := health.Outside{Access: t.Access(), Ref: t.Ref(nil), Node: node, Patience: o.patience(), Opening: o.openingTime(), Hosts: fleet.Testify}
+		return doctor.Diagnose(ctx)
+	})
 }

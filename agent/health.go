@@ -45,7 +45,7 @@ func Doctor(ctx context.Context, o Options) (*health.Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.Patience, 2*time.Minute))
 	defer cancel()
 	return onHost(ctx, o, host.Forgiving, func(ctx context.Context, h *host.Host, t *cluster.Target) (*health.Diagnosis, error) {
-		doctor := health.Doctor{Host: h, Target: t, Patience: o.patience(), Opening: o.openingTime(), Check: join.CheckAsItIs}
+		doctor := health.Doctor{Host: h, Target: t, Patience: o.patience(), Opening: o.openingTime(), Check: join.CheckAsItIs, Hosts: fleet.Testify}
 		return doctor.Diagnose(ctx), nil
 	})
 }

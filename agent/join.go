@@ -1,9 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/status"
@@ -20,16 +23,53 @@ func Join(ctx context.Context, o Options) (*join.Result, error) {
 	})
 }
 
+// CheckOptions says what Check does besides looking.
+type CheckOptions struct {
+	// Fix applies every fix, and Report sends the result to the places that a join reports to.
+	Fix, Report bool
+}
+
 // Check judges the server and the host. Without roles it judges the host for all three.
-func Check(ctx context.Context, o Options, fix bool) (*join.Report, error) {
-	if err := host.NeedRoot(o.Settings); fix && err != nil {
+// A report that could not be sent is an error, which comes along with the result.
+func Check(ctx context.Context, o Options, how CheckOptions) (*join.Report, error) {
+	// Only root can read the hardware's id, by which a rehearsal and a later join are known to be one host's.
+	if err := host.NeedRoot(o.Settings); err != nil && (how.Fix || how.Report) {
 		return nil, err
 	}
+	if !how.Report {
+		return check(ctx, o, how.Fix, func(*cluster.Target, *join.Report) {})
+	}
+	rehearsal, err := fleet.NewRehearsal(o.Settings, o.Version, o.Log)
+	if err != nil {
+		return nil, err
+	}
+	report, err := check(ctx, o, how.Fix, func(t *cluster.Target, report *join.Report) {
+		rehearsal.Aim(t, report.NodeName)
+		rehearsal.Checked(report.Checks, true)
+	})
+	switch {
+	case ctx.Err() != nil:
+		return report, cmp.Or(err, ctx.Err())
+	case err != nil:
+		// A join would stop on the same error.
+		return nil, errors.Join(err, rehearsal.Send(ctx, err, false, o.patience()))
+	}
+	err = rehearsal.Send(ctx, report.Unmet(), report.IsNode(), o.patience())
+	report.Reported = err == nil
+	return report, err
+}
+
+// check runs the checks, and passes their result to seen while the target is open.
+func check(ctx context.Context, o Options, fix bool, seen func(*cluster.Target, *join.Report)) (*join.Report, error) {
 	if _, err := o.Settings.LocalNode(""); err != nil {
 		return nil, err
 	}
 	return onHost(ctx, o, host.Shared, func(ctx context.Context, h *host.Host, t *cluster.Target) (*join.Report, error) {
-		return join.Rehearse(ctx, h, t, fix)
+		report, err := join.Rehearse(ctx, h, t, fix)
+		if err == nil {
+			seen(t, report)
+		}
+		return report, err
 	})
 }
 

@@ -32,7 +32,7 @@ func reachLeases(ctx context.Context, o Options, name string) (l leases, err err
 		l.cluster = []string{name}
 	}
 	if !s.Lease.Enabled() && !reachesLock {
-		return l, errNoStore.Fix(fault.RemedyOf(errNoStore) + " For a cluster's own lock, give --server, --cluster and --api-token-file.")
+		return l, errNoStore
 	}
 	if s.Lease.Enabled() {
 		if l.store, err = access.Store(ctx); err != nil || !reachesLock {
@@ -52,10 +52,30 @@ func reachLeases(ctx context.Context, o Options, name string) (l leases, err err
 		}
 		return l, nil
 	}
-	if err == nil {
-		l.lock = lock
+	if err != nil {
+		return l, err
 	}
-	return l, err
+	if l.lock = lock; l.store == nil {
+		l.store = storeInside(ctx, access, found)
+	}
+	return l, nil
+}
+
+// storeInside returns the store that a cluster has inside it, or nil if it shows no slots.
+func storeInside(ctx context.Context, access cluster.Access, c *rancher.Cluster) *lease.Store {
+	api, err := access.API(ctx)
+	if err != nil {
+		return nil
+	}
+	store, err := lease.Inside(api, c, access.Settings.Lease.Namespace)
+	if err == nil {
+		_, err = store.Status(ctx)
+	}
+	if err != nil {
+		access.Log.Debugf("the cluster shows no lease store: %v", err)
+		return nil
+	}
+	return store
 }
 
 func readClusterLock(ctx context.Context, access cluster.Access, name string) (*rancher.Cluster, *lease.Mutex, error) {

@@ -148,7 +148,7 @@ func (j leaveJournal) Holding(held cluster.Locks) error {
 	if join == nil {
 		return nil
 	}
-	if !j.member.target.Settings.Lease.Enabled() {
+	if !cluster.KeepsEtcdSlots(j.member.target.Settings) {
 		// A run with no lease store has not seen the etcd slot, so what is saved about that stands.
 		held.Slot = join.EtcdSlot
 	}

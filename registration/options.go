@@ -45,7 +45,7 @@ type Options struct {
 	// Settle is how long an absence must last before it is believed.
 	Settle time.Duration
 
-	// Leased means that a lease store is configured.
+	// Leased means that a lease store which keeps etcd slots is configured.
 	Leased bool
 	Etcd   EtcdTurn
 

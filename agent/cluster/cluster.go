@@ -66,10 +66,10 @@ func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) e
 	return err
 }
 
-// Store returns the lease store that the settings name. It uses the link only for a store in Rancher's own cluster.
+// Store returns the lease store that the settings name. It uses the link only to go through Rancher.
 func (a Access) Store(ctx context.Context) (*lease.Store, error) {
-	s := a.Settings.Lease
-	return lease.Open(ctx, lease.Place{Kubeconfig: s.Kubeconfig, Token: s.Token, Namespace: s.Namespace}, a.Link.Server)
+	s, l := a.Settings, a.Settings.Lease
+	return lease.Open(ctx, lease.Place{Kubeconfig: l.Kubeconfig, Token: l.Token, Namespace: l.Namespace, Server: s.Server, APIToken: s.APIToken}, a.Link.Server)
 }
 
 // Ref holds all that can say which cluster is meant. The first field that is set decides.

@@ -62,7 +62,7 @@ func (l *lock) cover(ctx context.Context, want Locks) error {
 			failing: retry.Patience{Limit: l.Settings.Lease.StoreTimeout}, denied: retry.Patience{Limit: min(lease.DenialLimit, l.Timing().Absence)},
 		}
 	}
-	if want.Slot != "" && l.covered.Slot == "" && l.Settings.Lease.Enabled() {
+	if want.Slot != "" && l.covered.Slot == "" && KeepsEtcdSlots(l.Settings) {
 		store, err := l.Store(ctx)
 		if err != nil {
 			return err
@@ -71,12 +71,8 @@ func (l *lock) cover(ctx context.Context, want Locks) error {
 		slot.denied.Limit = lease.DenialLimit
 		l.parts, l.covered.Slot = append([]*part{slot}, l.parts...), want.Slot
 	}
-	if want.ClusterID != "" && l.covered.ClusterID == "" && l.Settings.APIToken != "" {
-		server, err := l.Link.Server(ctx)
-		if err != nil {
-			return err
-		}
-		store, err := lease.InCluster(server, l.Settings.APIToken, want.ClusterID)
+	if want.ClusterID != "" && l.covered.ClusterID == "" && l.reachesLock(want.ClusterID) {
+		store, err := l.lockPlace(ctx, want.ClusterID)
 		if err != nil {
 			return err
 		}

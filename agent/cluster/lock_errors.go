@@ -38,6 +38,8 @@ func (l *lock) explain(p *part, err error) error {
 		return lease.OutOfReach(patience.Limit, err)
 	case !patience.Lasted() || l.patient && !lease.Denied(err):
 		return retry.Wait{Reason: reasonLockUnreachable, What: fmt.Sprintf("the cluster's lock to be within reach (%v)", err), Remedy: seeToConnection}
+	case lease.Denied(err) && l.Settings.APIToken == "":
+		return fault.Rejected.New(reasonLockDenied, "the lease store's account may not use the cluster's lock: %w", err).Fix("Run nodegate lease init again.")
 	case lease.Denied(err):
 		return fault.Rejected.New(reasonLockDenied, "the API token may not use the cluster's lock, the Lease kube-system/%s", lease.ClusterLock).
 			Fix("Use the token of a Cluster Owner.")

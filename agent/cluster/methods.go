@@ -40,7 +40,7 @@ func MethodOptions(t *Target, node node.Spec) registration.Options {
 	s := t.Settings
 	return registration.Options{
 		Root: s.Root, Link: t.Link, Log: t.Access().Log, Token: s.Token, APIToken: s.APIToken, ClusterID: t.ClusterID, Cluster: t.Cluster,
-		Node: node, Unnamed: !s.NameChosen(), Leased: s.Lease.Enabled(),
+		Node: node, Unnamed: !s.NameChosen(), Leased: KeepsEtcdSlots(s),
 		AgentImage: s.AgentImage, DockerOptions: s.DockerOptions, KubeletHealthURL: s.KubeletHealthURL, Settle: s.SettleTime,
 	}
 }

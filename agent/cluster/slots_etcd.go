@@ -21,7 +21,7 @@ import (
 type etcdTurn struct {
 	slots Slots
 	node  string
-	// cluster is nil without an API token. The host then takes only the etcd slot, if it has a lease store.
+	// cluster is nil without an API token. The host then takes only what its lease store reaches, if it has one.
 	cluster *rancher.Cluster
 	isSelf  func(rancher.Node) bool
 	// lock is nil before Take and after Drop.
@@ -68,7 +68,9 @@ func (t *etcdTurn) Take(ctx context.Context, slot string) (ordered bool, err err
 func (t *etcdTurn) try(ctx context.Context, l *lock, slot string) (isNew bool, err error) {
 	c, want := claimant{me: l.me}, Locks{Slot: slot}
 	var inTheWay error
-	if t.cluster != nil {
+	if t.cluster == nil {
+		want.ClusterID = l.homeID(slot)
+	} else {
 		seen, err := (&Cluster{Access: l.Access, Info: t.cluster}).Look(ctx)
 		if err != nil {
 			return false, err
@@ -190,7 +192,7 @@ func (a Access) Release(ctx context.Context, held Locks, holder lease.Holder) (k
 	unopened := l.cover(opening, held)
 	kept, err = l.free(ctx, func(claim lease.Claim) bool { return claim.Holder.Host == holder.Host })
 	if held.Slot != "" && l.covered.Slot == "" {
-		if kept.Slot = held.Slot; unopened != nil && a.Settings.Lease.Enabled() {
+		if kept.Slot = held.Slot; unopened != nil && KeepsEtcdSlots(a.Settings) {
 			err = l.notReleased(unopened)
 		}
 	}

@@ -23,6 +23,7 @@ func (c Slots) Gate(node node.Spec) *Gate { return &Gate{slots: c, node: node} }
 
 // Admit returns once the host holds a slot, and takes a new one if the last could not be renewed.
 // Registration slots only pace the server, so a host without the etcd role goes on if the store is out of reach.
+// So does any host whose store is inside a cluster, since that host may be what brings the cluster back.
 func (g *Gate) Admit(ctx context.Context) error {
 	if !g.slots.Enabled() || g.waived || g.slot != nil && g.slot.Held() {
 		return nil
@@ -34,7 +35,7 @@ func (g *Gate) Admit(ctx context.Context) error {
 	}
 	l := g.slots.Settings.Lease
 	g.slot, err = store.Acquire(ctx, lease.Request{Holder: g.slots.holder(g.node.Name).String(), Duration: l.Duration, StoreTimeout: l.StoreTimeout})
-	if err == nil || ctx.Err() != nil || g.node.Has(role.Etcd) {
+	if err == nil || ctx.Err() != nil || g.node.Has(role.Etcd) && KeepsEtcdSlots(g.slots.Settings) {
 		return err
 	}
 	g.slots.Log.Warnf("registering without a slot: %v", err)

@@ -98,7 +98,7 @@ func JoinOf(t *Target, n node.Spec, local config.Node, c *inventory.Connection) 
 	j := hoststate.SavedJoin{
 		Method: t.Traits().Name, Server: s.Server, TokenDigest: s.Token.Digest(), ClusterID: t.ClusterID, Cluster: s.Cluster,
 		Node: n, LocalAddress: local.Address, AddressWasLocal: network.HasAddress(cmp.Or(n.InternalAddress, local.Address)),
-		Leased: s.Lease.Enabled(),
+		Leased: KeepsEtcdSlots(s),
 	}
 	if c != nil && t.Traits().UsesPlan {
 		j.Plan = c.SecretName

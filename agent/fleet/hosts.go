@@ -26,6 +26,9 @@ func (h Hosts) of(ctx context.Context, node rancher.Node) (store Store, found []
 	}
 	all, err := store.List(ctx)
 	return store, slices.DeleteFunc(all, func(r Stored) bool {
+		if r.State.isRehearsal() {
+			return true
+		}
 		if h.Cluster.Info.RKE == nil {
 			return !r.Registered || r.Machine == "" || r.Machine != node.Machine
 		}

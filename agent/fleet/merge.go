@@ -48,6 +48,8 @@ func clusterOf(r Stored) string { return cmp.Or(r.ClusterID, r.ClusterName) }
 type row struct {
 	Host
 	report *Stored
+	// hidden means that the report is an old rehearsal, or that another report speaks for its host.
+	hidden bool
 }
 
 // listed is a node in Rancher, and whether a report has been matched to it.
@@ -62,11 +64,16 @@ func merge(e evidence) []row {
 	// The newest reports come first, so that of two hosts with one name it is the later that gets the node.
 	e.reports = slices.SortedStableFunc(slices.Values(e.reports), func(a, b Stored) int { return b.Written.Compare(a.Written) })
 	placeByToken(e.reports)
+	placeByStore(e.reports)
+	isRehearsal := func(r Stored) bool { return r.State.isRehearsal() }
+	rehearsals := slices.DeleteFunc(slices.Clone(e.reports), func(r Stored) bool { return !isRehearsal(r) })
+	e.reports = slices.DeleteFunc(e.reports, isRehearsal)
 	index := newIndex(e)
 	rows := make([]row, 0, len(e.reports))
 	for i := range e.reports {
-		rows = append(rows, row{index.judge(e.reports[i]), &e.reports[i]})
+		rows = append(rows, row{Host: index.judge(e.reports[i]), report: &e.reports[i]})
 	}
+	rows = index.withRehearsals(rows, rehearsals)
 	for _, node := range index.nodes {
 		if !node.matched {
 			rows = append(rows, row{Host: withNode(Host{}, node)})
@@ -90,6 +97,19 @@ func placeByToken(reports []Stored) {
 	for i, r := range reports {
 		if sibling := placed[r.TokenFingerprint]; sibling != nil && clusterOf(r) == "" {
 			reports[i].ClusterID, reports[i].ClusterName = sibling.ClusterID, sibling.ClusterName
+		}
+	}
+}
+
+// placeByStore gives each report that names no other cluster the one that its store is inside, if any.
+func placeByStore(reports []Stored) {
+	for i, r := range reports {
+		if r.store.Client == nil {
+			continue
+		}
+		home := r.store.Client.Home
+		if home.ID != "" && slices.Contains([]string{"", home.ID, home.Name}, clusterOf(r)) {
+			reports[i].ClusterID, reports[i].ClusterName = home.ID, home.Name
 		}
 	}
 }
@@ -132,7 +152,7 @@ const reasonUnconfirmed fault.Reason = "report-unconfirmed"
 func fromReport(r Stored) Host {
 	h := Host{Standing: r.Standing, Phase: r.Phase, Reported: r.Written.UTC()}
 	h.NodeName, h.Message, h.Remedy = cmp.Or(r.NodeName, r.Host), secret.Redact(r.Message), secret.Redact(r.Remedy)
-	if h.State != Failed {
+	if h.State != Failed && h.State != WouldFail {
 		h.FailedChecks = nil
 	}
 	if h.State == Joined && r.Health != nil && !r.Health.Healthy {

@@ -46,8 +46,6 @@ func (how Options) validate(s *config.Settings) error {
 		return usage("--wait and --stale-after cannot be negative", "See: nodegate fleet --help")
 	case how.Prune && (how.WaitFor > 0 || how.Watch != nil):
 		return usage("--prune does not go with --wait or --watch", "Prune first, in a run of its own.")
-	case how.Prune && !s.Lease.Enabled():
-		return usage("--prune deletes reports, and no lease store is configured", "Give --lease-kubeconfig or --lease-token-file.")
 	case how.WaitFor > 0 && s.APIToken != "" && how.Filter.Cluster == "" && s.Token == "":
 		return usage("--wait would count the nodes of every cluster that the API token sees", "Name the cluster with --cluster, or give its join command.")
 	case how.WaitFor > 0 && len(how.Filter.States)+len(how.Filter.Reasons) > 0:
@@ -123,7 +121,8 @@ func (r Reader) Read(ctx context.Context) (*View, error) {
 }
 
 // readRancher adds to the evidence the nodes of the cluster that the filter names, or else of every cluster that the token
-// sees. It keeps what it has read even if it then fails.
+// sees. With no lease store configured, it adds the reports inside those clusters.
+// It keeps what it has read even if it then fails.
 func (r Reader) readRancher(ctx context.Context, e *evidence) error {
 	api, err := r.access.API(ctx)
 	if err != nil {
@@ -134,10 +133,15 @@ func (r Reader) readRancher(ctx context.Context, e *evidence) error {
 		return err
 	}
 	listings := make([]listing, len(clusters))
+	inside, unread := make([][]Stored, len(clusters)), make([]error, len(clusters))
+	store := r.access.Settings.Lease
 	group, listingCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, c := range clusters {
 		group.Go(func() error {
+			if !store.Enabled() {
+				inside[i], unread[i] = readInside(listingCtx, api, &c, store.Namespace)
+			}
 			nodes, err := api.Nodes(listingCtx, &c)
 			listings[i] = listing{id: c.ID, name: c.Name, created: c.Created, read: api.Server.Now(), disconnected: c.Disconnected(), nodes: nodes}
 			return err
@@ -146,12 +150,14 @@ func (r Reader) readRancher(ctx context.Context, e *evidence) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	e.clusters = listings
+	if e.clusters = listings; !store.Enabled() {
+		e.reports = slices.Concat(inside...)
+	}
 	if r.Filter.Cluster == "" {
 		e.deleted = findDeleted(ctx, api, e)
 	}
 	for i, c := range clusters {
-		err = cmp.Or(err, c.CheckListed(listings[i].nodes))
+		err = cmp.Or(err, c.CheckListed(listings[i].nodes), unread[i])
 	}
 	return err
 }
@@ -213,16 +219,12 @@ func (r Reader) prune(ctx context.Context, dryRun bool) (*View, error) {
 		before.Pruned = names
 		return before, nil
 	}
-	store, err := openStore(ctx, r.access)
-	if err != nil {
-		return before, err
-	}
 	deleted := make([]bool, len(names))
 	group, deleting := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, stale := range before.prunable {
 		group.Go(func() (err error) {
-			deleted[i], err = store.Delete(deleting, stale)
+			deleted[i], err = stale.store.Delete(deleting, stale)
 			return err
 		})
 	}

@@ -32,15 +32,18 @@ const (
 	Leaving   State = "leaving"
 	Unhealthy State = "unhealthy"
 	Stale     State = "stale"
+	// WouldJoin and WouldFail are the results of "check --report".
+	WouldJoin State = "would-join"
+	WouldFail State = "would-fail"
 	// Maintenance is a node between "maintain begin" and "maintain end".
 	Maintenance State = "maintenance"
 )
 
 var (
-	// reportedStates are those that a host reports. The others are verdicts of whoever reads the fleet.
+	// reportedStates are those that a join reports. The others are a rehearsal's, or verdicts of whoever reads the fleet.
 	reportedStates = []State{Joining, Waiting, Failed, Stopped, Joined, Left}
 	// states is the order of the table. The worst come last, so that they are what stays on the screen.
-	states = []State{Joined, Left, Maintenance, Leaving, Joining, Waiting, Stale, Stopped, Unhealthy, Failed}
+	states = []State{Joined, Left, WouldJoin, WouldFail, Maintenance, Leaving, Joining, Waiting, Stale, Stopped, Unhealthy, Failed}
 )
 
 // Standing is who a host is and how its join is going, both in its report and in its row of the table.

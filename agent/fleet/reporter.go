@@ -37,6 +37,17 @@ type Reporter struct {
 
 // StartReporter returns a reporter that sends at the given pace until Close. A place that fails is warned of once.
 func StartReporter(s *config.Settings, version string, pace Pace, log logrus.FieldLogger) *Reporter {
+	r := newReporter(s, version, log)
+	if sinks := r.sinks(s, pace); len(sinks) > 0 {
+		r.publisher = startPublisher(sinks, func(sink string, err error) {
+			log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not report to %s: %v", sink, err)
+		})
+	}
+	return r
+}
+
+// newReporter returns a reporter that only gathers a report.
+func newReporter(s *config.Settings, version string, log logrus.FieldLogger) *Reporter {
 	r := &Reporter{access: cluster.AccessFor(s, log), secrets: s.Secrets()}
 	// Until the host has found its name and cluster, it reports under what the settings and the hostname give.
 	hostname, _ := os.Hostname()
@@ -44,11 +55,6 @@ func StartReporter(s *config.Settings, version string, pace Pace, log logrus.Fie
 	r.latest = Report{
 		Host: hostDigest(s, hostname), Version: version, NodeName: cmp.Or(local.Name, hostname), Address: cmp.Or(local.InternalAddress, local.Address),
 		Roles: s.Roles, Server: s.Server, ClusterName: s.Cluster, TokenFingerprint: fingerprint(s.Token),
-	}
-	if sinks := r.sinks(s, pace); len(sinks) > 0 {
-		r.publisher = startPublisher(sinks, func(sink string, err error) {
-			log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not report to %s: %v", sink, err)
-		})
 	}
 	return r
 }

@@ -15,12 +15,15 @@ import (
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // A report is a Lease, because the hosts' account may create and update Leases and nothing else. Every release finds slots
 // by the label nodegate.io/slot or by the name nodegate-etcd-CLUSTER. A report has neither, and no holder.
 const (
 	namePrefix = "nodegate-report-"
+	// rehearsalPrefix names a second Lease of the host. A release that knows no rehearsals passes over it, for its name.
+	rehearsalPrefix = "nodegate-rehearsal-"
 	// reportKey is both the label that marks a report and the annotation that holds its JSON.
 	reportKey = "nodegate.io/report"
 
@@ -37,6 +40,23 @@ func openStore(ctx context.Context, a cluster.Access) (Store, error) {
 	return Store{leases}, err
 }
 
+// readInside returns the reports in the store that a cluster may have inside it, so that an API token alone finds them.
+// There are none for a token that may not look, nor while Rancher cannot reach the cluster, which its nodes' rows then say.
+func readInside(ctx context.Context, api rancher.Client, c *rancher.Cluster, namespace string) ([]Stored, error) {
+	if c.Disconnected() {
+		return nil, nil
+	}
+	leases, err := lease.Inside(api, c, namespace)
+	if err != nil {
+		return nil, err
+	}
+	reports, err := Store{leases}.List(ctx)
+	if err != nil && !lease.Denied(err) && !lease.HasStatus(err, http.StatusNotFound) {
+		return nil, fmt.Errorf("looking for reports in the cluster %s: %w", c.Name, err)
+	}
+	return reports, nil
+}
+
 // Stored is a report as it was read from the store.
 type Stored struct {
 	Report
@@ -45,21 +65,27 @@ type Stored struct {
 	// Unreadable means that the Lease holds no report that this release understands. Only Host and the times are then set.
 	Unreadable bool
 
+	// store is where the report was read, and name and version are its Lease's.
+	store         Store
 	name, version string
 }
 
 // Write saves a host's report. It writes nothing if the store got the same news a short while ago,
 // as it has from a join that systemd keeps starting and that keeps failing in the same way.
 func (s Store) Write(ctx context.Context, r Report) error {
-	l, err := s.Client.Get(ctx, namePrefix+r.Host)
+	name := namePrefix + r.Host
+	if r.State.isRehearsal() {
+		name = rehearsalPrefix + r.Host
+	}
+	l, err := s.Client.Get(ctx, name)
 	if lease.HasStatus(err, http.StatusNotFound) {
-		return save(ctx, s.Client.Create, &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: namePrefix + r.Host}}, r)
+		return save(ctx, s.Client.Create, &coordination.Lease{ObjectMeta: meta.ObjectMeta{Name: name}}, r)
 	}
 	if err != nil {
 		return err
 	}
-	// Both times are from this host's clock.
-	if old := decode(l); old.sameNews(r) && r.Time.Sub(old.Time).Abs() < heartbeat-time.Minute {
+	// Both times are from this host's clock. A rehearsal is always written, since it counts only if it is newer than the last join.
+	if old := decode(l); !r.State.isRehearsal() && old.sameNews(r) && r.Time.Sub(old.Time).Abs() < heartbeat-time.Minute {
 		return nil
 	}
 	return save(ctx, s.Client.Update, l, r)
@@ -86,8 +112,10 @@ func (s Store) List(ctx context.Context) (reports []Stored, err error) {
 		}
 		for i := range page.Items {
 			// The name is checked too, so that a slot which somebody has labelled as a report is never pruned.
-			if strings.HasPrefix(page.Items[i].Name, namePrefix) {
-				reports = append(reports, decode(&page.Items[i]))
+			if name := page.Items[i].Name; strings.HasPrefix(name, namePrefix) || strings.HasPrefix(name, rehearsalPrefix) {
+				report := decode(&page.Items[i])
+				report.store = s
+				reports = append(reports, report)
 			}
 		}
 		if page.Continue == "" {
@@ -102,10 +130,14 @@ func (s Store) List(ctx context.Context) (reports []Stored, err error) {
 func decode(l *coordination.Lease) Stored {
 	stored := Stored{Created: l.CreationTimestamp.Time, name: l.Name, version: l.ResourceVersion}
 	err := json.Unmarshal([]byte(l.Annotations[reportKey]), &stored.Report)
-	if err != nil || stored.Format != Format || !slices.Contains(reportedStates, stored.State) {
+	host, fits := strings.TrimPrefix(l.Name, namePrefix), slices.Contains(reportedStates, stored.State)
+	if rehearser, ok := strings.CutPrefix(l.Name, rehearsalPrefix); ok {
+		host, fits = rehearser, stored.State.isRehearsal()
+	}
+	if err != nil || stored.Format != Format || !fits {
 		stored.Report, stored.Unreadable = Report{}, true
 	}
-	stored.Host = strings.TrimPrefix(l.Name, namePrefix)
+	stored.Host = host
 	stored.Report = stored.bounded()
 	// The API server notes the time of each change in managedFields, from Kubernetes 1.18. Before that there is only the host's word.
 	for _, entry := range l.ManagedFields {

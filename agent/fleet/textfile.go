@@ -14,19 +14,24 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Textfiles is the directory of node-exporter's textfile collector. A join and "health --watch" are separate processes,
-// so each has a file of its own there, and no metric is in both.
+// Textfiles is the directory of node-exporter's textfile collector. A join, a check and "health --watch" are separate processes,
+// so each has a file of its own there, and no metric is in two.
 type Textfiles string
 
 const (
 	joinFile   = "nodegate.prom"
 	healthFile = "nodegate-health.prom"
+	// rehearsalFile lasts until the host's next join.
+	rehearsalFile = "nodegate-rehearsal.prom"
 )
 
 // Send replaces the file that the report belongs in, and keeps the other file from contradicting it.
 func (dir Textfiles) Send(_ context.Context, r Report) error {
+	if r.State.isRehearsal() {
+		return dir.write(rehearsalFile, gauges.addRehearsal, r)
+	}
 	if r.Health == nil {
-		err := dir.write(joinFile, gauges.addJoin, r)
+		err := errors.Join(dir.write(joinFile, gauges.addJoin, r), dir.remove(rehearsalFile))
 		if r.State == Left {
 			err = errors.Join(err, dir.removeHealth())
 		}
@@ -52,7 +57,9 @@ func (dir Textfiles) write(name string, add func(gauges, Report), r Report) erro
 func (dir Textfiles) removeHealth() error { return dir.remove(healthFile) }
 
 // RemoveAll deletes all of nodegate's metrics.
-func (dir Textfiles) RemoveAll() error { return errors.Join(dir.remove(joinFile), dir.removeHealth()) }
+func (dir Textfiles) RemoveAll() error {
+	return errors.Join(dir.remove(joinFile), dir.remove(rehearsalFile), dir.removeHealth())
+}
 
 func (dir Textfiles) remove(name string) error {
 	if dir == "" {
@@ -114,4 +121,10 @@ func (g gauges) addHealth(r Report) {
 	for _, c := range r.Health.Checks {
 		checks.WithLabelValues(c.ID, c.Status, string(c.Reason)).Set(1)
 	}
+}
+
+func (g gauges) addRehearsal(r Report) {
+	g.add("would_join", "1 if the last check found that a join would work, and 0 with the reason if not.", "node_name", "reason").
+		WithLabelValues(r.NodeName, string(r.Reason)).Set(oneIf(r.State == WouldJoin))
+	g.add("rehearsal_timestamp_seconds", "When this file was written.").WithLabelValues().Set(float64(r.Time.Unix()))
 }

@@ -22,7 +22,9 @@ type View struct {
 
 	// judged holds the hosts that were asked about, with those that a state or a reason keeps out of the table.
 	judged []Host
-	// prunable holds the selected reports that are stale, or from hosts that have left.
+	// unplaced holds the hosts that Unplaced names.
+	unplaced []Host
+	// prunable holds the selected reports that are stale or hidden, or from hosts that have left.
 	prunable []Stored
 	// goal, if set, replaces the question whether every host is well, as a wait for some hosts or a prune does.
 	goal func(*View) error
@@ -43,8 +45,14 @@ func newView(rows []row, filter Filter) *View {
 			continue
 		}
 		if !filter.inCluster(r) {
-			if r.Cluster == "" && r.State != Left {
-				v.Unplaced = append(v.Unplaced, r.NodeName)
+			if r.Cluster == "" && r.State != Left && !r.hidden {
+				v.Unplaced, v.unplaced = append(v.Unplaced, r.NodeName), append(v.unplaced, r.Host)
+			}
+			continue
+		}
+		if r.hidden {
+			if filter.shows(r.Host) {
+				v.prunable = append(v.prunable, *r.report)
 			}
 			continue
 		}
@@ -66,12 +74,16 @@ func newView(rows []row, filter Filter) *View {
 	return v
 }
 
-// Sentence returns the summary on one line, such as "187 joined, 4 failed: clock".
+// Sentence returns the summary on one line, such as "187 joined, 4 failed: clock" or "48 would join, 1 noexec".
 func (v *View) Sentence() string {
 	const mostGroups = 20
 	var parts []string
 	for _, g := range v.Summary[:min(len(v.Summary), mostGroups)] {
-		parts = append(parts, strings.TrimSuffix(fmt.Sprintf("%d %s: %s", g.Count, g.State, g.Cause), ": "))
+		what := strings.TrimSuffix(fmt.Sprintf("%s: %s", g.State, g.Cause), ": ")
+		if g.State.isRehearsal() {
+			what = cmp.Or(g.Cause, strings.ReplaceAll(string(g.State), "-", " "))
+		}
+		parts = append(parts, fmt.Sprint(g.Count, " ", what))
 	}
 	if more := len(v.Summary) - mostGroups; more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more groups", more))
@@ -80,7 +92,7 @@ func (v *View) Sentence() string {
 }
 
 // Unmet returns nil if the run's goal is reached. By default that takes every source to be read, every host to be well,
-// and at least one to have joined.
+// and at least one to have joined. A host that would join is well, and has not joined.
 func (v *View) Unmet() error {
 	if v.goal != nil {
 		return v.goal(v)
@@ -89,7 +101,7 @@ func (v *View) Unmet() error {
 		return fault.Check.New("fleet-incomplete", "the table is incomplete: %s", strings.Join(v.Unread, "; ")).
 			Fix("Mend that source, or run fleet without it.")
 	}
-	if unwell := v.count(func(h Host) bool { return h.State != Joined && h.State != Left }); unwell > 0 {
+	if unwell := v.count(func(h Host) bool { return h.State != Joined && h.State != Left && h.State != WouldJoin }); unwell > 0 {
 		return fault.Check.New("fleet-not-well", "%d of %d hosts have not joined, or are not well", unwell, len(v.judged)).
 			Fix("The manual has a remedy for each reason, and -o json has each host's own.")
 	}

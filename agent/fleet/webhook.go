@@ -22,6 +22,10 @@ type webhook struct {
 
 // Send posts one report. It follows no redirect, which could carry the token to another host.
 func (w webhook) Send(ctx context.Context, r Report) error {
+	if r.State.isRehearsal() {
+		// A receiver that keeps each host's last report must not lose that of its join.
+		r.Host += "-rehearsal"
+	}
 	content, err := json.Marshal(r)
 	if err != nil {
 		return err

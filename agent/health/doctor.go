@@ -12,7 +12,6 @@ import (
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
 )
@@ -23,6 +22,8 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	Evidence string `json:"evidence"`
 	NextStep string `json:"nextStep"`
+	// Nodes names the hosts that a finding from outside is about. It is empty for one about the whole cluster.
+	Nodes []string `json:"nodes,omitempty"`
 }
 
 // Diagnosis is the result of Diagnose. All of it is redacted.
@@ -87,6 +88,7 @@ type Doctor struct {
 	Patience, Opening time.Duration
 	// Check runs the checks of a join.
 	Check func(context.Context, *host.Host, *cluster.Target, *inventory.Host) []preflight.Result
+	Hosts Witness
 }
 
 // Diagnose looks at the host, and at the cluster if there is an API token.
@@ -114,10 +116,8 @@ func (doc Doctor) Diagnose(ctx context.Context) *Diagnosis {
 		d.add(Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
 	}
 	if aboutCluster {
-		found, err := doc.diagnoseCluster(ctx)
-		if d.add(found...); err != nil {
-			d.miss("the cluster", err)
-		}
+		t := doc.Target
+		Outside{Access: t.Access(), Ref: t.Ref(doc.Host.Ledger.Join()), Patience: doc.Patience, Opening: doc.Opening, Hosts: doc.Hosts}.addTo(ctx, d)
 	} else if membership := d.health.Checks[0]; membership.Reason == NotANode && len(d.Findings) == 0 && host.NeedRoot(doc.Host.Settings) == nil {
 		d.add(Finding{
 			ID: string(NotANode), Cause: "there is no node here to look at, and no cluster was asked about", Evidence: membership.Observed,
@@ -192,23 +192,4 @@ func (d *Diagnosis) addResult(id, what string, r preflight.Result) {
 	case preflight.Unproven:
 		d.miss(what, errors.New(r.Observed))
 	}
-}
-
-// diagnoseCluster asks until Rancher has shown the cluster and its nodes. The findings may come along with an error.
-func (doc Doctor) diagnoseCluster(ctx context.Context) (findings []Finding, err error) {
-	opening, cancel := context.WithTimeout(ctx, doc.Opening)
-	defer cancel()
-	c, err := cluster.Open(opening, doc.Target.Access(), doc.Target.Ref(doc.Host.Ledger.Join()))
-	if err != nil {
-		return nil, err
-	}
-	pace := retry.Policy{First: 200 * time.Millisecond, Max: 2 * time.Second, Within: doc.Patience}
-	err = pace.Until(ctx, c.Link.Wait(), func() error {
-		api, err := c.API(ctx)
-		if err == nil {
-			findings, err = lookAtCluster(ctx, api, c.Info)
-		}
-		return err
-	})
-	return findings, err
 }

@@ -16,19 +16,19 @@ import (
 // A first provisioning with cold image caches takes about this long.
 const stuckAfter = 15 * time.Minute
 
-// lookAtCluster asks once for a cluster and its nodes, and returns what keeps the cluster from settling.
+// lookAtCluster asks once for a cluster and its nodes, and returns them with what keeps the cluster from settling.
 // It also returns an error if Rancher has not shown all of them.
-func lookAtCluster(ctx context.Context, api rancher.Client, opened *rancher.Cluster) ([]Finding, error) {
+func lookAtCluster(ctx context.Context, api rancher.Client, opened *rancher.Cluster) (rancher.Nodes, []Finding, error) {
 	cluster, err := api.Reread(ctx, opened)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	nodes, err := api.Nodes(ctx, cluster)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	blocked, err := api.Repairs(cluster).BlockedInitNode(ctx)
-	return judgeCluster(cluster, nodes, blocked), cmp.Or(cluster.CheckListed(nodes), checkMachinesListed(nodes), err)
+	return nodes, judgeCluster(cluster, nodes, blocked), cmp.Or(cluster.CheckListed(nodes), checkMachinesListed(nodes), err)
 }
 
 // checkMachinesListed fails if Nodes name Machines and Rancher lists none. A host that is stuck shows only as a Machine.
@@ -42,8 +42,10 @@ func checkMachinesListed(nodes rancher.Nodes) error {
 
 // judgeCluster finds what keeps a cluster from settling. blockedMachine is an etcd Machine that a snapshot request holds up, if any.
 func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine string) (findings []Finding) {
+	// about holds the name of the node that is being judged, if any.
+	var about []string
 	add := func(id fault.Reason, cause, evidence, next string) {
-		findings = append(findings, Finding{ID: string(id), Cause: cause, Evidence: evidence, NextStep: next})
+		findings = append(findings, Finding{ID: string(id), Cause: cause, Evidence: evidence, NextStep: next, Nodes: about})
 	}
 	missing := slices.DeleteFunc(role.InOrder(), func(name string) bool { return len(nodes.With(name)) > 0 })
 	if len(missing) > 0 && cluster.State != "active" {
@@ -64,6 +66,7 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 			"Delete all but one of them, and add those again one at a time. With an API token or a lease store, nodegate does that by itself.")
 	}
 	for _, n := range nodes {
+		about = []string{n.Name()}
 		evidence := strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", n.Name(), n.State, n.TransitioningMessage), ": ")
 		switch {
 		case n.Departing:
@@ -87,6 +90,7 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 		}
 	}
 	for i, n := range nodes {
+		about = []string{n.Name()}
 		twins := nodes[:i].Where(func(other rancher.Node) bool { return other.Name() == n.Name() && other.Machine != n.Machine })
 		if len(twins) > 0 && !twins[0].Removing() && !n.Removing() {
 			add("duplicate-name", "two Machines have one node name, and the cluster stays updating until one is deleted",
@@ -95,6 +99,7 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 					"should go. If it refuses, run \"nodegate remove %s %s\", and join the live host again.", twins[0].Machine, n.Machine))
 		}
 	}
+	about = nil
 	if blockedMachine != "" {
 		add("init-node", "on Rancher 2.7.5 to 2.7.8, a manual snapshot's request stops the init node from being replaced",
 			"etcdSnapshotCreate is set, and the etcd Machine "+blockedMachine+" is being deleted", "nodegate repair snapshot-request")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -28,12 +29,22 @@ const (
 // Report is the result of Rehearse.
 type Report struct {
 	host.Finding
-	Checks []preflight.Result `json:"checks"`
+	// NodeName is the name that the node would have, or has.
+	NodeName string             `json:"nodeName"`
+	Hostname string             `json:"hostname"`
+	Checks   []preflight.Result `json:"checks"`
+	// Reported means that every place for reports has taken this result.
+	Reported bool `json:"reported,omitempty"`
 }
 
 // Unmet returns an error unless every check that a join depends on has looked, and none has failed.
 func (r *Report) Unmet() error {
 	return cmp.Or(fault.Unseen(len(r.Checks) > 0, "the checks pass"), preflight.Failure(r.Checks), preflight.Unfinished(r.Checks), preflight.Unseen(r.Checks))
+}
+
+// IsNode reports whether the host is a member of the cluster already, or is joining it.
+func (r *Report) IsNode() bool {
+	return r.HostState == hoststate.Member || r.HostState == hoststate.Joining
 }
 
 // RefusesHost reports whether a join would refuse the host for its state.
@@ -93,7 +104,12 @@ func Rehearse(ctx context.Context, h *host.Host, t *cluster.Target, fix bool) (*
 	for i := range results {
 		results[i].Observed, results[i].Remedy = h.Run.Redact(results[i].Observed), h.Run.Redact(results[i].Remedy)
 	}
-	return &Report{Finding: finding, Checks: results}, nil
+	hostname, _ := os.Hostname()
+	report := &Report{Finding: finding, NodeName: cmp.Or(spec.Name, hostname), Hostname: hostname, Checks: results}
+	if report.IsNode() {
+		report.NodeName = cmp.Or(d.Verdict.NodeName(), report.NodeName)
+	}
+	return report, nil
 }
 
 // imagesResult reports what the images phase would refuse, such as a damaged archive or an image that no registry gives.
@@ -106,7 +122,7 @@ func imagesResult(ctx context.Context, stager Stager) preflight.Result {
 	return resultOf("images", err, fmt.Sprintf("the archives are whole, and their registries have the %d images that are left to pull", len(missing)))
 }
 
-// leaseStoreResult tries the lease store. Only an etcd host that has yet to join cannot do without it.
+// leaseStoreResult tries the lease store. Only an etcd host that has yet to join, and needs its etcd slot, cannot do without it.
 func leaseStoreResult(ctx context.Context, t *cluster.Target, j host.Finding) preflight.Result {
 	const id = "lease-store"
 	switch l := t.Settings.Lease; {
@@ -117,7 +133,7 @@ func leaseStoreResult(ctx context.Context, t *cluster.Target, j host.Finding) pr
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkServerTimeout)
 	defer cancel()
-	isEtcd := slices.Contains(t.Settings.Roles, role.Etcd)
+	isEtcd := slices.Contains(t.Settings.Roles, role.Etcd) && cluster.KeepsEtcdSlots(t.Settings)
 	store, err := t.Access().Store(ctx)
 	if err == nil {
 		err = store.Try(ctx, isEtcd)

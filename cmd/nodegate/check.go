@@ -20,10 +20,13 @@ func checkVerb(v *verb) {
 	v.Long = "Without a join command it checks the host alone, for every role."
 	v.takesCheckFlags(timeoutFlag)
 	v.takesForce("judge the host as a join with --force would")
-	fix := v.Flags().Bool("fix", false, "apply every fix that nodegate has, the optional ones too")
+	v.takes(leaseFlags)
+	var how agent.CheckOptions
+	v.Flags().BoolVar(&how.Fix, "fix", false, "apply every fix that nodegate has, the optional ones too")
+	v.Flags().BoolVar(&how.Report, "report", false, "send the result to where a join reports, for nodegate fleet")
 	all := v.Flags().Bool("all", false, "also list the checks that passed, were skipped or are unknown")
 	runs(v, func(ctx context.Context, o agent.Options) (*join.Report, error) {
-		report, err := agent.Check(ctx, o, *fix)
+		report, err := agent.Check(ctx, o, how)
 		if err == nil && v.app.output != "json" {
 			err = summarize(report, report.Unmet())
 		}

@@ -4,6 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
+	"runtime"
+	"slices"
+
+	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
 	"github.com/nodegate/nodegate/agent/config"
@@ -12,12 +17,24 @@ import (
 )
 
 func doctorVerb(v *verb) {
-	v.Use, v.Short = "doctor", "Explain why this node is stuck, or from anywhere its cluster"
+	v.Use, v.Short = "doctor [NODE]", "Explain why this node is stuck, or from anywhere a named node or a cluster"
+	v.Args = func(cmd *cobra.Command, args []string) error {
+		// The argument is not quoted, since it may be a join command with its token.
+		if len(args) > 1 || len(args) == 1 && !nodeArgument.MatchString(args[0]) {
+			return fault.Usage.New("bad-usage", "%s takes at most the name of one node", cmd.CommandPath()).
+				Fix("Give a join command with --command-file, or in quotes after --command.")
+		}
+		return nil
+	}
+	v.takes(leaseFlags)
 	v.takesCheckFlags(timeoutFlag.meaning("ask again for up to `DURATION` while the host or Rancher gives no answer (default 5s)"))
 	bundle := v.Flags().String("bundle", "", "also write a redacted tar.gz for a bug report to `FILE`")
 	// doctor is for broken hosts, so a config that does not load is one more finding.
 	v.ownSettings = true
 	runs(v, func(ctx context.Context, _ agent.Options) (*health.Diagnosis, error) {
+		if v.Flags().NArg() > 0 || runtime.GOOS != "linux" {
+			return doctorFromOutside(ctx, v, *bundle)
+		}
 		v.options.Settings = config.Defaults(v.app.root)
 		unloaded := v.load()
 		d, err := agent.Doctor(ctx, v.options)
@@ -34,13 +51,27 @@ func doctorVerb(v *verb) {
 	}, (*table).diagnosis)
 }
 
+// nodeArgument fits the name of a node or a Machine, and the id of a node in Rancher.
+var nodeArgument = regexp.MustCompile(`^[\w.:-]{1,253}$`)
+
+func doctorFromOutside(ctx context.Context, v *verb, bundle string) (*health.Diagnosis, error) {
+	if bundle != "" {
+		return nil, fault.Usage.New("bad-usage", "a bundle is made of a host's own logs").Fix("On that host, run: nodegate doctor --bundle FILE")
+	}
+	if err := v.load(); err != nil {
+		return nil, err
+	}
+	return agent.DoctorFromOutside(ctx, v.options, v.Flags().Arg(0))
+}
+
 func (t *table) diagnosis(d *health.Diagnosis) {
 	for _, f := range d.Findings {
 		t.row(f.ID + ": " + f.Cause)
 		t.field("  Evidence", f.Evidence)
 		t.field("  Next step", f.NextStep)
 	}
-	if d.Unmet() == nil {
+	// A warning about a host may be the very cause that is looked for, although it cannot be held against this cluster.
+	if d.Unmet() == nil && !slices.ContainsFunc(d.Warnings, func(w health.Finding) bool { return len(w.Nodes) > 0 }) {
 		t.row("No known cause was found.")
 	}
 	for _, w := range d.Warnings {

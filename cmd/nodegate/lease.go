@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/lease"
 )
 
@@ -29,25 +31,46 @@ var storeFlags = slices.Concat(serverFlags, []setting{
 
 func leaseInitVerb(v *verb) {
 	v.Use, v.Short = "init", "Create the slots and a least-privilege account, and print the config for hosts"
-	v.Example = "  nodegate lease init --kubeconfig ~/.kube/config --slots 10\n" +
+	v.Example = "  nodegate lease init --server https://rancher.example.com --cluster prod --api-token-file api.token\n" +
+		"  nodegate lease init --kubeconfig ~/.kube/config --slots 10\n" +
 		"  nodegate lease init --print | kubectl apply -f -"
-	v.takes(storeFlags)
+	v.takes(storeFlags, apiTokenFlag.meaning("read a Cluster Owner's API token from `FILE`"),
+		setting{"cluster", "cluster", "keep the slots in the running cluster with this `NAME` or id, for its own hosts"})
 	var how agent.LeaseSetupOptions
 	v.Flags().IntVar(&how.Slots, "slots", 10, "let `N` hosts register at once")
 	v.Flags().BoolVar(&how.ManifestOnly, "print", false, "print the manifest, and create nothing")
 	v.Flags().StringVar(&how.CredentialsFile, "credentials", "", "write the hosts' credentials to `FILE` (default lease.kubeconfig or lease.token)")
+	v.Flags().StringSliceVar(&how.APIServers, "api-server", nil, "with --cluster, hosts reach it at `HOST:PORT` (default: each API server's own address)")
 	runs(v, func(ctx context.Context, o agent.Options) (*agent.LeaseSetup, error) {
+		typed := func(names ...string) bool { return slices.ContainsFunc(names, v.Flags().Changed) }
+		if how.Inside = typed("cluster", "api-server"); how.Inside && typed("kubeconfig", "token-file", "print") {
+			return nil, fault.Usage.New("bad-usage", "--cluster and --api-server do not go with --kubeconfig, --token-file or --print")
+		}
 		ctx, cancel := context.WithTimeout(ctx, o.Settings.Timeout)
 		defer cancel()
-		return agent.InitLeases(ctx, o.Settings, how)
+		return agent.InitLeases(ctx, o, how)
 	}, func(t *table, setup *agent.LeaseSetup) {
 		t.preformatted = fmt.Sprintf(manifestText, setup.Namespace, setup.Manifest)
 		if !how.ManifestOnly {
 			t.preformatted = fmt.Sprintf("# %d slots are ready. Copy %s to %s on each host, and add to its config:\n%s",
 				setup.Slots, oneLine(setup.CredentialsFile), setup.HostFile, setup.Config)
 		}
+		if setup.Cluster != "" {
+			t.preformatted += fmt.Sprintf(insideText, oneLine(setup.Cluster), oneLine(strings.Join(setup.APIServers, ", ")))
+		}
+		if setup.Untried != "" {
+			t.preformatted += fmt.Sprintf(untriedText, oneLine(setup.Untried))
+		}
 	})
 }
+
+const insideText = `# The store is inside %s, and hosts reach it at %s.
+# Run lease init again before the last of those addresses goes. fleet and doctor need only your API token.
+`
+
+const untriedText = `# The cluster accepts the credentials, but this machine could not try the way to it: %s
+# To try that from a host, run: nodegate check
+`
 
 const manifestText = `# Apply this to Rancher's local cluster (2.6 or later), and fetch the hosts' token:
 #   kubectl -n %[1]s get secret nodegate-token -o jsonpath='{.data.token}' | base64 -d > lease.token

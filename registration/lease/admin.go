@@ -161,9 +161,13 @@ func (i Info) AnswersTo(name string) bool {
 }
 
 // SaveCredentials never replaces a file that holds something else, which could be the administrator's own credentials.
+// It does replace an earlier kubeconfig for the store inside the same cluster, whose API servers may have changed.
 func SaveCredentials(path string, credentials []byte) error {
 	old, err := hostfs.ReadFileAtMost(path, 1<<20)
-	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) {
+	_, oldHome := parseInside(old)
+	_, home := parseInside(credentials)
+	isRenewal := home != Home{} && home == oldHome
+	if !errors.Is(err, fs.ErrNotExist) && string(old) != string(credentials) && !isRenewal {
 		return fault.Refused.New("credentials-file-exists", "the slots exist, but %s holds something else and was not overwritten", path).
 			Fix("Run lease init again with another --credentials file.")
 	}

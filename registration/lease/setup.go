@@ -27,6 +27,9 @@ import (
 //go:embed setup.yaml
 var setupTemplate string
 
+// account is the name of the hosts' service account.
+const account = "nodegate"
+
 func slotNames(count int) []string {
 	names := make([]string, count)
 	for i := range names {
@@ -36,7 +39,10 @@ func slotNames(count int) []string {
 }
 
 // Manifest returns the set-up as YAML: the slots, and an account that can use the Leases in their namespace and nothing else.
-func Manifest(namespace string, slots int) (string, error) {
+func Manifest(namespace string, slots int) (string, error) { return manifest(namespace, slots, false) }
+
+// manifest is Manifest. For a store inside its hosts' cluster, it also lets the account take that cluster's lock.
+func manifest(namespace string, slots int, inside bool) (string, error) {
 	t, err := template.New("").Parse(setupTemplate)
 	if err != nil {
 		return "", err
@@ -45,18 +51,19 @@ func Manifest(namespace string, slots int) (string, error) {
 	err = t.Execute(&out, struct {
 		Namespace string
 		Slots     []string
-	}{namespace, slotNames(slots)})
+		Inside    bool
+	}{namespace, slotNames(slots), inside})
 	return out.String(), err
 }
 
 // Init applies the manifest and returns the account's token. Running it again changes
 // the number of slots, and leaves the holders of those that remain.
 func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
-	manifest, err := Manifest(s.Namespace, slots)
+	documents, err := manifest(s.Namespace, slots, s.Home != Home{})
 	if err != nil {
 		return "", err
 	}
-	for document := range strings.SplitSeq(manifest, "\n---\n") {
+	for document := range strings.SplitSeq(documents, "\n---\n") {
 		if err := s.apply(ctx, []byte(document)); err != nil {
 			return "", err
 		}
@@ -101,7 +108,8 @@ func (s *Store) apply(ctx context.Context, document []byte) error {
 	}
 	if fault.KindOf(err) == fault.Rejected {
 		return fault.Rejected.New("lease-init-denied", "creating %s %s: %w", object.Kind, object.Name, err).
-			Fix("lease init needs an administrator's credentials. Or use --print, and have one apply the manifest.")
+			Fix("Use the credentials of an administrator or an owner of the store's cluster. " +
+				"A Cluster Owner can put the store in their own cluster, with --cluster and --api-token-file.")
 	}
 	if err != nil {
 		return fmt.Errorf("creating %s %s: %w", object.Kind, object.Name, err)
@@ -117,8 +125,7 @@ func (s *Store) accountToken(ctx context.Context) (token secret.Value, err error
 	}
 	pace := retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 30 * time.Second}
 	err = pace.Until(ctx, wait, func() error {
-		request := s.request(http.MethodGet).AbsPath("/api/v1/namespaces", s.Namespace, "secrets/nodegate-token")
-		found, err := send[struct{ Data struct{ Token []byte } }](ctx, request)
+		found, err := s.accountSecret(ctx)
 		if err != nil {
 			return err
 		}
@@ -130,6 +137,18 @@ func (s *Store) accountToken(ctx context.Context) (token secret.Value, err error
 	return token, err
 }
 
+// tokenSecret is the Secret that the controller manager fills for a service account.
+type tokenSecret struct {
+	Data struct {
+		Token []byte
+		CA    []byte `json:"ca.crt"`
+	}
+}
+
+func (s *Store) accountSecret(ctx context.Context) (*tokenSecret, error) {
+	return send[tokenSecret](ctx, s.request(http.MethodGet).AbsPath("/api/v1/namespaces", s.Namespace, "secrets/nodegate-token"))
+}
+
 // Credentials returns what a host needs to use the slots with token: a kubeconfig,
 // or the bare token if the store is reached through Rancher. It tries them first.
 func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, error) {
@@ -138,7 +157,7 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 		return nil, err
 	}
 	// New role bindings take a moment to reach the authorizer.
-	err = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}.Do(ctx, func() error {
+	err = bindingPace.Do(ctx, func() error {
 		if _, err := listSlots(ctx, host, s.Namespace, registrationSlots()); err != nil {
 			return fault.Passing(err)
 		}
@@ -146,8 +165,8 @@ func (s *Store) Credentials(ctx context.Context, token secret.Value) ([]byte, er
 	})
 	if err != nil {
 		return nil, fault.Rejected.New("lease-account-unusable", "the slots exist, but the new account cannot use them at %s: %w", s.URL, err).
-			Fix("Rancher passes such tokens on only from 2.6, and only for its local cluster. " +
-				"Give hosts a Rancher API token as lease.tokenFile, or run lease init with a kubeconfig that reaches the API server directly.")
+			Fix("For a store in a cluster that you own, run: nodegate lease init --server URL --cluster NAME --api-token-file FILE. " +
+				"Rancher passes an account's token on to its local cluster from 2.6, and to another from 2.9 if an administrator turns on JWT authentication.")
 	}
 	return content, nil
 }
@@ -167,7 +186,7 @@ func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	const name = "nodegate"
+	const name = account
 	content, err := clientcmd.Write(clientapi.Config{
 		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
 		AuthInfos:      map[string]*clientapi.AuthInfo{name: {Token: string(token)}},

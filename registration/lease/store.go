@@ -27,9 +27,11 @@ type Store struct {
 	// URL is the API server's, with any path that leads to it.
 	URL       string
 	Namespace string
+	// Home is set for a store inside the cluster that its hosts join.
+	Home Home
 
 	rest *rest.RESTClient
-	// One of config and rancher is set. It says how the store is reached, which is how hosts will reach it too.
+	// config or rancher says how the store is reached, and so how hosts will reach it. Neither is set if it has several ways.
 	config  *rest.Config
 	rancher *rancher.Server
 }
@@ -39,12 +41,15 @@ type Place struct {
 	Kubeconfig string
 	Token      secret.Value
 	Namespace  string
+	// Server and APIToken are the run's. They give one more way to a store that is inside a cluster of that server.
+	Server   string
+	APIToken secret.Value
 }
 
-// Open returns the store at a place, and sends it nothing. It calls verified only for a store in Rancher's own cluster.
+// Open returns the store at a place, and sends it nothing. It calls verified only to go through Rancher.
 func Open(ctx context.Context, p Place, verified func(context.Context) (*rancher.Server, error)) (*Store, error) {
 	if p.Kubeconfig != "" {
-		return FromKubeconfig(p.Kubeconfig, p.Namespace)
+		return openKubeconfig(p, verified)
 	}
 	server, err := verified(ctx)
 	if err != nil {
@@ -59,7 +64,14 @@ func InCluster(server *rancher.Server, token secret.Value, clusterID string) (*S
 }
 
 // FromKubeconfig uses the current context of a kubeconfig file. It refuses one that does not verify its server.
-func FromKubeconfig(path, namespace string) (_ *Store, err error) {
+func FromKubeconfig(path, namespace string) (*Store, error) {
+	return openKubeconfig(Place{Kubeconfig: path, Namespace: namespace}, nil)
+}
+
+var errNotVerifying = errors.New("it does not verify its server, and credentials go only over a verified connection")
+
+func openKubeconfig(p Place, verified func(context.Context) (*rancher.Server, error)) (_ *Store, err error) {
+	path := p.Kubeconfig
 	defer func() {
 		if err != nil {
 			err = fault.Usage.New("lease-kubeconfig-invalid", "lease kubeconfig %s: %w", path, err).
@@ -70,14 +82,17 @@ func FromKubeconfig(path, namespace string) (_ *Store, err error) {
 	if _, err := hostfs.ReadText(path); err != nil {
 		return nil, err
 	}
+	if file, home := loadInside(path); file != nil {
+		return openInside(file, home, p, verified)
+	}
 	config, err := clientcmd.BuildConfigFromFlags("", path)
 	if err != nil {
 		return nil, err
 	}
 	if config.Insecure || !strings.HasPrefix(config.Host, "https://") {
-		return nil, errors.New("it does not verify its server, and credentials go only over a verified connection")
+		return nil, errNotVerifying
 	}
-	return fromConfig(config, namespace)
+	return fromConfig(config, p.Namespace)
 }
 
 func fromConfig(config *rest.Config, namespace string) (*Store, error) {
@@ -85,7 +100,7 @@ func fromConfig(config *rest.Config, namespace string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return withClient(Store{URL: strings.TrimRight(config.Host, "/"), Namespace: namespace, config: config}, roundTripper)
+	return withClient(Store{URL: strings.TrimRight(config.Host, "/"), Namespace: namespace, config: config}, network.Explaining(roundTripper))
 }
 
 // local is the id of the cluster that Rancher itself runs in.
@@ -93,7 +108,7 @@ const local = "local"
 
 func throughRancher(server *rancher.Server, clusterID string, token secret.Value, namespace string) (*Store, error) {
 	s := Store{URL: server.URL + "/k8s/clusters/" + clusterID, Namespace: namespace, rancher: server}
-	return withClient(s, transport.NewBearerAuthRoundTripper(string(token), server.Transport))
+	return withClient(s, network.Explaining(transport.NewBearerAuthRoundTripper(string(token), server.Transport)))
 }
 
 func withClient(s Store, roundTripper http.RoundTripper) (_ *Store, err error) {
@@ -111,7 +126,7 @@ func withClient(s Store, roundTripper http.RoundTripper) (_ *Store, err error) {
 		},
 	}
 	s.rest, err = rest.RESTClientForConfigAndClient(config, &http.Client{
-		Transport: sizeLimit{network.Explaining(roundTripper)},
+		Transport: sizeLimit{roundTripper},
 		// No redirect is followed, because the transport would add the token to a request for any host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})

@@ -1,5 +1,7 @@
-# "present" joins the host to the cluster, "absent" removes it, and "patched" patches and reboots it.
+# "present" joins the host to the cluster, "checked" only runs the checks, "absent" removes it, and "patched" patches and reboots it.
 nodegate_state: present
+# Whether the checks send their result for "nodegate fleet". By default they do if nodegate_config has a place for reports.
+nodegate_check_report: "{{ 'lease' in nodegate_config or 'report' in nodegate_config }}"
 
 # A deb or rpm, as a file on the controller or as a URL. Leave it empty for hosts that have nodegate already.
 nodegate_package: ""
