@@ -22,7 +22,7 @@ type MaintenanceTerms struct {
 	Downtime bool
 	// Unmanaged lets the drain evict pods that no controller will make again.
 	Unmanaged bool
-	// Rebooted makes End wait for a later boot than the one in which the maintenance began.
+	// Rebooted makes End wait for a later boot than that of the latest Begin.
 	Rebooted bool
 	// Boot is the present boot of the node's host. It is empty unless the command runs there.
 	Boot string
@@ -127,7 +127,8 @@ func (m *Maintainer) advance(ctx context.Context) error {
 	} else if pods, err = m.podsToEvict(ctx, kube, n); err != nil {
 		return err
 	}
-	needsMark := !m.marked || drains && !n.Spec.Unschedulable
+	// A Begin that is repeated after a reboot permits another one, which is then the one that End may be asked to wait for.
+	needsMark := !m.marked || drains && !n.Spec.Unschedulable || n.Mark().BootID != n.Status.NodeInfo.BootID
 	if m.terms.DryRun {
 		m.result.Changed = needsMark
 		for _, pod := range pods {
@@ -149,8 +150,9 @@ func (m *Maintainer) advance(ctx context.Context) error {
 func (m *Maintainer) mark(ctx context.Context, kube rancher.Kube, n *rancher.KubeNode, slot bool) error {
 	mark := n.Mark()
 	if mark == nil {
-		mark = &rancher.Mark{Since: time.Now().UTC().Truncate(time.Second), BootID: n.Status.NodeInfo.BootID}
+		mark = &rancher.Mark{Since: time.Now().UTC().Truncate(time.Second)}
 	}
+	mark.BootID = n.Status.NodeInfo.BootID
 	mark.Cordoned, mark.Slot = mark.Cordoned || m.result.Cordoned && !n.Spec.Unschedulable, mark.Slot || slot
 	err := kube.SetMark(ctx, n, mark, m.result.Cordoned)
 	if fault.Final(err) && !m.marked {

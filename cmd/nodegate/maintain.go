@@ -33,7 +33,7 @@ func maintainEndVerb(v *verb) {
 	v.Long = "With no NODE it means this host. It also calls off a maintenance whose drain has not finished."
 	v.Example = "  nodegate maintain end"
 	how := &agent.MaintainOptions{End: true}
-	v.Flags().BoolVar(&how.Rebooted, "rebooted", false, "also wait until the node has rebooted since its maintenance began")
+	v.Flags().BoolVar(&how.Rebooted, "rebooted", false, "also wait until the node has rebooted since maintain begin")
 	v.maintains(how, "is well, and is not in maintenance", "looks well")
 }
 

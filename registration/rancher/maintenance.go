@@ -24,7 +24,7 @@ const MaintenanceAnnotation = "nodegate.io/maintenance"
 type Mark struct {
 	// Since is by the clock of the machine that began the maintenance.
 	Since time.Time `json:"since"`
-	// BootID is the boot that the Node reported then.
+	// BootID is the boot that the Node reported to the latest "maintain begin".
 	BootID string `json:"bootId,omitempty"`
 	// Cordoned means that the maintenance closed the Node to pods, and so has to open it again.
 	Cordoned bool `json:"cordoned,omitempty"`
