@@ -191,7 +191,7 @@ func (m *Maintainer) End(ctx context.Context) (*Maintenance, error) {
 	if err != nil {
 		return nil, err
 	}
-	if heldSlot && !m.access.Settings.Lease.Enabled() {
+	if heldSlot && !KeepsEtcdSlots(m.access.Settings) {
 		return nil, fault.Timeout.New("etcd-slot-not-released", "the maintenance also holds the etcd slot of a lease store, and none is configured").
 			Fix("Run the command again with --lease-kubeconfig or --lease-token-file.")
 	}

@@ -30,11 +30,12 @@ func controllerKind(pod rancher.Pod) string {
 }
 
 // staysOnNode reports whether a drain leaves a pod alone, because it belongs to its node or has finished.
+// A pod that is being deleted also shows as finished while its volumes are unmounted, and that is waited for.
 func staysOnNode(pod rancher.Pod) bool {
 	_, static := pod.Metadata.Annotations[core.MirrorPodAnnotationKey]
 	_, patches := pod.Metadata.Labels[upgradeJobLabel]
 	finished := slices.Contains([]core.PodPhase{core.PodSucceeded, core.PodFailed}, core.PodPhase(pod.Status.Phase))
-	return static || patches || finished || controllerKind(pod) == "DaemonSet"
+	return static || patches || finished && pod.Metadata.DeletionTimestamp == "" || controllerKind(pod) == "DaemonSet"
 }
 
 // podsToEvict lists the pods that have yet to leave the node. It refuses if one of them would be lost for good.
