@@ -63,7 +63,10 @@ func (l *loader) dropIns(root hostfs.Root, dir string) (files []string) {
 func (l *loader) noteMisnamedConfigs(root hostfs.Root) {
 	dir := filepath.Dir(defaultFile)
 	for _, path := range append(root.Match(dir+"/*"), root.Match(dir+".*")...) {
-		if name := filepath.Base(path); path != defaultFile && name != dropInDir && !strings.Contains(name, "example") && settingsName.MatchString(name) {
+		name := filepath.Base(path)
+		// The site's own checks are read by package preflight.
+		isRead := path == defaultFile || name == dropInDir || path == dir+"/checks.d"
+		if !isRead && !strings.Contains(name, "example") && settingsName.MatchString(name) {
 			l.noteUnread(root, path, "settings go in "+defaultFile+", or in "+dropInDir+"/*.yaml beside it")
 		}
 	}

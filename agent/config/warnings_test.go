@@ -32,7 +32,7 @@ func TestFilesWithAPurposeDrawNoWarning(t *testing.T) {
 		"config.yaml":     minimal + "lease: {kubeconfig: kube.yaml}\nregistries: {r.test: {username: a, passwordFile: config.d/secrets/pw}}",
 		"config.yaml.bak": "", ".config.yaml.swp": "", "config.example.yaml": "", "ca.pem": "", "kube.yaml": "",
 		"config.d/a.yaml":  "env:\n#  A: b\nlabels: {cluster: prod, env: prod}",
-		"config.d/a.yaml~": "", "config.d/secrets/pw": "hunter2",
+		"config.d/a.yaml~": "", "config.d/secrets/pw": "hunter2", "checks.d/data-disk.sh": "",
 	})
 	if got := warningsOf(t, src); got != "" {
 		t.Fatal(got)
