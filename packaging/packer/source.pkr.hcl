@@ -36,6 +36,9 @@ source "qemu" "template" {
   ssh_username         = var.ssh_username
   ssh_private_key_file = var.ssh_private_key_file
 
+  # QEMU's default CPU is below x86-64-v2, on which RHEL 9 and its kin do not boot. Unlike "host", this works without KVM too.
+  cpu_model = "max"
+
   # The free blocks are discarded, since they still hold the passwords and the keys that seal has deleted.
   disk_discard     = "unmap"
   shutdown_command = "sudo sh -c 'sync; fstrim --all; poweroff'"

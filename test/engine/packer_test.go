@@ -51,3 +51,8 @@ func TestPackerTemplate(t *testing.T) {
 		t.Errorf("the build's key is left, or ours is missing:\n%s", trusted)
 	}
 }
+
+func TestPackerExampleHasACPUThatBootsRHEL9(t *testing.T) {
+	t.Parallel()
+	kit.Contains(t, example(t, "packer/source.pkr.hcl"), `cpu_model = "max"`)
+}
