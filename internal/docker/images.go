@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -77,7 +78,9 @@ func follow(stream io.Reader, report func(Progress)) error {
 	for {
 		var message struct {
 			Progress
-			Error string
+			// Error is the deprecated form of ErrorDetail.
+			Error       string
+			ErrorDetail struct{ Message string }
 		}
 		limited.N = maxMessage
 		err := decoder.Decode(&message)
@@ -86,8 +89,8 @@ func follow(stream io.Reader, report func(Progress)) error {
 			return nil
 		case err != nil:
 			return err
-		case message.Error != "":
-			return errors.New(message.Error)
+		case message.ErrorDetail.Message != "" || message.Error != "":
+			return errors.New(cmp.Or(message.ErrorDetail.Message, message.Error))
 		}
 		report(message.Progress)
 	}

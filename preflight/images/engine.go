@@ -149,7 +149,8 @@ func (e Engine) installCAs() error {
 func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) error {
 	const generous, least = 2 << 30, 100 << 20
 	info, err := e.Docker.Info(ctx)
-	if err != nil || !e.Root.Live() || e.freeBytes(info.DockerRootDir) > generous*int64(len(missing)) {
+	dir := docker.ImageDir(e.Root, info)
+	if err != nil || !e.Root.Live() || e.freeBytes(dir) > generous*int64(len(missing)) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
@@ -162,7 +163,7 @@ func (e Engine) checkSpace(ctx context.Context, missing []string, arch string) e
 			needed += 2 * compressedSize(image)
 		}
 	}
-	return e.needSpace(info.DockerRootDir, needed)
+	return e.needSpace(dir, needed)
 }
 
 func describe(names []string) string {
