@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,7 @@ var healthy = files{
 	"/proc/sys/kernel/osrelease": "5.15.0-91-generic", "/sys/module/overlay/x": "", "/sys/module/br_netfilter/x": "", "/sys/module/nf_conntrack/x": "",
 	"/proc/sys/net/ipv4/ip_forward": "1", "/proc/sys/fs/inotify/max_user_instances": "8192", cgroupV2: "cpuset cpu io memory pids",
 	"/proc/meminfo": "MemTotal: 3900000 kB\nSwapTotal: 0 kB", "/proc/net/tcp": "",
-	"/usr/bin/sh": "", "/usr/bin/curl": "", "/usr/bin/sha256sum": "", "/usr/bin/openssl": "", "/usr/sbin/iptables": "",
+	"/usr/bin/openssl": "", "/usr/sbin/iptables": "",
 	// What the engine answers, to both /version and /info.
 	"engine": `{"Version": "24.0.7", "MinAPIVersion": "1.12", "DockerRootDir": "/var/lib/docker"}`,
 }
@@ -34,6 +35,9 @@ const absentFile = "no such file"
 func subjectWith(t *testing.T, changes files) *Subject {
 	root, err := hostfs.At(t.TempDir())
 	kit.Must(t, err)
+	for _, name := range slices.Concat(agentPrograms, rke2Programs) {
+		kit.Write(t, root.Literal("/usr/bin/"+name), "")
+	}
 	for _, set := range []files{healthy, changes} {
 		for name, content := range set {
 			if kit.Write(t, root.Literal(name), content); content == absentFile {
@@ -131,6 +135,23 @@ func TestFindings(t *testing.T) {
 		{"package-locks", Pass, "", files{"/var/lib/dpkg/lock-frontend": "", "/run/yum.pid": "77"}, nil},
 		{"package-locks", Warn, "yum", files{"/run/yum.pid": "77", "/proc/77/comm": "yum"}, nil},
 		{"programs", Fail, "curl", files{"/usr/bin/curl": absentFile}, systemAgent},
+		{"programs", Fail, "awk", files{"/usr/bin/awk": absentFile}, systemAgent},
+		{"programs", Warn, "RKE2 needs tar", files{"/usr/bin/tar": absentFile}, systemAgent},
+		{"programs", Fail, "RKE2 needs tar", files{"/usr/bin/tar": absentFile}, func(s *Subject) { s.RKE1, s.KubernetesVersion = false, someRKE2 }},
+		{"programs", Fail, "RKE2 needs gzip", files{"/usr/bin/gzip": absentFile}, planned(someRKE2, node.Config{})},
+		{"programs", Pass, "", files{"/usr/bin/tar": absentFile}, planned(someK3s, node.Config{})},
+		{"mount-table", Warn, "initramfs", files{"/proc/mounts": "rootfs / rootfs rw 0 0"}, systemAgent},
+		{"mount-table", Pass, "", files{"/proc/mounts": "rootfs / rootfs rw 0 0\n/dev/sda1 / xfs rw 0 0"}, systemAgent},
+		{"mount-table", Fail, "/Docker/host", files{"/proc/mounts": `C:\134 /Docker/host 9p rw,path=C:\Program Files\Docker 0 0`}, systemAgent},
+		{"kernel", Warn, "MARK", files{releaseFile: "5.15.0-128-generic"}, nil},
+		{"kernel", Warn, "MARK", files{releaseFile: "6.8.0-1025-azure"}, nil},
+		{"apparmor", Warn, "before 1.6.18", apparmor, systemAgent},
+		{"cgroups", Warn, "by default", cgroupV1, func(s *Subject) { s.RKE1, s.KubernetesVersion = false, "v1.35.0+rke2r1" }},
+		{"cgroups", Pass, "accept", cgroupV1, planned("v1.35.0+rke2r1", node.Config{KubeletArgs: map[string]string{"fail-cgroupv1": "false"}})},
+		{"cgroups", Pass, "accept", cgroupV1, func(s *Subject) {
+			planned("v1.35.0+rke2r1", node.Config{KubeletArgs: map[string]string{"config": "/etc/kubelet.yaml"}})(s)
+			s.Plan.Files = files{"/etc/kubelet.yaml": "failCgroupV1: false"}
+		}},
 		{"programs", Skipped, "", files{"/usr/bin/curl": absentFile}, nil},
 		{"ports", Fail, "tcp/2379", listening("094B"), nil},
 		{"ports", Pass, "", listening("094B"), func(s *Subject) { s.Roles = []string{"worker"} }},

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/role"
 )
 
@@ -16,6 +15,9 @@ var checks = []check{
 	{id: "architecture", run: checkArchitecture, advice: true},
 	{id: "kernel", run: checkKernel, byPlan: true},
 	{id: "modules", run: checkModules},
+	{id: "kernel-features", needs: []string{"modules"}, run: checkFeatures, byPlan: true},
+	{id: "kernel-log", applies: onSystemAgent, run: checkKernelLog},
+	{id: "mount-table", applies: onSystemAgent, run: checkMountTable, byPlan: true},
 	{id: "sysctls", needs: []string{"modules"}, run: checkSysctls},
 	{id: "cis", applies: isHardened, run: checkCIS, byPlan: true, optionalFix: true},
 	{id: "kubelet-sysctls", run: checkKubeletSysctls},
@@ -39,7 +41,7 @@ var checks = []check{
 	{id: "etcd-data", applies: func(s *Subject) bool { return !s.RKE1 || s.isEtcd() }, run: checkEtcdData, byPlan: true},
 	{id: "package-locks", run: checkPackageLocks, advice: true},
 	{id: "systemd", applies: onSystemAgent, run: checkSystemd},
-	{id: "programs", applies: onSystemAgent, run: checkPrograms},
+	{id: "programs", applies: onSystemAgent, run: checkPrograms, byPlan: true},
 	{id: "rke2-rpms", applies: func(s *Subject) bool { return s.mayBe(rke2) }, run: checkRPMs, byPlan: true},
 	{id: "distribution-config", applies: onSystemAgent, run: checkDistributionConfig, byPlan: true},
 
@@ -51,10 +53,11 @@ var checks = []check{
 	{id: "cni-leftovers", run: checkCNILeftovers, advice: true},
 	{id: "resolv-conf", run: checkResolvConf, byPlan: true},
 	{id: "dns", needs: []string{"resolv-conf"}, run: checkDNS, advice: true},
+	{id: "localhost", run: checkLocalhost, advice: true},
 	{id: "proxy", run: checkProxy, advice: true},
 	{id: "nic-offload", run: checkOffload, advice: true},
 
-	{id: "firewall", run: checkFirewall, advice: true},
+	{id: "firewall", run: checkFirewall, byPlan: true},
 	{id: "iptables", run: checkIptables, advice: true},
 	{id: "network-manager", run: checkNetworkManager, optionalFix: true, advice: true},
 	{id: "nm-cloud-setup", run: checkCloudSetup, byPlan: true, optionalFix: true},
@@ -104,11 +107,5 @@ func compareVersions(a string, b ...int) int {
 }
 
 func unreadable(path string) Result { return unproven(path + " cannot be read") }
-
-// hasProgram looks where root's PATH would, inside the root.
-func hasProgram(root hostfs.Root, name string) bool {
-	return slices.ContainsFunc([]string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/opt/bin"},
-		func(dir string) bool { return root.Exists(dir + "/" + name) })
-}
 
 const notLive = "not checked under --root"

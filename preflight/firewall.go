@@ -1,32 +1,147 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
+
+	"github.com/nodegate/nodegate/internal/network"
+	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/preflight/role"
+	"github.com/nodegate/nodegate/preflight/trial"
 )
 
 func checkFirewall(ctx context.Context, s *Subject) Result {
-	const remedy = "Open the cluster's ports and trust its pod and service ranges, or turn it off. nodegate does neither. " +
-		"\"nodegate netcheck\" shows which ports are shut."
+	const remedy = "Open the cluster's ports and trust its pod and service ranges, or turn it off. nodegate does neither."
+	var manager string
 	switch {
 	case inService(s.Host, "firewalld"):
-		return warned("firewalld is on, and its stock rules break pod networking", remedy)
+		manager = "firewalld"
 	case regexp.MustCompile(`(?m)^ENABLED=yes`).MatchString(s.Root.Text("/etc/ufw/ufw.conf")):
-		return warned("ufw is on", remedy)
+		manager = "ufw"
+	}
+	shut, sure, err := shutPorts(ctx, s)
+	switch {
+	case len(shut) > 0:
+		return failedIf(sure, cmp.Or(manager, "the firewall")+" keeps other nodes from "+strings.Join(shut, ", ")+forwardingNote(ctx), remedy)
+	case manager != "":
+		return warned(manager+" is on, and its stock rules break pod networking", remedy)
 	case !s.Root.Live():
 		return passed("neither firewalld nor ufw is on")
 	}
-	// Without the right to list the rules, or without iptables, there are none to judge.
-	saved, _ := exec.CommandContext(ctx, "iptables-save", "-t", "filter").Output()
-	if blocks := append(catchAllRules(string(saved)), droppingChains()...); len(blocks) > 0 {
+	// If the ports could not be tried, a rule that turns all input away is the best sign of trouble.
+	if blocks := catchAlls(ctx, err != nil); len(blocks) > 0 {
 		return warned("the firewall turns away whatever it does not list: "+strings.Join(blocks, "; "), remedy)
 	}
-	return passed("no firewall turns traffic away by default")
+	if err != nil {
+		return passed("no firewall turns traffic away by default")
+	}
+	return passed("the firewall lets other nodes reach the ports of these roles")
+}
+
+func forwardingNote(ctx context.Context) string {
+	if blocks := catchAlls(ctx, false); len(blocks) > 0 {
+		return ", and stops the traffic of pods: " + strings.Join(blocks, "; ")
+	}
+	return ""
+}
+
+// inboundPorts returns the ports on which other nodes reach a node of these roles (rancher/rke2-docs, docs/install/requirements.md).
+func inboundPorts(s *Subject) []port {
+	ports := slices.DeleteFunc(portsOfRoles(s), func(p port) bool {
+		servesAPI := s.has(role.ControlPlane) || s.isServer() && s.distribution() == k3s
+		return p.protocol != "udp" && !slices.Contains([]uint64{2379, 2380, 9345, 10250}, p.number) && (p.number != 6443 || !servesAPI)
+	})
+	switch plugin := s.network().Plugin; {
+	case plugin == "" && s.mayBe(rke2):
+		// This is the tunnel of Calico, which is Rancher's default for RKE2.
+		ports = append(ports, port{"udp", 4789, "the pod network", false})
+	case plugin == "calico" && !s.RKE1:
+		ports = append(ports, port{"tcp", 5473, "Calico's Typha", false})
+	}
+	return ports
+}
+
+// shutPorts tries each inbound port against a copy of the firewall, and describes those that are shut. sure means that the
+// join would break. Otherwise the node still joins, if only as the cluster's single node or with pods that are cut off.
+func shutPorts(ctx context.Context, s *Subject) (described []string, sure bool, err error) {
+	var way trial.Way
+	withAddresses(s, func(_ *Subject, _ []network.Address, used *network.Address) Result {
+		if used != nil {
+			way.Interface, way.To = used.Interface, used.Addr
+		}
+		return Result{}
+	})
+	if !mayTry(s.Root) || !way.To.IsValid() {
+		return nil, false, trial.ErrUntried
+	}
+	rules, err := trial.ReadRuleset(ctx, way.To.Is6())
+	if err != nil {
+		return nil, false, err
+	}
+	server, fromServer := serverBy(s, way)
+	if way.From = []netip.Addr{server}; !fromServer {
+		way.From = likelyPeers(s, way.To, rules.Addresses())
+	}
+	ports := inboundPorts(s)
+	var tried []trial.Port
+	for _, p := range ports {
+		tried = append(tried, trial.Port{UDP: p.protocol == "udp", Number: int(p.number)})
+	}
+	shut, err := rules.Shut(ctx, way, tried)
+	// While the plugin is not known, the port of one tunnel is enough.
+	hasTunnel := slices.ContainsFunc(tried, func(p trial.Port) bool { return p.UDP && !slices.Contains(shut, p) })
+	for i, p := range ports {
+		if slices.Contains(shut, tried[i]) && (!tried[i].UDP || !hasTunnel) {
+			described = append(described, fmt.Sprintf("%d/%s (%s)", p.number, p.protocol, p.user))
+			// The members of etcd must reach a new one, or it never gets a vote.
+			sure = sure || fromServer && p.number == 2380
+		}
+	}
+	return described, sure, err
+}
+
+// serverBy returns the address of the node through which the plan joins this one, if that node's packets come this way.
+func serverBy(s *Subject, way trial.Way) (server netip.Addr, ok bool) {
+	if s.Plan == nil {
+		return server, false
+	}
+	if u, err := url.Parse(s.Plan.Server); err == nil {
+		server, _ = netip.ParseAddr(u.Hostname())
+	}
+	if server.BitLen() != way.To.BitLen() {
+		return server, false
+	}
+	route, err := network.RouteTo(server)
+	return server, err == nil && !route.Local && route.Interface == way.Interface
+}
+
+// likelyPeers returns addresses that other nodes may have: the one next to the node's, and those that the firewall names.
+// The cluster's own ranges are left out, since a rule that trusts pods lets no node in.
+func likelyPeers(s *Subject, own netip.Addr, named []netip.Addr) []netip.Addr {
+	bytes := own.AsSlice()
+	bytes[len(bytes)-1] ^= 1
+	neighbour, _ := netip.AddrFromSlice(bytes)
+	ranges := s.network().Or(node.DefaultRanges()).Ranges()
+	return append(slices.DeleteFunc(named, func(addr netip.Addr) bool {
+		inCluster := slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })
+		return inCluster || addr.BitLen() != own.BitLen() || addr == own || addr == neighbour
+	}), neighbour)
+}
+
+// catchAlls lists what stops all forwarded traffic that no earlier rule has accepted, and all incoming traffic too if asked.
+func catchAlls(ctx context.Context, input bool) []string {
+	// Without the right to list the rules, or without iptables, there are none to judge.
+	saved, _ := exec.CommandContext(ctx, "iptables-save", "-t", "filter").Output()
+	return append(catchAllRules(string(saved), input), droppingChains(input)...)
 }
 
 var (
@@ -37,10 +152,10 @@ var (
 
 // catchAllRules returns the rules in the output of iptables-save that stop all traffic which no earlier rule has accepted.
 // The FORWARD chain's policy is not among them: Docker sets it to DROP, and the network plugins add rules that come before it.
-func catchAllRules(saved string) []string {
+func catchAllRules(saved string, input bool) []string {
 	rules := catchAll.FindAllString(saved, -1)
-	if opensKubelet.MatchString(saved) {
-		// Somebody has opened the host for a cluster, so only a rule against forwarding is still in doubt.
+	if !input || opensKubelet.MatchString(saved) {
+		// The ports were tried, or somebody has opened the host for a cluster, so only a rule against forwarding is still in doubt.
 		rules = slices.DeleteFunc(rules, func(rule string) bool { return strings.Contains(rule, "INPUT") })
 	}
 	for i, rule := range rules {
@@ -51,10 +166,10 @@ func catchAllRules(saved string) []string {
 
 // droppingChains returns the nftables chains that drop incoming or forwarded traffic by default, apart from those of iptables.
 // What iptables accepts for the cluster must pass these chains too.
-func droppingChains() (found []string) {
+func droppingChains(input bool) (found []string) {
 	chains, _ := new(nftables.Conn).ListChains()
 	for _, c := range chains {
-		filters := c.Hooknum != nil && (*c.Hooknum == *nftables.ChainHookInput || *c.Hooknum == *nftables.ChainHookForward)
+		filters := c.Hooknum != nil && (input && *c.Hooknum == *nftables.ChainHookInput || *c.Hooknum == *nftables.ChainHookForward)
 		isIP := c.Table.Family == nftables.TableFamilyINet || c.Table.Family == nftables.TableFamilyIPv4
 		if filters && isIP && c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop && c.Name != "INPUT" && c.Name != "FORWARD" {
 			found = append(found, "the nftables chain "+c.Table.Name+" "+c.Name+" has the policy drop")

@@ -91,7 +91,7 @@ func TestCatchAllRules(t *testing.T) {
 		":INPUT DROP [0:0]\n-A INPUT -p tcp -m multiport --dports 22,10250 -j ACCEPT\n":                         0,
 		"-A INPUT -s 192.0.2.0/24 -j ACCEPT\n-A INPUT -j DROP\n-A FORWARD -m comment --comment \"a b\" -j DROP": 1,
 	} {
-		if got := catchAllRules(saved); len(got) != want {
+		if got := catchAllRules(saved, true); len(got) != want {
 			t.Errorf("%s\ngave %q", saved, got)
 		}
 	}

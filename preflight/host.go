@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -102,19 +101,4 @@ func checkSystemd(_ context.Context, s *Subject) Result {
 		return failed("systemd does not run here", "Rancher's system agent needs it.")
 	}
 	return passed("systemd runs")
-}
-
-func checkPrograms(_ context.Context, s *Subject) Result {
-	if !s.Root.Exists("/usr/bin") {
-		return unreadable("/usr/bin")
-	}
-	missing := slices.DeleteFunc([]string{"sh", "curl", "sha256sum", "openssl"}, func(name string) bool { return hasProgram(s.Root, name) })
-	observed := fmt.Sprintf("Rancher's installer needs %s", strings.Join(missing, ", "))
-	switch {
-	case slices.Equal(missing, []string{"openssl"}):
-		return failedIf(s.PinnedCA, observed+" to check a private CA", "Install it.")
-	case len(missing) > 0:
-		return failed(observed, "Install them.")
-	}
-	return passed("sh, curl, sha256sum and openssl are installed")
 }

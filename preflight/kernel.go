@@ -1,17 +1,23 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os/exec"
+	"path"
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/trial"
 )
 
 func checkArchitecture(context.Context, *Subject) Result {
@@ -23,14 +29,14 @@ func checkArchitecture(context.Context, *Subject) Result {
 
 const releaseFile = "/proc/sys/kernel/osrelease"
 
-func checkKernel(_ context.Context, s *Subject) Result {
+func checkKernel(ctx context.Context, s *Subject) Result {
 	release := s.Root.Text(releaseFile)
 	switch {
 	case release == "":
 		return unreadable(releaseFile)
 	case compareVersions(release, 3, 10) < 0:
 		return failed("the kernel is "+release, "Containers need Linux 3.10 or later.")
-	case markBug.MatchString(release):
+	case markBug.MatchString(release) || refusesIPv6Mark(ctx, s):
 		// Cilium may take kube-proxy's place.
 		return failedIf(s.network().HasIPv6() && s.network().Plugin != "cilium",
 			"the kernel "+release+" refuses the ip6tables MARK rules that kube-proxy writes", "Upgrade the kernel, or boot the one before it.")
@@ -43,11 +49,43 @@ func checkKernel(_ context.Context, s *Subject) Result {
 }
 
 // markBug matches kernels whose ip6tables cannot load the MARK target, so that kube-proxy cannot write its IPv6 rules.
-// The first pattern has the upstream releases, and the second Ubuntu's.
-var markBug = regexp.MustCompile(`^(5\.15\.16[89]|6\.1\.11[34]|6\.6\.5[78]|6\.11\.[45])(\D|$)|^(5\.15\.0-127|6\.8\.0-5[678])-generic`)
+// The first pattern has the upstream releases, and the second Ubuntu's. The list serves where the rule cannot be tried.
+var markBug = regexp.MustCompile(`^(5\.15\.16[89]|6\.1\.11[34]|6\.6\.5[78]|6\.11\.[45])(\D|$)|` +
+	`^((5\.15\.0-12[78]|6\.8\.0-5[678])-(generic|lowlatency)|6\.8\.0-1025-azure)`)
+
+// refusesIPv6Mark tries kube-proxy's rule. The kernel is at fault only if it takes that rule for IPv4, and others for IPv6.
+func refusesIPv6Mark(ctx context.Context, s *Subject) bool {
+	const mark = "-A INPUT -j MARK --or-mark 0x4000"
+	return mayTry(s.Root) && !wouldLoad(ctx, s, "xt_mark") && refused(trial.Rule(ctx, "ip6tables", "filter", mark)) &&
+		trial.Rule(ctx, "ip6tables", "filter", "-A INPUT -j ACCEPT") == nil && trial.Rule(ctx, "iptables", "filter", mark) == nil
+}
 
 // modules lists the modules that a node needs. sign is a path that shows one to be there although /sys/module does not list it.
 var modules = []struct{ name, sign string }{{"br_netfilter", "/proc/sys/net/bridge"}, {"overlay", ""}, {"nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"}}
+
+const modulesRemedy = "Install the modules of the running kernel, such as linux-modules-extra or kernel-modules-extra. After a kernel upgrade, reboot."
+
+var (
+	errBanned = errors.New("the host forbids loading it")
+	// banned matches the step by which hardening guides replace the loading of a module.
+	banned = regexp.MustCompile(`(?m)^install +\S*\b(true|false)\s*$`)
+)
+
+// loadingSteps returns what modprobe would do to load a module. It loads nothing.
+func loadingSteps(ctx context.Context, root hostfs.Root, module string) (string, error) {
+	if !root.Live() {
+		return "", nil
+	}
+	out, err := exec.CommandContext(ctx, "modprobe", "--dry-run", "--verbose", module).CombinedOutput()
+	switch steps := strings.TrimSpace(string(out)); {
+	case err != nil:
+		return "", fmt.Errorf("modprobe: %w %s", err, steps)
+	case banned.MatchString(steps), loadsFile.MatchString(steps) && root.Text(sysctlFile("kernel.modules_disabled")) == "1":
+		return "", errBanned
+	default:
+		return steps, nil
+	}
+}
 
 func checkModules(ctx context.Context, s *Subject) Result {
 	if !s.Root.Exists("/sys/module") {
@@ -55,8 +93,7 @@ func checkModules(ctx context.Context, s *Subject) Result {
 	}
 	var missing []string
 	for _, m := range modules {
-		present := s.Root.Exists("/sys/module/"+m.name) || m.sign != "" && s.Root.Exists(m.sign) ||
-			slices.Contains(strings.Fields(s.Root.Text("/proc/filesystems")), m.name)
+		present := s.Root.Exists("/sys/module/"+m.name) || m.sign != "" && s.Root.Exists(m.sign) || hasFileSystem(s.Root, m.name)
 		if !present {
 			missing = append(missing, m.name)
 		}
@@ -66,9 +103,11 @@ func checkModules(ctx context.Context, s *Subject) Result {
 	}
 	for _, name := range missing {
 		// Without modprobe nothing is known, since the kernel may still load the module when it is first used.
-		if err := runLive(ctx, s.Root, "modprobe", "--dry-run", name); errors.As(err, new(*exec.ExitError)) {
-			return failed(name+" is not loaded, and cannot be: "+err.Error(),
-				"Install the modules of the running kernel, such as linux-modules-extra or kernel-modules-extra. After a kernel upgrade, reboot.")
+		switch _, err := loadingSteps(ctx, s.Root, name); {
+		case errors.Is(err, errBanned):
+			return failed(name+" is not loaded, and "+err.Error(), "Remove its install line from /etc/modprobe.d, or boot without kernel.modules_disabled.")
+		case errors.As(err, new(*exec.ExitError)):
+			return failed(name+" is not loaded, and cannot be: "+err.Error(), modulesRemedy)
 		}
 	}
 	names := strings.Join(missing, ", ")
@@ -105,17 +144,48 @@ func checkCgroups(_ context.Context, s *Subject) Result {
 		return failed("the host has cgroup v2, which no Kubernetes of Rancher 2.4 or earlier can use", "Boot with systemd.unified_cgroup_hierarchy=0.")
 	case v2:
 		return passed("the host has cgroup v2")
+	case permitsCgroupV1(s):
+		return passed("the host has cgroup v1, which the kubelet is set to accept")
 	case version != "" && compareVersions(version, 1, 35) >= 0:
-		return failed("the host has cgroup v1, which Kubernetes "+version+" refuses", "Boot with systemd.unified_cgroup_hierarchy=1.")
+		// Only the plan shows the cluster's kubelet-arg.
+		return failedIf(s.Plan != nil || s.RKE1, "the host has cgroup v1, which Kubernetes "+version+" refuses by default",
+			"Boot with systemd.unified_cgroup_hierarchy=1, or add fail-cgroupv1=false to the cluster's kubelet-arg.")
 	case version == "" && !s.RKE1:
 		return warned("the host has cgroup v1, and the Kubernetes version is not known", "Kubernetes 1.35 and later need cgroup v2. Set kubernetesVersion to be sure.")
 	}
 	return passed("the host has cgroup v1")
 }
 
+var acceptsV1 = regexp.MustCompile(`(?m)^[^#\n]*\bfailCgroupV1"?\s*:\s*false`)
+
+// permitsCgroupV1 reports whether a flag or a config file of the kubelet turns its refusal off. A flag overrules the files.
+func permitsCgroupV1(s *Subject) bool {
+	args := s.config().KubeletArgs
+	if fails, err := strconv.ParseBool(args["fail-cgroupv1"]); err == nil {
+		return !fails
+	}
+	dropIns := s.dataDir() + "/agent/etc/kubelet.conf.d"
+	dirs := []string{dropIns, path.Clean(cmp.Or(args["config-dir"], dropIns))}
+	files := map[string]string{}
+	for _, name := range slices.Concat(s.Root.Match(dirs[0]+"/*.conf"), s.Root.Match(dirs[1]+"/*.conf"), []string{args["config"]}) {
+		files[name] = s.Root.Text(name)
+	}
+	if s.Plan != nil {
+		maps.Copy(files, s.Plan.Files)
+	}
+	for name, text := range files {
+		if (name == args["config"] || slices.Contains(dirs, path.Dir(name))) && acceptsV1.MatchString(text) {
+			return true
+		}
+	}
+	return false
+}
+
 func checkControllers(_ context.Context, s *Subject) Result {
-	enabled := strings.Fields(s.Root.Text(cgroupV2))
+	enabled, needed := strings.Fields(s.Root.Text(cgroupV2)), []string{"cpu", "cpuset", "memory", "pids"}
 	if !s.Root.Exists(cgroupV2) {
+		// The kubelet's validateSystemRequirements wants this one too, which v2 has as a part of cpu.
+		needed = append(needed, "cpuacct")
 		for line := range strings.Lines(s.Root.Text("/proc/cgroups")) {
 			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "1" && isMountedV1(s.Root, fields[0]) {
 				enabled = append(enabled, fields[0])
@@ -125,7 +195,7 @@ func checkControllers(_ context.Context, s *Subject) Result {
 	if len(enabled) == 0 {
 		return unreadable("the list of controllers")
 	}
-	missing := slices.DeleteFunc([]string{"cpu", "cpuset", "memory", "pids"}, func(name string) bool { return slices.Contains(enabled, name) })
+	missing := slices.DeleteFunc(needed, func(name string) bool { return slices.Contains(enabled, name) })
 	if len(missing) > 0 {
 		return failed("the kubelet needs these controllers: "+strings.Join(missing, ", "), "Enable them on the kernel's command line, as in cgroup_enable=memory, and mount them below /sys/fs/cgroup.")
 	}

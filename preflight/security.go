@@ -58,7 +58,7 @@ func checkAppArmor(_ context.Context, s *Subject) Result {
 	case hasProgram(s.Root, "apparmor_parser"):
 		return passed("AppArmor is on, and has its parser")
 	}
-	return warned(observed+", so pods get no AppArmor profile, and a containerd before 1.6.19 starts none", remedy)
+	return warned(observed+", so pods get no AppArmor profile, and a containerd before 1.6.18 starts none", remedy)
 }
 
 var (

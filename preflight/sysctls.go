@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -145,11 +146,22 @@ func checkInotify(_ context.Context, s *Subject) Result {
 	switch {
 	case err != nil:
 		return unreadable(sysctlFile(name))
+	case limit > 128 && mayTry(s.Root) && inotifyIsUsedUp():
+		return warned(fmt.Sprintf("root has used up the %d of %s, so containerd and the kubelet exit with \"too many open files\"", limit, name),
+			"Raise it, or stop the program that holds them.")
 	case limit <= 128:
 		remedy := "Raise it to 8192, or pods on a busy node fail with \"too many open files\". " + askForFix("inotify")
 		return warned(fmt.Sprintf("%s is %d", name, limit), remedy).withFix("set "+describeSysctls(wanted), setSysctls(s.Root, wanted))
 	}
 	return passed("%s is %d", name, limit)
+}
+
+func inotifyIsUsedUp() bool {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return errors.Is(err, unix.EMFILE)
 }
 
 // kubeletSysctls are the settings that the kubelet applies as it starts, and exits if it cannot
@@ -164,12 +176,12 @@ func checkKubeletSysctls(_ context.Context, s *Subject) Result {
 		return unproven(notLive)
 	}
 	stuck := readOnly(s.Root, kubeletSysctls)
+	if mayTry(s.Root) && inUserNamespace(s.Root) {
+		// The kernel refuses the root of a user namespace, however /proc/sys is mounted.
+		stuck = slices.DeleteFunc(differing(s.Root, kubeletSysctls), func(c sysctl) bool { return unix.Access(sysctlFile(c.name), unix.W_OK) == nil })
+	}
 	if len(stuck) == 0 {
 		return passed("the kubelet's kernel settings are in place, or it can set them")
 	}
-	// In a user namespace the kubelet can be told to do without them, and K3s does that by itself.
-	ids := strings.Fields(s.Root.Text("/proc/self/uid_map"))
-	inUserNamespace := len(ids) > 0 && !slices.Equal(ids, []string{"0", "0", "4294967295"})
-	// If the first process is not systemd, nodegate runs in a container of its own, and cannot see what the kubelet will.
-	return failedIf(!inUserNamespace && s.Root.Text("/proc/1/comm") == "systemd", "/proc/sys is read-only, and the kubelet exits unless it has "+describeSysctls(stuck), readOnlyRemedy)
+	return failedIf(seesAsKubelet(s.Root), "/proc/sys is read-only, and the kubelet exits unless it has "+describeSysctls(stuck), readOnlyRemedy)
 }
