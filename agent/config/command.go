@@ -52,10 +52,22 @@ func (s *Settings) UseCommand(text string) error {
 // mergeCommand parses a join command and merges it into the settings. Where both give a value, the settings win.
 func (s *Settings) mergeCommand(text string) error {
 	c, err := joincmd.Parse(text)
-	if err != nil {
-		return fault.Usage.New("command-invalid", "join command: %w", err)
+	if c != nil {
+		s.merge(c)
 	}
+	if err == nil {
+		return nil
+	}
+	if c != nil {
+		// Judge the values too, so that one run lists everything. A missing role may only follow from a misspelt flag.
+		s.rolesOptional = true
+		err = fault.List(err, validate(s))
+	}
+	refused := fault.Usage.New("command-invalid", "join command: %w", err)
+	return refused.Fix("Give the command from the cluster's Registration tab, with its values filled in. Run any other commands before nodegate.")
+}
 
+func (s *Settings) merge(c *joincmd.Command) {
 	s.Method = c.Method
 	s.Server = cmp.Or(s.Server, c.Server)
 	s.Token = cmp.Or(s.Token, c.Token)
@@ -84,5 +96,4 @@ func (s *Settings) mergeCommand(text string) error {
 			s.Registries[l.Registry] = r
 		}
 	}
-	return nil
 }

@@ -68,11 +68,22 @@ func TestWrappingsChangeNothing(t *testing.T) {
 		"capitals and slash": func(c string) string {
 			return strings.NewReplacer(sum, strings.ToUpper(sum), server+" ", server+"/ ").Replace(c)
 		},
-		"dangling backslash":  format("%s \\\n"),
-		"prompt":              format("$ %s"),
-		"root prompt":         format("# %s"),
-		"long prompt":         format("root@node-1:~# %s"),
-		"bracket prompt":      format("[ops@node-1 ~]$ %s"),
+		"dangling backslash": format("%s \\\n"),
+		"prompt":             format("$ %s"),
+		"root prompt":        format("# %s"),
+		"long prompt":        format("root@node-1:~# %s"),
+		"bracket prompt":     format("[ops@node-1 ~]$ %s"),
+		"SUSE prompt":        format("ops@node-1:~> %s"),
+		"SUSE root prompt":   format("node-1:~ # %s"),
+		"inline code":        format("`%s`"),
+		"progress message":   format("echo \"Joining <b>now</b>, not with curl.exe\"\n%s"),
+		"Terraform heredoc":  format("node_command = <<EOT\n%s\n\nEOT"),
+		"kubectl's YAML": func(c string) string {
+			return "    nodeCommand: '" + strings.Replace(c, " --token ", "\n      --token ", 1) + "'"
+		},
+		"a line of JSON":      format(`  "nodeCommand": "%s",`),
+		"Ansible task":        format("- shell: %s"),
+		"HTML entities":       func(c string) string { return strings.Replace(c, token, "&#39;"+token+"&#39;", 1) },
 		"Windows file":        format("\ufeff%s\r\n"),
 		"code fence":          format("```bash\n%s\n```"),
 		"script":              format("#!/bin/bash\n# join <staging>\nset -euo pipefail\n\n%s # done\n"),

@@ -99,7 +99,22 @@ func readDownload(path string) (string, error) {
 	return text, err
 }
 
-var checksumLine = regexp.MustCompile(`^([0-9a-fA-F]{64})\s+\*?(.+)$`)
+// checksumLines are the forms of sha256sum, and of "sha256sum --tag", BSD's sha256 and OpenSSL.
+var checksumLines = []*regexp.Regexp{
+	regexp.MustCompile(`^\\?(?P<sum>[0-9a-fA-F]{64})\s+\*?(?P<file>.+)$`),
+	regexp.MustCompile(`^\\?SHA(?:2-)?256 ?\((?P<file>.+)\) ?= ?(?P<sum>[0-9a-fA-F]{64})$`),
+}
+
+// parseChecksum returns the base name and the checksum on a line. The path may have been written on Windows.
+func parseChecksum(line string) (name, sum string, ok bool) {
+	for _, form := range checksumLines {
+		if m := form.FindStringSubmatch(line); m != nil {
+			file := m[form.SubexpIndex("file")]
+			return file[strings.LastIndexAny(file, `/\`)+1:], strings.ToLower(m[form.SubexpIndex("sum")]), true
+		}
+	}
+	return "", "", false
+}
 
 // readChecksums reads a file that sha256sum wrote, and adds its checksums to into, by the base name of each file.
 func readChecksums(path string, into map[string][]string) error {
@@ -112,11 +127,11 @@ func readChecksums(path string, into map[string][]string) error {
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		m := checksumLine.FindStringSubmatch(line)
-		if m == nil {
-			return fmt.Errorf("%s: line %d is not a SHA-256 checksum and a file name, as sha256sum writes them", path, i+1)
+		name, sum, ok := parseChecksum(line)
+		if !ok {
+			return fmt.Errorf("%s: line %d is not a SHA-256 checksum and a file name, as sha256sum writes them: %s", path, i+1, secret.Quote(line))
 		}
-		if name, sum := filepath.Base(m[2]), strings.ToLower(m[1]); !slices.Contains(into[name], sum) {
+		if !slices.Contains(into[name], sum) {
 			into[name] = append(into[name], sum)
 		}
 	}

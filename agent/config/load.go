@@ -153,7 +153,7 @@ func (l *loader) setRegistry(host string, v value) error {
 		if r.Password != earlier {
 			l.settings.warn("registries: %s: password is not used, since passwordFile is set too", host)
 		}
-		r.Password, err = readSecret(r.PasswordFile)
+		r.Password, err = readPassword(r.PasswordFile)
 	}
 	if err == nil && (r.Username == "") != (r.Password == "") {
 		err = errors.New("needs a username, and a password or passwordFile")

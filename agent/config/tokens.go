@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
@@ -23,7 +24,7 @@ func (l *loader) readTokenFiles() (err error) {
 		if f.path == "" {
 			continue
 		}
-		*f.into, err = readSecret(f.path)
+		*f.into, err = ReadToken(f.path)
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.key, err)
 		}
@@ -31,7 +32,33 @@ func (l *loader) readTokenFiles() (err error) {
 	return nil
 }
 
-func readSecret(path string) (secret.Value, error) {
+// ReadToken reads a file that holds one token. The token may be in quotes, as Terraform and jq print it.
+func ReadToken(path string) (secret.Value, error) {
+	text, err := hostfs.ReadText(path)
+	if err != nil {
+		return "", err
+	}
+	var token string
+	for i, line := range strings.Split(text, "\n") {
+		line, _ = unquote(strings.TrimSpace(line), anyQuotes)
+		switch invisible := strings.IndexFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }); {
+		case line == "", strings.HasPrefix(line, "# "):
+		case token != "":
+			return "", fmt.Errorf("%s: line %d is a second line of text; the file must hold the token alone, on one line", path, i+1)
+		case invisible >= 0:
+			return "", fmt.Errorf("%s: line %d has the invisible character %+q", path, i+1, []rune(line[invisible:])[0])
+		default:
+			token = line
+		}
+	}
+	if token == "" {
+		return "", fmt.Errorf("%s is empty", path)
+	}
+	return secret.Value(token), nil
+}
+
+// readPassword takes a file's text as it is, but for the space around it, since a password may hold any character.
+func readPassword(path string) (secret.Value, error) {
 	text, err := hostfs.ReadText(path)
 	text = strings.TrimSpace(text)
 	if err == nil && text == "" {

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/nodegate/nodegate/agent/joincmd"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/role"
@@ -26,22 +24,24 @@ import (
 )
 
 // validate checks the settings, and puts them in their normal form. It must be strict,
-// because Rancher stores the names, labels and taints that it is sent without checking them.
+// because Rancher stores the names, labels and taints that it is sent without checking them. Its error lists each check that fails.
 func validate(s *Settings) error {
-	return cmp.Or(
+	return fault.List(
 		checkServer(s), checkToken(s), checkChecksum(s), checkAPI(s), s.Lease.check(s.Server), s.Report.check(), checkCAFiles(s),
 		checkEnv(s.AgentEnv()), checkRoles(s), checkNode(s), checkReservedLabels(s), checkTaints(s), checkHeaderSize(s), checkImages(s),
 		checkHealthURL(s.KubeletHealthURL))
 }
 
-func checkServer(s *Settings) (err error) {
+func checkServer(s *Settings) error {
 	if s.Server == "" && s.Method == "" {
 		return nil
 	}
 	if s.Server == "" {
 		return errors.New("the join command has no --server")
 	}
-	s.Server, err = network.ParseServer(s.Server)
+	server, err := network.ParseServer(s.Server)
+	// A server that is refused stays set, or later checks would call it missing.
+	s.Server = cmp.Or(server, s.Server)
 	return err
 }
 
@@ -51,6 +51,7 @@ var (
 	apiTokenForm = regexp.MustCompile(`^(ext/)?[\w:.-]+$`)
 	// otherToken matches a Rancher API token and a service account's token. A join token has neither form.
 	otherToken   = regexp.MustCompile(`^((ext/)?(token|kubeconfig)-[\w-]+:\w+|eyJ[\w-]+\.[\w-]+\.[\w-]+)$`)
+	notInToken   = regexp.MustCompile(`[^\w:.-]`)
 	checksumForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	variableForm = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 )
@@ -66,7 +67,7 @@ func checkToken(s *Settings) error {
 		return s.lackCredential(fault.Usage.New("token-placeholder", "the token is the placeholder %s", secret.Quote(token)).
 			Fix(credentialRemedy("token") + " Otherwise copy the command from Rancher's UI or its /v3 API, since kubectl shows it without the token."))
 	case !tokenForm.MatchString(token) && !otherToken.MatchString(token):
-		return errors.New("the token holds characters that no Rancher token has")
+		return fmt.Errorf("the token holds characters that no Rancher token has, such as %+q", notInToken.FindString(token))
 	}
 	return nil
 }
@@ -100,23 +101,6 @@ func checkAPI(s *Settings) error {
 	return nil
 }
 
-func checkCAFiles(s *Settings) error {
-	files := []string{s.CAFile}
-	for _, r := range s.Registries {
-		files = append(files, r.CAFile)
-	}
-	for _, file := range slices.DeleteFunc(files, func(file string) bool { return file == "" }) {
-		text, err := hostfs.ReadText(file)
-		if err != nil {
-			return fmt.Errorf("caFile: %w", err)
-		}
-		if !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
-			return fmt.Errorf("caFile: %s holds no PEM certificate", file)
-		}
-	}
-	return nil
-}
-
 func checkRoles(s *Settings) error {
 	roles, err := role.Parse(s.Roles...)
 	if err != nil {
@@ -133,20 +117,24 @@ func checkRoles(s *Settings) error {
 // checkNode checks the form of the name, address and label templates, by expanding them for a sample host.
 // Settings.Node later checks what they expand to on this host.
 func checkNode(s *Settings) error {
-	for name, spec := range map[string]string{"address": s.AddressSpec, "internalAddress": s.InternalAddressSpec} {
-		spec, err := sampleName.Expand(context.Background(), spec)
+	var errs []error
+	for _, setting := range []struct{ name, spec string }{{"address", s.AddressSpec}, {"internalAddress", s.InternalAddressSpec}} {
+		spec, err := sampleName.Expand(context.Background(), setting.spec)
 		if err == nil {
 			err = checkAddresses(spec, s.Method)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			errs = append(errs, fmt.Errorf("%s: %w", setting.name, err))
 		}
 	}
 	if _, err := sampleName.Name(context.Background(), s.nameTemplate()); err != nil {
-		return fmt.Errorf("nodeName: %w", err)
+		errs = append(errs, fmt.Errorf("nodeName: %w", err))
 	}
-	_, err := sampleName.labels(context.Background(), s.LabelTemplates)
-	return err
+	for _, key := range slices.Sorted(maps.Keys(s.LabelTemplates)) {
+		_, err := sampleName.labels(context.Background(), map[string]string{key: s.LabelTemplates[key]})
+		errs = append(errs, err)
+	}
+	return fault.List(errs...)
 }
 
 // checkAddresses checks one address setting. For RKE2 and K3s it may be a list, as a dual-stack node needs.
@@ -181,16 +169,16 @@ const nameRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or
 // checkTaints checks each taint, and rewrites it as key=value:Effect. Without the "=", Rancher's node controller panics.
 func checkTaints(s *Settings) error {
 	var taints []string
+	var errs []error
 	position := map[string]int{}
 	for _, taint := range s.Taints {
 		pair, effect, _ := strings.Cut(taint, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
-			return fmt.Errorf("taint %s needs one of the effects :NoSchedule, :PreferNoSchedule and :NoExecute", secret.Quote(taint))
+			errs = append(errs, fmt.Errorf("taint %s needs one of the effects :NoSchedule, :PreferNoSchedule and :NoExecute", secret.Quote(taint)))
+			continue
 		}
-		if err := checkPair("taint", key, value); err != nil {
-			return err
-		}
+		errs = append(errs, checkPair("taint", key, value))
 		// A later taint replaces an earlier one with the same key and effect, since Kubernetes allows only one.
 		i, ok := position[key+":"+effect]
 		if !ok {
@@ -200,7 +188,7 @@ func checkTaints(s *Settings) error {
 		taints[i] = key + "=" + value + ":" + effect
 	}
 	s.Taints = taints
-	return nil
+	return fault.List(errs...)
 }
 
 // checkHeaderSize limits the size of the labels and taints. They are sent in an HTTP header,

@@ -108,6 +108,8 @@ func syntaxRemedy(text string) string {
 			return fmt.Sprintf("Line %d is indented with a tab. Use spaces.", i+1)
 		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(line, "\u00a0"):
 			return fmt.Sprintf("Line %d has a no-break space, as text from a web page does. Type a plain one.", i+1)
+		case strings.Contains(line, "\ufeff"):
+			return fmt.Sprintf("Line %d has a byte order mark, as where two files were joined. Delete it.", i+1)
 		case strings.HasPrefix(line, "```"):
 			return fmt.Sprintf("Line %d is a Markdown fence. Delete it.", i+1)
 		}

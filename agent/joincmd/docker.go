@@ -9,6 +9,7 @@ import (
 	"github.com/distribution/reference"
 
 	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/registration"
@@ -31,6 +32,7 @@ func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error)
 	if len(args) > 0 && isServerImage(args[0]) {
 		return nil, errors.New("it starts a Rancher server, not a node's agent; copy the command from the cluster's Registration tab")
 	}
+	var errs []error
 	for _, o := range options {
 		switch o.Name {
 		case "env":
@@ -38,7 +40,7 @@ func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error)
 		case "env-file":
 			text, err := hostfs.ReadText(o.Value)
 			if err != nil {
-				return nil, fmt.Errorf("docker option --env-file: %w", err)
+				errs = append(errs, fmt.Errorf("docker option --env-file: %w", err))
 			}
 			for line := range strings.Lines(text) {
 				if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
@@ -46,20 +48,26 @@ func parseDockerRun(args []string, shellEnv map[string]string) (*Command, error)
 				}
 			}
 		default:
-			c.DockerOptions = append(c.DockerOptions, o)
+			// Each option is tried alone first, since BuildRun stops at the first that it refuses.
+			if _, err := docker.BuildRun([]docker.RunOption{o}); err != nil {
+				errs = append(errs, err)
+			} else {
+				c.DockerOptions = append(c.DockerOptions, o)
+			}
 		}
 	}
 	if _, err := docker.BuildRun(c.DockerOptions); err != nil {
-		return nil, err
+		errs = append(errs, err)
 	}
 	if len(args) == 0 {
-		return nil, errors.New("docker run names no agent image")
+		return nil, fault.List(append(errs, errors.New("docker run names no agent image"))...)
 	}
 	if _, err := reference.ParseNormalizedNamed(args[0]); err != nil {
-		return nil, fmt.Errorf("the agent image %s: %w", secret.Quote(args[0]), err)
+		// The words after it may be Docker's or the agent's, so they are not judged.
+		return nil, fault.List(append(errs, fmt.Errorf("the agent image %s: %w", secret.Quote(args[0]), err))...)
 	}
 	c.Image = args[0]
-	return c, c.readAgentArgs(args[1:])
+	return c, fault.List(append(errs, c.readAgentArgs(args[1:]))...)
 }
 
 func isServerImage(name string) bool {

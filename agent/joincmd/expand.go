@@ -10,6 +10,7 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -38,48 +39,43 @@ func (s *script) lookup(name string) (string, bool) {
 var braceList = regexp.MustCompile(`\{[^}]*(,|\.\.)`)
 
 // rejectUnsafeExpansions fails on an expansion that needs a real shell, or that would grow without bound.
-func (s *script) rejectUnsafeExpansions(words ...*syntax.Word) error {
-	var err error
-	size := 0
-	visit := func(node syntax.Node) bool {
-		if err != nil {
-			return false
-		}
+func (s *script) rejectUnsafeExpansions(word *syntax.Word) error {
+	var errs []error
+	syntax.Walk(word, func(node syntax.Node) bool {
 		switch n := node.(type) {
 		case *syntax.Word:
 			for _, part := range n.Parts {
 				if lit, ok := part.(*syntax.Lit); ok && braceList.MatchString(lit.Value) {
-					err = fmt.Errorf("brace expansion in %s is not supported", secret.Quote(lit.Value))
+					errs = append(errs, fmt.Errorf("brace expansion in %s is not supported", secret.Quote(lit.Value)))
 				}
 			}
 		case *syntax.ParamExp:
-			var length int
-			length, err = s.checkVariable(n)
-			size += length
+			length, err := s.checkVariable(n)
+			if s.expanded += length; length > 0 && s.expanded > maxNesting*maxLength {
+				err = errors.New("its variables expand to more than any command needs")
+			}
+			errs = append(errs, err)
 		case *syntax.CmdSubst:
 			if hostnameField(n) == "" {
-				err = errors.New("nodegate runs no command substitution except $(hostname), $(hostname -s) and " +
-					"$(hostname -f); for an address, name an interface, a CIDR or a cloud keyword")
+				errs = append(errs, errors.New("nodegate runs no command substitution except $(hostname), $(hostname -s) and "+
+					"$(hostname -f); for an address, name an interface, a CIDR or a cloud keyword"))
 			}
 			return false
 		case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
-			err = fmt.Errorf("line %d has an expansion that needs a shell", n.Pos().Line())
+			errs = append(errs, errNeedsShell)
+			return false
 		}
 		return true
-	}
-	for _, word := range words {
-		syntax.Walk(word, visit)
-	}
-	if err == nil && size > maxLength {
-		return errors.New("its variables expand to more than any command needs")
-	}
-	return err
+	})
+	return fault.List(errs...)
 }
+
+var errNeedsShell = errors.New("it has an expansion that needs a shell")
 
 func (s *script) checkVariable(p *syntax.ParamExp) (length int, err error) {
 	hasDefault := p.Exp != nil && (p.Exp.Op == syntax.DefaultUnset || p.Exp.Op == syntax.DefaultUnsetOrNull)
 	if p.Param == nil || p.Excl || p.Length || p.Index != nil || p.Slice != nil || p.Repl != nil || (p.Exp != nil && !hasDefault) {
-		return 0, fmt.Errorf("line %d has an expansion that needs a shell", p.Pos().Line())
+		return 0, errNeedsShell
 	}
 	value, ok := s.lookup(p.Param.Value)
 	if name := p.Param.Value; !ok && !hasDefault && name != strings.ToUpper(name) && !strings.Contains(name, "token") {

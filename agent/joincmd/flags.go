@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/role"
 )
@@ -17,10 +18,11 @@ var shortFlags = map[string]string{
 
 // readAgentArgs reads the variables and then the flags, which the RKE1 agent and the installer mostly share.
 func (c *Command) readAgentArgs(args []string) error {
+	var errs []error
 	noRoles := c.take("CATTLE_ROLE_NONE") == "true"
 	c.readVariables()
 	if c.take("CATTLE_WRITE_CERT_ONLY") == "true" || c.take("CATTLE_AGENT_CONNECT") == "true" {
-		return errors.New("with CATTLE_WRITE_CERT_ONLY or CATTLE_AGENT_CONNECT the agent does not register a node; remove the variable")
+		errs = append(errs, errors.New("with CATTLE_WRITE_CERT_ONLY or CATTLE_AGENT_CONNECT the agent does not register a node; remove the variable"))
 	}
 	for len(args) > 0 {
 		flag, value, attached := strings.Cut(args[0], "=")
@@ -35,7 +37,7 @@ func (c *Command) readAgentArgs(args []string) error {
 			}
 			// Rancher's scripts take "" for an optional value, and wrappers pass it, as in --ca-checksum "" for a public CA.
 			if !given || value == "" && (flag == "--server" || flag == "--token") {
-				return fmt.Errorf("the value of %s is empty", flag)
+				errs = append(errs, fmt.Errorf("the value of %s is empty", flag))
 			}
 			set(value)
 			continue
@@ -51,21 +53,30 @@ func (c *Command) readAgentArgs(args []string) error {
 			// Pass the variable on instead of the flag, which would make the agent log its token.
 			c.Env["CATTLE_DEBUG"] = "true"
 		case "--no-register", "--only-write-certs":
-			return fmt.Errorf("with %s the agent does not register a node; remove the flag", flag)
+			errs = append(errs, fmt.Errorf("with %s the agent does not register a node; remove the flag", flag))
 		default:
-			if !strings.HasPrefix(flag, "-") {
-				return fmt.Errorf("%s follows no flag that takes a value", secret.Quote(flag))
+			errs = append(errs, errUnknownWord(flag))
+			// The words up to the next flag may be its value, and a secret.
+			for len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+				args = args[1:]
 			}
-			return fmt.Errorf("unknown flag %s", secret.Quote(flag))
+			continue
 		}
 		if attached {
-			return fmt.Errorf("%s takes no value", flag)
+			errs = append(errs, fmt.Errorf("%s takes no value", flag))
 		}
 	}
 	if noRoles {
 		c.Roles = nil
 	}
-	return nil
+	return fault.List(errs...)
+}
+
+func errUnknownWord(word string) error {
+	if strings.HasPrefix(word, "-") {
+		return fmt.Errorf("unknown flag %s", secret.Quote(word))
+	}
+	return fmt.Errorf("%s follows no flag that takes a value", secret.Quote(word))
 }
 
 func (c *Command) valueFlag(flag string) func(string) {

@@ -1,6 +1,7 @@
 package joincmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -96,6 +98,10 @@ func (c call) inner() (string, bool) {
 // recognize reads one pipeline. It accepts the join command, and the harmless commands that often come with one,
 // such as "docker login". Anything else is an error.
 func (s *script) recognize(calls []call) error {
+	if first := calls[0]; len(calls) == 1 && !first.redirected && (first.is("echo") || first.is("printf")) {
+		// A script's progress message changes nothing.
+		return nil
+	}
 	if last := len(calls) - 1; last > 0 && calls[last].is("tee") {
 		calls = calls[:last]
 	}
@@ -109,15 +115,17 @@ func (s *script) recognize(calls []call) error {
 			return nil
 		}
 		if len(calls) == 2 && calls[1].isShell() {
-			return s.accept(parseInstaller(d, calls[1]))
+			s.refuseQuotedPlaceholders(first)
+			return s.acceptInstaller(calls[1])
 		}
 	}
 	if len(calls) > 1 {
-		return errExtraCommand(calls[len(calls)-1])
+		return s.extraCommand(calls)
 	}
 	if text, ok := first.inner(); ok {
 		maps.Copy(s.exported, first.env)
-		return s.read(text)
+		s.read(text)
+		return nil
 	}
 	switch {
 	case len(first.args) == 0, first.is("set"):
@@ -125,11 +133,11 @@ func (s *script) recognize(calls []call) error {
 	case first.is("docker", "login"):
 		return s.login(first.args[2:], "")
 	case first.is("docker", "run"):
-		return s.accept(parseDockerRun(first.args[2:], first.env))
+		return s.acceptDockerRun(first, first.args[2:])
 	case first.is("docker", "container", "run"):
-		return s.accept(parseDockerRun(first.args[3:], first.env))
+		return s.acceptDockerRun(first, first.args[3:])
 	case s.download.isRunBy(first):
-		return s.accept(parseInstaller(s.download, first))
+		return s.acceptInstaller(first)
 	case s.download != nil && first.is("chmod") && s.download.savedAs(first.args[len(first.args)-1]):
 		return nil
 	case strings.HasPrefix(first.args[0], "-") && s.found != nil:
@@ -137,20 +145,44 @@ func (s *script) recognize(calls []call) error {
 	case strings.HasPrefix(first.args[0], "-"):
 		return errors.New("it holds only flags; the command itself is empty")
 	}
-	return errExtraCommand(first)
+	return s.extraCommand(calls)
 }
 
-func errExtraCommand(c call) error {
-	return fmt.Errorf("it holds the command %s, which is not a Rancher join command; nodegate runs no other", secret.Quote(c.program()))
+// extraCommand returns the error for a pipeline that is no join command, or nil if it has been refused in other words.
+func (s *script) extraCommand(calls []call) error {
+	first := calls[0]
+	if (first.is("curl") || first.is("wget")) && slices.Contains(first.args, unfilled) {
+		// The word that was refused may be the installer's address.
+		return nil
+	}
+	var programs []string
+	for _, c := range calls {
+		if s.refuseOtherKind(strings.Join(c.args, " ")) {
+			return nil
+		}
+		programs = append(programs, c.program())
+	}
+	return fmt.Errorf("it holds the command %s, which is not a Rancher join command; nodegate runs no other", secret.Quote(strings.Join(programs, " | ")))
 }
 
+func (s *script) acceptInstaller(run call) error {
+	s.refuseQuotedPlaceholders(run)
+	return s.accept(parseInstaller(s.download, run))
+}
+
+func (s *script) acceptDockerRun(run call, args []string) error {
+	if _, rest, _ := splitDockerOptions(args); len(rest) > 0 && s.refuseOtherKind(rest[0]) {
+		return nil
+	}
+	s.refuseQuotedPlaceholders(run)
+	return s.accept(parseDockerRun(args, run.env))
+}
+
+// accept keeps a join command, even one of which a part is refused. c is nil if the command could not be made out.
 func (s *script) accept(c *Command, err error) error {
-	if err != nil {
-		return err
+	if c != nil && s.found != nil {
+		return fault.List(errors.New("it holds more than one join command"), err)
 	}
-	if s.found != nil {
-		return errors.New("it holds more than one join command")
-	}
-	s.found = c
-	return nil
+	s.found = cmp.Or(s.found, c)
+	return err
 }

@@ -10,6 +10,8 @@ import (
 
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/nodegate/nodegate/internal/secret"
 )
 
 const maxNesting = 6
@@ -19,96 +21,101 @@ type script struct {
 	vars     map[string]string
 	exported map[string]string
 	depth    int
+	// expanded counts the bytes that variables have given so far.
+	expanded int
 
 	download *download
 	logins   []Login
 	found    *Command
+
+	refused []error
+	said    map[string]bool
+	// line is where the present statement starts. Refusals name it if the text is numbered, which one of a single line is not.
+	line     uint
+	numbered bool
+	// incomplete means that some value is not known, because its word was refused.
+	incomplete bool
+	// otherKind says what the text is, if it is a command that people take for a join command.
+	otherKind error
 }
 
 // call is one simple command, with its variables expanded.
 type call struct {
 	args []string
 	env  map[string]string
+	// redirected means that it reads or writes a file.
+	redirected bool
 }
 
-func (s *script) read(text string) error {
+func (s *script) read(text string) {
 	s.depth++
-	if s.depth > maxNesting {
-		return errors.New("it is wrapped in too many levels of quoting")
-	}
 	defer func() { s.depth-- }()
-	text = stripPasteArtifacts(text)
-	if err := rejectOtherCommands(text); err != nil {
-		return err
+	if s.depth > maxNesting {
+		s.refuse(errors.New("it is wrapped in too many levels of quoting"))
+		return
 	}
-	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
-	if err != nil {
-		return fmt.Errorf("it is not valid shell syntax: %w", err)
+	for _, stmt := range s.parse(stripPasteArtifacts(text)) {
+		s.statement(stmt)
 	}
-	for _, stmt := range file.Stmts {
-		if err := s.statement(stmt); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 var commandLike = regexp.MustCompile(`docker\s+(container\s+)?run\s|` + installer)
 
 // readVariable finds a command that the script stores in a variable and never runs, as in JOIN="sudo docker run ...".
-func (s *script) readVariable() error {
+func (s *script) readVariable() {
+	// Lines within the variable's value are not those of the file.
+	s.numbered = false
 	for _, name := range slices.Sorted(maps.Keys(s.vars)) {
 		if value := s.vars[name]; commandLike.MatchString(value) {
 			delete(s.exported, name)
-			if err := s.read(value); err != nil {
-				return err
-			}
+			s.read(value)
 		}
 	}
-	return nil
 }
 
-func (s *script) statement(stmt *syntax.Stmt) error {
-	if and, ok := stmt.Cmd.(*syntax.BinaryCmd); ok && and.Op == syntax.AndStmt {
-		if err := s.statement(and.X); err != nil {
-			return err
+func (s *script) statement(stmt *syntax.Stmt) {
+	s.at(stmt.Pos().Line())
+	switch cmd := stmt.Cmd.(type) {
+	case *syntax.BinaryCmd:
+		if cmd.Op == syntax.AndStmt {
+			s.statement(cmd.X)
+			s.statement(cmd.Y)
+			return
 		}
-		return s.statement(and.Y)
-	}
-	if decl, ok := stmt.Cmd.(*syntax.DeclClause); ok {
-		if decl.Variant.Value == "export" {
-			return s.assign(decl.Args, s.vars, s.exported)
+	case *syntax.DeclClause:
+		if cmd.Variant.Value == "export" {
+			s.assign(cmd.Args, s.vars, s.exported)
+		} else {
+			s.assign(cmd.Args, s.vars)
 		}
-		return s.assign(decl.Args, s.vars)
-	}
-	if simple, ok := stmt.Cmd.(*syntax.CallExpr); ok && len(simple.Args) == 0 {
-		return s.assign(simple.Assigns, s.vars)
+		return
+	case *syntax.CallExpr:
+		if len(cmd.Args) == 0 {
+			s.assign(cmd.Assigns, s.vars)
+			return
+		}
 	}
 	calls, err := s.pipeline(stmt)
-	if err != nil {
-		return err
+	if err == nil {
+		err = s.recognize(calls)
 	}
-	return s.recognize(calls)
+	s.refuse(err)
 }
 
 func (s *script) pipeline(stmt *syntax.Stmt) ([]call, error) {
-	for _, redirect := range stmt.Redirs {
-		if redirect.Hdoc != nil {
-			return nil, errors.New("a here-document is not supported; give the command alone")
-		}
-		if _, err := s.expand(redirect.Word); err != nil {
-			return nil, err
-		}
-	}
 	switch cmd := stmt.Cmd.(type) {
 	case *syntax.CallExpr:
-		c := call{env: maps.Clone(s.exported)}
-		if err := s.assign(cmd.Assigns, c.env); err != nil {
-			return nil, err
+		c := call{env: maps.Clone(s.exported), redirected: len(stmt.Redirs) > 0}
+		s.assign(cmd.Assigns, c.env)
+		c.args = s.expand(cmd.Args...)
+		c = unwrap(c)
+		for _, redirect := range stmt.Redirs {
+			if redirect.Op == syntax.Hdoc || redirect.Op == syntax.DashHdoc {
+				return nil, fmt.Errorf("it gives a here-document to %s, which nodegate does not run", secret.Quote(c.program()))
+			}
+			s.expand(redirect.Word)
 		}
-		var err error
-		c.args, err = s.expand(cmd.Args...)
-		return []call{unwrap(c)}, err
+		return []call{c}, nil
 	case *syntax.BinaryCmd:
 		if cmd.Op == syntax.Pipe || cmd.Op == syntax.PipeAll {
 			left, err := s.pipeline(cmd.X)
@@ -119,47 +126,57 @@ func (s *script) pipeline(stmt *syntax.Stmt) ([]call, error) {
 			return append(left, right...), err
 		}
 	}
-	return nil, fmt.Errorf("line %d has shell logic, which nodegate does not run; give the command alone", stmt.Pos().Line())
+	return nil, errors.New("it has shell logic, which nodegate does not run; give the command alone")
 }
 
-func (s *script) assign(assigns []*syntax.Assign, into ...map[string]string) error {
+func (s *script) assign(assigns []*syntax.Assign, into ...map[string]string) {
 	for _, a := range assigns {
 		if a.Name == nil || a.Array != nil || a.Index != nil {
-			return fmt.Errorf("line %d has an assignment that nodegate cannot read", a.Pos().Line())
+			s.refuse(errors.New("it has an assignment that nodegate cannot read"))
+			continue
 		}
 		var value string
 		if a.Naked || a.Append {
 			value = s.vars[a.Name.Value]
 		}
 		if a.Value != nil {
-			if err := s.rejectUnsafeExpansions(a.Value); err != nil {
-				return err
+			more, err := "", s.rejectUnsafeExpansions(a.Value)
+			if err == nil {
+				more, err = expand.Literal(s.config(), a.Value)
 			}
-			more, err := expand.Literal(s.config(), a.Value)
-			if err != nil {
-				return err
+			if value += more; err != nil {
+				value = s.standIn(err)
 			}
-			value += more
 		}
 		for _, vars := range into {
 			vars[a.Name.Value] = value
 		}
 	}
-	return nil
 }
 
-func (s *script) expand(words ...*syntax.Word) ([]string, error) {
-	if err := s.rejectUnsafeExpansions(words...); err != nil {
-		return nil, err
+// standIn refuses a word, and returns what takes its place.
+func (s *script) standIn(err error) string {
+	s.incomplete = true
+	s.refuse(err)
+	return unfilled
+}
+
+func (s *script) expand(words ...*syntax.Word) (fields []string) {
+	for _, word := range words {
+		var more []string
+		err := s.rejectUnsafeExpansions(word)
+		if err == nil {
+			more, err = expand.Fields(s.config(), word)
+		}
+		if err != nil {
+			more = []string{s.standIn(err)}
+		}
+		for _, field := range more {
+			// YAML folds a line continuation into a backslash and a space, which the shell reads as an escaped space. Remove it.
+			if field != " " {
+				fields = append(fields, strings.TrimPrefix(field, " "))
+			}
+		}
 	}
-	fields, err := expand.Fields(s.config(), words...)
-	if err != nil {
-		return nil, err
-	}
-	// YAML folds a line continuation into a backslash and a space, which the shell reads as an escaped space. Remove it.
-	fields = slices.DeleteFunc(fields, func(f string) bool { return f == " " })
-	for i := range fields {
-		fields[i] = strings.TrimPrefix(fields[i], " ")
-	}
-	return fields, nil
+	return fields
 }

@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
-	"strings"
 
 	"github.com/nodegate/nodegate/agent"
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
@@ -32,11 +31,10 @@ func (a *app) readToken(path string) (secret.Value, error) {
 	if path == "" {
 		return "", nil
 	}
-	text, err := hostfs.ReadText(path)
+	token, err := config.ReadToken(path)
 	if err != nil {
 		return "", fault.Usage.New("bad-usage", "--from-api-token-file: %w", err)
 	}
-	token := secret.Value(strings.TrimSpace(text))
 	a.format.secrets = append(a.format.secrets, token)
 	return token, nil
 }

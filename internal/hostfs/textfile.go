@@ -1,7 +1,6 @@
 package hostfs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,9 @@ import (
 // This file reads text as editors and shells save it.
 
 const maxSize = 1 << 20
+
+// ErrNotText is the error for a file in another encoding, or one that is no text at all.
+var ErrNotText = errors.New("not UTF-8 text; save it as UTF-8")
 
 // ReadText returns the file's text as UTF-8 with Unix line ends.
 func ReadText(path string) (string, error) {
@@ -39,8 +41,14 @@ func DecodeText(r io.Reader) (string, error) {
 		return "", err
 	}
 	raw, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), raw)
-	if err != nil || !utf8.Valid(raw) || bytes.IndexByte(raw, 0) >= 0 {
-		return "", errors.New("not UTF-8 text; save it as UTF-8")
+	if err != nil {
+		return "", ErrNotText
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(raw)), nil
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(raw))
+	for i, line := range strings.Split(text, "\n") {
+		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+			return "", fmt.Errorf("line %d is %w", i+1, ErrNotText)
+		}
+	}
+	return text, nil
 }

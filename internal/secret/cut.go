@@ -2,6 +2,7 @@ package secret
 
 import (
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -25,14 +26,18 @@ func cutBetweenWords(text string, size int) (start string, cut bool) {
 	return text[:max(0, strings.LastIndexAny(text[:size+1], ` ",<>`))], true
 }
 
-var longRun = regexp.MustCompile(`[A-Za-z0-9]{20,}`)
+var (
+	longRun   = regexp.MustCompile(`[A-Za-z0-9]{20,}`)
+	invisible = regexp.MustCompile(`[^\pL\pM\pN\pP\pS ]`)
+)
 
 // Quote returns a word of unparsed input, quoted and shortened for an error message.
 // The word could be a misplaced token, so long runs of letters and digits are masked.
+// A character that cannot be seen, such as a byte order mark, is written as an escape.
 func Quote(word string) string {
 	word = longRun.ReplaceAllString(Redact(word), Mask)
 	if runes := []rune(word); len(runes) > 80 {
 		word = string(runes[:80]) + "..."
 	}
-	return `"` + word + `"`
+	return `"` + invisible.ReplaceAllStringFunc(word, func(char string) string { return strings.Trim(strconv.QuoteToASCII(char), `"`) }) + `"`
 }
