@@ -124,6 +124,7 @@ func (f Folders) Ensure(ctx context.Context, images []string) ([]string, error) 
 	if err != nil || len(missing) == 0 {
 		return nil, err
 	}
+	f.warnOfMistakes(missing)
 	retry.Say(ctx, "images-pulling", describe(missing)+" to be pulled")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
@@ -168,6 +169,7 @@ func (f Folders) pull(ctx context.Context, image string) error {
 	if err != nil {
 		return err
 	}
+	f = f.forImage(ref)
 	return f.fetch(ctx, ref, f.origins(ref), func(from origin) error {
 		watcher := &answerWatcher{}
 		found, err := f.openForHost(ctx, from, image, watcher)
@@ -183,7 +185,7 @@ func (f Folders) pull(ctx context.Context, image string) error {
 }
 
 func (f Folders) origins(ref reference.Named) []origin {
-	return slices.Concat(f.ownMirror(ref), f.hostMirrors(ref), []origin{{ref: ref}})
+	return append(f.ownMirror(ref), f.hostRegistries().origins(ref)...)
 }
 
 // openForHost reads an image's manifest and config, and fails unless the image is built for this host.
@@ -204,6 +206,7 @@ func (f Folders) openForHost(ctx context.Context, from origin, image string, wat
 
 // Find fails unless a registry gives each of the images. It downloads no layer, and gives each registry patience to answer.
 func (f Folders) Find(ctx context.Context, images []string, patience time.Duration) error {
+	f.warnOfMistakes(images)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelPulls)
 	for _, image := range images {
@@ -217,6 +220,7 @@ func (f Folders) find(ctx context.Context, image string, patience time.Duration)
 	if err != nil {
 		return err
 	}
+	f = f.forImage(ref)
 	var refusal, silence error
 	for _, from := range f.origins(ref) {
 		asking, cancel := context.WithTimeout(ctx, patience)

@@ -2,7 +2,7 @@ package images
 
 import (
 	"cmp"
-	"encoding/base64"
+	"errors"
 	"maps"
 	"net"
 	"net/url"
@@ -12,109 +12,110 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
-	"go.yaml.in/yaml/v2"
-
-	"github.com/nodegate/nodegate/internal/docker"
 )
 
-// registriesFiles lists where Rancher's system agent looks for mirrors and logins. It uses only the first file that exists
-// (rancher/system-agent v0.15.0, pkg/image/util.go).
-var registriesFiles = []string{"/etc/rancher/agent/registries.yaml", "/etc/rancher/rke2/registries.yaml", "/etc/rancher/k3s/registries.yaml"}
+// This file decides where the node would look for an image. It follows rancher/wharfie v0.7.1, pkg/registries, and for
+// containerd k3s-io/k3s 06ea261, pkg/agent/containerd/config.go, which RKE2 uses too.
 
-// This file reads a registries.yaml as RKE2 does, and with the same YAML parser (rancher/wharfie v0.7.1, pkg/registries).
-// That library's own client is not used, since it takes no proxy, CA or root from its caller, and hides Retry-After.
-
-// hostRegistries is a registries.yaml. In both maps, the key "*" stands for every registry that has no key of its own.
-type hostRegistries struct {
-	Mirrors map[string]struct {
-		Endpoint []string
-		// Rewrite maps a regular expression for a repository's path to its replacement.
-		Rewrite map[string]string
-	}
-	Configs map[string]access
-}
-
-// access says how to reach one registry.
-type access struct {
-	Auth struct {
-		Username, Password string
-		// Auth is "username:password" in base64.
-		Auth          string
-		IdentityToken string `yaml:"identity_token"`
-	}
-	TLS struct {
-		CAFile             string `yaml:"ca_file"`
-		CertFile           string `yaml:"cert_file"`
-		KeyFile            string `yaml:"key_file"`
-		InsecureSkipVerify bool   `yaml:"insecure_skip_verify"`
-	}
-}
-
-func (s Source) hostRegistries() (r hostRegistries) {
-	i := slices.IndexFunc(registriesFiles, s.Root.Exists)
-	if i >= 0 && yaml.Unmarshal([]byte(s.Root.Text(registriesFiles[i])), &r) != nil {
-		// The parser's message is left out, since it may quote a password.
-		s.Log.Warnf("%s is not a valid registries.yaml, so its mirrors and logins are not used", registriesFiles[i])
-		return hostRegistries{}
-	}
-	return r
-}
-
-// entryFor returns a registry's own entry, or else the one for every registry.
-func entryFor[T any](entries map[string]T, host string) T {
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		if strings.TrimSuffix(registryHost(key), ":443") == strings.TrimSuffix(host, ":443") {
-			return entries[key]
+// firstEntry returns the entry of the first key that the map has.
+func firstEntry[T any](entries map[string]T, keys ...string) (entry T, found bool) {
+	for _, key := range keys {
+		if entry, found = entries[key]; found {
+			break
 		}
 	}
-	return entries["*"]
+	return entry, found
 }
 
-func (r hostRegistries) access(host string) access { return entryFor(r.Configs, host) }
-
-func (a access) login(host string) docker.Login {
-	login := docker.Login{Username: a.Auth.Username, Password: a.Auth.Password, IdentityToken: a.Auth.IdentityToken}
-	if pair, err := base64.StdEncoding.DecodeString(a.Auth.Auth); err == nil && login.Username == "" {
-		login.Username, login.Password, _ = strings.Cut(string(pair), ":")
+// ownAccess returns a registry's own entry under configs. Each program knows Docker Hub by a second name, which comes first.
+func (r hostRegistries) ownAccess(host string) (access, bool) {
+	switch {
+	case registryHost(host) != hub:
+		return firstEntry(r.Configs, host)
+	case r.byContainerd:
+		return firstEntry(r.Configs, "registry-1."+hub, hub)
 	}
-	if login != (docker.Login{}) {
-		login.ServerAddress = host
-	}
-	return login
+	return firstEntry(r.Configs, "index."+hub, hub)
 }
 
-// hostMirrors returns the mirrors that the host's registries.yaml gives for an image, in its order.
-func (s Source) hostMirrors(ref reference.Named) (origins []origin) {
+func (r hostRegistries) access(host string) access {
+	if own, found := r.ownAccess(host); found {
+		return own
+	}
+	return r.Configs["*"]
+}
+
+// mirrorOf returns the entry under mirrors that applies to a registry.
+func (r hostRegistries) mirrorOf(host string) mirrorEntry {
+	keys := []string{host, host + ":443", host + ":80", "*"}
+	switch {
+	case r.byContainerd && (len(r.Mirrors[host].Endpoint) > 0 || r.Configs[host] != access{}):
+		// A registry with an endpoint, a login or TLS settings gets a hosts.toml of its own, and so never the wildcard's.
+		keys = []string{host}
+	case r.byContainerd:
+		keys = []string{"*", "_default"}
+	case host == hub:
+		keys = []string{"index." + hub, hub, "*"}
+	}
+	entry, _ := firstEntry(r.Mirrors, keys...)
+	return entry
+}
+
+// origins returns the places at which the node would ask for an image, in its order: the mirrors, and then the registry itself.
+func (r hostRegistries) origins(ref reference.Named) (origins []origin) {
 	home := reference.Domain(ref)
-	mirror := entryFor(s.hostRegistries().Mirrors, home)
-	for _, address := range mirror.Endpoint {
+	mirror := r.mirrorOf(home)
+	seen := map[string]bool{}
+	for i, address := range mirror.Endpoint {
 		endpoint, err := parseEndpoint(address)
-		if err != nil {
+		if err != nil || seen[endpoint.String()] {
 			continue
 		}
-		from := origin{ref: ref, endpoint: endpoint}
-		if host := registryHost(endpoint.Host); host != home {
-			// Parse takes the name as it is. Docker's rules would read a host with no dot and no port as a Docker Hub user.
-			name, _ := reference.Parse(host + "/" + rewritten(reference.Path(ref), mirror.Rewrite) + strings.TrimPrefix(ref.String(), ref.Name()))
-			mirrored, ok := name.(reference.Named)
-			if !ok || reference.Domain(mirrored) != host {
-				continue
-			}
-			from.ref, from.standsFor = mirrored, home
+		seen[endpoint.String()] = true
+		from, host, rules := origin{endpoint: endpoint}, endpoint.Host, mirror.Rewrite
+		if registryHost(host) == hub {
+			host = hub
 		}
-		origins = append(origins, from)
+		if host != home {
+			from.standsFor = home
+		} else if !r.byContainerd || i == len(mirror.Endpoint)-1 && isDefaultEndpoint(endpoint) {
+			// wharfie rewrites nothing at the registry's own host. K3s takes a last endpoint for the default if its URL is the same.
+			rules = nil
+		}
+		if from.ref = renamed(ref, host, rules); from.ref != nil {
+			origins = append(origins, from)
+		}
 	}
-	return origins
+	// K3s keeps the default endpoint of a registry that has an entry under configs, whatever the setting says.
+	if _, configured := r.Configs[home]; r.byContainerd && r.noDefaultEndpoint && len(origins) > 0 && !configured {
+		return origins
+	}
+	return append(origins, origin{ref: ref})
 }
 
-// rewritten applies the first rule that changes a repository's path.
-func rewritten(repository string, rules map[string]string) string {
+func isDefaultEndpoint(endpoint *url.URL) bool {
+	usual, err := parseEndpoint(endpoint.Host)
+	return err == nil && usual.String() == endpoint.String()
+}
+
+// renamed returns an image's name at a host, after the first rule that changes its path to a valid one. RKE2 tries the rules
+// in no fixed order. The result is nil if the host's name is not valid.
+func renamed(ref reference.Named, host string, rules map[string]string) reference.Named {
+	var paths []string
+	repository := reference.Path(ref)
 	for _, pattern := range slices.Sorted(maps.Keys(rules)) {
 		if from, err := regexp.Compile(pattern); err == nil && from.ReplaceAllString(repository, rules[pattern]) != repository {
-			return from.ReplaceAllString(repository, rules[pattern])
+			paths = append(paths, from.ReplaceAllString(repository, rules[pattern]))
 		}
 	}
-	return repository
+	for _, path := range append(paths, repository) {
+		// Parse takes the name as it is. Docker's rules would read a host with no dot and no port as a Docker Hub user.
+		name, _ := reference.Parse(host + "/" + path + strings.TrimPrefix(ref.String(), ref.Name()))
+		if named, ok := name.(reference.Named); ok && reference.Domain(named) == host {
+			return named
+		}
+	}
+	return nil
 }
 
 // parseEndpoint reads a mirror's address. Without a scheme it is HTTPS, except on this machine at a port other than 443.
@@ -125,6 +126,9 @@ func parseEndpoint(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
 	if err != nil {
 		return nil, err
+	}
+	if u.Host == "" {
+		return nil, errors.New("it has no host")
 	}
 	if u.Scheme == "" && isLoopback(u) && u.Port() != "" && u.Port() != "443" {
 		u.Scheme = "http"

@@ -98,6 +98,8 @@ func TestMirrorsWorkAsForRKE2(t *testing.T) {
 		"a mirror of several registries":         {mirror: mirror{login: ":", ns: "docker.io"}, endpoint: plain},
 		"a host with no dot and no port":         {mirror: mirror{login: ":"}, endpoint: "http://harbor"},
 		"a login that looks like a number":       {mirror: mirror{login: "007123:1e3"}, endpoint: plain, config: "auth: {username: 007123, password: 1e3}"},
+		"a login in base64":                      {mirror: mirror{login: "me:word"}, endpoint: plain, config: "auth: {auth: bWU6d29yZA==}"},
+		"a CA file that is not needed":           {mirror: mirror{login: ":"}, endpoint: plain, config: "tls: {ca_file: /gone.pem}"},
 		"another login is not sent over HTTP":    {mirror{login: "me:word"}, plain, "", Registry{Username: "me", Password: "word"}, true},
 		"another login is not sent unverified":   {mirror{login: "me:word"}, secure, unverified, Registry{Username: "me", Password: "word"}, true},
 		"another login does not stop the mirror": {mirror{login: ":"}, plain, "", Registry{Username: "me", Password: "word"}, false},
@@ -117,8 +119,8 @@ func TestMirrorsWorkAsForRKE2(t *testing.T) {
 			}
 			ref, err := parse("rancher/pause:1")
 			kit.Must(t, err)
-			origins := source.hostMirrors(ref)
-			if len(origins) != 1 {
+			origins := source.hostRegistries().origins(ref)
+			if len(origins) != 2 {
 				t.Fatalf("the mirrors are %v", origins)
 			}
 			_, err = source.open(t.Context(), origins[0], "amd64", &answerWatcher{})

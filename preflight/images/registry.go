@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -70,10 +71,8 @@ func (s Source) open(ctx context.Context, from origin, arch string, watcher *ans
 			Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
 		})
 	}
-	watcher.next = route{origin: from, host: registry.RegistryStr(), guarded: guarded && auth != authn.Anonymous, next: &http.Transport{
-		Proxy: network.ProxyFunc(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: silenceLimit, IdleConnTimeout: 10 * time.Second,
-	}}
+	guarded = guarded && auth != authn.Anonymous
+	watcher.next = route{origin: from, host: registry.RegistryStr(), guarded: guarded, next: s.transport(trust), aside: s.transportsAside(host, guarded)}
 	found, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(watcher), remote.WithAuth(auth),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
 	if err != nil {
@@ -86,36 +85,63 @@ func (s Source) open(ctx context.Context, from origin, arch string, watcher *ans
 	return found, err
 }
 
+func (s Source) transport(trust *tls.Config) http.RoundTripper {
+	return &http.Transport{
+		Proxy: network.ProxyFunc(s.Env), TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: silenceLimit, IdleConnTimeout: 10 * time.Second,
+	}
+}
+
+// transportsAside serves the other hosts that have TLS settings in registries.yaml, since a registry may send its client to one
+// for a token or a layer. A guarded login never goes to a host that is not verified.
+func (s Source) transportsAside(registry string, guarded bool) map[string]func() (http.RoundTripper, error) {
+	aside := map[string]func() (http.RoundTripper, error){}
+	for host, entry := range s.hostRegistries().Configs {
+		if registryHost(host) != registry && entry.TLS != (access{}).TLS && (!guarded || !entry.TLS.InsecureSkipVerify) {
+			aside[host] = sync.OnceValues(func() (http.RoundTripper, error) {
+				trust, err := s.trustFor(host)
+				return s.transport(trust), err
+			})
+		}
+	}
+	return aside
+}
+
 // trustFor returns the TLS settings for a registry: the system's CAs, and what the settings and registries.yaml add.
+// Like wharfie, it only warns of a file in registries.yaml that cannot be read, since the pull may not need that file.
 func (s Source) trustFor(host string) (*tls.Config, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
+	if file := s.registry(host).CAFile; file != "" {
+		if err := addCA(roots, file); err != nil {
+			return nil, err
+		}
+	}
 	onHost := s.hostRegistries().access(host).TLS
-	files := []string{s.registry(host).CAFile}
-	if onHost.CAFile != "" {
-		files = append(files, s.Root.Literal(onHost.CAFile))
-	}
-	for _, file := range files {
-		if file == "" {
-			continue
-		}
-		ca, err := hostfs.ReadText(file)
-		if err != nil {
-			return nil, err
-		}
-		roots.AppendCertsFromPEM([]byte(ca))
-	}
 	trust := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, InsecureSkipVerify: onHost.InsecureSkipVerify}
-	if onHost.CertFile != "" {
-		own, err := tls.LoadX509KeyPair(s.Root.Literal(onHost.CertFile), s.Root.Literal(onHost.KeyFile))
-		if err != nil {
-			return nil, err
+	if onHost.CAFile != "" {
+		if err := addCA(roots, s.Root.Literal(onHost.CAFile)); err != nil {
+			s.Log.Warnf("the ca_file for %s in registries.yaml is not used: %v", host, err)
 		}
-		trust.Certificates = []tls.Certificate{own}
+	}
+	if onHost.CertFile+onHost.KeyFile != "" {
+		if own, err := tls.LoadX509KeyPair(s.Root.Literal(onHost.CertFile), s.Root.Literal(onHost.KeyFile)); err != nil {
+			s.Log.Warnf("the client certificate for %s in registries.yaml is not used; it takes both cert_file and key_file: %v", host, err)
+		} else {
+			trust.Certificates = []tls.Certificate{own}
+		}
 	}
 	return trust, nil
+}
+
+func addCA(roots *x509.CertPool, file string) error {
+	ca, err := hostfs.ReadText(file)
+	if err == nil && !roots.AppendCertsFromPEM([]byte(ca)) {
+		return fmt.Errorf("%s holds no PEM certificate", file)
+	}
+	return err
 }
 
 var errUnprotectedLogin = errors.New("a login is not sent over plain HTTP")
@@ -127,6 +153,8 @@ type route struct {
 	// guarded means that requests may carry a login that needs TLS. A token that anyone can get needs none.
 	guarded bool
 	next    http.RoundTripper
+	// aside replaces next for some other hosts.
+	aside map[string]func() (http.RoundTripper, error)
 }
 
 func (t route) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -143,6 +171,13 @@ func (t route) RoundTrip(r *http.Request) (*http.Response, error) {
 	carriesLogin := r.Header.Get("Authorization") != "" || r.Method == http.MethodPost
 	if t.guarded && carriesLogin && r.URL.Scheme != "https" && !isLoopback(r.URL) {
 		return nil, errUnprotectedLogin
+	}
+	if open, own := t.aside[r.URL.Host]; own {
+		next, err := open()
+		if err != nil {
+			return nil, err
+		}
+		return next.RoundTrip(r)
 	}
 	return t.next.RoundTrip(r)
 }

@@ -30,6 +30,7 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin
 	var lastRefusal fault.Reason
 	err := pullPace.Do(ctx, func() error {
 		var passing, refusal error
+		var slowest origin
 		for _, from := range origins {
 			err := once(from)
 			if err == nil || ctx.Err() != nil || fault.Final(err) {
@@ -39,14 +40,15 @@ func (s Source) fetch(ctx context.Context, ref reference.Named, origins []origin
 				refusal = cmp.Or(refusal, refused)
 				continue
 			}
-			if err := announcePause(ctx, from, err); err != nil {
-				return err
-			}
 			s.Log.Warnf("pulling %s failed, trying again: %v", reference.FamiliarString(from.ref), err)
 			// The failure that asks for the longest pause is the one to return, so that the next round honours them all.
 			if passing == nil || !isUnreachable(err) && retry.PauseOf(err) >= retry.PauseOf(passing) {
-				passing = err
+				passing, slowest = err, from
 			}
+		}
+		// A pause counts only now, since the next origin may have had the image.
+		if err := announcePause(ctx, slowest, passing); err != nil {
+			return err
 		}
 		// Behind an air gap the registry itself never answers, so the mirror's refusal is the one that counts.
 		if refusal == nil || passing != nil && !isUnreachable(passing) {
@@ -97,6 +99,9 @@ var (
 		regexp.MustCompile(`(?i)x509:|HTTP response to HTTPS`)}
 	denied = refusal{"registry-denied", "access is denied (401)", "Check the image's name, and give the registry's login under registries in the config.",
 		regexp.MustCompile(`(?i)unauthorized|denied|authentication required|no basic auth|incorrect username|forbidden`)}
+	noClientCertificate = refusal{"registry-denied", "the registry wants a client certificate that it trusts",
+		"Give cert_file and key_file for it in registries.yaml.",
+		regexp.MustCompile(`remote error: tls: (certificate required|(bad|expired|unknown) certificate)`)}
 	otherArchitecture = refusal{"image-architecture", "it is not built for this host", "Use an image that is published for this architecture.",
 		regexp.MustCompile(`(?i)no matching manifest|no child with platform`)}
 	unknownImage = refusal{"image-missing", "it does not exist (404)", "Check the name and tag. A mirror must hold this exact version.",
@@ -136,7 +141,7 @@ func kindOfRefusal(err error) *refusal {
 	case answered, isUnreachable(err), troubledText.MatchString(err.Error()):
 		return nil
 	}
-	for _, r := range []*refusal{&noSpace, &untrusted, &denied, &otherArchitecture, &unknownImage} {
+	for _, r := range []*refusal{&noSpace, &untrusted, &noClientCertificate, &denied, &otherArchitecture, &unknownImage} {
 		if r.sign.MatchString(err.Error()) {
 			return r
 		}

@@ -34,6 +34,9 @@ type Source struct {
 	// Env holds the proxy variables for requests that do not go through Docker.
 	Env map[string]string
 	Log logrus.FieldLogger
+
+	// onHost is set once it is known which image is pulled.
+	onHost *hostRegistries
 }
 
 func (s Source) registry(host string) (r Registry) {

@@ -31,6 +31,9 @@ type Config struct {
 	ProtectKernelDefaults bool
 	// Registry is the setting system-default-registry.
 	Registry string
+	// RegistriesFile is the setting private-registry, and NoDefaultEndpoint is disable-default-registry-endpoint.
+	RegistriesFile    string
+	NoDefaultEndpoint bool
 	// HasToken means that a token for joining a cluster is set.
 	HasToken bool
 	// OwnSnapshotter means that the distribution's containerd will not use overlayfs, or that another runtime takes its place.
@@ -98,6 +101,7 @@ func (p *Plan) configFrom(files map[string]string) Config {
 		SELinux: text("selinux") == "true", KubeletArgs: kubeletArgs,
 		Profile: text("profile"), ProtectKernelDefaults: text("protect-kernel-defaults") == "true",
 		Registry: text("system-default-registry"), HasToken: text("token")+text("token-file") != "", ResolvConf: text("resolv-conf"),
+		RegistriesFile: text("private-registry"), NoDefaultEndpoint: text("disable-default-registry-endpoint") == "true",
 		OwnSnapshotter: cmp.Or(text("snapshotter"), "overlayfs") != "overlayfs" || text("container-runtime-endpoint") != "" || text("docker") == "true",
 	}
 }
