@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
+	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/host"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/netcheck"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/registration"
@@ -20,6 +22,9 @@ import (
 
 // netcheckWait is how long netcheck waits for its peers unless --timeout says otherwise. The config's timeout is a join's.
 const netcheckWait = 2 * time.Minute
+
+// networkQuestionWait is how long a run with a list of peers waits for Rancher, which it can do without.
+const networkQuestionWait = 15 * time.Second
 
 // NetcheckOptions says which hosts Netcheck tests. With no peers, they are the nodes of the cluster that the settings name.
 type NetcheckOptions struct {
@@ -33,28 +38,74 @@ type NetcheckOptions struct {
 func Netcheck(ctx context.Context, o Options, how NetcheckOptions) (report *netcheck.Report, err error) {
 	s, test := o.Settings, how.Options
 	test.Wait, test.Roles, test.IsNode = cmp.Or(o.Patience, netcheckWait), s.Roles, host.MayBeNode(s.Root) && !o.Force
-	var notTested []string
+	var notTested, notes []string
 	if len(how.Peers) == 0 && how.PeersFile == "" {
 		notTested, err = findPeers(ctx, o, &test)
 	} else {
 		test.Hosts, err = netcheck.ReadHosts(ctx, how.Peers, how.PeersFile)
+		if err == nil && test.Network.CNI == "" && cluster.NeedAPIToken(s) == nil {
+			notes = askForNetwork(ctx, o, &test.Network)
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	test.Network.Distribution = cmp.Or(test.Network.Distribution, distributionOf(s.Method == registration.RKE1, s.KubernetesVersion))
+	completeNetwork(s, &test.Network)
 	if report, err = netcheck.Run(ctx, test); err != nil {
 		return nil, err
 	}
-	report.NotTested = append(report.NotTested, notTested...)
+	report.NotTested, report.Notes = append(report.NotTested, notTested...), append(report.Notes, notes...)
 	return report, nil
+}
+
+// completeNetwork fills in what neither the flags nor Rancher have said, from the settings and then from this node's own disk.
+func completeNetwork(s *config.Settings, n *netcheck.Network) {
+	n.Distribution = cmp.Or(n.Distribution, distributionOf(s.Method == registration.RKE1, s.KubernetesVersion))
+	onNode, seen := node.NetworkOnNode(s.Root)
+	// An RKE1 node with a command for RKE2 or K3s is about to move, and its present network says nothing of the next.
+	if onNode != node.RKE1 || s.Method != registration.SystemAgent {
+		n.Distribution = cmp.Or(n.Distribution, onNode)
+	}
+	switch {
+	case n.Distribution != onNode:
+	case n.Seen.Plugin == "none" && seen.Plugin != "":
+		// The cluster's plugin was installed by hand.
+		n.Seen = seen
+	case n.Seen.Plugin == "" || n.Seen.Plugin == seen.Plugin:
+		n.Seen = seen.Or(n.Seen)
+	}
+	n.Distribution = cmp.Or(n.Distribution, node.RKE2)
 }
 
 func distributionOf(isRKE1 bool, kubernetesVersion string) string {
 	if isRKE1 {
 		return node.RKE1
 	}
-	return cmp.Or(node.DistributionOf(kubernetesVersion), node.RKE2)
+	return node.DistributionOf(kubernetesVersion)
+}
+
+// readNetwork fills in what Rancher's API shows of a cluster's network.
+func readNetwork(ctx context.Context, api rancher.Client, c *rancher.Cluster, n *netcheck.Network) error {
+	version, err := api.Setup(c).KubernetesVersion(ctx)
+	if err != nil {
+		return err
+	}
+	n.Distribution = cmp.Or(n.Distribution, distributionOf(c.RKE != nil, version))
+	n.Seen, err = api.Setup(c).Network(ctx)
+	return err
+}
+
+// askForNetwork is readNetwork for a run with a list of peers. It returns a note if Rancher does not tell.
+func askForNetwork(ctx context.Context, o Options, n *netcheck.Network) (notes []string) {
+	ctx, cancel := context.WithTimeout(ctx, networkQuestionWait)
+	defer cancel()
+	_, err := onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*netcheck.Network, error) {
+		return n, c.Ask(ctx, func(api rancher.Client) error { return readNetwork(ctx, api, c.Info, n) })
+	})
+	if err != nil {
+		return []string{"Rancher did not say which network the cluster has: " + secret.Redact(err.Error(), o.Settings.Secrets()...) + "."}
+	}
+	return nil
 }
 
 // findPeers fills in the nodes of a running cluster from Rancher's API, and what the flags left open of its network.
@@ -70,18 +121,10 @@ func findPeers(ctx context.Context, o Options, test *netcheck.Options) (notTeste
 	defer cancel()
 	nodes, err := onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*rancher.Nodes, error) {
 		var nodes rancher.Nodes
-		err := c.Ask(ctx, func(api rancher.Client) error {
-			version, err := api.Setup(c.Info).KubernetesVersion(ctx)
-			if err != nil {
+		err := c.Ask(ctx, func(api rancher.Client) (err error) {
+			if err := readNetwork(ctx, api, c.Info, &test.Network); err != nil {
 				return err
 			}
-			plugins, err := api.Setup(c.Info).CNIs(ctx)
-			if err != nil {
-				return err
-			}
-			network := &test.Network
-			network.Distribution = cmp.Or(network.Distribution, distributionOf(c.Info.RKE != nil, cmp.Or(version, s.KubernetesVersion)))
-			network.CNI = cmp.Or(network.CNI, netcheck.PodNetworkAmong(plugins))
 			nodes, err = api.Nodes(ctx, c.Info)
 			return err
 		})

@@ -34,7 +34,9 @@ func netcheckVerb(v *verb) {
 	flags.StringVar(&how.Network.Distribution, "distribution", "",
 		"test the ports of `NAME`: rke2, k3s or rke1 (default: the cluster's or the config's, else rke2)")
 	flags.StringVar(&how.Network.CNI, "cni", "",
-		"the pod network's `NAME`: canal, calico, cilium, flannel or none (default: flannel for K3s, else canal)")
+		"`LIST` of network plugins: calico, canal, cilium, flannel, weave, multus or none (default: the cluster's, else Rancher's default)")
+	flags.StringVar(&how.Network.Backend, "backend", "",
+		"the plugin's `MODE`: vxlan, host-gw, wireguard-native or ipsec for Flannel, geneve or native for Cilium, bgp for Calico")
 	flags.BoolVar(&how.Network.WireGuard, "wireguard", false, "the pod network is encrypted with WireGuard")
 	flags.BoolVar(&how.AllowUntested, "allow-untested", false, "exit 0 although something could not be tested, such as UDP to a running node")
 	flags.StringSliceVar(&how.Network.Extra, "port", nil, "also test `PORT`, such as 30000/tcp, between all hosts; repeatable")

@@ -11,10 +11,11 @@ import (
 
 // findings is what a session has learnt, from which the report is written.
 type findings struct {
-	hosts []Host
-	ports []Port
-	self  int
-	peers []*peer
+	network Network
+	hosts   []Host
+	ports   []Port
+	self    int
+	peers   []*peer
 	// rows holds each host's results. It has nil for a host whose results did not arrive.
 	rows          []*status
 	source        source
@@ -24,14 +25,14 @@ type findings struct {
 }
 
 // findings is called once every goroutine of the session has ended, so its result needs no lock.
-func (s *session) findings() findings {
+func (s *session) findings(tested Network) findings {
 	rows := make([]*status, len(s.hosts))
 	rows[s.self] = new(s.status())
 	for _, p := range s.peers {
 		rows[p.index] = p.theirs
 	}
 	return findings{
-		hosts: s.hosts, ports: s.ports, self: s.self, peers: s.peers, rows: rows,
+		network: tested, hosts: s.hosts, ports: s.ports, self: s.self, peers: s.peers, rows: rows,
 		source: s.source, alone: s.alone, isNode: s.isNode, strangers: s.strangers, notes: s.notes,
 	}
 }
@@ -51,13 +52,16 @@ func (f findings) report() *Report {
 	r.Gaps = append(r.Gaps, f.peerGaps()...)
 	r.NotTested = append(r.NotTested, f.notTested(r.Paths)...)
 	r.Notes = append(r.Notes, f.remarks()...)
+	if f.network.isAssumed() {
+		f.weighOtherPlugins(r)
+	}
 	return r
 }
 
 func (f findings) path(from, to int, found pathStatus) Path {
 	path := Path{From: f.hosts[from].Name, To: f.hosts[to].Name, MTU: found.MTU.Measured, MTUHole: found.MTU.isHole()}
 	for i, port := range f.ports {
-		if port.neededBetween(f.hosts[from], f.hosts[to]) {
+		if port.neededBetween(f.hosts[from], f.hosts[to]) && !port.forOtherPlugins {
 			path.Ports = append(path.Ports, PortResult{port, states[found.Ports[i]]})
 		}
 	}
@@ -90,7 +94,7 @@ func (f findings) portGaps(to int) (gaps []Gap) {
 	for i, port := range f.ports {
 		for _, failure := range []result{dropped, refused, unreachable, intercepted} {
 			names, addresses := f.senders(to, func(p pathStatus) bool { return p.Ports[i] == failure })
-			if len(names) == 0 {
+			if len(names) == 0 || port.forOtherPlugins {
 				continue
 			}
 			gap := Gap{Reason: "netcheck-port-blocked", From: names, To: target, Port: port.String()}
@@ -136,7 +140,8 @@ func (f findings) peerGaps() (gaps []Gap) {
 		switch {
 		case p.otherList:
 			gap.Reason, gap.Observed = "netcheck-lists-differ", "netcheck on "+p.Name+" was started with other peers, roles or ports"
-			gap.Remedy = "Start it with the same arguments on every host."
+			gap.Remedy = "Start it with the same arguments on every host. If only some can see the cluster's network, name it on all. " +
+				"This host took it to be: " + f.network.flags()
 		case !p.present():
 			gap.Reason, gap.Observed = "netcheck-peer-silent", "no host heard from netcheck on "+p.Name
 			gap.Remedy = "Start it there with the same list, within --timeout of the others. If it did run, allow " + f.portsOf(p) + " to " + p.Name + "."
@@ -154,7 +159,7 @@ func (f findings) peerGaps() (gaps []Gap) {
 func (f findings) portsOf(p *peer) string {
 	var needed []string
 	for _, port := range f.ports {
-		if port.neededBetween(f.hosts[f.self], p.Host) {
+		if port.neededBetween(f.hosts[f.self], p.Host) && !port.forOtherPlugins {
 			needed = append(needed, port.String())
 		}
 	}
@@ -225,6 +230,34 @@ func (f findings) notTested(paths []Path) (lines []string) {
 	add("Connections from %s, because netcheck does not run there.", func(p *peer) bool { return !p.heard })
 	add("Connections from %s, whose results could not reach this host. Read them there.", func(p *peer) bool { return p.heard && p.theirs == nil })
 	return lines
+}
+
+// weighOtherPlugins says what follows if Calico, which was assumed, is not the cluster's plugin. A firewall that is right for
+// Calico closes the port of Canal and Cilium, so that is only a note. A host on which the port is held has run one of those,
+// which puts the assumption in doubt, and the run does not pass.
+func (f findings) weighOtherPlugins(r *Report) {
+	r.Notes = append(r.Notes, "Nothing says which network plugin the cluster has, so the ports are those of Calico, Rancher's default. "+
+		"For another, give --cni.")
+	i := slices.IndexFunc(f.ports, func(p Port) bool { return p.forOtherPlugins })
+	if i < 0 {
+		return
+	}
+	var blocked, held []string
+	for to, row := range f.rows {
+		if senders, _ := f.senders(to, func(p pathStatus) bool { return p.Ports[i] != untested && !p.Ports[i].isOpen() }); len(senders) > 0 {
+			blocked = append(blocked, f.hosts[to].Name)
+		}
+		if row != nil && !f.alone && !row.IsNode && !row.Listening.has(i) {
+			held = append(held, f.hosts[to].Name)
+		}
+	}
+	if len(blocked) > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("%s to %s is blocked, which would break %s.", f.ports[i], shortList(blocked), f.ports[i].Use))
+	}
+	if len(held) > 0 {
+		r.NotTested = append(r.NotTested, fmt.Sprintf("%s to %s, because netcheck could not use that port. What holds it may be %s, "+
+			"so name the cluster's plugin with --cni.", f.ports[i], shortList(held), f.ports[i].Use))
+	}
 }
 
 // remarks returns what is worth knowing and is no gap.

@@ -2,6 +2,7 @@ package netcheck
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"regexp"
@@ -37,22 +38,44 @@ const peerForm = "Give each peer as ADDRESS or ADDRESS=ROLES, such as 10.0.0.1=e
 
 var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9._-]{0,252})$`)
 
-// ParseHosts reads peers of the form ADDRESS or ADDRESS=ROLES, and looks up those that are names.
-// A peer without roles has them all. The result is sorted, so the order in which they are given does not matter.
-func ParseHosts(ctx context.Context, peers []string) ([]Host, error) {
+// listed is one peer of the form ADDRESS or ADDRESS=ROLES.
+type listed struct {
+	text string
+	// place names the file and the line, and is empty for an argument.
+	place string
+}
+
+// ReadHosts reads peers from arguments, and from a file in which # starts a comment. file may be empty. It looks up those that
+// are names. A peer without roles has them all. The result is sorted, so the order in which they are given does not matter.
+func ReadHosts(ctx context.Context, args []string, file string) ([]Host, error) {
+	peers := splitPeers(strings.Join(args, " "), "")
+	if file != "" {
+		text, err := hostfs.ReadText(file)
+		if err != nil {
+			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
+		}
+		given := len(peers)
+		for i, line := range strings.Split(text, "\n") {
+			line, _, _ = strings.Cut(line, "#")
+			peers = append(peers, splitPeers(line, fmt.Sprintf("%s: line %d: ", file, i+1))...)
+		}
+		if len(peers) == given {
+			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %s is empty, or holds only comments", file).Fix(peerForm)
+		}
+	}
 	if len(peers) > MaxHosts {
 		return nil, fault.Usage.New("netcheck-bad-peers", "%d peers are more than the limit of %d", len(peers), MaxHosts).
 			Fix("Test the servers with one group of workers at a time.")
 	}
 	var hosts []Host
 	for _, peer := range peers {
-		host, err := parseHost(ctx, peer)
-		if err != nil {
-			return nil, err
-		}
+		host, err := parseHost(ctx, peer.text)
 		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.Address == host.Address }); i >= 0 {
-			return nil, fault.Usage.New("netcheck-bad-peers", "the peers %s and %s have the same address", hosts[i].Name, host.Name).
+			err = fault.Usage.New("netcheck-bad-peers", "the peers %s and %s have the same address", hosts[i].Name, host.Name).
 				Fix("Give each host once, with all its roles.")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s%w", peer.place, err)
 		}
 		hosts = append(hosts, host)
 	}
@@ -60,13 +83,36 @@ func ParseHosts(ctx context.Context, peers []string) ([]Host, error) {
 	return hosts, nil
 }
 
+var spacedSign = regexp.MustCompile(`[\s\pZ]*([=,])[\s\pZ]*`)
+
+// splitPeers returns the peers on a line. Spaces, commas and semicolons part them, but after a peer's "=" a comma leads to
+// its next role, unless an address or another "=" follows.
+func splitPeers(line, place string) (peers []listed) {
+	for word := range strings.FieldsSeq(strings.ReplaceAll(spacedSign.ReplaceAllString(line, "$1"), ";", " ")) {
+		inRoles := false
+		for item := range strings.SplitSeq(word, ",") {
+			switch item = strings.Trim(item, `"'`); {
+			case item == "":
+			case inRoles && !strings.ContainsAny(item, "=.:"):
+				peers[len(peers)-1].text += "," + item
+			default:
+				peers, inRoles = append(peers, listed{item, place}), strings.Contains(item, "=")
+			}
+		}
+	}
+	return peers
+}
+
 func parseHost(ctx context.Context, peer string) (Host, error) {
 	name, roleList, hasRoles := strings.Cut(strings.ToLower(peer), "=")
 	host := Host{Name: name, Roles: allRoles}
-	if hasRoles && roleList != "all" {
-		given := strings.Split(roleList, ",")
-		if i := slices.IndexFunc(given, func(role string) bool { return !slices.Contains(allRoles, role) }); i >= 0 {
-			return Host{}, fault.Usage.New("netcheck-bad-peers", "the role %s is none of etcd, controlplane, worker and all", secret.Quote(given[i])).Fix(peerForm)
+	if hasRoles {
+		given, err := role.Parse(strings.Split(strings.TrimLeft(roleList, `"'`), ",")...)
+		if err == nil && len(given) == 0 {
+			err = fmt.Errorf("no role follows %s", secret.Quote(peer))
+		}
+		if err != nil {
+			return Host{}, fault.Usage.New("netcheck-bad-peers", "%w", err).Fix(peerForm)
 		}
 		host.Roles = slices.DeleteFunc(slices.Clone(allRoles), func(role string) bool { return !slices.Contains(given, role) })
 	}
@@ -119,19 +165,4 @@ func findSelf(hosts []Host, named string) (int, error) {
 	}
 	return -1, fault.Usage.New("netcheck-bad-peers", "both %s and %s are this host", hosts[matches[0]].Name, hosts[matches[1]].Name).
 		Fix("Give each host once, by the address that the cluster will use.")
-}
-
-// ReadHosts is ParseHosts for peers, and for the words of a file in which # starts a comment. file may be empty.
-func ReadHosts(ctx context.Context, peers []string, file string) ([]Host, error) {
-	if file != "" {
-		text, err := hostfs.ReadText(file)
-		if err != nil {
-			return nil, fault.Usage.New("netcheck-bad-peers", "--peers-file: %w", err)
-		}
-		for line := range strings.Lines(text) {
-			line, _, _ = strings.Cut(line, "#")
-			peers = append(peers, strings.Fields(line)...)
-		}
-	}
-	return ParseHosts(ctx, peers)
 }

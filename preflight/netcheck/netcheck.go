@@ -98,7 +98,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	report := s.findings().report()
+	report := s.findings(o.Network).report()
 	report.allowUntested = o.AllowUntested
 	report.NotTested = append(report.NotTested, o.Network.notTested()...)
 	return report, nil

@@ -20,19 +20,22 @@ func TestPortsByDistributionAndRole(t *testing.T) {
 		from, to Host
 		want     string
 	}{
-		{Network{Distribution: "rke2"}, agent, control, "[6443/tcp 8472/udp 9345/tcp 10250/tcp]"},
-		{Network{Distribution: "rke2"}, agent, etcdOnly, "[8472/udp 9345/tcp 10250/tcp]"},
-		{Network{Distribution: "rke2"}, control, etcdOnly, "[2379/tcp 8472/udp 9345/tcp 10250/tcp]"},
+		{Network{Distribution: "rke2"}, agent, control, "[4789/udp 5473/tcp 6443/tcp 9345/tcp 10250/tcp]"},
+		{Network{Distribution: "rke2", CNI: "Multus, canal"}, agent, etcdOnly, "[8472/udp 9345/tcp 10250/tcp]"},
+		{Network{Distribution: "rke2", CNI: "canal"}, control, etcdOnly, "[2379/tcp 8472/udp 9345/tcp 10250/tcp]"},
 		{Network{Distribution: "rke2", CNI: "calico"}, agent, agent, "[4789/udp 5473/tcp 10250/tcp]"},
 		{Network{Distribution: "rke2", CNI: "cilium", WireGuard: true}, agent, agent, "[4240/tcp 8472/udp 10250/tcp 51871/udp]"},
 		{Network{Distribution: "rke2", CNI: "flannel"}, agent, agent, "[4789/udp 10250/tcp]"},
 		{Network{Distribution: "rke2", CNI: "none", Extra: []string{"9345", "53/udp"}}, agent, agent, "[53/udp 9345/tcp 10250/tcp]"},
+		{Network{Distribution: "rke2", CNI: "canal,calico"}, agent, agent, "[4789/udp 5473/tcp 8472/udp 10250/tcp]"},
+		{Network{Distribution: "k3s", Backend: "host-gw"}, agent, agent, "[10250/tcp]"},
+		{Network{Distribution: "rke1", CNI: "weave"}, agent, agent, "[6783/tcp 6783/udp 6784/udp 10250/tcp]"},
 		{Network{Distribution: "k3s"}, agent, etcdOnly, "[6443/tcp 8472/udp 10250/tcp]"},
 		{Network{Distribution: "rke1"}, etcdOnly, etcdOnly, "[2379/tcp 2380/tcp 8472/udp 10250/tcp]"},
 	} {
 		ports, err := c.network.Ports()
 		kit.Must(t, err)
-		if got := fmt.Sprint(slices.DeleteFunc(ports, func(p Port) bool { return !p.neededBetween(c.from, c.to) })); got != c.want {
+		if got := fmt.Sprint(slices.DeleteFunc(ports, func(p Port) bool { return !p.neededBetween(c.from, c.to) || p.forOtherPlugins })); got != c.want {
 			t.Errorf("%+v from %v to %v: got %s, want %s", c.network, c.from.Roles, c.to.Roles, got, c.want)
 		}
 	}

@@ -29,6 +29,8 @@ type Port struct {
 	from, to []string
 	// onSomeNodes means that in a running cluster only some of the nodes listen on the port.
 	onSomeNodes bool
+	// forOtherPlugins means that the cluster needs the port only if its plugin is not the one that was assumed.
+	forOtherPlugins bool
 }
 
 func (p Port) String() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol) }
@@ -43,9 +45,11 @@ func betweenAll(number uint16, protocol, use string) Port {
 type Network struct {
 	// Distribution is rke2, k3s or rke1.
 	Distribution string
-	// CNI is canal, calico, cilium, flannel or none. If it is empty, it is the distribution's default.
-	CNI       string
-	WireGuard bool
+	// CNI names the plugins, with commas, and Backend is how they carry traffic. Both are as the operator gave them.
+	CNI, Backend string
+	WireGuard    bool
+	// Seen is what Rancher or this node shows of the network. It fills in what the operator has left open.
+	Seen node.Network
 	// Extra holds more ports to test between all hosts, such as 30000/tcp.
 	Extra []string
 }
@@ -88,68 +92,6 @@ func (n Network) Ports() ([]Port, error) {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
 	})
 	return slices.CompactFunc(ports, func(a, b Port) bool { return a.String() == b.String() }), nil
-}
-
-// PodNetworkAmong returns the plugin in a cluster's list that carries pods' traffic between hosts. For a list that has none
-// whose ports are known it returns "none", and for an empty list it returns nothing, which stands for the default.
-func PodNetworkAmong(plugins []string) string {
-	for _, plugin := range plugins {
-		if plugin = strings.TrimSpace(plugin); slices.Contains([]string{"canal", "calico", "cilium", "flannel"}, plugin) {
-			return plugin
-		}
-	}
-	if len(plugins) > 0 {
-		return "none"
-	}
-	return ""
-}
-
-func (n Network) cni() string {
-	if n.Distribution == node.K3s {
-		return cmp.Or(n.CNI, "flannel")
-	}
-	return cmp.Or(n.CNI, "canal")
-}
-
-func (n Network) podPorts() ([]Port, error) {
-	const vxlan, wireGuard = "the pod network (VXLAN)", "the pod network (WireGuard)"
-	var ports []Port
-	tunnel, encrypted := betweenAll(8472, udp, vxlan), betweenAll(51820, udp, wireGuard)
-	switch cni := n.cni(); {
-	case cni == "none":
-		return nil, nil
-	case cni == "calico" && n.Distribution == node.RKE1:
-		tunnel = betweenAll(179, tcp, "Calico's BGP")
-	case cni == "calico":
-		typha := betweenAll(5473, tcp, "Calico's Typha")
-		typha.onSomeNodes = true
-		ports, tunnel.Number = append(ports, typha), 4789
-	case cni == "cilium":
-		ports, encrypted.Number = append(ports, betweenAll(4240, tcp, "Cilium's health checks")), 51871
-	case cni == "flannel" && n.Distribution == node.RKE2:
-		tunnel.Number = 4789
-	case cni != "flannel" && cni != "canal":
-		return nil, badNetwork("the CNI %s is none of canal, calico, cilium, flannel and none", cni)
-	}
-	switch {
-	case !n.WireGuard:
-		return append(ports, tunnel), nil
-	case n.cni() == "canal" || n.cni() == "flannel":
-		// Flannel's WireGuard backend takes the place of its VXLAN backend.
-		return append(ports, encrypted), nil
-	}
-	return append(ports, tunnel, encrypted), nil
-}
-
-// notTested says which of the pod network's traffic no port stands for.
-func (n Network) notTested() []string {
-	switch {
-	case n.cni() == "none" && len(n.Extra) == 0:
-		return []string{"The pod network, because its plugin is not known. Give its ports with --port."}
-	case n.cni() == "calico" && n.Distribution == node.RKE1:
-		return []string{"IP-in-IP (protocol 4), which Calico on RKE1 may use for the traffic of pods."}
-	}
-	return nil
 }
 
 func parsePorts(texts []string) ([]Port, error) {

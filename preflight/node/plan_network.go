@@ -10,8 +10,10 @@ import (
 type Network struct {
 	// Plugin carries the traffic of pods, and is a name such as calico, or "none".
 	Plugin string
-	// Backend is Flannel's on K3s, such as vxlan.
-	Backend        string
+	// Backend is how the plugin carries that traffic. It is one of Flannel's backends, such as vxlan, or else geneve, native or bgp.
+	Backend string
+	// WireGuard means that Calico or Cilium encrypts the traffic. For Flannel, WireGuard is a backend.
+	WireGuard      bool
 	Pods, Services []netip.Prefix
 }
 
@@ -33,6 +35,7 @@ func ParseRanges(text string) (ranges []netip.Prefix) {
 // Or returns the network with each field that is not known taken from another.
 func (n Network) Or(other Network) Network {
 	n.Plugin, n.Backend = cmp.Or(n.Plugin, other.Plugin), cmp.Or(n.Backend, other.Backend)
+	n.WireGuard = n.WireGuard || other.WireGuard
 	if len(n.Pods) == 0 {
 		n.Pods = other.Pods
 	}

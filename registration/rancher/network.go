@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/nodegate/nodegate/preflight/node"
 )
@@ -15,7 +16,8 @@ func (s Setup) Network(ctx context.Context) (node.Network, error) {
 	if rke := s.cluster.RKE; rke != nil {
 		ranges := rke.Services.KubeController
 		return node.Network{
-			Plugin: rke.Network.Plugin, Pods: node.ParseRanges(ranges.ClusterCIDR), Services: node.ParseRanges(ranges.ServiceClusterIPRange),
+			Plugin: strings.ToLower(rke.Network.Plugin),
+			Pods:   node.ParseRanges(ranges.ClusterCIDR), Services: node.ParseRanges(ranges.ServiceClusterIPRange),
 		}.Or(node.DefaultRanges()), nil
 	}
 	config, err := s.distributionConfig(ctx)
@@ -24,7 +26,7 @@ func (s Setup) Network(ctx context.Context) (node.Network, error) {
 	}
 	distribution := cmp.Or(node.DistributionOf(s.cluster.provisioning.Spec.KubernetesVersion), node.RKE2)
 	settings, err := json.Marshal(config.MachineGlobalConfig)
-	return node.NetworkOfCluster(distribution, string(settings)), err
+	return node.NetworkOfCluster(distribution, string(settings)).WithCharts(config.ChartValues), err
 }
 
 func (s selectorConfig) setsNetwork() bool {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
-	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 )
@@ -36,6 +35,7 @@ func (p provisioningCluster) id() string { return p.Status.ClusterName }
 
 type distributionConfig struct {
 	DataDirectories       struct{ K8sDistro string }
+	ChartValues           map[string]json.RawMessage
 	MachineGlobalConfig   map[string]json.RawMessage
 	MachineSelectorConfig []selectorConfig
 }
@@ -123,20 +123,4 @@ func (s Setup) KubernetesVersion(ctx context.Context) (string, error) {
 func (s Setup) DataDirectory(ctx context.Context) (string, error) {
 	config, err := s.distributionConfig(ctx)
 	return config.DataDirectories.K8sDistro, err
-}
-
-// CNIs returns the network plugins that an RKE2 or RKE1 cluster names in its settings, which may be several, as with Multus.
-// It returns none for a cluster that keeps the default, and for K3s.
-func (s Setup) CNIs(ctx context.Context) ([]string, error) {
-	if rke := s.cluster.RKE; rke != nil {
-		return strings.Fields(strings.ToLower(rke.Network.Plugin)), nil
-	}
-	config, err := s.distributionConfig(ctx)
-	var list []string
-	var text string
-	if json.Unmarshal(config.MachineGlobalConfig["cni"], &text) == nil {
-		return strings.Split(text, ","), err
-	}
-	_ = json.Unmarshal(config.MachineGlobalConfig["cni"], &list)
-	return list, err
 }

@@ -23,6 +23,8 @@ import (
 
 var threeHosts = []string{a + "=etcd,controlplane", b + "=etcd,controlplane", c + "=worker"}
 
+const canal = "--cni=canal"
+
 func with(args []string, more ...string) []string { return slices.Concat(args, more) }
 
 func TestNetcheck(t *testing.T) {
@@ -38,10 +40,10 @@ func TestNetcheck(t *testing.T) {
 		l.sh(host, fmt.Sprintf("iptables -N elsewhere; iptables -A OUTPUT -d %s,%s,%s -j ACCEPT; iptables -A OUTPUT -j elsewhere", a, b, c))
 	}
 
-	first, second := l.start(a, threeHosts...), l.start(b, threeHosts[2], threeHosts[1], threeHosts[0])
+	first, second := l.start(a, with(threeHosts, canal)...), l.start(b, canal, threeHosts[2], threeHosts[1], threeHosts[0])
 	// A host that starts late must not be taken for a blocked one.
 	kit.Eventually(t, "the servers to wait for the worker", func() bool { return strings.Contains(first.Log(), "started on "+c) })
-	text := l.start(c, with(threeHosts, "-o", "text")...).Wait()
+	text := l.start(c, with(threeHosts, canal, "-o", "text")...).Wait()
 
 	for _, p := range []*fleet.Process{first, second} {
 		r := l.report(p, 3)
@@ -84,7 +86,7 @@ func TestNetcheckPassesOnAnOpenIPv6Network(t *testing.T) {
 func TestNetcheckTellsABlockedPairThroughAThirdHost(t *testing.T) {
 	l := newLab(t)
 	l.sh(router, "iptables -A FORWARD -i to2 -o to3 -j DROP; iptables -A FORWARD -i to3 -o to2 -j DROP")
-	args := []string{a, b + "=worker", c + "=worker"}
+	args := []string{a, b + "=worker", c + "=worker", canal}
 	server, left, right := l.start(a, args...), l.start(b, args...), l.start(c, args...)
 	toB, toC := "netcheck-port-blocked "+c+">"+b, "netcheck-port-blocked "+b+">"+c
 	wantGaps(t, l.report(server, 3), toB+" 8472/udp", toB+" 10250/tcp", toC+" 8472/udp", toC+" 10250/tcp")
@@ -102,7 +104,7 @@ func TestNetcheckAnswersOnlyItsPeersAndEndsByItself(t *testing.T) {
 	stranger := l.start(c, a, c, "--timeout", "2s")
 	r := l.report(stranger, 3)
 	wantGaps(t, r, "netcheck-peer-silent "+c+">"+a)
-	kit.Contains(t, pathOf(r, c, a), "8472/udp untested")
+	kit.Contains(t, pathOf(r, c, a), "4789/udp untested")
 	r = l.report(server, 3)
 	wantGaps(t, r, "netcheck-peer-silent "+a+">"+b)
 	kit.Contains(t, strings.Join(r.Notes, "\n"), c+", which is not in the list")
@@ -163,12 +165,14 @@ func TestNetcheckLeavesANodesPortsAlone(t *testing.T) {
 	l.serveLikeANode(a, &received, "2379", "2380", "6443", "10250")
 	disk := t.TempDir()
 	kit.Write(t, disk+"/etc/rancher/node/password", "x")
+	// The node shows its own plugin, and the new host is told.
+	kit.Write(t, disk+"/etc/rancher/rke2/config.yaml.d/50-rancher.yaml", `{"cni": "canal"}`)
 	node := l.start(a, a, b+"=worker", "--root", disk)
 	kit.Eventually(t, "the node to wait", func() bool { return strings.Contains(node.Log(), "started on "+b) })
 	if held := l.sh(a, "ss -Hltunp"); strings.Contains(held, "nodegate") {
 		t.Errorf("netcheck listens on a node:\n%s", held)
 	}
-	r := l.report(l.start(b, a, b+"=worker"), 3)
+	r := l.report(l.start(b, a, b+"=worker", canal), 3)
 	l.report(node, 3)
 	wantGaps(t, r, "netcheck-port-blocked "+b+">"+a+" 9345/tcp")
 	kit.Contains(t, r.Gaps[0].Remedy, "the service on that node is not running")
@@ -229,7 +233,7 @@ func TestNetcheckRefusesBadInput(t *testing.T) {
 		`role \"master\"`:            {a, b + "=master"},
 		"neither an IP address":      {a, "198.18.2.0/24"},
 		"not an address that a node": {a, "255.255.255.255"},
-		`CNI \"weave\"`:              {a, b, "--cni", "weave"},
+		`CNI \"antrea\"`:             {a, b, "--cni", "antrea"},
 		`port \"70000/tcp\"`:         {a, b, "--port", "70000/tcp"},
 		"limit of 100":               slices.Repeat([]string{b}, 101),
 	} {

@@ -23,6 +23,18 @@ func TestNetcheckFailsOnEveryHostIfAPortCouldNotBeTested(t *testing.T) {
 	}
 }
 
+func TestNetcheckAssumesCalicoAsRancherDoes(t *testing.T) {
+	l := newLab(t)
+	// The way between a and b is right for Calico, and the way between a and c is right for Canal.
+	l.sh(router, "iptables -A FORWARD -d "+b+" -p udp --dport 8472 -j DROP; iptables -A FORWARD -d "+c+" -p udp --dport 4789 -j DROP")
+	for _, p := range []*fleet.Process{l.start(a, a, b), l.start(b, a, b)} {
+		kit.Contains(t, strings.Join(l.report(p, 0).Notes, "\n"), "those of Calico", "8472/udp to "+b+" is blocked")
+	}
+	for _, p := range []*fleet.Process{l.start(a, a, c), l.start(c, a, c)} {
+		wantGaps(t, l.report(p, 3), "netcheck-port-blocked "+a+">"+c+" 4789/udp")
+	}
+}
+
 func TestNetcheckFailsIfThePodNetworkIsNotKnown(t *testing.T) {
 	l := newLab(t)
 	for code, args := range map[int][]string{3: {a, b, "--cni", "none"}, 0: {a, b, "--cni", "none", "--port", "6081/udp"}} {
