@@ -15,14 +15,18 @@ type Removal struct {
 	DryRun  bool   `json:"dryRun"`
 	// Nodes are in the order of their removal.
 	Nodes []cluster.Step `json:"nodes"`
+	// Kept lists the nodes that a sweep found down, and left in the cluster.
+	Kept []cluster.Kept `json:"kept,omitempty"`
 
 	// out counts the nodes that have been seen to be out of the cluster.
 	out int
+	// swept means that the run has looked for its nodes itself, so that there may be none.
+	swept bool
 }
 
 // Unmet returns an error unless every node is out, or only the plan was asked for.
 func (r *Removal) Unmet() error {
-	return fault.Unseen(len(r.Nodes) > 0 && (r.DryRun || r.out == len(r.Nodes)), "each node is out of the cluster")
+	return fault.Unseen((r.swept || len(r.Nodes) > 0) && (r.DryRun || r.out == len(r.Nodes)), "each node is out of the cluster")
 }
 
 // RemoveOptions says which nodes Remove takes out.
@@ -71,6 +75,32 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 			result.out++
 			hosts.MarkLeft(ctx, step.Node())
 		}
+		return result, nil
+	})
+}
+
+// Sweep removes the workers that have been gone for as long as the rules ask. It succeeds if there is none.
+// confirm is shown a plan that has any, and stops the run by returning an error.
+func Sweep(ctx context.Context, o Options, rules cluster.SweepRules, confirm func(*Removal) error) (*Removal, error) {
+	return onCluster(ctx, o, func(ctx context.Context, c *cluster.Cluster, _ *status.Reporter) (*Removal, error) {
+		rules.DespiteOutage = o.ForceLeave
+		sweep, err := cluster.PlanSweep(ctx, c, rules)
+		if err != nil {
+			return nil, err
+		}
+		result := &Removal{Cluster: c.Info.Name, DryRun: o.DryRun, Nodes: sweep.Steps(), Kept: sweep.Kept, swept: true}
+		if o.DryRun || len(result.Nodes) == 0 {
+			return result, nil
+		}
+		if err := confirm(result); err != nil {
+			return nil, err
+		}
+		if err := sweep.Run(ctx); err != nil {
+			return nil, err
+		}
+		result.Nodes, result.Kept = sweep.Steps(), sweep.Kept
+		result.out = len(result.Nodes)
+		fleet.Hosts{Cluster: c}.MarkLeft(ctx, sweep.Nodes()...)
 		return result, nil
 	})
 }

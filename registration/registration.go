@@ -87,3 +87,7 @@ func Flags(n node.Spec, server rancher.Trust) (args []string) {
 	add("--taints", n.Taints...)
 	return args
 }
+
+// NameTakenRemedy says what to do about ErrNameTaken.
+const NameTakenRemedy = "Choose another name with --node-name. " +
+	"If the earlier host is gone for good, join with --replace, --api-token-file and --cluster."

@@ -24,7 +24,8 @@ import (
 )
 
 // TestConcurrentMembershipChanges replaces every node of a cluster: five are asked to go while three join, with only API
-// tokens to order them, and the runs are killed on the way. A seed fixes the cluster, the verbs and the kills, but not the scheduler.
+// tokens to order them, and the runs are killed on the way. One host replaces a dead namesake, and a ghost is swept.
+// A seed fixes the cluster, the verbs and the kills, but not the scheduler.
 func TestConcurrentMembershipChanges(t *testing.T) {
 	t.Parallel()
 	kit.Program(t, "etcd")
@@ -33,6 +34,7 @@ func TestConcurrentMembershipChanges(t *testing.T) {
 			t.Parallel()
 			c := newChurn(t, churnKinds[seed%uint64(len(churnKinds))])
 			c.joinFirstNodes()
+			c.addDeadWorkers("worker-3", "ghost")
 			c.draw(rand.New(rand.NewPCG(seed, 19)))
 			stopWatching := c.watchQuorum()
 			c.runErrands()
@@ -211,8 +213,9 @@ func (c *churn) draw(random *rand.Rand) {
 		c.errands = append(c.errands, e)
 	}
 	for _, name := range churnNewNodes {
-		add(name, "join", name, "--roles", churnRoles(name))
+		add(name, "join", name, "--roles", churnRoles(name), "--replace")
 	}
+	add("sweeper", "remove", "ghost", "--gone-for=30m", "--selector=kubernetes.io/hostname=ghost", "--yes")
 	for _, name := range churnFirstNodes {
 		switch random.IntN(5) {
 		case 0, 1:
@@ -355,6 +358,10 @@ func (c *churn) noteGrounds(e *errand) {
 	for _, name := range slices.Concat(churnFirstNodes, churnNewNodes) {
 		node, hasNode := nodes[name]
 		stands := hasNode && !slices.Contains(changes, "DELETE "+name)
+		if name == "worker-3" {
+			// This name is a dead node's until that has been replaced.
+			stands = hasNode && node.Status.Conditions[0].Status == "True"
+		}
 		if stands && isChurnServer(name) {
 			servers++
 		}

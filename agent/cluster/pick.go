@@ -58,6 +58,9 @@ func (sel Selection) among(s Snapshot) rancher.Nodes {
 	})
 }
 
+// newRunID returns the name under which a removal that keeps no state holds its locks.
+func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
+
 // Pick returns the nodes that a selection means. It changes nothing.
 func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departure, error) {
 	s, err := c.settled(ctx, false, func(s Snapshot) string {
@@ -79,7 +82,7 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 		return s, nil, err
 	}
 	var picked []Departure
-	run := strings.ToLower(rand.Text()[:12])
+	run := newRunID()
 	for _, name := range sel.Names {
 		d, err := sel.pick(s, claims, name)
 		if err != nil {

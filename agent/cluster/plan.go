@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -17,8 +18,13 @@ type Terms struct {
 	Waivers
 	// OnlyIfDown refuses a node unless it has joined, and has been down for the settle time.
 	OnlyIfDown bool
+	// GoneFor, with OnlyIfDown, also refuses a node whose kubelet reports, and waits until it has been silent for so long.
+	GoneFor time.Duration
 	// DryRun keeps Plan from freeing a lock that an earlier run left behind.
 	DryRun bool
+
+	// workerFollows means that a worker is waiting to join in the node's place.
+	workerFollows bool
 }
 
 // Losses is the data that goes with a node.
@@ -39,11 +45,13 @@ type Step struct {
 	Roles    []string `json:"roles"`
 	// State is Rancher's word for the node when the plan was made, or Absent if it did not list one.
 	State string `json:"state"`
+	// DownSeconds is how long the servers showed the node to have been down by then.
+	DownSeconds int `json:"downSeconds,omitempty"`
 	// Skipped says what is left undone.
 	Skipped []string `json:"skipped,omitempty"`
 	Losses
-	// Frees names the holder of a lock that was taken for this node, and that the removal frees.
-	Frees string `json:"frees,omitempty"`
+	// Frees is the holder of a lock that was taken for this node, and that the removal frees.
+	Frees lease.Holder `json:"frees,omitzero"`
 
 	departure Departure
 	terms     Terms
@@ -56,12 +64,14 @@ type Step struct {
 // Node returns the node as it was when the plan was made. One that was not listed has at most a name and a Machine.
 func (s Step) Node() rancher.Node { return s.departure.Node }
 
+var awaitContents = retry.Wait{Reason: "cluster-unreachable", What: "the cluster to show what is on its nodes"}
+
 // Plan puts the nodes in a safe order, and refuses unless each of them may leave what the earlier ones have left of the cluster.
 // It waits while that cannot be told. It changes no node.
 func (c *Cluster) Plan(ctx context.Context, s Snapshot, departures []Departure, terms Terms) (steps []Step, err error) {
 	down := retry.Patience{Limit: c.Timing().Absence}
-	first := true
-	err = c.poll(ctx, retry.Wait{Reason: "cluster-unreachable", What: "the cluster to show what is on its nodes"}, func() (err error) {
+	first, weighed := true, false
+	err = c.poll(ctx, awaitContents, func() (err error) {
 		if !first {
 			if s, err = c.settled(ctx, false, func(s Snapshot) string { return firstMissing(s, departures) }); err != nil {
 				return err
@@ -78,15 +88,21 @@ func (c *Cluster) Plan(ctx context.Context, s Snapshot, departures []Departure, 
 			return err
 		}
 		steps = order(s, departures, claims, terms)
-		if err := c.rehearse(ctx, s, steps); err != nil {
+		if err = rehearse(s, steps); err != nil {
 			down.Reset()
+		} else if terms.OnlyIfDown && terms.DryRun && !down.Lasted() {
+			// A real run waits for this after it has been agreed to.
+			err = awaitStillDown("the nodes")
+		}
+		// Storage is read before any wait, which a volume's refusal would make useless, and again when nothing else is in the way.
+		if err != nil && (weighed || fault.KindOf(err) == fault.Rejected) {
 			return err
 		}
-		// A real run waits for this after it has been agreed to.
-		if terms.OnlyIfDown && terms.DryRun && !down.Lasted() {
-			return awaitStillDown("the nodes")
+		if unread := c.noteLosses(ctx, s, steps); unread != nil {
+			return cmp.Or(err, unread)
 		}
-		return nil
+		weighed = s.Stale == nil
+		return cmp.Or(rehearse(s, steps), err)
 	})
 	if fault.Final(err) && fault.KindOf(err) != fault.Timeout && !terms.DryRun {
 		for _, step := range steps {
@@ -116,7 +132,7 @@ func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms
 		if now := s.find(d.Node); now != nil && !d.Gone {
 			uuid := cmp.Or(d.Node.UUID, now.UUID)
 			d.Node, step.State, step.Roles = *now, now.State, now.Roles()
-			d.Node.UUID = uuid
+			d.Node.UUID, step.DownSeconds = uuid, int(s.downFor(*now).Seconds())
 			if now.Worker && !now.Pending() && !now.Removing() && s.ready(*now) == No {
 				step.Skipped = append(step.Skipped, "the drain, because the node is down")
 			}
@@ -128,7 +144,7 @@ func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms
 		}
 		for _, claim := range claims {
 			if h := claim.Holder; !d.Absent && (h.Host == d.Host || (claimant{seen: &s, node: &d.Node}).concerns(h)) {
-				step.Frees = h.String()
+				step.Frees = h
 			}
 		}
 		step.departure = d
@@ -150,7 +166,7 @@ func (s Step) rank() int {
 		return 8
 	case s.before.plannerStalled(rancher.Node{}) && s.before.heldUpBy(n):
 		return 1
-	case s.Frees != "":
+	case s.Frees != lease.Holder{}:
 		return 2
 	case isDown && n.Etcd:
 		return 3
@@ -164,12 +180,12 @@ func (s Step) rank() int {
 	return 5
 }
 
-// rehearse judges each step on the cluster that the steps before it would leave, and notes what each would lose.
-func (c *Cluster) rehearse(ctx context.Context, s Snapshot, steps []Step) (err error) {
-	for i := range steps {
-		step, node := &steps[i], steps[i].departure.Node
+// rehearse judges each step on the cluster that the steps before it would leave.
+func rehearse(s Snapshot, steps []Step) error {
+	for _, step := range steps {
+		node := step.Node()
 		if step.State != Absent && !node.Removing() {
-			step.Losses, err = c.judge(ctx, s, node, *step)
+			err := step.judge(s, node)
 			if fault.Final(err) && len(steps) > 1 {
 				return fault.KindOf(err).New(fault.ReasonOf(err), "%s cannot be removed: %w", node.Name(), err)
 			}
@@ -182,38 +198,38 @@ func (c *Cluster) rehearse(ctx context.Context, s Snapshot, steps []Step) (err e
 	return nil
 }
 
-// judge gathers what is left to know about one node's removal, and asks Spare.
-func (c *Cluster) judge(ctx context.Context, s Snapshot, node rancher.Node, step Step) (losses Losses, err error) {
-	if err := node.MayDelete(c.Info); err != nil {
-		return losses, err
+const (
+	reasonNotDown        fault.Reason = "node-not-down"
+	reasonConfirmingDown fault.Reason = "confirming-down"
+)
+
+// judge asks Spare about the step's node, as a snapshot has it. It does no I/O, and goes by the step's Losses as they are.
+// So its consent counts only if noteLosses has just read them.
+func (s Step) judge(seen Snapshot, node rancher.Node) error {
+	if err := node.MayDelete(seen.Cluster); err != nil {
+		return err
 	}
 	var unverified error
-	if verify := step.departure.Verify; verify != nil {
+	if verify := s.departure.Verify; verify != nil {
 		unverified = verify(node)
 	}
 	// A stale snapshot lacks much of what Verify goes by, so then the wait for a fresh one comes before its refusal.
-	if unverified != nil && s.Stale == nil {
-		return losses, unverified
+	if unverified != nil && seen.Stale == nil {
+		return unverified
 	}
-	f := s.facts(node, step.along)
-	f.Started, f.EtcdData = step.departure.Started, step.departure.EtcdData
-	f.Idle = Known(node.Kube == nil || node.MachineStatus != nil && node.MachineStatus.NodeRef == "" && !node.Kube.Ready())
-	if step.terms.OnlyIfDown && (f.Node.Stage != Joined || f.Node.Ready == Yes) {
-		return losses, fault.Refused.New("node-not-down", "%s is not down", describe(node)).
+	f := seen.facts(node, s.along)
+	f.Started, f.EtcdData = s.departure.Started, s.departure.EtcdData
+	// An etcd node is never let off for its successor's sake. Rancher leaves the member in etcd if it is also the last worker.
+	succeeded := s.terms.workerFollows && !node.Etcd
+	f.Idle = Known(succeeded || node.Kube == nil || node.MachineStatus != nil && node.MachineStatus.NodeRef == "" && !node.Kube.Ready())
+	f.SoleCopy, f.Claims = Known(len(s.AbandonedVolumes) > 0), s.AbandonedVolumes
+	if s.terms.OnlyIfDown && (f.Node.Stage != Joined || f.Node.Ready == Yes || s.terms.GoneFor > 0 && reports(node)) {
+		return fault.Refused.New(reasonNotDown, "%s is not down", describe(node)).
 			Fix("If its host is meant to go although it is alive, run the command without --only-if-down.")
 	}
-	// A pending node has no Node yet, so any volume that goes by its name is that of an earlier host.
-	if s.Stale == nil && (node.Kube != nil || !node.Pending()) {
-		data, err := c.readStorage(ctx, node)
-		if err != nil {
-			return losses, err
-		}
-		losses = Losses{EmptyDirs: data.emptyDirs(), AbandonedVolumes: data.soleCopies(node, s.without(node).Nodes)}
-		f.SoleCopy, f.Claims = Known(len(losses.AbandonedVolumes) > 0), losses.AbandonedVolumes
-	}
-	return losses, cmp.Or(Spare(f, step.terms.Waivers), unverified)
+	return cmp.Or(Spare(f, s.terms.Waivers), unverified)
 }
 
 func awaitStillDown(who string) retry.Wait {
-	return retry.Wait{Reason: "confirming-down", What: who + " to come back, or to stay down for long enough to be believed"}
+	return retry.Wait{Reason: reasonConfirmingDown, What: who + " to come back, or to stay down for long enough to be believed"}
 }

@@ -24,13 +24,16 @@ func (r *removal) mayEmptyCluster() bool {
 	return !r.step.before.provisioned() && (r.deleteSent || r.step.departure.Gone || r.step.departure.Node.Removing())
 }
 
-// awaitRecovery returns once the node is gone and the cluster has been well for the settle time.
+// awaitRecovery returns once the node is gone, with any that were deleted along with it, and the cluster has been well for the settle time.
 // One look is not enough, since a cluster stays "active" for a moment before Rancher starts to work on it.
-func (r *removal) awaitRecovery(ctx context.Context) error {
-	well, orphaned := retry.Patience{Limit: r.Timing().Absence}, retry.Patience{Limit: r.Timing().Absence}
-	err := r.poll(ctx, recovery, func() (err error) {
-		if r.seen, err = r.Look(ctx); err == nil {
-			err = r.recovered(ctx, &orphaned)
+func (r *removal) awaitRecovery(ctx context.Context, along ...*removal) error {
+	well, all, last := retry.Patience{Limit: r.Timing().Absence}, append([]*removal{r}, along...), r
+	err := r.poll(ctx, recovery, func() error {
+		seen, err := r.Look(ctx)
+		for i := 0; i < len(all) && err == nil; i++ {
+			last = all[i]
+			last.seen = seen
+			err = last.recovered(ctx)
 		}
 		if err != nil {
 			well.Reset()
@@ -43,21 +46,21 @@ func (r *removal) awaitRecovery(ctx context.Context) error {
 	})
 	if r.Info.RKE != nil && fault.ReasonOf(err) == reasonBeingRemoved && !errors.Is(ctx.Err(), context.Canceled) {
 		return fault.KindOf(err).New(reasonBeingRemoved, "%w", err).
-			Fix("If its host was destroyed first, run \"nodegate repair ghost-node --node " + r.node.Name() + "\", and then this command again.")
+			Fix("If its host was destroyed first, run \"nodegate repair ghost-node --node " + last.node.Name() + "\", and then this command again.")
 	}
 	return err
 }
 
 // recovered returns a retry.Wait unless the latest snapshot shows the node gone and the cluster well.
 // A Machine whose Node was never Ready leaves that Node behind, so this deletes it, which also removes its etcd member.
-func (r *removal) recovered(ctx context.Context, orphaned *retry.Patience) error {
+func (r *removal) recovered(ctx context.Context) error {
 	node, err := r.seen.follow(r.node)
 	if err != nil {
 		return err
 	}
 	if r.seen.blank(r.mayEmptyCluster()) || node == nil || node.MachineStatus != nil || node.Kube == nil || r.Info.RKE != nil {
-		orphaned.Reset()
-	} else if orphaned.Lasted() {
+		r.orphaned.Reset()
+	} else if r.orphaned.Lasted() {
 		api, err := r.API(ctx)
 		if err == nil {
 			err = api.Kube(r.Info).DeleteNode(ctx, node.Kube)
@@ -98,8 +101,9 @@ func (s Snapshot) whyUnwell(before Snapshot) string {
 			}
 		}
 	}
-	// Any node that is down, or waits for its turn, keeps the cluster from being active.
-	explained := slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return !n.Healthy() || s.waitingFor(n) != "" })
+	// Any node that is down, or waits for its turn, keeps the cluster from being active. So does the loss of its last, dead worker.
+	explained := len(s.Nodes.With(role.Worker)) == 0 ||
+		slices.ContainsFunc(s.Nodes, func(n rancher.Node) bool { return !n.Healthy() || s.waitingFor(n) != "" })
 	if s.Cluster.State != "active" && before.Cluster.State == "active" && !explained {
 		return strings.TrimSuffix("it is "+s.Cluster.State+": "+s.Cluster.TransitioningMessage, ": ")
 	}

@@ -48,7 +48,7 @@ func (c *Cluster) abandon(ctx context.Context, step Step) error {
 	}
 	r := c.newRemoval(step)
 	r.warnIfCordoned()
-	if step.Frees == "" {
+	if step.Frees == (lease.Holder{}) {
 		return r.journal.Abort()
 	}
 	return r.giveUp(ctx)
@@ -60,7 +60,7 @@ func (r *removal) giveUp(ctx context.Context) error {
 	if err := r.journal.Abort(); err != nil || r.node.Pending() {
 		return err
 	}
-	if h := lease.ParseHolder(r.step.Frees); h.Machine != "" && h.Host != r.lock.me.Host && removes(h) {
+	if h := r.step.Frees; h.Machine != "" && h.Host != r.lock.me.Host && removes(h) {
 		// Another run's claim is freed only if that run is dead, which shows in a whole term with no renewal.
 		r.lock.watchSilence(ctx, r.locksToFree())
 	}
@@ -76,7 +76,7 @@ func removes(h lease.Holder) bool { return h.Verb != lease.Join && h.Verb != lea
 // isAboutNode reports whether a claim was made for the node that has gone, by this run or by an earlier one.
 func (r *removal) isAboutNode(claim lease.Claim) bool {
 	h := claim.Holder
-	return h.Host == r.lock.me.Host || h.Machine != "" && h.Machine == r.lock.me.Machine || h.String() == r.step.Frees
+	return h.Host == r.lock.me.Host || h.Machine != "" && h.Machine == r.lock.me.Machine || h == r.step.Frees
 }
 
 // locksToFree names the Leases that an earlier run at this node may have pinned.
@@ -90,7 +90,7 @@ func (r *removal) locksToFree() Locks {
 
 // release frees the claims that fit. It asks for no Lease unless this run has used one, or the plan found one to free.
 func (r *removal) release(ctx context.Context, fits func(lease.Claim) bool) error {
-	if r.step.Frees != "" {
+	if r.step.Frees != (lease.Holder{}) {
 		if err := r.lock.cover(ctx, r.locksToFree()); err != nil {
 			return err
 		}

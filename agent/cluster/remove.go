@@ -60,6 +60,10 @@ type removal struct {
 	drainAsked, deleteSent bool
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
 	drainFailed, down retry.Patience
+	// gone is how long this run has seen the node down, which stands in for a time that the servers do not show.
+	gone retry.Patience
+	// orphaned times a Node that has outlived its Machine.
+	orphaned retry.Patience
 	// rejected times Rancher's refusals to delete the node, since a server that has just started refuses good tokens.
 	rejected retry.Patience
 }
@@ -71,6 +75,7 @@ func (c *Cluster) newRemoval(step Step) *removal {
 		Cluster: c, step: step, journal: d.Journal, lock: &lock{Access: c.Access, me: me, patient: true},
 		cordon: &lock{Access: c.Access, me: me, patient: true, forCordon: true},
 		seen:   step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
+		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience,
 	}
 	if r.journal == nil {
 		r.journal = noJournal{}
@@ -142,8 +147,12 @@ func (r *removal) admit(ctx context.Context) (listed bool, err error) {
 			return false, err
 		}
 		r.node = *now
-		if err = r.mayGo(ctx); err == nil {
+		if err = r.mayGo(); err == nil {
 			isNew, err = r.takeLocks(ctx)
+		}
+		// Storage is read just before a drain is started or the node is deleted, and not at each look in between.
+		if isDraining := r.needsDrain() && !r.mayStartDrain(); err == nil && !isNew && !isDraining {
+			err = r.keepsData(ctx)
 		}
 		if err != nil {
 			// No lock is kept while waiting, because the run that is waited for may need it.
@@ -173,27 +182,48 @@ func (r *removal) takeLocks(ctx context.Context) (isNew bool, err error) {
 
 func (r *removal) claimant() claimant { return claimant{me: r.lock.me, seen: &r.seen, node: &r.node} }
 
-// mayGo judges the latest snapshot. No more data may go than the plan showed.
-func (r *removal) mayGo(ctx context.Context) error {
-	losses, err := r.judge(ctx, r.seen, r.node, r.step)
-	if err != nil {
+// mayGo judges the latest snapshot, on all but the node's data.
+func (r *removal) mayGo() error {
+	terms, isDown := r.step.terms, r.seen.ready(r.node) == No
+	if !isDown {
+		r.down.Reset()
+		r.gone.Reset()
+	}
+	if err := r.step.judge(r.seen, r.node); err != nil {
 		return err
 	}
-	for _, claim := range losses.AbandonedVolumes {
+	// A node that is down goes with no drain, and past a joining host's lock, so a short lapse must not pass for that.
+	mustLast := isDown && !r.node.Pending() && (r.node.Kube != nil || terms.OnlyIfDown)
+	if !mustLast && !terms.OnlyIfDown {
+		return nil
+	}
+	if !isDown {
+		return awaitStillDown(r.node.Name())
+	}
+	switch settled, seenGone := r.down.Lasted(), r.gone.Lasted(); {
+	case !seenGone && r.seen.downFor(r.node) < terms.GoneFor:
+		return retry.Wait{Reason: reasonConfirmingDown, What: r.node.Name() + " to come back, or to have been down for " + spell(terms.GoneFor)}
+	case !settled:
+		return awaitStillDown(r.node.Name())
+	}
+	return nil
+}
+
+// keepsData reads the node's storage again. No more data may go than the plan showed.
+func (r *removal) keepsData(ctx context.Context) error {
+	now := []Step{r.step}
+	now[0].departure.Node = r.node
+	if err := r.noteLosses(ctx, r.seen, now); err != nil {
+		return err
+	}
+	if err := now[0].judge(r.seen, r.node); err != nil {
+		return err
+	}
+	for _, claim := range now[0].AbandonedVolumes {
 		if !slices.Contains(r.step.AbandonedVolumes, claim) {
 			return fault.Refused.New("only-copy-of-volume", "%s now holds the only copy of %s, which the plan did not show", r.node.Name(), claim).
 				Fix("Run the command again to see the new plan.")
 		}
-	}
-	// A node that is down goes with no drain, and past a joining host's lock, so a short lapse must not pass for that.
-	switch ready := r.seen.ready(r.node); {
-	case ready != No:
-		r.down.Reset()
-		if r.step.terms.OnlyIfDown {
-			return awaitStillDown(r.node.Name())
-		}
-	case !r.node.Pending() && (r.node.Kube != nil || r.step.terms.OnlyIfDown) && !r.down.Lasted():
-		return awaitStillDown(r.node.Name())
 	}
 	return nil
 }
@@ -217,13 +247,18 @@ func (r *removal) needsDrain() bool {
 	return r.node.Worker && r.node.State != "drained" && r.seen.ready(r.node) != No
 }
 
+// mayStartDrain reports whether no drain is under way, and Rancher has a record on which to ask for one.
+func (r *removal) mayStartDrain() bool {
+	return !r.drainAsked && r.node.State != "draining" && r.node.ID != ""
+}
+
 // drain returns nil once the node needs no more draining.
 func (r *removal) drain(ctx context.Context) error {
 	n := r.node
 	if !r.needsDrain() {
 		return nil
 	}
-	if !r.drainAsked && n.State != "draining" && n.ID != "" {
+	if r.mayStartDrain() {
 		api, err := r.API(ctx)
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -17,6 +18,8 @@ type Snapshot struct {
 	Nodes   rancher.Nodes
 	// Stale says why the cluster's own API did not confirm the nodes. Rancher's word about them then shows nothing.
 	Stale error
+	// taken is when the reading began, by Rancher's clock. It is zero if Rancher does not tell the time.
+	taken time.Time
 	// etcdFaults are the API server's complaints about etcd members, on RKE1.
 	etcdFaults []string
 }
@@ -36,6 +39,7 @@ func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
 		if err != nil {
 			return err
 		}
+		s.taken = api.Server.Now()
 		var live []rancher.KubeNode
 		live, s.etcdFaults, s.Stale = readLive(ctx, api, s.Cluster)
 		s.Nodes, err = api.NodesWith(ctx, s.Cluster, live)

@@ -97,7 +97,7 @@ type Facts struct {
 	WhyStale string
 	// Started says whether Kubernetes has ever run on the node's host, and EtcdData whether the host has a member's data.
 	Started, EtcdData Fact
-	// Idle says whether the node has no Node that ever was Ready, so that no workload loses a place with it.
+	// Idle says whether no workload loses a place with the node: it has no Node that ever was Ready, or is dead and has a successor.
 	Idle Fact
 	// Namesake says whether deleting the node could take away the Node of another host, whose Machine is Twin.
 	Namesake Fact

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nodegate/nodegate/registration/rancher"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,23 +27,58 @@ type storage struct {
 	pods []rancher.Pod
 }
 
-// readStorage asks the cluster about the data on a node.
-func (c *Cluster) readStorage(ctx context.Context, node rancher.Node) (s storage, err error) {
+// parallelRequests bounds the requests that are sent at once about the nodes of one plan.
+const parallelRequests = 10
+
+// noteLosses reads the cluster's storage, and sets in each step what would be lost with its node after the steps before it.
+func (c *Cluster) noteLosses(ctx context.Context, s Snapshot, steps []Step) error {
+	hasData := func(step Step) bool {
+		// A pending node has no Node yet, so any volume that goes by its name is that of an earlier host.
+		n := step.Node()
+		return step.State != Absent && !n.Removing() && (n.Kube != nil || !n.Pending())
+	}
+	if s.Stale != nil || !slices.ContainsFunc(steps, hasData) {
+		return nil
+	}
 	api, err := c.API(ctx)
 	if err != nil {
-		return s, err
+		return err
 	}
-	if s.volumes, err = api.Kube(c.Info).Volumes(ctx); err != nil {
+	kube := api.Kube(c.Info)
+	data, err := readVolumes(ctx, kube)
+	if err != nil {
+		return err
+	}
+	pods := make([][]rancher.Pod, len(steps))
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for i, step := range steps {
+		if hasData(step) && step.Node().Kube != nil {
+			group.Go(func() (err error) {
+				pods[i], err = kube.Pods(ctx, step.Node().Kube.Metadata.Name)
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for i, step := range steps {
+		if s, data.pods = s.without(step.Node()), pods[i]; hasData(step) {
+			steps[i].Losses = Losses{EmptyDirs: data.emptyDirs(), AbandonedVolumes: data.soleCopies(step.Node(), s.Nodes)}
+		}
+	}
+	return nil
+}
+
+// readVolumes returns the part of storage that is the same for every node.
+func readVolumes(ctx context.Context, kube rancher.Kube) (s storage, err error) {
+	if s.volumes, err = kube.Volumes(ctx); err != nil {
 		return s, err
 	}
 	s.volumes = slices.DeleteFunc(s.volumes, func(v rancher.Volume) bool { return v.Status.Phase != "Bound" })
 	if slices.ContainsFunc(s.volumes, func(v rancher.Volume) bool { return v.Spec.CSI.Driver == longhornDriver }) {
-		if s.replicas, err = api.Kube(c.Info).Replicas(ctx); err != nil {
-			return s, err
-		}
-	}
-	if node.Kube != nil {
-		s.pods, err = api.Kube(c.Info).Pods(ctx, node.Kube.Metadata.Name)
+		s.replicas, err = kube.Replicas(ctx)
 	}
 	return s, err
 }

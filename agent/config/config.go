@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"io"
 	"maps"
 	"os"
@@ -95,6 +96,9 @@ type Settings struct {
 	Fixes       []string `key:"fixes"`
 	// Strict makes a check's warning a failure.
 	Strict bool `key:"strict"`
+	// Replace lets a join remove a node of its name that has been down for ReplaceDelay.
+	Replace      bool          `key:"replace"`
+	ReplaceAfter time.Duration `key:"replaceAfter" least:"1s"`
 	// Prefetch lets a join pull the cluster's own images ahead of the cluster.
 	Prefetch         bool          `key:"prefetch"`
 	Jitter           time.Duration `key:"jitter"`
@@ -172,6 +176,9 @@ func (s *Settings) JitterChosen() bool { return s.jitterGiven }
 
 // Timing returns the durations that follow from the settle time.
 func (s *Settings) Timing() retry.Timing { return retry.TimingFor(s.SettleTime) }
+
+// ReplaceDelay returns how long a node must have been down before a host of its name may replace it.
+func (s *Settings) ReplaceDelay() time.Duration { return cmp.Or(s.ReplaceAfter, s.Timing().Dead) }
 
 // AgentEnv returns Env plus the proxy variables of this process that Env does not set in either case.
 // nodegate connects with the same values, so that it and the agent take the same path to the server.

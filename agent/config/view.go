@@ -37,6 +37,8 @@ type View struct {
 	ExtraChecks         []string            `json:"extraChecks,omitempty"`
 	Fixes               []string            `json:"fixes,omitempty"`
 	Strict              bool                `json:"strict"`
+	Replace             bool                `json:"replace"`
+	ReplaceAfter        string              `json:"replaceAfter"`
 	Prefetch            bool                `json:"prefetch"`
 	Jitter              string              `json:"jitter"`
 	Timeout             string              `json:"timeout"`
@@ -72,6 +74,7 @@ func (s *Settings) View() (View, error) {
 		Images: notNil(s.Images), Registries: maps.Clone(s.Registries),
 		Cleanup: s.Cleanup, Wait: s.Wait, IgnoreChecks: notNil(s.IgnoreChecks),
 		ExtraChecks: s.ExtraChecks, Fixes: s.Fixes, Strict: s.Strict, Prefetch: s.Prefetch,
+		Replace: s.Replace, ReplaceAfter: s.ReplaceDelay().String(),
 		Jitter: s.Jitter.String(), Timeout: s.Timeout.String(),
 		SettleTime: s.SettleTime.String(), DrainTimeout: s.DrainTimeout.String(),
 		KubeletHealthURL: s.KubeletHealthURL, Report: viewReport(s),

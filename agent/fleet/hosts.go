@@ -16,9 +16,10 @@ import (
 // Without a lease store there are none.
 type Hosts struct{ Cluster *cluster.Cluster }
 
-// of returns the reports of the hosts that registered as a node.
-func (h Hosts) of(ctx context.Context, node rancher.Node) (store Store, found []Stored, err error) {
-	if !h.Cluster.Settings.Lease.Enabled() || node.Key() == "" {
+// of returns the reports of the hosts that registered as any of the nodes.
+func (h Hosts) of(ctx context.Context, nodes ...rancher.Node) (store Store, found []Stored, err error) {
+	nodes = rancher.Nodes(nodes).Where(func(n rancher.Node) bool { return n.Key() != "" })
+	if !h.Cluster.Settings.Lease.Enabled() || len(nodes) == 0 {
 		return store, nil, nil
 	}
 	if store, err = openStore(ctx, h.Cluster.Access); err != nil {
@@ -26,13 +27,12 @@ func (h Hosts) of(ctx context.Context, node rancher.Node) (store Store, found []
 	}
 	all, err := store.List(ctx)
 	return store, slices.DeleteFunc(all, func(r Stored) bool {
-		if r.State.isRehearsal() {
-			return true
-		}
-		if h.Cluster.Info.RKE == nil {
-			return !r.Registered || r.Machine == "" || r.Machine != node.Machine
-		}
-		return !r.Registered || r.ClusterID != h.Cluster.Info.ID || !strings.EqualFold(r.NodeName, node.Name())
+		return r.State.isRehearsal() || !r.Registered || !slices.ContainsFunc(nodes, func(node rancher.Node) bool {
+			if h.Cluster.Info.RKE == nil {
+				return r.Machine != "" && r.Machine == node.Machine
+			}
+			return r.ClusterID == h.Cluster.Info.ID && strings.EqualFold(r.NodeName, node.Name())
+		})
 	}), err
 }
 
@@ -50,9 +50,9 @@ func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 	return r.State == Waiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < silence
 }
 
-// MarkLeft says in the report of a removed node's host that it has left, since that host may be dead. A failure is only logged.
-func (h Hosts) MarkLeft(ctx context.Context, node rancher.Node) {
-	store, found, err := h.of(ctx, node)
+// MarkLeft says in the report of each removed node's host that it has left, since that host may be dead. A failure is only logged.
+func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
+	store, found, err := h.of(ctx, nodes...)
 	for i := 0; i < len(found) && err == nil; i++ {
 		r := found[i].Report
 		markLeft(&r)
@@ -60,6 +60,7 @@ func (h Hosts) MarkLeft(ctx context.Context, node rancher.Node) {
 		err = store.Write(ctx, r)
 	}
 	if err != nil {
-		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", node.Name(), err)
+		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).
+			Warnf("could not mark the report of %s as left: %v", rancher.Nodes(nodes).Names(), err)
 	}
 }

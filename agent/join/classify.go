@@ -104,7 +104,7 @@ func chooseNode(ctx context.Context, f *flow) (err error) {
 	if f.resumed {
 		return nil
 	}
-	return f.checkNameFree(ctx)
+	return f.claimName(ctx)
 }
 
 // requireSameRequest refuses to resume a join under a name, roles or an address other than those that it may have sent.

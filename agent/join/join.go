@@ -59,6 +59,8 @@ func Phases() []string {
 type Options struct {
 	// Rejoin lets a host that left its cluster join it again.
 	Rejoin bool
+	// AbandonNamesakeVolumes lets the node that the host replaces go with the only copy of a volume.
+	AbandonNamesakeVolumes bool
 	// AtBoot means that a unit runs the join, which must not fail on a member while Rancher cannot be reached.
 	AtBoot bool
 	// Version is nodegate's own. A join saves it for "status", and puts it in its reports.
@@ -81,6 +83,8 @@ type flow struct {
 	// resumed means that an earlier run may have created the node in Rancher.
 	resumed bool
 	joiner  registration.Joiner
+	// replacement is nil unless the join may remove a dead node of its name.
+	replacement *cluster.Replacement
 	// images is what the images phase has planned.
 	images imagePlan
 	// The lease phase sets gate.
@@ -107,6 +111,8 @@ type Result struct {
 	Changed    bool           `json:"changed"`
 	Cleanup    []cleanup.Step `json:"cleanup,omitempty"`
 	Quarantine string         `json:"quarantine,omitempty"`
+	// Replaces lists the dead nodes of this name that the join removes.
+	Replaces []cluster.Step `json:"replaces,omitempty"`
 	// Fixes lists what a dry run would fix, and Fixed what a join did.
 	Fixes    []string              `json:"fixes,omitempty"`
 	Fixed    []string              `json:"fixed,omitempty"`

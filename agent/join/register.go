@@ -32,10 +32,13 @@ func jitter(ctx context.Context, f *flow) error {
 	return f.pacer.Pause(ctx)
 }
 
-// queue waits for this host's turn. The etcd turn comes before the registration slot, so that etcd hosts which wait for
-// each other hold no slot that other hosts need.
+// queue frees the host's name, and waits for its turn. The etcd turn comes before the registration slot, so that etcd hosts
+// which wait for each other hold no slot that other hosts need.
 func queue(ctx context.Context, f *flow) error {
 	if err := f.host.Ledger.AdoptIdentity(); err != nil {
+		return err
+	}
+	if err := f.replaceNamesakes(ctx); err != nil {
 		return err
 	}
 	if err := f.joiner.Queue(ctx); err != nil {

@@ -268,9 +268,9 @@ func nodeNameResult(ctx context.Context, t *cluster.Target, node node.Spec, node
 	if t.Token == cluster.TokenUnasked || node.Name == "" || holdsName {
 		return notAsked("node-name", "the server was not asked")
 	}
-	known, err := t.NameFree(ctx, node.Name, 0)
+	known, observed, err := rehearseName(ctx, t, node)
 	if err == nil && !known {
 		return notAsked("node-name", "the server does not tell without an API token that may list the cluster's Machines")
 	}
-	return resultOf("node-name", err, "the cluster has no node named "+node.Name)
+	return resultOf("node-name", err, observed)
 }

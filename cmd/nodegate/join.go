@@ -19,6 +19,10 @@ func joinVerb(v *verb) {
 	v.takesForce(forceCleans)
 	v.takesDryRun("print the plan, and change nothing")
 	v.Flags().BoolVar(&v.options.Rejoin, "rejoin", false, "join again although this node was deleted from the cluster")
+	v.Flags().Bool("replace", false, "first remove a dead node that has this host's name; needs an API token")
+	v.settings = append(v.settings, setting{name: "replace", key: "replace"})
+	v.takes(nil, setting{"replace-after", "replaceAfter", "count that node as dead once it has been down for `DURATION` (default 5m)"})
+	v.Flags().BoolVar(&v.options.AbandonNamesakeVolumes, "abandon-volumes", false, "replace that node although it holds the only copy of a bound volume")
 	okIfLeft := v.Flags().Bool("ok-if-left", false, "for a unit: exit 0 on a host that has left its cluster, and on a member while Rancher is down")
 	// Under a unit, settings that do not load are recorded for "status" and "wait".
 	v.ownSettings = true
@@ -52,6 +56,12 @@ func (t *table) joinResult(r *join.Result) {
 	for _, fix := range r.Fixed {
 		t.field("Fixed", fix)
 	}
+	if !r.DryRun {
+		for _, step := range r.Replaces {
+			t.field("Replaced", describeStep(step))
+			t.losses("  ", step.Losses)
+		}
+	}
 	t.outcome(r.Outcome)
 	if !r.Changed {
 		t.row("Nothing to do.")
@@ -67,6 +77,10 @@ func (t *table) joinResult(r *join.Result) {
 		}
 		for _, image := range r.Pulled {
 			t.row("  pull", image)
+		}
+		for _, step := range r.Replaces {
+			t.row("  remove", describeStep(step))
+			t.losses("    ", step.Losses)
 		}
 		t.row("  register", r.NodeName)
 	}

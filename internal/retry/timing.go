@@ -33,6 +33,11 @@ type Timing struct {
 	GoneWhileJoining time.Duration
 	// StuckHolder is how long a removal may hold a cluster's lock before a node that is down is removed beside it.
 	StuckHolder time.Duration
+	// NoticeSilence is how long a Node may go on reading as Ready after its host has died. Kubernetes takes up to 55 s.
+	NoticeSilence time.Duration
+	// Dead is how long a node must have been down, by default, before a host of its name replaces it.
+	// Kubernetes gives up on the node's pods after the same 5 minutes.
+	Dead time.Duration
 	// AskWhy is the pause between two questions to Rancher about why a wait lasts.
 	AskWhy time.Duration
 	// Prefetch is how long a host waits for its plan before it starts to pull the images that the plan will need.
@@ -60,6 +65,8 @@ func TimingFor(settle time.Duration) Timing {
 		CrashLoop:            8 * settle,
 		GoneWhileJoining:     4 * settle,
 		StuckHolder:          8 * settle,
+		NoticeSilence:        6 * settle,
+		Dead:                 20 * settle,
 		AskWhy:               2 * settle,
 		Prefetch:             min(settle/5, 3*time.Second),
 		TunnelClosed:         settle / 5,

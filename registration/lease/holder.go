@@ -36,6 +36,9 @@ func ParseHolder(identity string) Holder {
 	return Holder{Node: parts[0], Host: parts[1], Verb: Verb(parts[2]), Machine: parts[3]}
 }
 
+// MarshalText makes JSON show a Holder as a Lease stores it.
+func (h Holder) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
 func (h Holder) String() string {
 	if h.Host == "" && h.Verb == Remove {
 		return h.Node + "/" + string(Remove)

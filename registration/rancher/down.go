@@ -3,7 +3,6 @@ package rancher
 import (
 	"context"
 	"errors"
-	"net/url"
 	"slices"
 	"time"
 )
@@ -62,7 +61,7 @@ func (n Node) DownSince() time.Time {
 
 // NodeIfAny returns the Node of that name, or nil if the cluster has none.
 func (k Kube) NodeIfAny(ctx context.Context, name string) (*KubeNode, error) {
-	node, err := get[KubeNode](ctx, k.api.impatient(), k.cluster.kubePath()+"/api/v1/nodes/"+url.PathEscape(name))
+	node, err := get[KubeNode](ctx, k.api.impatient(), k.nodePath(name))
 	if errors.Is(err, errNotFound) {
 		return nil, nil
 	}

@@ -231,5 +231,5 @@ func confirmTaken(ctx context.Context, server *rancher.Server, token secret.Valu
 // nameTaken returns the refusal of a name that an RKE1 node has already.
 func nameTaken(name string) error {
 	return fault.Refused.New("name-taken", "cannot join as %s: %w, and registering would overwrite its roles", name, registration.ErrNameTaken).
-		Fix("Choose another name with --node-name, or delete the old node in Rancher and wait until it is gone.")
+		Fix(registration.NameTakenRemedy + " Or first run: nodegate remove " + name)
 }

@@ -84,7 +84,7 @@ func (m Method) NameFree(ctx context.Context, o registration.Options, patience t
 }
 
 func removeNamesake(name string) string {
-	return "Choose another name with --node-name. If the earlier host is gone for good, first run: nodegate remove " + name
+	return registration.NameTakenRemedy + " Or first run: nodegate remove " + name
 }
 
 // nodeNameFree asks with the join token whether the cluster has a Node of that name. A Node that was just deleted is listed

@@ -1,0 +1,48 @@
+package cluster
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+// This file says how long a node has been down. It does no I/O and reads no clock.
+
+// statusPeriod is how often, by default, a kubelet writes its Node's status when nothing has changed.
+const statusPeriod = 5 * time.Minute
+
+// now returns the time of the snapshot, or the zero time if no server has told it. It is Rancher's time, but never later than the
+// live kubelets bear out, so that a clock which has jumped ahead on the server does not make every outage look long.
+func (s Snapshot) now() time.Time {
+	var heard time.Time
+	for _, n := range s.Nodes {
+		if n.Kube == nil || !n.Kube.Ready() {
+			continue
+		}
+		if at := n.Kube.Heard(); at.After(heard) {
+			heard = at
+		}
+	}
+	if !heard.IsZero() && (s.taken.IsZero() || s.taken.After(heard.Add(statusPeriod))) {
+		return heard
+	}
+	return s.taken
+}
+
+// downFor returns for how long the servers show that a node's kubelet has been silent, or its Node absent.
+// It is zero if they do not show that.
+func (s Snapshot) downFor(n rancher.Node) time.Duration {
+	since, now := n.DownSince(), s.now()
+	if s.Stale != nil || since.IsZero() || now.Before(since) {
+		return 0
+	}
+	return now.Sub(since)
+}
+
+// reports says whether a node has a kubelet that its cluster still hears from, ready or not.
+func reports(n rancher.Node) bool { return n.Kube != nil && !n.Kube.Silent() }
+
+// spell writes a duration as kubectl writes an age.
+func spell(d time.Duration) string { return duration.HumanDuration(d) }

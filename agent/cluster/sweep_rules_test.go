@@ -1,0 +1,32 @@
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nodegate/nodegate/registration/rancher"
+)
+
+func TestRefuseOutage(t *testing.T) {
+	// Each word is a zone, and each letter a Node: u is up, s is silent, n says that it is not ready, and a is absent.
+	for zones, stops := range map[string]bool{
+		"us": false, "uss": true, "uuuss": false, "uuusss": true, "unnn": false, "uaaaa": false,
+		"uuu uuu sss": true, "uuu uuu ssu": false, "uuu uuu ss": false,
+	} {
+		var s Snapshot
+		for i, zone := range strings.Fields(zones) {
+			for _, letter := range zone {
+				n := rancher.Node{}
+				if ready := map[rune]string{'u': "True", 's': "Unknown", 'n': "False"}[letter]; ready != "" {
+					n.Kube = &rancher.KubeNode{}
+					n.Kube.Metadata.Labels = map[string]string{zoneLabel: string(rune('a' + i))}
+					n.Kube.Status.Conditions = []rancher.Condition{{Type: "Ready", Status: ready}}
+				}
+				s.Nodes = append(s.Nodes, n)
+			}
+		}
+		if err := (SweepRules{}).refuseOutage(s); (err != nil) != stops {
+			t.Errorf("%s: want a stop: %t, got %v", zones, stops, err)
+		}
+	}
+}
