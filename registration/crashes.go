@@ -27,7 +27,7 @@ func (w *Watch) Blame(p *Pending, reason fault.Reason, s node.Program) error {
 	if known {
 		reason, limit = symptom.Reason, w.timing.FinalError
 	}
-	p.Because(reason, s.String(), s.Remedy())
+	p.Add(node.Cause{Reason: reason, Seen: s.String(), Remedy: s.Remedy(), Follows: s.Waits()})
 	if s.LastError == "" || node.MayPass(s.LastError) {
 		delete(w.failing, s.Name)
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -17,6 +18,13 @@ const (
 	// RKE1 joins RKE1 clusters, through Rancher's agent container.
 	RKE1 = "rke1"
 )
+
+// AgentCAStale is the reason for an agent whose saved CA is no longer Rancher's.
+const AgentCAStale fault.Reason = "agent-ca-stale"
+
+// NewCAOnRKE1 says how RKE1's agents come to trust a new CA.
+const NewCAOnRKE1 = "On RKE1 the cluster gives its agents the CA. In the namespace cattle-system, set CATTLE_CA_CHECKSUM to the new " +
+	"checksum in the DaemonSet cattle-node-agent and in the Deployment cattle-cluster-agent."
 
 // Method is one way of joining. It holds no state.
 type Method interface {

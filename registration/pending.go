@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/node"
 )
 
 // Pending is an error that says what a join still waits for, and what was seen to be wrong.
@@ -17,6 +19,8 @@ type Pending struct {
 	retry.Wait
 	// Causes are empty while the node is only starting.
 	Causes []string
+	// leading counts the causes at the start of the list that are more than consequences.
+	leading int
 }
 
 func (p *Pending) Error() string { return p.Unwrap().Error() }
@@ -24,18 +28,42 @@ func (p *Pending) Error() string { return p.Unwrap().Error() }
 // Unwrap returns the wait in the form that retry.Until reports.
 func (p *Pending) Unwrap() error {
 	wait := p.Wait
-	if len(p.Causes) > 0 {
-		wait.What += " (" + strings.Join(p.Causes, "; ") + ")"
+	causes := slices.Clone(p.Causes)
+	if p.leading > 0 && p.leading < len(causes) {
+		causes[p.leading] = "as a result, " + causes[p.leading]
+	}
+	if len(causes) > 0 {
+		wait.What += " (" + strings.Join(causes, "; ") + ")"
 	}
 	return wait
 }
 
 // Because adds a cause. The first one gives the wait its reason and its remedy, so add the most telling one first.
 func (p *Pending) Because(reason fault.Reason, cause, remedy string) {
-	if len(p.Causes) == 0 {
-		p.Reason, p.Remedy = reason, cmp.Or(remedy, p.Remedy)
+	p.Add(node.Cause{Reason: reason, Seen: cause, Remedy: remedy})
+}
+
+// Add is like Because, but puts what only follows from something else after every real cause.
+func (p *Pending) Add(c node.Cause) {
+	if slices.ContainsFunc(p.Causes, func(known string) bool { return strings.Contains(c.Seen, known) }) {
+		return
 	}
-	p.Causes = append(p.Causes, cause)
+	at := len(p.Causes)
+	if !c.Follows {
+		at = p.leading
+		p.leading++
+	}
+	if at == 0 {
+		p.Reason, p.Remedy = c.Reason, cmp.Or(c.Remedy, p.Remedy)
+	}
+	p.Causes = slices.Insert(p.Causes, at, c.Seen)
+}
+
+// Include adds the causes of another wait.
+func (p *Pending) Include(other *Pending) {
+	for i, cause := range other.Causes {
+		p.Add(node.Cause{Reason: other.Reason, Seen: cause, Remedy: other.Remedy, Follows: i >= other.leading})
+	}
 }
 
 const nothingUndone = "Nothing is undone; run join again to go on waiting."

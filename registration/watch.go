@@ -68,9 +68,9 @@ func (w *Watch) judge(ctx context.Context, o node.Observer, k node.Kubelet, ask 
 		// K3s does not start its kubelet until the API server answers, so the cause may lie there.
 		if object := ask(ctx); object.Presence == node.NoAnswer && !object.NameUnknown {
 			reason, remedy := object.Advice()
-			pending.Because(reason, object.Detail, remedy)
+			pending.Add(node.Cause{Reason: reason, Seen: object.Detail, Remedy: remedy, Follows: true})
 		} else if program.LastError != "" {
-			pending.Because("kubelet-starting", "it last said: "+program.LastError, "")
+			pending.Add(node.Cause{Reason: "kubelet-starting", Seen: "it last said: " + program.LastError, Follows: true})
 		}
 	}
 	return pending
@@ -147,7 +147,7 @@ func awaitNode(object node.Object, wantReady bool) error {
 		pending.What = "the Node " + object.Name + " to be Ready"
 	}
 	reason, remedy := object.Advice()
-	pending.Because(reason, object.Detail, remedy)
+	pending.Add(node.Cause{Reason: reason, Seen: object.Detail, Remedy: remedy, Follows: object.Presence != node.Refused})
 	return pending
 }
 

@@ -34,6 +34,12 @@ func StopUnit(ctx context.Context, unit string) error {
 	return err
 }
 
+// RestartIfRunning restarts a unit, and leaves one that is stopped as it is.
+func RestartIfRunning(ctx context.Context, unit string) error {
+	_, err := systemctl(ctx, "try-restart", unit)
+	return err
+}
+
 // Reload makes systemd read its unit files again.
 func Reload(ctx context.Context) error {
 	_, err := systemctl(ctx, "daemon-reload")

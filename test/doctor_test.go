@@ -37,8 +37,8 @@ func TestDoctorReadsAHostThatAPersonJoined(t *testing.T) {
 		kit.Contains(t, h.run(3, "doctor").Stdout, "not-a-node")
 		h.Docker.Log("share-mnt", line+"\n")
 		h.unchanged(func() {
-			found := decode[struct{ Findings []map[string]string }](t, h.run(3, "doctor", "-o", "json")).Findings
-			if len(found) != 1 || found[0]["id"] != id || found[0]["evidence"] != "share-mnt: "+line || found[0]["nextStep"] == "" {
+			found := decode[diagnosis](t, h.run(3, "doctor", "-o", "json")).Findings
+			if len(found) != 1 || found[0].ID != id || found[0].Evidence != "share-mnt: "+line || found[0].NextStep == "" {
 				t.Errorf("%s: %v", id, found)
 			}
 		})

@@ -61,7 +61,7 @@ func TestHealthIsWellOnlyIfItSawRancherAndTheNode(t *testing.T) {
 	// caFile does not help an agent that has saved another CA.
 	kit.Write(t, h.path("ca.pem"), server.CA)
 	kit.Write(t, h.path(agentsCA), h.read("etc/kubernetes/ssl/server-ca.crt"))
-	h.wantReason(3, "certificate-untrusted", "health", "--ca-file", h.path("ca.pem"))
+	h.wantReason(3, "agent-ca-stale", "health", "--ca-file", h.path("ca.pem"))
 }
 
 func TestHealthSeesDriftOnlyInWhatWasSet(t *testing.T) {

@@ -84,7 +84,10 @@ func withoutValues(view config.View) config.View {
 // fill copies a diagnosis into the report, and filters every message. Any of them may quote a log, a plan or a site's check.
 func (r *bundleReport) fill(d *Diagnosis, f filter) {
 	finding := func(x Finding) Finding {
-		return Finding{ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep)}
+		return Finding{
+			ID: x.ID, Cause: f.Message(x.Cause), Evidence: f.Message(x.Evidence), NextStep: f.Message(x.NextStep),
+			Consequences: mapped(x.Consequences, f.Message),
+		}
 	}
 	result := func(x preflight.Result) preflight.Result {
 		return preflight.Result{ID: x.ID, Status: x.Status, Observed: f.Message(x.Observed), Remedy: f.Message(x.Remedy)}
@@ -93,7 +96,7 @@ func (r *bundleReport) fill(d *Diagnosis, f filter) {
 	r.NotChecked, r.Checks = mapped(d.NotChecked, f.Message), mapped(d.checks, result)
 	if h := d.health; h != nil {
 		r.Health = &Report{Healthy: h.Healthy, NodeName: h.NodeName, Time: h.Time}
-		r.Health.Checks = mapped(h.Checks, func(c Check) Check { return Check{Result: result(c.Result), Reason: c.Reason} })
+		r.Health.Checks = mapped(h.Checks, func(c Check) Check { return Check{Result: result(c.Result), Reason: c.Reason, Because: c.Because} })
 	}
 	if s := r.Status; s != nil {
 		messages := []*string{&s.WaitingFor, &s.LastError, &s.Remedy}

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
-	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -30,39 +31,54 @@ type setup interface {
 	// hasKubelet reports whether a kubelet should answer here, and whyDown returns the last reason that it gave for exiting.
 	hasKubelet() bool
 	whyDown(context.Context, node.Kubelet) node.Program
-	// certificateFiles returns patterns for the node's own certificates.
+	// certificateFiles lists the node's own certificates.
 	certificateFiles() []string
+	// staleCA is asked when the agent does not trust its server. It fails if that is because Rancher has a new CA.
+	staleCA(context.Context) Check
 }
 
-// agentsWay returns a link that trusts what Rancher's agent trusts. Health needs no join command, which may be long gone.
-func (l *look) agentsWay(url, ca string, env map[string]string) *rancher.Link {
-	strict := strings.Contains(l.Settings.Root.Text("/etc/systemd/system/"+inventory.AgentUnit), "CATTLE_AGENT_STRICT_VERIFY=true")
-	return rancher.AgentLink(rancher.Trust{URL: url, CAFile: l.Settings.CAFile, Env: env}, ca, strict)
+// pingRancher returns nil if Rancher itself answers on the way that its agent takes.
+func (l *look) pingRancher(ctx context.Context) error {
+	// A way that is dead leaves time to try another.
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout*3/4)
+	defer cancel()
+	server, err := l.link.Server(ctx)
+	if err != nil {
+		return err
+	}
+	switch reply, err := server.Get(ctx, "/ping", nil); {
+	case err != nil:
+		return err
+	case reply.Status >= http.StatusInternalServerError:
+		return fault.Check.New("server-unavailable", "%s answers %s", server.URL, reply)
+	case !reply.IsPong():
+		return network.BadAnswer(reply.Status, server.URL+"/ping did not answer as Rancher does: "+reply.String())
+	}
+	return nil
 }
 
-func (l *look) rancher(ctx context.Context) Check {
+func (l *look) rancher(context.Context) Check {
 	if l.link == nil {
 		return unknown("nothing on the host names its Rancher server")
 	}
 	const remedy = "See that Rancher is up. Pods keep running without it, but the node cannot be managed."
-	var reply rancher.Reply
-	server, err := l.link.Server(ctx)
-	if err == nil {
-		reply, err = server.Get(ctx, "/ping", nil)
-	}
-	switch reason := fault.ReasonOf(err); {
-	case reason == "certificate-untrusted", reason == "certificate-chain-incomplete":
-		return failed(reason, err.Error(), "If Rancher's CA has changed, run Rancher's own registration command on this host again, "+
-			"which gives the agent the new one. Otherwise have the server send its full chain, or add a proxy's CA to the system's CAs.")
+	switch err := l.ping(); {
+	case rancher.UnknownCA(err) && fault.ReasonOf(err) != "certificate-placeholder":
+		return failed(fault.ReasonOf(err), err.Error(), "Have the server send its full chain, and put its CA in Rancher's cacerts setting. "+
+			"Then run nodegate join with the current command. A proxy's CA belongs in the system's CAs, since the agent does not read caFile.")
 	case err != nil:
-		return unanswered(reason, err.Error(), cmp.Or(fault.RemedyOf(err), remedy))
-	case reply.Status >= http.StatusInternalServerError:
-		return unanswered("server-unavailable", server.URL+" answers "+reply.String(), remedy)
-	case !reply.IsPong():
-		page := network.BadAnswer(reply.Status, server.URL+"/ping did not answer as Rancher does: "+reply.String())
-		return unanswered(fault.ReasonOf(page), page.Error(), fault.RemedyOf(page))
+		return unanswered(fault.ReasonOf(err), err.Error(), cmp.Or(fault.RemedyOf(err), remedy))
 	}
-	return passed("%s answers", server.URL)
+	return passed("%s answers", l.link.Trust().URL)
+}
+
+// newCA fails if the CA that the server offers now vouches for it. file holds the CA that the agent has.
+func newCA(ctx context.Context, trust rancher.Trust, file, remedy string) Check {
+	if present, vouches := trust.OwnCA(ctx); vouches {
+		return failed(registration.AgentCAStale,
+			"Rancher is not trusted by its agent, whose copy of the CA in "+file+" is not the present one ("+present+")", remedy)
+	}
+	return agrees
 }
 
 func (l *look) servers(ctx context.Context) Check {
@@ -92,14 +108,14 @@ func judgeProgram(s node.Program) Check {
 	case s.State == "":
 		return unknown(s.String())
 	}
-	if symptom, known := node.Recognize(s.LastError); known {
-		return failed(symptom.Reason, symptom.Cause+": "+s.String(), symptom.Remedy)
-	}
-	return failed("program-down", s.String(), s.Remedy())
+	return failedBy(s.Cause("program-down"))
 }
 
-// judgePrograms reports the first program that is not well, or else all of them.
+// judgePrograms reports the first program that is not well, passing over those that only wait for another, or else all of them.
 func judgePrograms(all []node.Program) Check {
+	if i := slices.IndexFunc(all, func(s node.Program) bool { return !s.Well && !s.Waits() }); i >= 0 {
+		return judgeProgram(all[i])
+	}
 	if i := slices.IndexFunc(all, func(s node.Program) bool { return !s.Well }); i >= 0 {
 		return judgeProgram(all[i])
 	}
@@ -122,10 +138,13 @@ func (l *look) kubelet(ctx context.Context) Check {
 	if last := l.setup.whyDown(ctx, k); last.LastError != "" {
 		return judgeProgram(last)
 	}
-	return failed("kubelet-down", k.Down.Error(), "See the checks above, and: nodegate doctor")
+	return following(failed("kubelet-down", k.Down.Error(), "Restart the unit or the container that runs it. For why it stopped, see "+k.LogHint+"."))
 }
 
-func (l *look) node(context.Context) Check {
+// registrationRefused matches the API server's own refusal of a kubelet's Node.
+var registrationRefused = regexp.MustCompile(`Unable to register node.*(forbidden|is invalid|denied|failed calling webhook)`)
+
+func (l *look) node(ctx context.Context) Check {
 	object := l.ownNode()
 	reason, remedy := object.Advice()
 	switch {
@@ -134,14 +153,26 @@ func (l *look) node(context.Context) Check {
 	case object.CannotAsk():
 		return unknown(object.Detail)
 	case object.Presence == node.Exists && !object.Ready:
-		return failed(reason, "the Node "+object.Name+" is not Ready: "+object.Detail, remedy)
+		seen := "the Node " + object.Name + " is not Ready: " + object.Detail
+		if pod, crashed := node.CrashedPod(l.Settings.Root, node.NetworkPods, l.secrets); crashed {
+			return failed(reason, pod.String()+"; so "+seen, pod.Remedy())
+		}
+		return following(failed(reason, seen, remedy))
 	case object.Presence == node.NoAnswer:
-		return unanswered(reason, object.Detail, remedy)
+		return following(unanswered(reason, object.Detail, remedy))
 	case !object.Ready:
-		return failed(reason, object.Detail, remedy)
+		if d, ok := l.setup.(*distribution); ok {
+			if said := d.KubeletRepeats(ctx, registrationRefused); said != "" {
+				return failed(reason, object.Detail+"; the kubelet keeps saying: "+said, "Mend the label, the name or the webhook that it names.")
+			}
+		}
+		return following(failed(reason, object.Detail, remedy))
 	case len(object.Troubles) > 0:
 		return failed("node-under-pressure", "the Node "+object.Name+" has "+strings.Join(object.Troubles, "; "),
 			"Free what the condition names. The kubelet evicts pods meanwhile.")
+	case slices.Contains(object.Taints, "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule"):
+		return warned("node-uninitialized", "no cloud controller has set up the Node "+object.Name+", so it takes no pods",
+			"If this lasts, install the cloud provider's controller or read its log, or take the provider out of the cluster's settings.")
 	case object.Cordoned:
 		return warned("node-cordoned", "the Node "+object.Name+" is Ready, and closed to new pods", "Uncordon it when its maintenance is over.")
 	}

@@ -9,11 +9,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"github.com/nodegate/nodegate/preflight"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
 	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration"
+	"github.com/nodegate/nodegate/registration/rancher"
 	"github.com/nodegate/nodegate/registration/rke2"
 	"github.com/nodegate/nodegate/systemd"
 )
@@ -22,22 +25,18 @@ import (
 type distribution struct {
 	*look
 	node.Distribution
-	env map[string]string
+	// saved is Rancher's agent as it is set up here. It has no Connection if the file cannot be read.
+	saved rke2.Agent
 	// secret asks Rancher for the plan Secret, only once in a look.
 	secret func() (*node.Secret, error)
 }
 
 func newDistribution(ctx context.Context, l *look) *distribution {
-	d := &distribution{look: l, env: l.Settings.AgentEnv()}
+	d := &distribution{look: l, saved: rke2.AgentOn(l.Settings.Root, l.host.Connection, l.Settings.AgentEnv())}
 	d.Distribution = node.Distribution{Subject: l.subject(), Plan: node.ReadConfig(l.Settings.Root), DataDirs: l.host.DataDirs}
-	// Rancher's installer saves the agent's proxy settings in this file.
-	for line := range strings.Lines(d.Root.Text("/etc/systemd/system/rancher-system-agent.env")) {
-		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); strings.HasSuffix(strings.ToUpper(name), "_PROXY") {
-			d.env[name] = strings.Trim(value, `"'`)
-		}
-	}
+	d.Unit = strings.TrimSuffix(d.enabledUnit(), ".service")
 	if c := l.host.Connection; c != nil {
-		l.link = l.agentsWay(c.Server, c.CA, d.env)
+		l.link = d.saved.Way(c.CA)
 	}
 	d.secret = sync.OnceValues(func() (*node.Secret, error) {
 		if l.link == nil {
@@ -53,7 +52,8 @@ func (d *distribution) record(context.Context) Check {
 	switch {
 	case errors.Is(err, node.ErrPlanGone):
 		return failed(machineDeleted, "Rancher denies this host's plan, as it does once the Machine or its cluster has been deleted",
-			"If Rancher is being restored, wait. Otherwise clean this host, or join it again with: nodegate join --rejoin")
+			"If Rancher still lists the node, as after a restore, only the agent's token is out of date. "+node.ReinstallAgent+
+				" Otherwise clean this host, or join it again with: nodegate join --rejoin")
 	case err != nil:
 		return unknown(err.Error())
 	}
@@ -70,20 +70,33 @@ func (d *distribution) plan(ctx context.Context) Check {
 		return failed("plan-awaited", "Rancher has not made a plan for this host", "See the cluster's page in Rancher.")
 	case s.Failed():
 		output := s.FailureOutput(ctx, d.Root, d.secrets...)
-		return failed("plan-failed", "the plan failed: "+cmp.Or(output, "its output is not in the agent's journal"),
-			"Mend what it names. For more, see: journalctl -u rancher-system-agent")
+		remedy := "Mend what it names. For more, see: journalctl -u rancher-system-agent"
+		if symptom, known := node.Recognize(output); known {
+			remedy = symptom.Remedy
+		}
+		return failed("plan-failed", "the plan failed: "+cmp.Or(output, "its output is not in the agent's journal"), remedy)
+	case !s.Applied() && d.Root.Live() && d.AgentIsStuck(ctx):
+		return failed("agent-stuck", "Rancher's agent keeps refusing its plan as too old, since the plan's Secret was made anew",
+			"Run \"systemctl restart rancher-system-agent\", which leaves pods alone.")
 	case !s.Applied():
 		return warned("plan-pending", "the agent has not applied the latest plan yet",
 			"That is normal during an upgrade. If it lasts, see: journalctl -u rancher-system-agent")
 	case len(unhealthy) == 0:
 		return passed("the plan is applied, and its probes pass")
 	default:
-		for _, probe := range unhealthy {
-			if pod, found := node.StaticPodProgram(d.Root, probe, d.secrets); found && pod.LastError != "" {
-				return judgeProgram(pod)
+		failing := "these probes of the plan fail: " + strings.Join(unhealthy, ", ")
+		causes := d.RunProbes(ctx, s.Plan, unhealthy)
+		if (len(causes) == 0 || causes[0].Follows) && d.has(role.Etcd) {
+			if cause, found := node.SilentPeers(ctx, d.Root, d.recentJournal(ctx)); found {
+				causes = []node.Cause{cause}
 			}
 		}
-		return failed("probes-failing", "these probes of the plan fail: "+strings.Join(unhealthy, ", "), "See the logs of those programs, below /var/log/pods.")
+		if len(causes) == 0 {
+			return following(failed("probes-failing", failing, "See the logs of those programs, below /var/log/pods."))
+		}
+		c := failedBy(causes[0])
+		c.Observed += "; " + failing
+		return c
 	}
 }
 
@@ -91,21 +104,57 @@ func (d *distribution) agent(ctx context.Context) Check {
 	if !d.Root.Live() {
 		return unknown(notLive)
 	}
-	return judgeProgram(d.Program(ctx, inventory.AgentUnit))
+	unit := d.Program(ctx, inventory.AgentUnit)
+	if pod, crashed := node.CrashedPod(d.Root, node.ClusterAgentPods, d.secrets); crashed && unit.Well {
+		c := failed("cluster-agent-down", pod.String(), "Rancher cannot manage the cluster without this pod. It uses the cluster's DNS, the pod "+
+			"network and its own CATTLE_CA_CHECKSUM, and not this host's /etc/hosts or CAs. See "+pod.LogHint+".")
+		c.follows = d.link != nil && d.ping() != nil
+		return c
+	}
+	c := judgeProgram(unit)
+	// The agent ends in these words whatever keeps it from Rancher.
+	c.follows = c.follows || strings.Contains(unit.LastError, "error while connecting to Kubernetes cluster")
+	return c
 }
 
-// unit returns the unit that should run Kubernetes here, or "" if none is installed. RKE2 installs both of its units and enables one.
-func (d *distribution) unit() string {
+func (d *distribution) staleCA(ctx context.Context) Check {
+	c := d.host.Connection
+	return newCA(ctx, rancher.Trust{URL: c.Server, Env: d.saved.Env, Installer: true}, c.File,
+		"Run nodegate join with Rancher's current command, which replaces that copy and leaves pods alone.")
+}
+
+// enabledUnit returns the distribution's unit that is enabled, or "". RKE2 installs both of its units and enables one.
+func (d *distribution) enabledUnit() string {
 	for _, u := range d.host.Units {
 		if u.Name != inventory.AgentUnit && len(u.Links) > 0 {
 			return u.Name
 		}
+	}
+	return ""
+}
+
+// unit returns the unit that should run Kubernetes here, or "" if none is installed.
+func (d *distribution) unit() string {
+	if enabled := d.enabledUnit(); enabled != "" {
+		return enabled
 	}
 	plan := d.Plan
 	if s, err := d.secret(); err == nil && s.HasPlan() {
 		plan = s.Plan
 	}
 	return plan.Unit(d.has(role.Etcd) || d.has(role.ControlPlane))
+}
+
+// configDir is where a host's own settings for the distribution go.
+func (d *distribution) configDir() string {
+	return "/etc/rancher/" + d.Plan.Distribution + "/config.yaml.d"
+}
+
+func (d *distribution) recentJournal(ctx context.Context) string {
+	if !d.Root.Live() {
+		return ""
+	}
+	return d.Journal(ctx, logLines, 5*time.Minute)
 }
 
 func (d *distribution) has(name string) bool {
@@ -116,14 +165,34 @@ func (d *distribution) has(name string) bool {
 }
 
 func (d *distribution) services(ctx context.Context) Check {
-	switch unit := d.unit(); {
+	unit := d.unit()
+	switch {
 	case !d.Root.Live():
 		return unknown(notLive)
 	case unit == "":
-		return failed("program-down", "neither RKE2 nor K3s is installed", "See the plan check, and: journalctl -u rancher-system-agent")
-	default:
-		return judgeProgram(d.Program(ctx, unit))
+		return following(failed("program-down", "neither RKE2 nor K3s is installed", "See: journalctl -u rancher-system-agent"))
 	}
+	program := d.Program(ctx, unit)
+	c := judgeProgram(program)
+	if c.Status != preflight.Fail {
+		return c
+	}
+	if program.State != "inactive" {
+		journal := d.recentJournal(ctx)
+		if cause, found := node.EtcdObstacle(ctx, d.Root, journal); found {
+			return failedBy(cause)
+		}
+		if c.follows {
+			if cause, found := node.SilentPeers(ctx, d.Root, journal); found {
+				return failedBy(cause)
+			}
+		}
+	}
+	// A unit that no plan has started yet was not stopped by anyone.
+	if s, err := d.secret(); err == nil && !s.EverApplied() && program.LastError == "" {
+		c.follows = true
+	}
+	return c
 }
 
 func (d *distribution) serverPorts(context.Context) []node.Port {
@@ -137,7 +206,7 @@ func (d *distribution) serverPorts(context.Context) []node.Port {
 			ports[address] = node.Port{Address: address, Purpose: "an API server of the cluster"}
 		}
 	}
-	own := plan.ServerPorts(slices.DeleteFunc(role.All(), func(name string) bool { return !d.has(name) }), d.env)
+	own := plan.ServerPorts(slices.DeleteFunc(role.All(), func(name string) bool { return !d.has(name) }), d.saved.Env)
 	for _, port := range own {
 		delete(ports, port.Address)
 	}
@@ -168,7 +237,4 @@ func (d *distribution) whyDown(ctx context.Context, k node.Kubelet) node.Program
 	return node.Program{}
 }
 
-func (d *distribution) certificateFiles() []string {
-	dir := d.DataDir()
-	return []string{dir + "/agent/*.crt", dir + "/server/tls/*.crt", dir + "/server/tls/etcd/*.crt"}
-}
+func (d *distribution) certificateFiles() []string { return d.Certificates() }

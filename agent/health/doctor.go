@@ -24,6 +24,8 @@ type Finding struct {
 	NextStep string `json:"nextStep"`
 	// Nodes names the hosts that a finding from outside is about. It is empty for one about the whole cluster.
 	Nodes []string `json:"nodes,omitempty"`
+	// Consequences are what else was seen to be wrong because of this. Each starts with its own reason.
+	Consequences []string `json:"consequences,omitempty"`
 }
 
 // Diagnosis is the result of Diagnose. All of it is redacted.
@@ -113,7 +115,12 @@ func (doc Doctor) Diagnose(ctx context.Context) *Diagnosis {
 		doc.diagnoseNode(ctx, found, d)
 	}
 	if run := doc.Host.Ledger.LastRun(); run.ExitCode != 0 && !run.FoundLeft() {
-		d.add(Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy})
+		failure := Finding{ID: string(reasonJoinFailed), Cause: "the last join failed in its " + run.Phase + " phase", Evidence: run.LastError, NextStep: run.Remedy}
+		if run.Phase == "handover" && found.Connection != nil && !found.Root.Exists(inventory.AgentConfigDir+"/config.yaml") {
+			d.putFirst(failure)
+		} else {
+			d.addFailedJoin(failure, run.Phase == "wait" && fault.Kind(run.ExitCode) != fault.Refused)
+		}
 	}
 	if aboutCluster {
 		t := doc.Target
@@ -144,9 +151,13 @@ func (doc Doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Di
 	// The host gets half of the patience, so that a Rancher which is down leaves time for the checks and the cluster.
 	d.health = Subject{doc.Host.Settings, doc.Host.Docker, doc.Host.Ledger}.Await(ctx, doc.Patience/2)
 	logs, unread := readLogs(ctx, found, doc.Host.Docker)
+	logged := len(d.Findings)
 	// An RKE2 or K3s that is well has got past whatever it logged on its way.
 	if !d.health.Healthy || found.Connection == nil {
-		d.add(symptoms(found, logs)...)
+		d.add(symptoms(ctx, found, logs)...)
+	}
+	if logged == len(d.Findings) {
+		logged = -1
 	}
 	d.logs = logFiles(found)
 	maps.Copy(d.logs, logs)
@@ -155,10 +166,13 @@ func (doc Doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Di
 	}
 
 	isNode := d.health.Checks[0].Reason != NotANode
-	for _, c := range d.health.Checks {
-		inLogs := slices.ContainsFunc(d.Findings, func(f Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
-		if isNode && !inLogs {
-			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+	own, vague := d.health.causes()
+	if isNode {
+		d.addCauses(own, logged)
+		for _, c := range d.health.Checks {
+			if c.Status != preflight.Fail && c.Because == "" {
+				d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+			}
 		}
 	}
 	for _, what := range unread {
@@ -180,6 +194,55 @@ func (doc Doctor) diagnoseNode(ctx context.Context, found *inventory.Host, d *Di
 		if r.Status == preflight.Fail && !(isNode && d.health.Healthy) {
 			d.addResult(r.ID, "the host check "+r.ID, r)
 		}
+	}
+	// What only shows that something is down comes last, since a host check may have said why.
+	d.addCauses(vague, logged)
+}
+
+// addCauses adds failed health checks, each with its consequences. logged is the index of the first finding from a log,
+// which accounts for the checks that say nothing of their own, or is negative.
+func (d *Diagnosis) addCauses(causes []Check, logged int) {
+	for _, c := range causes {
+		effects := d.health.consequences(c)
+		at := slices.IndexFunc(d.Findings, func(f Finding) bool { return f.ID == string(c.Reason) && c.Reason != "program-down" })
+		if at < 0 && logged >= 0 && c.follows {
+			at, effects = logged, append([]Check{c}, effects...)
+		}
+		if at < 0 {
+			d.addResult(string(c.Reason), "the health check "+c.ID, c.Result)
+			at = len(d.Findings) - 1
+		}
+		for _, effect := range effects {
+			d.Findings[at].Consequences = append(d.Findings[at].Consequences, string(effect.Reason)+": "+d.redact(effect.Observed))
+		}
+	}
+}
+
+// putFirst adds the failure of a join that stopped before it had installed Rancher's agent. That nothing runs follows from it.
+func (d *Diagnosis) putFirst(f Finding) {
+	f.Evidence = d.redact(f.Evidence)
+	d.Findings = slices.DeleteFunc(d.Findings, func(other Finding) bool {
+		if other.ID != "program-down" {
+			return false
+		}
+		f.Consequences = slices.Concat(f.Consequences, []string{other.ID + ": " + other.Evidence}, other.Consequences)
+		return true
+	})
+	d.Findings = slices.Insert(d.Findings, 0, f)
+}
+
+// addFailedJoin adds the last join's failure. If that join only waited for the node, it is a consequence of what is wrong
+// with the node now, and is past if nothing is.
+func (d *Diagnosis) addFailedJoin(f Finding, onlyWaited bool) {
+	f.Evidence = d.redact(f.Evidence)
+	switch {
+	case onlyWaited && d.health != nil && d.health.Healthy:
+		f.NextStep = "The node is well now. Run nodegate join again, which records that."
+		d.Warnings = append(d.Warnings, f)
+	case onlyWaited && len(d.Findings) > 0:
+		d.Findings[0].Consequences = append(d.Findings[0].Consequences, f.ID+": "+f.Evidence)
+	default:
+		d.add(f)
 	}
 }
 

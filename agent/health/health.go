@@ -33,6 +33,10 @@ type Check struct {
 	preflight.Result
 	// Reason is set for a warning, a failure and an unknown.
 	Reason fault.Reason `json:"reason,omitempty"`
+	// Because is the id of the check whose failure accounts for this one, which then has no remedy of its own.
+	Because string `json:"because,omitempty"`
+	// follows marks a failure that says nothing of its own cause.
+	follows bool
 	// unanswered marks a failure that is only the lack of an answer, so that asking again may bring one.
 	unanswered bool
 }
@@ -48,10 +52,10 @@ type Report struct {
 // unseenReason is the reason of a check that could not look.
 const unseenReason fault.Reason = "health-unknown"
 
-// Unmet returns nil only if every check that applies has looked, and none has failed. A failure is named before an unknown.
+// Unmet returns nil only if every check that applies has looked, and none has failed. A cause is named before all else.
 func (r *Report) Unmet() error {
 	var unseen []string
-	for _, c := range r.Checks {
+	for _, c := range r.CausesFirst() {
 		switch c.Status {
 		case preflight.Fail:
 			return fault.Check.New(c.Reason, "the node is not well: %s", c.Observed).Fix(c.Remedy)
@@ -121,6 +125,8 @@ type look struct {
 	link *rancher.Link
 	// ownNode asks the cluster about the Node, only once in a look.
 	ownNode func() node.Object
+	// ping asks over link whether Rancher itself answers, only once in a look.
+	ping func() error
 }
 
 // checks lists what is looked at on every node, with the causes before their effects.
@@ -128,8 +134,9 @@ var checks = []struct {
 	id  string
 	run func(*look, context.Context) Check
 }{
-	{"address", (*look).address},
-	{"certificates", (*look).certificates},
+	{"address", compareSaved("address")},
+	{"certificates", compareSaved("certificates")},
+	{"saved", compareSaved("saved")},
 	{"rancher", (*look).rancher},
 	{"record", func(l *look, ctx context.Context) Check { return l.setup.record(ctx) }},
 	{"agent", func(l *look, ctx context.Context) Check { return l.setup.agent(ctx) }},
@@ -196,6 +203,7 @@ func (n Subject) lookOnce(ctx context.Context) *Report {
 	}
 	if l.setup != nil {
 		l.ownNode = sync.OnceValue(func() node.Object { return l.setup.Node(ctx) })
+		l.ping = sync.OnceValue(func() error { return l.pingRancher(ctx) })
 		results := make([]Check, len(checks))
 		var running sync.WaitGroup
 		for i, c := range checks {
@@ -205,6 +213,7 @@ func (n Subject) lookOnce(ctx context.Context) *Report {
 			})
 		}
 		running.Wait()
+		fold(results)
 		report.Checks, report.NodeName = append(report.Checks, results...), cmp.Or(l.ownNode().Name, l.registeredName())
 	}
 	for i := range report.Checks {

@@ -58,7 +58,7 @@ func readLogs(ctx context.Context, host *inventory.Host, client *docker.Client) 
 // They may reach back a long way, so they are for a person to read and are not searched for symptoms.
 func logFiles(host *inventory.Host) map[string]string {
 	files := node.Distribution{Subject: node.Subject{Root: host.Root}, Plan: node.ReadConfig(host.Root), DataDirs: host.DataDirs}
-	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.DataDir() + "/agent/containerd/containerd.log"}
+	paths := map[string]string{"kubelet": files.LogFile(), "containerd": files.ContainerdLog()}
 	for _, pod := range []string{"etcd", "kube-apiserver"} {
 		paths["pod-"+pod] = node.StaticPodLog(host.Root, pod)
 	}
@@ -72,25 +72,35 @@ func logFiles(host *inventory.Host) map[string]string {
 }
 
 // symptoms finds the known failures in a host's logs.
-func symptoms(host *inventory.Host, logs map[string]string) (findings []Finding) {
+func symptoms(ctx context.Context, host *inventory.Host, logs map[string]string) (findings []Finding) {
 	hasKubelet := host.Has(inventory.Kubelet) || host.Distribution() != ""
 	for _, s := range node.Symptoms {
 		if s.Scope == node.AsLastError || s.Scope == node.BeforeKubelet && hasKubelet {
 			continue
 		}
 		for _, source := range slices.Sorted(maps.Keys(logs)) {
-			if line := s.LastIn(logs[source]); line != "" {
-				findings = append(findings, Finding{ID: string(s.Reason), Cause: s.Cause, Evidence: source + ": " + strings.TrimSpace(line), NextStep: s.Remedy})
-				break
+			log := node.Current(logs[source])
+			line := s.LastIn(log)
+			if line == "" {
+				continue
 			}
+			f := Finding{ID: string(s.Reason), Cause: s.Cause, Evidence: source + ": " + strings.TrimSpace(line), NextStep: s.Remedy}
+			if s.Reason == node.EtcdRefusal.Reason {
+				if obstacle, found := node.EtcdObstacle(ctx, host.Root, log); found {
+					f.Cause, f.NextStep = obstacle.Seen, obstacle.Remedy
+				}
+			}
+			findings = append(findings, f)
+			break
 		}
 	}
 	return findings
 }
 
 // loggedSecret matches RKE2's and K3s's own tokens, JSON web tokens, and whatever follows a word that names a secret.
+// Before a colon, "pass" names one only as a key or as the end of one, since in a sentence it is the verb.
 var loggedSecret = regexp.MustCompile(`K10[0-9a-f]{64}::\S+|eyJ[\w-]+\.[\w.-]+|` +
-	`(?i:((?:token|pass(?:word)?|secret|key)["']?\s*[=:]\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
+	`(?im:((?:token|passw(?:or)?d|secret|key|(?:^\s*|[^\s]|[,{:]\s+)pass)["']?\s*[=:]\s*|pass\s*=\s*|--[\w-]*(?:token|password|key)\s+|bearer\s+))\S+`)
 
 // redactor returns a function that masks the given secrets, and whatever looks like one.
 func redactor(secrets []secret.Value) func(string) string {

@@ -10,6 +10,7 @@ import (
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
+	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -21,9 +22,6 @@ type rke1Node struct {
 	// Without such an agent they are the newest agent's.
 	credentials inventory.Agent
 }
-
-// serverCAFile is where RKE1's agent saves the CA of a Rancher server that has its own.
-const serverCAFile = "/etc/kubernetes/ssl/certs/serverca"
 
 func newRKE1(l *look) *rke1Node {
 	r := &rke1Node{look: l, Containers: node.Containers{Subject: l.subject(), Docker: l.Docker}}
@@ -37,8 +35,9 @@ func newRKE1(l *look) *rke1Node {
 		}
 	}
 	if server := r.credentials.Server; server != "" {
-		r.link = l.agentsWay(server, l.Settings.Root.Text(serverCAFile), l.Settings.AgentEnv())
-		if !l.Settings.Root.Exists(serverCAFile) && r.credentials.CAChecksum != "" {
+		trust := rancher.Trust{URL: server, CAFile: l.Settings.CAFile, Env: l.Settings.AgentEnv()}
+		r.link = rancher.AgentLink(trust, l.Settings.Root.Text(inventory.ServerCAFile), false)
+		if !l.Settings.Root.Exists(inventory.ServerCAFile) && r.credentials.CAChecksum != "" {
 			r.link = r.pinnedWay()
 		}
 	}
@@ -62,7 +61,11 @@ func (r *rke1Node) plan(context.Context) Check {
 
 // certificateFiles looks below the prefix path of a host that has one, as on Flatcar.
 func (r *rke1Node) certificateFiles() []string {
-	return []string{cmp.Or(r.host.Prefixes...) + "/etc/kubernetes/ssl/kube-*.pem"}
+	return r.Root.Match(cmp.Or(r.host.Prefixes...) + "/etc/kubernetes/ssl/kube-*.pem")
+}
+
+func (r *rke1Node) staleCA(ctx context.Context) Check {
+	return newCA(ctx, rancher.Trust{URL: r.credentials.Server, Env: r.Settings.AgentEnv()}, inventory.ServerCAFile, registration.NewCAOnRKE1)
 }
 
 func (r *rke1Node) record(ctx context.Context) Check {

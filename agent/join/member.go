@@ -15,7 +15,7 @@ import (
 	"github.com/nodegate/nodegate/registration"
 )
 
-// reportMember ends the run of a host that is a member already. It only looks at the host.
+// reportMember ends the run of a host that is a member already. It only looks at the host, unless Rancher has a new CA.
 func reportMember(ctx context.Context, f *flow) error {
 	verdict := f.decision.Verdict
 	f.node = node.Spec{Name: verdict.NodeName()}
@@ -43,9 +43,21 @@ func reportMember(ctx context.Context, f *flow) error {
 		f.host.Log.Warn(registered.Detail)
 	}
 	f.host.Run.Enter(lastPhase)
+	change, err := followCA(ctx, f)
+	if err != nil {
+		return err
+	}
+	if change != "" && f.host.DryRun {
+		f.result.Fixes = append(f.result.Fixes, change)
+	} else if change != "" {
+		f.host.Log.Info("replaced " + change)
+		f.result.Fixed = append(f.result.Fixed, change)
+	}
 	if err := f.confirm(ctx, registered); err != nil {
 		return err
 	}
+	// This is set last, since confirm takes a change to mean that this run has registered the host.
+	f.result.Changed = change != ""
 	f.warnOfDrift()
 	return nil
 }

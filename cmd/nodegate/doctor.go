@@ -69,6 +69,9 @@ func (t *table) diagnosis(d *health.Diagnosis) {
 		t.row(f.ID + ": " + f.Cause)
 		t.field("  Evidence", f.Evidence)
 		t.field("  Next step", f.NextStep)
+		for _, consequence := range f.Consequences {
+			t.field("  As a result", consequence)
+		}
 	}
 	// A warning about a host may be the very cause that is looked for, although it cannot be held against this cluster.
 	if d.Unmet() == nil && !slices.ContainsFunc(d.Warnings, func(w health.Finding) bool { return len(w.Nodes) > 0 }) {

@@ -37,7 +37,10 @@ func healthVerb(v *verb) {
 
 func healthText(report *health.Report, all bool) string {
 	var results []preflight.Result
-	for _, c := range report.Checks {
+	for _, c := range report.CausesFirst() {
+		if c.Because != "" {
+			c.Observed = "(follows from " + c.Because + ") " + c.Observed
+		}
 		results = append(results, c.Result)
 	}
 	text, counts := resultsText(results, wantsColor(), all)

@@ -8,6 +8,7 @@ import (
 	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/preflight/hoststate"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -82,6 +83,8 @@ func (t *table) joinResult(r *join.Result) {
 			t.row("  remove", describeStep(step))
 			t.losses("    ", step.Losses)
 		}
-		t.row("  register", r.NodeName)
+		if r.HostState != hoststate.Member {
+			t.row("  register", r.NodeName)
+		}
 	}
 }

@@ -152,7 +152,7 @@ func findingIDs(t *testing.T) (ids []string) {
 		}
 		return err
 	}))
-	fromLogs, err := os.ReadFile("../../docs/doctor.md")
+	fromLogs, err := os.ReadFile("../../docs/reasons/node.md")
 	kit.Must(t, err)
 	others, err := os.ReadFile("../../docs/reasons/health.md")
 	kit.Must(t, err)

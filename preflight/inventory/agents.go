@@ -86,3 +86,6 @@ func variableValue(env []string, name string) (value string) {
 	}
 	return value
 }
+
+// ServerCAFile is where RKE1's agent saves the CA of a Rancher server that has its own.
+const ServerCAFile = "/etc/kubernetes/ssl/certs/serverca"

@@ -23,6 +23,8 @@ type Connection struct {
 	Namespace, SecretName string
 	// CA holds, as PEM, the certificates that the agent trusts for Server. It is empty if the agent uses the system's.
 	CA string
+	// File is where the host keeps the connection. It is empty for one that was not found by a scan.
+	File string
 }
 
 // ParseConnection reads a connection file, or Rancher's answer to a registration, which has the same form.

@@ -75,7 +75,7 @@ func (s *scanner) readDistributionConfig() {
 	for _, dir := range h.agentDirs() {
 		raw, _ := h.Root.ReadFile(dir + "/" + ConnectionFile)
 		if c, ok := ParseConnection(raw); ok {
-			h.Connection = c
+			h.Connection, c.File = c, dir+"/"+ConnectionFile
 		}
 	}
 }

@@ -7,11 +7,13 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/secret"
+	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/systemd"
 )
 
@@ -56,6 +58,11 @@ func (d Distribution) DataDir() string {
 	return cmp.Or(dirs...)
 }
 
+// CertifiedName returns the name under which the distribution last started its kubelet, or "".
+func (d Distribution) CertifiedName() string {
+	return CertifiedName(d.Root, d.DataDir()+kubeconfigFile)
+}
+
 // HasStarted reports whether the distribution has come as far as giving its kubelet a kubeconfig.
 func (d Distribution) HasStarted() bool { return d.Root.Exists(d.DataDir() + kubeconfigFile) }
 
@@ -87,11 +94,31 @@ func (d Distribution) Uptime() time.Duration { return kubeletUptime(d.healthURL(
 
 // Explain reads what RKE2 has logged of its kubelet.
 func (d Distribution) Explain(ctx context.Context, k Kubelet) (p Program, exited bool) {
-	log := LogTail(d.Root, d.LogFile(), d.logStart)
+	log := Current(LogTail(d.Root, d.LogFile(), d.logStart))
 	if d.Plan.Distribution == "rke2" {
 		log += "\n" + exitLines(d.Journal(ctx, 500, d.age()))
 	}
 	return k.explain(log, d.AllSecrets())
+}
+
+// KubeletRepeats returns the kubelet's last message that matches, if it has lately logged such a line more than once, or "".
+func (d Distribution) KubeletRepeats(ctx context.Context, pattern *regexp.Regexp) string {
+	log := LogTail(d.Root, d.LogFile(), d.logStart)
+	if d.Plan.Distribution == "k3s" && d.Root.Live() {
+		log = d.Journal(ctx, logLines, currentFor)
+	}
+	if count, message := lastMatch(Current(log), pattern); count > 1 {
+		return quote(message, d.AllSecrets())
+	}
+	return ""
+}
+
+// AgentIsStuck reports whether Rancher's agent keeps refusing its plan Secret as older than the last one that it saw. It
+// remembers that version until it is restarted, and the Secret may have been made anew meanwhile.
+func (d Distribution) AgentIsStuck(ctx context.Context) bool {
+	log, _ := systemd.Journal(ctx, inventory.AgentUnit, logLines, currentFor)
+	_, sinceLastPlan, _ := strings.Cut(log[max(0, strings.LastIndex(log, "updated plan secret")):], "secret received was too old")
+	return strings.Contains(sinceLastPlan, "secret received was too old")
 }
 
 // Node asks about the Node. RKE2 and K3s put its real name in the kubelet's certificate, so any other is only a guess.
@@ -103,9 +130,18 @@ func (d Distribution) Node(ctx context.Context) Object {
 	return object
 }
 
-// Program looks at one of the node's units.
+// ContainerdLog is where the distribution writes its containerd's output.
+func (d Distribution) ContainerdLog() string { return d.DataDir() + "/agent/containerd/containerd.log" }
+
+// Program looks at one of the node's units. Where RKE2 or K3s only says that it lacks containerd, the error is containerd's own.
 func (d Distribution) Program(ctx context.Context, unit string) Program {
-	return unitProgram(ctx, unit, d.age(), d.AllSecrets())
+	p := unitProgram(ctx, unit, d.age(), d.AllSecrets())
+	if strings.Contains(p.LastError, "containerd exited") || strings.Contains(p.LastError, "Waiting for containerd startup") {
+		if own := lastError(LogTail(d.Root, d.ContainerdLog(), 0)); own != "" {
+			p.LastError, p.LogHint = quote("containerd: "+own, d.AllSecrets()), d.ContainerdLog()
+		}
+	}
+	return p
 }
 
 // Journal returns the last lines of the distribution's unit that are no older than age, or "" if they cannot be read.

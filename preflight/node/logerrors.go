@@ -1,11 +1,13 @@
 package node
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 var (
@@ -18,9 +20,11 @@ var (
 	// kubelet's are ordinary errors followed by an exit, so only their text tells them from errors that it survives.
 	fatalLine = regexp.MustCompile(`^F\d{4} |^panic: |^fatal error: |^Error: |^FATA|^\[FATAL\]|level=(fatal|panic)|"level":"(fatal|panic)"|` +
 		`\] "(command failed|Failed to run kubelet|Failed to start (ContainerManager|cAdvisor)|` +
-		`Failed to initialize internal modules|Failed to listen and serve)"|Failed (at step|to execute|to locate executable) `)
+		`Failed to initialize internal modules|Failed to listen and serve)"|Failed (at step|to execute|to locate executable) |` +
+		`^containerd: |\[(FATAL|PANIC)\]\[`)
 	// errorLine matches an error that a program may survive. RKE2 and K3s log at the level "info" why they cannot start yet.
-	errorLine = regexp.MustCompile(`^E\d{4} |^ERRO|^\[ERROR\]|level=error|"level":"error"|Waiting to retrieve .*: `)
+	errorLine = regexp.MustCompile(`^E\d{4} |^ERRO|^\[ERROR\]|level=error|"level":"error"|Waiting to retrieve .*: |` +
+		`Waiting for containerd startup: |Waiting for other members to finish joining|Failed to test (data store|etcd) connection: |\[ERROR\]\[|failed to load plugin.*\.cri\b`)
 	// exitLine matches what RKE2 and K3s print when their kubelet has ended. RKE2 gives only the exit status.
 	exitLine = regexp.MustCompile(`[Kk]ubelet (exited|panic): `)
 	// noiseLine matches errors that say nothing about the program itself: those about a client of a healthy server, and those
@@ -64,13 +68,37 @@ func lastMatch(log string, pattern *regexp.Regexp) (count int, message string) {
 	return count, LogMessage(last)
 }
 
-// lastError returns the last fatal message in a log, or else its last error, or "". It does not mask secrets.
+// lastError returns the message in a log that best says why the program fails now, or "". That is its last fatal message,
+// or else a known error that it repeats, or else the last error that it repeats or has only just logged. It does not mask secrets.
 func lastError(log string) string {
+	log = Current(log)
 	if count, message := lastMatch(log, fatalLine); count > 0 {
 		return message
 	}
-	_, message := lastMatch(log, errorLine)
-	return message
+	lines, end := datedLines(log)
+	seen := map[string]bool{}
+	var known, last string
+	for _, line := range lines {
+		text := podPrefix.ReplaceAllString(line.text, "")
+		if !errorLine.MatchString(text) || noiseLine.MatchString(text) {
+			continue
+		}
+		// A quiet pod's log may have ended months ago. A journal is only read as far back as it counts.
+		now := end
+		if text != line.text {
+			now = time.Now()
+		}
+		message := LogMessage(text)
+		kind := varying.ReplaceAllString(message, "")
+		if seen[kind] || line.at.IsZero() || now.Sub(line.at) < justNow {
+			last = message
+		}
+		if seen[kind] && isKnown(message) {
+			known = message
+		}
+		seen[kind] = true
+	}
+	return cmp.Or(known, last)
 }
 
 // kubeletExits reads a kubelet's log, or the journal of the unit that runs it, or both. It returns how many times the

@@ -34,9 +34,13 @@ func LogTail(root hostfs.Root, name string, offset int64) string {
 }
 
 // StaticPodLog returns the path of the newest log of one of RKE2's own pods, or "" if it has none.
-func StaticPodLog(root hostfs.Root, name string) (newest string) {
+func StaticPodLog(root hostfs.Root, name string) string {
+	return newestFile(root, "/var/log/pods/kube-system_"+name+"-*/"+name+"/*.log")
+}
+
+func newestFile(root hostfs.Root, pattern string) (newest string) {
 	var changed time.Time
-	for _, log := range root.Glob("/var/log/pods/kube-system_" + name + "-*/" + name + "/*.log") {
+	for _, log := range root.Glob(pattern) {
 		if info := stat(root, log); info != nil && !info.ModTime().Before(changed) {
 			newest, changed = log, info.ModTime()
 		}

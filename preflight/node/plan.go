@@ -26,6 +26,8 @@ type Plan struct {
 	Env map[string]string
 	// Probes maps the name of each of the plan's probes to the URL that it asks.
 	Probes map[string]string
+
+	requests map[string]probe
 }
 
 var (
@@ -41,16 +43,16 @@ func parse(raw []byte) *Plan {
 			Image string
 			Env   []string
 		}
-		Probes map[string]struct{ HTTPGet struct{ URL string } }
+		Probes map[string]struct{ HTTPGet probe }
 	}
 	_ = json.Unmarshal(raw, &wire)
-	p := &Plan{Files: map[string]string{}, Env: map[string]string{}, Probes: map[string]string{}}
+	p := &Plan{Files: map[string]string{}, Env: map[string]string{}, Probes: map[string]string{}, requests: map[string]probe{}}
 	for _, file := range wire.Files {
 		content, _ := base64.StdEncoding.DecodeString(file.Content)
 		p.Files[path.Clean(file.Path)] = string(content)
 	}
 	for name, probe := range wire.Probes {
-		p.Probes[name] = probe.HTTPGet.URL
+		p.Probes[name], p.requests[name] = probe.HTTPGet.URL, probe.HTTPGet
 	}
 	for _, instruction := range wire.Instructions {
 		for _, pair := range instruction.Env {

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/internal/secret"
 )
 
 // Config holds the settings of RKE2 or K3s that nodegate acts on. Any of them may be empty.
@@ -36,6 +37,8 @@ type Config struct {
 	NoDefaultEndpoint bool
 	// HasToken means that a token for joining a cluster is set.
 	HasToken bool
+	// Token is that token, unless it is in a file of its own.
+	Token secret.Value
 	// OwnSnapshotter means that the distribution's containerd will not use overlayfs, or that another runtime takes its place.
 	OwnSnapshotter bool
 	// ResolvConf is the file that the kubelet is told to give pods.
@@ -98,7 +101,7 @@ func (p *Plan) configFrom(files map[string]string) Config {
 		NodeIPs: splitList(text("node-ip")), ExternalIPs: splitList(text("node-external-ip")),
 		AdvertiseAddress: text("advertise-address"), CloudProvider: text("cloud-provider-name"),
 		Network: networkFrom(text), FlannelInterface: text("flannel-iface"), OwnVPN: text("vpn-auth")+text("vpn-auth-file") != "",
-		SELinux: text("selinux") == "true", KubeletArgs: kubeletArgs,
+		Token: secret.Value(text("token")), SELinux: text("selinux") == "true", KubeletArgs: kubeletArgs,
 		Profile: text("profile"), ProtectKernelDefaults: text("protect-kernel-defaults") == "true",
 		Registry: text("system-default-registry"), HasToken: text("token")+text("token-file") != "", ResolvConf: text("resolv-conf"),
 		RegistriesFile: text("private-registry"), NoDefaultEndpoint: text("disable-default-registry-endpoint") == "true",
@@ -163,4 +166,15 @@ func ReadConfig(root hostfs.Root) *Plan {
 		}
 	}
 	return &Plan{}
+}
+
+// BrokenConfig names the first of the host's config files that the distribution could not read at its next start, or returns "".
+func (p *Plan) BrokenConfig(root hostfs.Root) string {
+	files := p.hostFiles(root)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if yaml.Unmarshal([]byte(files[name]), new(map[string]values)) != nil {
+			return name
+		}
+	}
+	return ""
 }

@@ -3,12 +3,15 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/docker"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/systemd"
@@ -62,10 +65,36 @@ func (s Program) String() string {
 	return text
 }
 
+// Waits reports whether the program only seems to wait for something else, so that the cause is likely to lie there.
+func (s Program) Waits() bool {
+	if symptom, known := Recognize(s.LastError); known {
+		return symptom.Follows
+	}
+	if s.LastError == "" {
+		return s.State != "inactive" && s.State != "failed" && s.State != "exited"
+	}
+	return waitingLine.MatchString(s.LastError) || exitLine.MatchString(s.LastError)
+}
+
+// Cause returns what is wrong with a program that is not well. reason is used unless its error is a known one.
+func (s Program) Cause(reason fault.Reason) Cause {
+	c := Cause{Reason: reason, Seen: s.String(), Remedy: s.Remedy(), Follows: s.Waits()}
+	if symptom, known := Recognize(s.LastError); known {
+		c.Reason, c.Seen = symptom.Reason, symptom.Cause+": "+c.Seen
+	}
+	return c
+}
+
 // Remedy says what to do about a program that is not well.
 func (s Program) Remedy() string {
 	if symptom, known := Recognize(s.LastError); known {
 		return symptom.Remedy
+	}
+	if s.LastError != "" && s.Waits() {
+		return "It cannot go on without what it names, so see to that first. For more, see " + s.LogHint + "."
+	}
+	if s.LastError == "" && s.State == "inactive" && s.Restarts == 0 {
+		return "Start it, unless it was stopped on purpose. For why it ended, see " + s.LogHint + "."
 	}
 	if s.LastError != "" {
 		return "Mend what it names. For more, see " + s.LogHint + "."
@@ -130,6 +159,36 @@ func StaticPodProgram(root hostfs.Root, name string, secrets []secret.Value) (s 
 	s.Running = true
 	s.explain(LogTail(root, s.LogHint, 0), secrets)
 	return s, true
+}
+
+// The folders, below /var/log/pods, of pods that a node needs and that are not the control plane's.
+var (
+	ClusterAgentPods = []string{"cattle-system_cattle-cluster-agent-*"}
+	NetworkPods      = []string{"calico-system_calico-node-*", "kube-system_rke2-canal-*", "kube-system_cilium-*", "kube-system_kube-flannel-*"}
+)
+
+// CrashedPod returns a container of such pods whose latest run has lately ended with an error as its last word.
+func CrashedPod(root hostfs.Root, pods []string, secrets []secret.Value) (s Program, found bool) {
+	for _, pod := range pods {
+		containers := map[string]bool{}
+		for _, dir := range root.Glob("/var/log/pods/" + pod + "/*") {
+			containers[path.Base(dir)] = true
+		}
+		for _, container := range slices.Sorted(maps.Keys(containers)) {
+			file := newestFile(root, "/var/log/pods/"+pod+"/"+container+"/*.log")
+			restarts, _ := strconv.Atoi(strings.TrimSuffix(path.Base(file), ".log"))
+			if info := stat(root, file); info == nil || restarts == 0 || time.Since(info.ModTime()) > currentFor {
+				continue
+			}
+			log := strings.TrimSpace(LogTail(root, file, 0))
+			last := podPrefix.ReplaceAllString(log[strings.LastIndexByte(log, '\n')+1:], "")
+			if fatalLine.MatchString(last) || strings.HasPrefix(last, "ERROR: ") {
+				name := "the container " + container + " of " + strings.TrimSuffix(pod[strings.IndexByte(pod, '_')+1:], "-*")
+				return Program{Name: name, State: "restarting", Restarts: restarts, LastError: quote(LogMessage(last), secrets), LogHint: file}, true
+			}
+		}
+	}
+	return Program{}, false
 }
 
 // looping reports whether a program has restarted often, and has not stayed up since.

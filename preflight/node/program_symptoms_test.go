@@ -17,6 +17,25 @@ var realMessages = map[fault.Reason][]string{
 	"token-refused":             {`Response body: cluster not found`},
 	"stale-certificates":        {`level=fatal msg="starting kubernetes: preparing server: bootstrap data already found and encrypted with different token"`},
 	"removed-member":            {`"msg":"server error","error":"the member has been permanently removed from the cluster"}`},
+	"etcd-member-in-the-way":    {`msg="Waiting for other members to finish joining etcd cluster: etcdserver: unhealthy cluster"`},
+	"etcd-name-taken": {
+		`joining etcd cluster: Failed to join etcd cluster due to duplicate node names, please use unique node name for the server`,
+	},
+	"etcd-data-damaged": {
+		`panic: recovering backend from snapshot error: failed to find database snapshot file (snap: snapshot file doesn't exist)`,
+		`panic: freepages: failed to get all reachable pages (page 2475294449906223648: out of bounds: 3758)`,
+	},
+	"etcd-full": {`etcdserver: mvcc: database space exceeded`},
+	"saved-state-refused": {
+		`level=fatal msg="/var/lib/rancher/rke2/server/tls/client-ca.crt newer than datastore and could cause cluster outage.`,
+		`failed to run Kubelet: could not initialize checkpoint manager: could not restore state from checkpoint: checkpoint is corrupted`,
+	},
+	"cluster-token-differs": {
+		`level=error msg="token CA hash does not match the Cluster CA certificate hash: f086 != 8e7d"`,
+		`server is not ready: failed to retrieve configuration from server: not authorized"`,
+	},
+	"containerd-config-refused": {`msg="failed to load plugin io.containerd.grpc.v1.cri" error="invalid plugin config: no corresponding runtime`},
+	"agent-file-unusable":       {`unable to parse connection info file /var/lib/rancher/agent/rancher2_connection_info.json: EOF`},
 	"hardening-unmet": {
 		`level=fatal msg="missing required: user: unknown user etcd\nmissing required: group: unknown group etcd\n"`,
 		`level=fatal msg="missing required user: unknown user etcd\n"`,

@@ -14,6 +14,8 @@ type Symptom struct {
 	Cause, Remedy string
 	// Final means that the program will fail in this way until someone changes the host or the cluster.
 	Final bool
+	// Follows means that the message only shows that something else is not up.
+	Follows bool
 	// Scope says where in a log the message counts.
 	Scope Scope
 
@@ -34,12 +36,23 @@ const (
 
 const rejoin = "Delete the node in Rancher, then run: nodegate clean --force && nodegate join --rejoin"
 
+// ReinstallAgent is the remedy for an agent that needs new credentials or a new server, which only a registration gives it.
+const ReinstallAgent = "Run Rancher's own registration command on this host again, with the same roles. It keeps the host's cattle-id, and so its Machine."
+
+// Cause is something that was seen to be wrong with a node.
+type Cause struct {
+	Reason       fault.Reason
+	Seen, Remedy string
+	// Follows means that this is likely to be only a consequence of another cause.
+	Follows bool
+}
+
 // These symptoms are also recognised outside a program's log.
 var (
 	AddressChanged = Symptom{
 		Reason: "address-changed", Cause: "the host no longer has the address that it joined with", Final: true, Scope: Anywhere,
 		Remedy:  "Give it that address back, and make it static. If that cannot be done: " + rejoin,
-		pattern: regexp.MustCompile(`not a member of the etcd cluster`),
+		pattern: regexp.MustCompile(`not a member of the etcd cluster|failed to find interface with specified node ip`),
 	}
 	NodePassword = Symptom{
 		Reason: "node-password", Cause: "the cluster remembers another password for this node name", Final: true, Scope: Anywhere,
@@ -49,14 +62,56 @@ var (
 	}
 	LearnerSeat = Symptom{
 		Reason: "learner-seat", Cause: "etcd takes one joining member at a time, and another has the seat", Scope: Anywhere,
-		Remedy:  "Wait if another node is joining. If none is, remove the dead learner with etcdctl member remove. Do not wipe this host.",
+		Remedy: "Wait, since etcd's leader evicts a learner that has stalled. If this lasts, take the node that never came up out with " +
+			"\"nodegate remove\". Do not wipe this host.",
 		pattern: regexp.MustCompile(`too many learner members`),
+	}
+	EtcdRefusal = Symptom{
+		Reason: "etcd-member-in-the-way", Cause: "etcd takes no new member while one of its members is down", Scope: Anywhere,
+		Remedy:  "Bring that member back, or take its node out with \"nodegate remove\". With an API token, \"nodegate doctor\" names it.",
+		pattern: regexp.MustCompile(`etcdserver: (unhealthy cluster|Peer URLs already exists|re-configuration failed due to not enough started)`),
 	}
 )
 
 // Symptoms lists the known messages. Of two that match one line, the first is the more exact.
 var Symptoms = []Symptom{
-	NodePassword, LearnerSeat, AddressChanged,
+	NodePassword, LearnerSeat, EtcdRefusal, AddressChanged,
+	{
+		Reason: "etcd-name-taken", Cause: "etcd still has the member of an earlier host of this name", Final: true, Scope: Anywhere,
+		Remedy:  "If that host is gone, take its Machine out with \"nodegate remove\", which removes the member too. Otherwise join under another name.",
+		pattern: regexp.MustCompile(`duplicate node name`),
+	},
+	{
+		Reason: "etcd-data-damaged", Cause: "this host's etcd data is damaged, or is another cluster's", Final: true,
+		Remedy: "If the other members are well, take this node out with \"nodegate remove\", and join it again. " +
+			"If it is the only one, restore a snapshot in Rancher.",
+		pattern: regexp.MustCompile(`failed to recover v3 backend|recovering backend from snapshot error|failed to get all reachable pages|` +
+			`(wal|walpb): crc mismatch|Was the raft log corrupted|cluster ID mismatch`),
+	},
+	{
+		Reason: "etcd-full", Cause: "etcd's database has reached its quota",
+		Remedy:  "Compact and defragment it and disarm its alarm with etcdctl, or raise quota-backend-bytes in the cluster's etcd-arg.",
+		pattern: regexp.MustCompile(`database space exceeded|ALARM NOSPACE`),
+	},
+	{
+		Reason: "saved-state-refused", Cause: "the program refuses a file that it saved itself", Final: true,
+		Remedy:  "Move the file that it names aside. The program makes it again at its next start.",
+		pattern: regexp.MustCompile(`newer than datastore|could not restore state from checkpoint|checkpoint is corrupted`),
+	},
+	{
+		Reason: "cluster-token-differs", Cause: "the token of RKE2 or K3s is not that of the server which it has reached",
+		Remedy:  "Take any token or server of this host's own out of /etc/rancher and the unit's variables, so that Rancher's plan counts.",
+		pattern: regexp.MustCompile(`token CA hash does not match|configuration from server: not authorized`),
+	},
+	{
+		Reason: "containerd-config-refused", Cause: "containerd refuses its configuration", Final: true,
+		Remedy:  "Correct or remove the template in agent/etc/containerd, below the data directory, and check the cluster's registry settings.",
+		pattern: regexp.MustCompile(`invalid plugin config|failed to load TOML`),
+	},
+	{
+		Reason: "agent-file-unusable", Cause: "Rancher's agent cannot use its saved settings", Remedy: ReinstallAgent, Final: true,
+		pattern: regexp.MustCompile(`unable to parse (connection info|config) file|connection info file not found|CA Data in provided kubeconfig was empty`),
+	},
 	{
 		Reason: "dropped-from-provisioning", Cause: "Rancher provisioned the cluster without this host, which had no tunnel at the time",
 		Remedy: "Rancher tries again within 10 minutes if the agent is connected. If it does not: " + rejoin,
@@ -129,7 +184,7 @@ var Symptoms = []Symptom{
 	},
 	{
 		Reason: "node-clock-or-certificate", Cause: "a certificate is not valid at this host's time",
-		Remedy:  "Check the clock on this host and on the servers. If it is right, restart RKE2 or K3s, which renews its certificates.",
+		Follows: true, Remedy: "Check the clock on this host and on the servers. If it is right, rotate the cluster's certificates in Rancher.",
 		pattern: regexp.MustCompile(`certificate has expired or is not yet valid`),
 	},
 	{
@@ -138,7 +193,7 @@ var Symptoms = []Symptom{
 		pattern: regexp.MustCompile(`(?i)failed to (get|pull) (runtime |sandbox )?image|MANIFEST_UNKNOWN`),
 	},
 	{
-		Reason: "supervisor-silent", Cause: "RKE2 or K3s gets no answer from the server that it is to join",
+		Reason: "supervisor-silent", Cause: "RKE2 or K3s gets no answer from the server that it is to join", Follows: true,
 		Remedy:  "Check that the server is up, and that this host can reach it on TCP port 9345 for RKE2 or 6443 for K3s.",
 		pattern: regexp.MustCompile(`failed to get CA certs`),
 	},
@@ -163,4 +218,9 @@ func Recognize(message string) (s Symptom, known bool) {
 		return Symptoms[i], true
 	}
 	return Symptom{}, false
+}
+
+func isKnown(message string) bool {
+	_, known := Recognize(message)
+	return known
 }

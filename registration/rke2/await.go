@@ -86,11 +86,10 @@ func (w *wait) explainFailure(ctx context.Context, p *node.Secret, pending *regi
 		return w.rejected.After(w.passwordRejected())
 	}
 	w.rejected.Reset()
-	if node.LearnerSeat.In(evidence) {
-		return retry.Wait{
-			Reason: node.LearnerSeat.Reason, Remedy: node.LearnerSeat.Remedy,
-			What: "etcd's one seat for a joining member; if no other node is joining, a dead one holds it, and must be removed from etcd",
-		}
+	if obstacle, found := node.EtcdObstacle(ctx, w.Root, evidence); found {
+		pending.Add(obstacle)
+	} else if node.LearnerSeat.In(evidence) {
+		return retry.Wait{Reason: node.LearnerSeat.Reason, Remedy: node.LearnerSeat.Remedy, What: "etcd's one seat for a joining member"}
 	}
 	if !p.Failed() {
 		w.abandoned.Reset()
@@ -134,7 +133,7 @@ func (w *wait) passwordRejected() error {
 }
 
 // explainPrograms adds to the wait whatever is down on the host, from the bottom up: the agent, the way to the server, the
-// distribution, the kubelet and the control plane's pods. It returns a fault if one of them will plainly not come up.
+// distribution, the kubelet, the control plane's pods and the probes. It returns a fault if one of them will plainly not come up.
 func (w *wait) explainPrograms(ctx context.Context, p *node.Secret, unit node.Program, pending *registration.Pending) error {
 	_, unhealthy := p.Probes()
 	var failures []error
@@ -155,13 +154,21 @@ func (w *wait) explainPrograms(ctx context.Context, p *node.Secret, unit node.Pr
 		err := w.watch.Check(ctx, w.observer)
 		// A Node that is merely not there yet is no cause: the wait for it comes later.
 		if node, ok := errors.AsType[*registration.Pending](err); ok && len(node.Causes) > 0 && node.Reason != "node-absent" && node.Reason != "node-unseen" {
-			pending.Because(node.Reason, strings.Join(node.Causes, "; "), node.Remedy)
+			pending.Include(node)
 		}
 		failures = append(failures, err)
 	}
 	for _, name := range unhealthy {
 		if pod, found := node.StaticPodProgram(w.Root, name, w.observer.AllSecrets()); found && pod.Restarts > 0 {
 			failures = append(failures, w.watch.Blame(pending, "control-plane-down", pod))
+		}
+	}
+	// A server's unit does not become active until its control plane is up. Until then, a probe that only gets no answer says nothing new.
+	if p.Applied() && (unit.Well || unit.Waits()) {
+		for i, cause := range w.observer.RunProbes(ctx, p.Plan, unhealthy) {
+			if !cause.Follows || i == 0 && unit.Well {
+				pending.Add(cause)
+			}
 		}
 	}
 	if i := slices.IndexFunc(failures, fault.Final); i >= 0 {

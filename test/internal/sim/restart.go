@@ -45,3 +45,17 @@ func (s *Server) Resume() error {
 	s.serve(listener)
 	return nil
 }
+
+// ReplaceCA restarts the server with a certificate from a new CA, which its commands pin from then on.
+func (s *Server) ReplaceCA() error {
+	host, _, _ := net.SplitHostPort(strings.TrimPrefix(s.URL, "https://"))
+	ca, certificate, err := NewCertificate(time.Now(), host, "rancher.example.test")
+	if err != nil {
+		return err
+	}
+	s.Stop()
+	s.mu.Lock()
+	s.CA, s.certificate = ca, certificate
+	s.mu.Unlock()
+	return s.Resume()
+}
