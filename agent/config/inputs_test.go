@@ -56,6 +56,12 @@ func TestWhatOnlyLooksLikeAPlaceholderIsKept(t *testing.T) {
 	}
 }
 
+func TestAnEmptyDropInIsNamed(t *testing.T) {
+	s, err := Load(withFiles(t, map[string]string{"config.yaml": minimal, "config.d/site.yaml": "\n"}))
+	kit.Must(t, err)
+	kit.Contains(t, strings.Join(s.Warnings, "\n"), "site.yaml is empty")
+}
+
 func TestSavedFilesAreReadOrTheirLineIsNamed(t *testing.T) {
 	issuer := httptest.NewTLSServer(nil)
 	issuer.Close()
@@ -64,6 +70,7 @@ func TestSavedFilesAreReadOrTheirLineIsNamed(t *testing.T) {
 	for _, c := range []struct{ setting, file, want string }{
 		{"# caf\xe9", "", "config.yaml: line 2 is not UTF-8"},
 		{"\ufeffaddress: 192.0.2.7", "", `line 2: unknown key "\ufeffaddress"`},
+		{"\ufeff# the second file\njitter: 1s", "", "Line 2 has a byte order mark"},
 		{"imageLists: [f]", "\ufeffa/b:1\r\n\ufeffa/c:1\r\n", `line 2: "\ufeffa/c:1" is not an image`},
 		{checksums, "SHA256 (dist/a.tar) = " + sum, "read " + sum},
 		{checksums, "SHA2-256(a.tar)= " + sum, "read " + sum},
@@ -83,7 +90,7 @@ func TestSavedFilesAreReadOrTheirLineIsNamed(t *testing.T) {
 		src := withFiles(t, map[string]string{"config.yaml": minimal + c.setting + "\n", "f": c.file, "a.tar": ""})
 		s, err := Load(src)
 		if err != nil {
-			kit.Contains(t, err.Error(), c.want)
+			kit.Contains(t, err.Error()+fault.RemedyOf(err), c.want)
 			continue
 		}
 		checksum := s.ArchiveChecksums[src.Root.Literal("/etc/nodegate/a.tar")]

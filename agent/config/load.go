@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -202,6 +203,9 @@ func (l *loader) readFiles() error {
 		if err != nil {
 			return err
 		}
+		if strings.TrimSpace(text) == "" && !root.IsSymlink(path) && path != os.DevNull {
+			l.settings.warn("%s is empty; if it should hold settings, what wrote it has failed", path)
+		}
 		if err := l.readYAML(path, text, value{dir: filepath.Dir(path), root: root}); err != nil {
 			return fmt.Errorf("%s: %w", full, err)
 		}
@@ -216,7 +220,8 @@ func (l *loader) readYAML(path, text string, file value) error {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fault.Usage.New("config-syntax", "%w", err).Fix(syntaxRemedy(text))
+			return fault.Usage.New("config-syntax", "%w", err).
+				Fix(cmp.Or(hostfs.YAMLSlip(text), `Write a long command as a block: "joinCommand: |", then the command on indented lines.`))
 		}
 		l.given = map[string]bool{}
 		if err := l.readMap(path, "", file.child(doc.Content[0])); err != nil {

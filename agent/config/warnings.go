@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -97,22 +96,4 @@ func (l *loader) warnOfMisreads(file, key string, node *yaml.Node) {
 		}
 		l.warnOfMisreads(file, key, child)
 	}
-}
-
-// syntaxRemedy returns advice for a YAML syntax error. It looks for the usual invisible causes, such as a tab,
-// which the parser's own message does not name.
-func syntaxRemedy(text string) string {
-	for i, line := range strings.Split(text, "\n") {
-		switch {
-		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-			return fmt.Sprintf("Line %d is indented with a tab. Use spaces.", i+1)
-		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(line, "\u00a0"):
-			return fmt.Sprintf("Line %d has a no-break space, as text from a web page does. Type a plain one.", i+1)
-		case strings.Contains(line, "\ufeff"):
-			return fmt.Sprintf("Line %d has a byte order mark, as where two files were joined. Delete it.", i+1)
-		case strings.HasPrefix(line, "```"):
-			return fmt.Sprintf("Line %d is a Markdown fence. Delete it.", i+1)
-		}
-	}
-	return "Write a long command as a block: \"joinCommand: |\", then the command on indented lines."
 }

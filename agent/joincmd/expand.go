@@ -58,7 +58,7 @@ func (s *script) rejectUnsafeExpansions(word *syntax.Word) error {
 		case *syntax.CmdSubst:
 			if hostnameField(n) == "" {
 				errs = append(errs, errors.New("nodegate runs no command substitution except $(hostname), $(hostname -s) and "+
-					"$(hostname -f); for an address, name an interface, a CIDR or a cloud keyword"))
+					"$(hostname -f); for an address, name an interface, a CIDR or a cloud keyword, and give other values as they are"))
 			}
 			return false
 		case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
@@ -78,7 +78,7 @@ func (s *script) checkVariable(p *syntax.ParamExp) (length int, err error) {
 		return 0, errNeedsShell
 	}
 	value, ok := s.lookup(p.Param.Value)
-	if name := p.Param.Value; !ok && !hasDefault && name != strings.ToUpper(name) && !strings.Contains(name, "token") {
+	if name := p.Param.Value; !ok && !hasDefault && p.Short && name != strings.ToUpper(name) && !strings.Contains(name, "token") {
 		// The error does not name the variable, since it may be the rest of a password with a $ in it.
 		return 0, fmt.Errorf("the variable at line %d, column %d was never filled in; write a literal $ in single quotes", p.Pos().Line(), p.Pos().Col())
 	}

@@ -42,7 +42,7 @@ type Login struct {
 }
 
 var placeholderToken = regexp.MustCompile(
-	`(?i)[{}<>$%*\[]|^(x+|\.+|redacted|changeme|null|none|(your|my|rancher|registration)?[_-]?token([_-]?here)?)$`)
+	`(?i)[{}<>$%*\[]|^(__\w+__|x+|\.+|redacted|changeme|null|none|(your|my|some|rancher|registration)?[_-]?token([_-]?here)?)$`)
 
 // IsPlaceholder reports whether a token is a stand-in for a real one, such as {token} or "changeme".
 func IsPlaceholder(token string) bool { return placeholderToken.MatchString(token) }

@@ -45,6 +45,7 @@ func undoTypography(text string) string {
 }
 
 var (
+	colour    = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
 	codeFence = regexp.MustCompile("(?m)^[ \t]*```\\w*[ \t]*$")
 	// prompt matches a bare sign, user@host with a folder, a bare shell's prompt, and root's on SUSE.
 	prompt = regexp.MustCompile(`(?m)^[ \t]*(?:[$%❯]|(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+(?:[: ][^\s$#>]*)?\]? ?[$#%>]|` +
@@ -60,7 +61,7 @@ var (
 // stripPasteArtifacts removes what copying and pasting added, such as prompts and code fences, and leaves shell syntax.
 // Each line keeps its number.
 func stripPasteArtifacts(text string) string {
-	text = codeFence.ReplaceAllString(undoTypography(text), "")
+	text = codeFence.ReplaceAllString(undoTypography(colour.ReplaceAllString(text, "")), "")
 	text = continuation.ReplaceAllString(prompt.ReplaceAllString(text, ""), "\\\n")
 	above := strings.Repeat("\n", strings.Count(text[:len(text)-len(strings.TrimLeft(text, " \t\n"))], "\n"))
 	text = strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), `\`))

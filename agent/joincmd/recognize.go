@@ -98,8 +98,8 @@ func (c call) inner() (string, bool) {
 // recognize reads one pipeline. It accepts the join command, and the harmless commands that often come with one,
 // such as "docker login". Anything else is an error.
 func (s *script) recognize(calls []call) error {
-	if first := calls[0]; len(calls) == 1 && !first.redirected && (first.is("echo") || first.is("printf")) {
-		// A script's progress message changes nothing.
+	if first := calls[0]; len(calls) == 1 && s.depth == 1 && !first.redirected && (first.is("echo") || first.is("printf")) {
+		// A script's progress message changes nothing. Within "sh -c", the outer command may send it to a file.
 		return nil
 	}
 	if last := len(calls) - 1; last > 0 && calls[last].is("tee") {

@@ -52,3 +52,21 @@ func DecodeText(r io.Reader) (string, error) {
 	}
 	return text, nil
 }
+
+// YAMLSlip looks for the usual invisible causes of a YAML syntax error, such as a tab, which parsers do not name and often
+// put on the wrong line. It returns a sentence with the line and the remedy, or "".
+func YAMLSlip(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("Line %d is indented with a tab. Use spaces.", i+1)
+		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(strings.TrimLeft(line, " -"), "\u00a0"):
+			return fmt.Sprintf("Line %d has a no-break space, as text from a web page does. Type a plain one.", i+1)
+		case strings.Contains(line, "\ufeff"):
+			return fmt.Sprintf("Line %d has a byte order mark, as where two files were joined. Delete it.", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf("Line %d is a Markdown fence. Delete it.", i+1)
+		}
+	}
+	return ""
+}

@@ -131,7 +131,7 @@ func readRegistries(root hostfs.Root, files []string) (r hostRegistries) {
 	}
 	if err == nil {
 		if err = yaml.Unmarshal([]byte(text), &r.registriesFile); err != nil {
-			err = errors.New(strings.Join(yamlMistakes(err), "; "))
+			err = errors.New(cmp.Or(hostfs.YAMLSlip(text), strings.Join(yamlMistakes(err), "; ")))
 		}
 	}
 	if err != nil {
@@ -161,7 +161,7 @@ var yamlCauses = []struct {
 	{regexp.MustCompile(`(?s)cannot unmarshal .* into string`), "this takes a single value; put it in quotes"},
 	{regexp.MustCompile(`(?s)cannot unmarshal .*`), "this takes indented lines of the form key: value"},
 	{regexp.MustCompile(`(?s)(unknown anchor|invalid map key|cannot decode|anchor ').*`), "a value that starts with *, &, ! or { needs quotes"},
-	{regexp.MustCompile(`found character that cannot start any token`), "it is indented with a tab, or a value that starts with @ or % lacks quotes"},
+	{regexp.MustCompile(`found character that cannot start any token`), "a value that starts with @ or % needs quotes"},
 }
 
 // yamlMistakes returns each complaint of the parser, with its line if the parser gives one.

@@ -98,7 +98,7 @@ func TestMistakesInRegistriesYAMLAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"mirrors:\n  a.test:\n    endpoints: [m.test]":                 "line 3: RKE2 and K3s ignore this key; they know endpoint and rewrite",
 		"mirrors:\n  a.test:\n    endpoint: m.test":                    "line 3: endpoint takes a list",
-		"mirrors:\n\ta.test: {}":                                       "line 2: it is indented with a tab",
+		"mirrors:\n\ta.test: {}":                                       "Line 2 is indented with a tab",
 		"mirrors: {}\n# caf\xe9":                                       "line 2 is not UTF-8",
 		"mirrors: {}\nmirrors: {}":                                     "line 2: this repeats a key",
 		"configs:\n  a.test:\n    auth: hunter2":                       "line 3: this takes indented lines",

@@ -3,7 +3,9 @@ package lease
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -78,21 +80,40 @@ func openKubeconfig(p Place, verified func(context.Context) (*rancher.Server, er
 				Fix("Use the file that \"nodegate lease init\" wrote.")
 		}
 	}()
-	// This read only enforces the size limit, since client-go would read a file of any size.
-	if _, err := hostfs.ReadText(path); err != nil {
+	// client-go would read a file of any size, and its errors seldom name the line.
+	text, err := hostfs.ReadText(path)
+	if err != nil {
 		return nil, err
+	}
+	if strings.TrimSpace(text) == "" {
+		return nil, errors.New("it is empty")
 	}
 	if file, home := loadInside(path); file != nil {
 		return openInside(file, home, p, verified)
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", path)
 	if err != nil {
-		return nil, err
+		return nil, explainKubeconfig(text, err)
 	}
 	if config.Insecure || !strings.HasPrefix(config.Host, "https://") {
 		return nil, errNotVerifying
 	}
 	return fromConfig(config, p.Namespace)
+}
+
+// explainKubeconfig adds the line to client-go's error, if the text has one of the usual slips.
+func explainKubeconfig(text string, err error) error {
+	if slip := hostfs.YAMLSlip(text); slip != "" {
+		return fmt.Errorf("%w. %s", err, slip)
+	}
+	for i, line := range strings.Split(text, "\n") {
+		key, value, isData := strings.Cut(strings.TrimSpace(line), "-data: ")
+		_, damage := base64.StdEncoding.DecodeString(strings.Trim(value, `"' `))
+		if isData && damage != nil && strings.Contains(err.Error(), "base64") {
+			return fmt.Errorf("line %d: %s-data is cut short or damaged: %w", i+1, key, damage)
+		}
+	}
+	return err
 }
 
 func fromConfig(config *rest.Config, namespace string) (*Store, error) {
