@@ -175,10 +175,14 @@ func TestAnOwnerNeedsNoSecondCluster(t *testing.T) {
 	c.host("no-token", file).wantFindings(3, []string{"h-12"}, "kernel h-12")
 	kit.Must(t, os.Remove(c.laptop.path(stateDir+"/state.json")))
 
-	t.Log("Only the owner can prune, and a removal needs no store.")
+	t.Log("Only the owner can prune. A removal marks its host's report, and needs no way to the API servers.")
 	c.host("no-token", file).wantReason(5, "prune-denied", "fleet", "--prune", "--stale-after", "1ms")
 	kit.Contains(t, c.laptop.run(0, "fleet", "--prune", "--stale-after", "1ms", "--name", "h-11").Stdout, "Pruned the reports of: h-11")
-	c.laptop.with("NODEGATE_LEASE_KUBECONFIG="+cutOff).run(0, "remove", "third", "--yes")
+	c.laptop.run(0, "remove", "second", "--yes", "--force")
+	if got := decode[fleetTable](t, c.laptop.run(3, "fleet", "--name", "second", "-o", "json")).rows(); !slices.Equal(got, []string{"second left"}) {
+		t.Errorf("after its removal: %q", got)
+	}
+	c.laptop.with("NODEGATE_LEASE_KUBECONFIG="+cutOff).run(0, "remove", "third", "--yes", "--force")
 }
 
 // wantLeastRights holds the hosts' credential to its Leases, on the real API server.

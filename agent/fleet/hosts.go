@@ -16,17 +16,32 @@ import (
 // Without a lease store there are none.
 type Hosts struct{ Cluster *cluster.Cluster }
 
+// all returns the reports in the configured store, or else those inside the cluster.
+func (h Hosts) all(ctx context.Context) ([]Stored, error) {
+	c := h.Cluster
+	if c.Settings.Lease.Enabled() {
+		store, err := openStore(ctx, c.Access)
+		if err != nil {
+			return nil, err
+		}
+		return store.List(ctx)
+	}
+	api, err := c.API(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Most clusters have no store, so one that does not answer is not worth a warning.
+	reports, _ := readInside(ctx, api, c.Info, c.Settings.Lease.Namespace)
+	return reports, nil
+}
+
 // of returns the reports of the hosts that registered as any of the nodes.
-func (h Hosts) of(ctx context.Context, nodes ...rancher.Node) (store Store, found []Stored, err error) {
-	nodes = rancher.Nodes(nodes).Where(func(n rancher.Node) bool { return n.Key() != "" })
-	if !h.Cluster.Settings.Lease.Enabled() || len(nodes) == 0 {
-		return store, nil, nil
+func (h Hosts) of(ctx context.Context, nodes ...rancher.Node) ([]Stored, error) {
+	if nodes = rancher.Nodes(nodes).Where(func(n rancher.Node) bool { return n.Key() != "" }); len(nodes) == 0 {
+		return nil, nil
 	}
-	if store, err = openStore(ctx, h.Cluster.Access); err != nil {
-		return store, nil, err
-	}
-	all, err := store.List(ctx)
-	return store, slices.DeleteFunc(all, func(r Stored) bool {
+	all, err := h.all(ctx)
+	return slices.DeleteFunc(all, func(r Stored) bool {
 		return r.State.isRehearsal() || !r.Registered || !slices.ContainsFunc(nodes, func(node rancher.Node) bool {
 			if h.Cluster.Info.RKE == nil {
 				return r.Machine != "" && r.Machine == node.Machine
@@ -42,7 +57,7 @@ var queueReasons = []fault.Reason{"plan-awaited", "etcd-slot", "cluster-lock", "
 // IsQueued reports whether a node's host has lately said that it is still waiting for its turn to join.
 func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 	// A store that cannot be read shows nothing, and the node then counts as one that may be a member.
-	_, found, _ := h.of(ctx, node)
+	found, _ := h.of(ctx, node)
 	if len(found) != 1 || h.Cluster.Info.RKE != nil {
 		return false
 	}
@@ -52,12 +67,12 @@ func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 
 // MarkLeft says in the report of each removed node's host that it has left, since that host may be dead. A failure is only logged.
 func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
-	store, found, err := h.of(ctx, nodes...)
+	found, err := h.of(ctx, nodes...)
 	for i := 0; i < len(found) && err == nil; i++ {
 		r := found[i].Report
 		markLeft(&r)
 		r.Time = time.Now().UTC()
-		err = store.Write(ctx, r)
+		err = found[i].store.Write(ctx, r)
 	}
 	if err != nil {
 		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).
