@@ -26,7 +26,7 @@ type leases struct {
 // Rancher has no such cluster, because a slot is often released just because its cluster is gone.
 func reachLeases(ctx context.Context, o Options, name string) (l leases, err error) {
 	s := o.Settings
-	access, lockOf := cluster.Access{Settings: s, Link: cluster.LinkFor(s)}, cmp.Or(name, s.Cluster)
+	access, lockOf := cluster.AccessFor(s, o.Log), cmp.Or(name, s.Cluster)
 	reachesLock := lockOf != "" && cluster.NeedAPIToken(s) == nil
 	if name != "" {
 		l.cluster = []string{name}
