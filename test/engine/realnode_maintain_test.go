@@ -3,9 +3,11 @@ package engine
 import (
 	"fmt"
 	"net/http"
+	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/realnode"
 	"github.com/nodegate/nodegate/test/internal/rke2"
@@ -65,11 +67,10 @@ func TestMaintain(t *testing.T) {
 	kit.Contains(t, node.Try("nodegate maintain end --rebooted --dry-run").Stderr, "the node to reboot")
 
 	// The Node is still Ready just after its host has gone down, which must not end the maintenance from outside.
-	laptop := newRealNode(t, "laptop")
-	laptop.configure(cluster)
-	node.powerOff()
-	outside := "NODEGATE_SETTLE_TIME=2s NODEGATE_API_TOKEN=" + sim.APIToken + " nodegate maintain end web --cluster prod"
-	kit.Contains(t, laptop.Try(outside+" --timeout 8s -o json").Stdout, `"node-not-back"`, "kubelet to report")
+	kit.Must(t, node.CutPower())
+	outside := exec.Command(nodegate, "maintain", "end", "web", "--root", t.TempDir(), "--command", cluster.Command(""), "--cluster", "prod", "--timeout", "10s")
+	outside.Env = append(fleet.BaseEnv(), "NODEGATE_SETTLE_TIME=2s", "NODEGATE_API_TOKEN="+sim.APIToken)
+	kit.Contains(t, fleet.Launch(outside).Wait().Stderr, "gave up waiting for the node to stay well, and its kubelet to report")
 	wantAway(true)
 	node.boot()
 	node.sh("nodegate maintain end --rebooted")
