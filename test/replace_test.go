@@ -161,7 +161,16 @@ func replaceOnRKE1(t *testing.T) {
 	h := newHost(t, old.Name).withAPI(r.cluster)
 	h.Address = old.Address
 	kit.Contains(t, h.refused(4, "name-taken", r.cluster), "--replace")
-	h.join(0, r.cluster, "--replace")
+	// The record goes at once, and so the name looks free to the second run while the member is still in etcd.
+	r.cluster.Pause(true)
+	h.with("NODEGATE_LEASE_DURATION=3s")
+	estate{t: t, server: r.server}.killAt(isDelete, true, func() *fleet.Process { return h.startJoin(r.cluster, "--replace") })
+	p := h.startJoin(r.cluster, "--replace")
+	if awaitLog(t, "Rancher to remove the node", p); len(h.containers()) != 0 {
+		t.Fatal("the agent was started while the old node was in the cluster")
+	}
+	r.cluster.Pause(false)
+	h.expect(0, p.Wait(), r.cluster)
 	if changes := r.cluster.Stats().Changes; !slices.Equal(changes, []string{"DELETE node-1"}) || r.cluster.LockHolder() != "" {
 		t.Fatalf("the changes were %q, and the lock's holder is %q", changes, r.cluster.LockHolder())
 	}

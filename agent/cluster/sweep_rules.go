@@ -96,7 +96,8 @@ func (r SweepRules) refuseOutage(s Snapshot) error {
 	}
 	for _, zone := range slices.Sorted(maps.Keys(zones)) {
 		if nodes := zones[zone]; zone != "" && len(nodes) >= outageZoneSize && len(nodes.Where(isSilent)) == len(nodes) {
-			return fault.Refused.New(reason, "every node of the zone %s is down, so a network fault is likelier than dead hosts: %s", zone, nodes.Names()).Fix(remedy)
+			return fault.Refused.New(reason, "every node of the zone %s is down, so a network fault is likelier than dead hosts: %s",
+				zone, nodes.Names()).Fix(remedy)
 		}
 	}
 	return nil
