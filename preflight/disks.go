@@ -56,8 +56,8 @@ func checkDisk(ctx context.Context, s *Subject) Result {
 		if err != nil || stat.Blocks == 0 || stat.Flags&unix.ST_RDONLY != 0 || int64(stat.Bfree)*stat.Bsize >= leastForProgram {
 			return Result{}
 		}
-		return failedIf(f.sure, fmt.Sprintf("%s has %s free, which is too little for %s", f.dir, units.BytesSize(float64(stat.Bfree)*float64(stat.Bsize)), f.holds),
-			"Free space there.")
+		free := units.BytesSize(float64(stat.Bfree) * float64(stat.Bsize))
+		return failedIf(f.sure, f.dir+" has "+free+" free, which is too little for "+f.holds, "Free space there.")
 	})
 }
 

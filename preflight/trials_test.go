@@ -78,7 +78,8 @@ func TestFirewalldThatLacksOnePortHasItNamed(t *testing.T) {
 	t.Cleanup(func() { sh(t, "nft flush ruleset") })
 	open := func(ports string) {
 		sh(t, `nft flush ruleset; nft 'table inet firewalld { chain filter_INPUT { type filter hook input priority 10;
-			ct state established,related accept; meta l4proto ipv6-icmp accept; iifname "eth0" tcp dport { `+ports+` } accept; udp dport 4789 accept; reject; }; }'`)
+			ct state established,related accept; meta l4proto ipv6-icmp accept;
+			iifname "eth0" tcp dport { `+ports+` } accept; udp dport 4789 accept; reject; }; }'`)
 	}
 	for _, address := range []string{"192.0.2.10", "2001:db8::10"} {
 		s := liveSubject("")
