@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodegate/nodegate/internal/hostfs"
 )
@@ -45,21 +46,34 @@ func hasProgram(root hostfs.Root, name string) bool { return findProgram(root, n
 
 // unusable returns those of the programs that are missing or do not start, the latter with the reason.
 func unusable(ctx context.Context, root hostfs.Root, names ...string) (found []string) {
-	// The dynamic loader exits with this when a library is missing. Any other code may only mean that the flag is not known.
-	const cannotLoad = 127
 	for _, name := range names {
 		path := findProgram(root, name)
 		if path == "" {
 			found = append(found, name)
 		} else if root.Live() && slices.Contains(fragilePrograms, name) {
-			said, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
-			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotLoad {
-				complaint, _, _ := strings.Cut(string(said), "\n")
+			if complaint := loaderComplaint(ctx, path); complaint != "" {
 				found = append(found, name+" (which does not start: "+complaint+")")
 			}
 		}
 	}
 	return found
+}
+
+// loaderComplaint starts a program, and returns what the dynamic loader said if it refused.
+func loaderComplaint(ctx context.Context, path string) string {
+	// The loader exits at once with this code when a library is missing. Any other code may only mean that the flag is not known.
+	const cannotLoad = 127
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	// With --version, curl can wait for a name server.
+	cmd := exec.CommandContext(ctx, path, "--help")
+	cmd.WaitDelay = 100 * time.Millisecond
+	said, err := cmd.CombinedOutput()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotLoad {
+		complaint, _, _ := strings.Cut(string(said), "\n")
+		return complaint
+	}
+	return ""
 }
 
 func checkPrograms(ctx context.Context, s *Subject) Result {

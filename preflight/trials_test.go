@@ -205,6 +205,12 @@ func TestProgramThatCannotStartIsNamed(t *testing.T) {
 	cover(t, "/usr/local")
 	sh(t, `mkdir /usr/local/bin; cd /usr/local/bin; printf '#!/bin/sh\necho no libssl.so.3; exit 127' >curl; chmod 755 curl`)
 	expect(t, checkPrograms(t.Context(), liveSubject("")), Fail, "curl (which does not start: no libssl.so.3)")
+
+	// A program that hangs has started, and must not hold the check up.
+	sh(t, `printf '#!/bin/sh\nexec sleep 3600' >/usr/local/bin/curl`)
+	if got := unusable(t.Context(), liveSubject("").Root, "curl"); len(got) > 0 {
+		t.Errorf("got %v", got)
+	}
 }
 
 func TestKernelFeaturesAreTried(t *testing.T) {
