@@ -97,6 +97,10 @@ func shutPorts(ctx context.Context, s *Subject) (described []string, sure bool, 
 		tried = append(tried, trial.Port{UDP: p.protocol == "udp", Number: int(p.number)})
 	}
 	shut, err := rules.Shut(ctx, way, tried)
+	if fromServer && len(shut) > 0 {
+		// This answer may stop a join, so it is confirmed, in case a busy kernel was only slow.
+		shut, err = rules.Shut(ctx, way, shut)
+	}
 	// While the plugin is not known, the port of one tunnel is enough.
 	hasTunnel := slices.ContainsFunc(tried, func(p trial.Port) bool { return p.UDP && !slices.Contains(shut, p) })
 	for i, p := range ports {

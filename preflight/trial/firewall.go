@@ -49,14 +49,13 @@ func (r *Ruleset) Shut(ctx context.Context, way Way, ports []Port) (shut []Port,
 		if err := lab.build(); err != nil {
 			return err
 		}
-		// A port that is shut before there are any rules would show only that the lab does not work.
-		if lost, err := lab.knock([]Port{{UDP: true, Number: 9}}); err != nil || len(lost) > 0 {
-			return errors.Join(err, errors.New("no packet crosses a veth pair"))
+		if err := lab.awaitLink(); err != nil {
+			return err
 		}
 		if err := r.load(ctx); err != nil {
 			return err
 		}
-		shut, err = lab.knock(ports)
+		shut, err = lab.knock(ports, arrivalTime)
 		return err
 	})
 	if err != nil {
@@ -108,14 +107,19 @@ func (l *lab) build() error {
 	if err := netlink.LinkAdd(pair); err != nil {
 		return err
 	}
-	err = errors.Join(bringUp(l.way.Interface, l.way.To), l.asPeer(func() error { return bringUp(peerLink, l.way.From...) }))
-	// The end that came up first drops all packets until the kernel has seen its carrier.
-	for end := time.Now().Add(arrivalTime); err == nil && time.Now().Before(end); time.Sleep(time.Millisecond) {
-		if link, err := netlink.LinkByName(l.way.Interface); err != nil || link.Attrs().OperState == netlink.OperUp {
-			break
+	return errors.Join(bringUp(l.way.Interface, l.way.To), l.asPeer(func() error { return bringUp(peerLink, l.way.From...) }))
+}
+
+// awaitLink returns once a packet has crossed the pair. The kernel readies links and IPv6 addresses in the background, and a
+// port that seemed shut before then would say nothing about the rules.
+func (l *lab) awaitLink() error {
+	const tries, firstPort = 10, 40000
+	for try := range tries {
+		if lost, err := l.knock([]Port{{UDP: true, Number: firstPort + try}}, arrivalTime*time.Duration(try)/tries); err != nil || len(lost) == 0 {
+			return err
 		}
 	}
-	return err
+	return errors.New("no packet crosses a veth pair")
 }
 
 // bringUp gives a link its addresses, and the default route.
@@ -125,7 +129,8 @@ func bringUp(name string, addrs ...netip.Addr) error {
 		return err
 	}
 	bits := addrs[0].BitLen()
-	err = netlink.LinkSetUp(link)
+	// With one hardware address on both ends, no packet waits for ARP, which repeats a lost question only after a second.
+	err = errors.Join(netlink.LinkSetHardwareAddr(link, net.HardwareAddr{2, 0, 0, 0, 0, 1}), netlink.LinkSetARPOff(link), netlink.LinkSetUp(link))
 	for _, addr := range addrs {
 		single := &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, bits)}
 		err = errors.Join(err, netlink.AddrAdd(link, &netlink.Addr{IPNet: single, Flags: unix.IFA_F_NODAD}))
@@ -135,7 +140,7 @@ func bringUp(name string, addrs ...netip.Addr) error {
 }
 
 // knock listens on each port, sends to it from each source, and returns the ports at which nothing arrived.
-func (l *lab) knock(ports []Port) (shut []Port, err error) {
+func (l *lab) knock(ports []Port, patience time.Duration) (shut []Port, err error) {
 	var listeners []unix.PollFd
 	for _, port := range ports {
 		fd, err := l.socket(port.UDP, l.way.To, port.Number)
@@ -152,7 +157,7 @@ func (l *lab) knock(ports []Port) (shut []Port, err error) {
 	}
 	// A listener is readable once it has a datagram, or a connection whose handshake has gone both ways.
 	silent := func(listener unix.PollFd) bool { return listener.Revents&unix.POLLIN == 0 }
-	for end := time.Now().Add(arrivalTime); ; time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
 		last := time.Now().After(end)
 		if _, err := unix.Poll(listeners, 0); err == nil && (last || !slices.ContainsFunc(listeners, silent)) {
 			break
