@@ -164,7 +164,8 @@ func TestAnOwnerNeedsNoSecondCluster(t *testing.T) {
 		h.joinFails(3, "kernel", c.Cluster, "--roles", "worker")
 	}
 	c.host("h-13", file).joinFails(5, "token-unknown", c.Cluster, "--command", strings.Replace(commandOf(c.Cluster), c.Token, c.Token[1:]+"b", 1))
-	c.laptop.wantFleet(3, "first joined", "h-11 failed kernel", "h-12 failed kernel", "h-13 failed token-unknown", "lost would-join", "second joined", "third joined")
+	c.laptop.wantFleet(3, "first joined", "h-11 failed kernel", "h-12 failed kernel", "h-13 failed token-unknown",
+		"lost would-join", "second joined", "third joined")
 	c.laptop.wantFindings(3, nil, "kernel h-11 h-12", "token-unknown h-13")
 	// A saved state that cannot be read would be a finding, if doctor opened this machine.
 	kit.Write(t, c.laptop.path(stateDir+"/state.json"), "{")

@@ -131,11 +131,11 @@ type HostCredentials struct {
 // InsideCredentials returns a kubeconfig for the account that has token. Without addresses it names the cluster's present API servers.
 func (s *Store) InsideCredentials(ctx context.Context, token secret.Value, addresses []string) (c HostCredentials, err error) {
 	if c.APIServers = addresses; len(addresses) == 0 {
-		if c.APIServers, err = s.apiServers(ctx); err != nil {
+		if c.APIServers, err = apiServers(ctx, s); err != nil {
 			return c, err
 		}
 	}
-	file, err := s.insideKubeconfig(ctx, token, c.APIServers)
+	file, err := insideKubeconfig(ctx, s, token, c.APIServers)
 	if err != nil {
 		return c, err
 	}
@@ -150,7 +150,7 @@ func (s *Store) InsideCredentials(ctx context.Context, token secret.Value, addre
 	err = bindingPace.Do(ctx, func() error {
 		_, err := listSlots(ctx, host, s.Namespace, registrationSlots())
 		if c.Untried = nil; err != nil && !Denied(err) {
-			c.Untried, err = err, s.vouchFor(ctx, token)
+			c.Untried, err = err, vouchFor(ctx, s, token)
 		}
 		if err != nil {
 			return fault.Passing(err)
@@ -171,7 +171,7 @@ func (s *Store) InsideCredentials(ctx context.Context, token secret.Value, addre
 var bindingPace = retry.Policy{First: 100 * time.Millisecond, Max: time.Second, Within: 5 * time.Second}
 
 // apiServers returns the addresses that the API servers advertise, which are those that the nodes use.
-func (s *Store) apiServers(ctx context.Context) (urls []string, err error) {
+func apiServers(ctx context.Context, s *Store) (urls []string, err error) {
 	found, err := send[struct {
 		Subsets []struct {
 			Addresses []struct{ IP string }
@@ -212,7 +212,7 @@ func APIServerURL(address string) (string, error) {
 	return "https://" + u.Host, nil
 }
 
-func (s *Store) insideKubeconfig(ctx context.Context, token secret.Value, servers []string) (*clientapi.Config, error) {
+func insideKubeconfig(ctx context.Context, s *Store, token secret.Value, servers []string) (*clientapi.Config, error) {
 	found, err := s.accountSecret(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's CA: %w", err)
@@ -232,7 +232,7 @@ func (s *Store) insideKubeconfig(ctx context.Context, token secret.Value, server
 }
 
 // vouchFor asks the cluster whether it accepts a token, and lets its account take a slot.
-func (s *Store) vouchFor(ctx context.Context, token secret.Value) error {
+func vouchFor(ctx context.Context, s *Store, token secret.Value) error {
 	type review struct {
 		Status struct {
 			Authenticated, Allowed bool
