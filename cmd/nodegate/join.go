@@ -14,7 +14,7 @@ import (
 
 func joinVerb(v *verb) {
 	v.Use, v.Short = "join", "Check, clean and register this host, and wait for its kubelet"
-	v.Long = "It is safe to run again: it resumes an unfinished join, and leaves a member alone."
+	v.Long = "It is safe to run again: it resumes an unfinished join, and gives a member nothing but Rancher's new CA."
 	v.Example = "  nodegate join --command-file join.txt --roles worker"
 	v.takesJoinFlags()
 	v.takesForce(forceCleans)

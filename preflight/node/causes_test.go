@@ -153,3 +153,14 @@ func TestAPodCountsAsCrashedOnlyByItsLatestRun(t *testing.T) {
 		t.Errorf("got %v", pod)
 	}
 }
+
+func TestUnitVariablesFollowSystemdsOrder(t *testing.T) {
+	dir := t.TempDir()
+	root, err := hostfs.At(dir)
+	kit.Must(t, err)
+	kit.Write(t, dir+"/etc/systemd/system/k3s.service.d/proxy.conf", "[Service]\nEnvironment=\"HTTPS_PROXY=http://old:3128\" NO_PROXY=lan\n#Environment=A=b")
+	kit.Write(t, dir+"/etc/default/k3s", "# NO_PROXY=all\nHTTPS_PROXY='http://new:3128'")
+	if got := fmt.Sprint(UnitVariables(root, "k3s.service")); got != "map[HTTPS_PROXY:http://new:3128 NO_PROXY:lan]" {
+		t.Errorf("got %s", got)
+	}
+}

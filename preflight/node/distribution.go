@@ -138,7 +138,7 @@ func (d Distribution) Program(ctx context.Context, unit string) Program {
 	p := unitProgram(ctx, unit, d.age(), d.AllSecrets())
 	if strings.Contains(p.LastError, "containerd exited") || strings.Contains(p.LastError, "Waiting for containerd startup") {
 		if own := lastError(LogTail(d.Root, d.ContainerdLog(), 0)); own != "" {
-			p.LastError, p.LogHint = quote("containerd: "+own, d.AllSecrets()), d.ContainerdLog()
+			p.LastError, p.LogHint = quote("containerd: "+strings.TrimPrefix(own, "containerd: "), d.AllSecrets()), d.ContainerdLog()
 		}
 	}
 	return p
