@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -100,6 +101,9 @@ func (h host) installerEnvironment() facts {
 	return env
 }
 
+// appliedPlan matches the name under which the agent keeps a plan, which differs from host to host.
+var appliedPlan = regexp.MustCompile(`[^/]+-applied\.plan$`)
+
 // rancherModes returns the mode of everything in Rancher's directories.
 func (h host) rancherModes() facts {
 	modes := facts{}
@@ -110,7 +114,7 @@ func (h host) rancherModes() facts {
 			}
 			info, err := os.Lstat(path)
 			if err == nil {
-				modes[strings.TrimPrefix(path, h.Root)] = info.Mode().String()
+				modes[appliedPlan.ReplaceAllString(strings.TrimPrefix(path, h.Root), "applied.plan")] = info.Mode().String()
 			}
 			return err
 		}))

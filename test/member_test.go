@@ -78,7 +78,7 @@ func TestAddressThatACardNoLongerHasFailsNoBoot(t *testing.T) {
 func TestConfirmedMemberOutlivesItsToken(t *testing.T) {
 	t.Parallel()
 	h, _, cluster := memberWithoutState(t)
-	h.staysMember(cluster)
+	h.staysMember(cluster, "--api-token-file", writeConfig(t, sim.APIToken))
 	own := commandOf(cluster)
 	cluster.RotateToken()
 	h.staysMember(cluster, "--command", own)

@@ -311,7 +311,12 @@ func TestSystemAgentHostStates(t *testing.T) {
 		h.staysMember(cluster, atBoot)
 		server.Intercept(nil)
 		cluster.RotateToken()
-		h.staysMember(cluster, "--command", own)
+		if byHand {
+			// Nothing ties a token that has been deleted to this host.
+			h.memberFails(6, "member-cluster-unknown", cluster, "--command", own, "--timeout", "3s")
+		} else {
+			h.staysMember(cluster, "--command", own)
+		}
 		h.staysMember(cluster)
 
 		old := h.read(cattleID)

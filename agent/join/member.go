@@ -126,17 +126,14 @@ func excuseSavedMember(f *flow) error {
 
 // saveConfirmedMembership saves what the server has just confirmed, so that the next boot needs no server: that a person
 // joined this host, that its token is a new one, or that its record is back. It writes nothing if that is saved already.
+// Nor does it save what only a node of the same name suggests, since a later run would take that for proof.
 func saveConfirmedMembership(f *flow) {
 	saved := f.host.Ledger.Join()
 	upToDate := saved != nil && saved.Joined && !saved.Left && f.target.SameCommand(saved)
-	if upToDate || !f.decision.Verdict.InAskedCluster() || f.host.Ledger.Cloned() {
+	if upToDate || !f.decision.Verdict.Vouched() || f.host.Ledger.Cloned() {
 		return
 	}
 	confirmed := cluster.JoinOf(f.target, f.node, f.host.Local(f.target.Settings), f.found.Connection)
-	if !f.decision.Verdict.Vouched() {
-		// A node of the same name is no proof of which cluster this is, and a saved cluster can later justify a cleanup.
-		confirmed.ClusterID, confirmed.ClusterName, confirmed.Cluster = "", "", ""
-	}
 	if err := f.host.Ledger.Commit(state.ConfirmMember(confirmed)); err != nil {
 		f.host.Log.Warn(err)
 	}
