@@ -11,6 +11,7 @@ BIN ?= bin
 BINARY ?= $(BIN)/nodegate
 DIST ?= dist
 ARCHES ?= amd64 arm64
+LAPTOPS ?= darwin/amd64 darwin/arm64 windows/amd64
 SEED ?= 1
 SEEDS ?= 1000
 FUZZTIME ?= 1m
@@ -63,7 +64,7 @@ install: $(if $(wildcard $(BIN)/share/fish),,build)
 	install -D -m 644 $(BIN)/share/fish '$(ROOT)/share/fish/vendor_completions.d/nodegate.fish'
 
 dist: build $(NFPM)
-	MAKE='$(MAKE)' NFPM='$(NFPM)' VERSION='$(VERSION)' SIGN_KEY='$(SIGN_KEY)' packaging/dist.sh '$(DIST)' $(ARCHES)
+	MAKE='$(MAKE)' NFPM='$(NFPM)' VERSION='$(VERSION)' SIGN_KEY='$(SIGN_KEY)' LAPTOPS='$(LAPTOPS)' packaging/dist.sh '$(DIST)' $(ARCHES)
 
 binary: toolchain
 	$(BUILD) -o '$(BINARY)' ./cmd/nodegate

@@ -13,10 +13,9 @@ import (
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/config"
-	"github.com/nodegate/nodegate/agent/host"
-	"github.com/nodegate/nodegate/agent/join"
 	"github.com/nodegate/nodegate/agent/state"
 	"github.com/nodegate/nodegate/agent/status"
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/preflight/hoststate"
 )
 
@@ -27,7 +26,9 @@ type Options struct {
 	Log      logrus.FieldLogger
 	// DryRun stops before the first change, and writes no state.
 	DryRun bool
-	join.Options
+	// Version is nodegate's own. The three after it are those of join.Options.
+	Version                                string
+	Rejoin, AbandonNamesakeVolumes, AtBoot bool
 	// Force is --force, typed for this run. Unlike "cleanup: force" in the settings, it lets a member be cleaned.
 	Force bool
 	// ForceLeave lets leave take etcd from two members to one, and go without the lease that the host joined with.
@@ -58,30 +59,6 @@ func run[T any](ctx context.Context, o Options, command func(context.Context, *s
 	return result, reporter.NameTimeout(ctx, err)
 }
 
-// onHost runs a command that has this host open, and is aimed at whatever cluster the settings name.
-func onHost[T any](ctx context.Context, o Options, a host.Access, command func(context.Context, *host.Host, *cluster.Target) (*T, error)) (*T, error) {
-	return run(ctx, o, func(ctx context.Context, reporter *status.Reporter) (*T, error) {
-		t, err := cluster.Aim(o.Settings, reporter)
-		if err != nil {
-			return nil, err
-		}
-		defer t.Close()
-		h, err := host.Open(ctx, reporter, o.host(a))
-		if err != nil {
-			return nil, err
-		}
-		defer h.Close()
-		if j := h.Ledger.Join(); j != nil && !h.Ledger.Cloned() && t.SameCommand(j) {
-			reporter.Identify(j.Node.Name, cmp.Or(j.ClusterName, j.Cluster, j.ClusterID))
-		}
-		return command(ctx, h, t)
-	})
-}
-
-func (o Options) host(a host.Access) host.Options {
-	return host.Options{Settings: o.Settings, Access: a, DryRun: o.DryRun, Force: o.Force}
-}
-
 // onCluster runs a command that changes a cluster from any machine.
 // It reads nothing of this machine, except its saved join when the settings name no cluster.
 func onCluster[T any](ctx context.Context, o Options, command func(context.Context, *cluster.Cluster, *status.Reporter) (*T, error)) (*T, error) {
@@ -110,4 +87,10 @@ func onCluster[T any](ctx context.Context, o Options, command func(context.Conte
 // terms returns the conditions on which this run may remove a node.
 func (o Options) terms() cluster.Terms {
 	return cluster.Terms{Waivers: cluster.Waivers{TwoMembers: o.ForceLeave, Volumes: o.AbandonVolumes}, DryRun: o.DryRun}
+}
+
+// NeedsLinux is the error of a command that acts on the machine that it runs on, where that is a Mac or a Windows machine.
+func NeedsLinux(command string) error {
+	return fault.Usage.New("needs-linux", "%s acts on the host that it runs on, and needs Linux", command).
+		Fix("Run it on that host. From this machine, fleet, doctor, remove, repair, lease and maintain with a node's name work.")
 }

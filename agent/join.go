@@ -1,3 +1,5 @@
+//go:build linux
+
 package agent
 
 import (
@@ -19,7 +21,7 @@ func Join(ctx context.Context, o Options) (*join.Result, error) {
 	}
 	return onHost(ctx, o, host.Queued, func(bounded context.Context, h *host.Host, t *cluster.Target) (*join.Result, error) {
 		deadline, _ := bounded.Deadline()
-		return join.Run(status.Follow(ctx, h.Run), deadline, h, t, o.Options)
+		return join.Run(status.Follow(ctx, h.Run), deadline, h, t, o.join())
 	})
 }
 

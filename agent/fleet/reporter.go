@@ -16,7 +16,6 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/network"
 	"github.com/nodegate/nodegate/internal/secret"
-	"github.com/nodegate/nodegate/preflight"
 )
 
 // This file turns what a run knows into the host's report, and hands it to the places that the settings name.
@@ -108,23 +107,6 @@ func (r *Reporter) Aim(t *cluster.Target, nodeName string) {
 		}
 		latest.NodeName, latest.ClusterID = cmp.Or(nodeName, latest.NodeName), cmp.Or(r.aimed.ClusterID, latest.ClusterID)
 		latest.TokenFingerprint = cmp.Or(r.aimed.TokenFingerprint, latest.TokenFingerprint)
-	})
-}
-
-// Checked adds a round of checks. The second round is only a part of the first, so its counts are reported only if it fails.
-func (r *Reporter) Checked(results []preflight.Result, firstRound bool) {
-	counts := map[string]int{}
-	var failed []string
-	for _, result := range results {
-		counts[string(result.Status)]++
-		if result.Status == preflight.Fail {
-			failed = append(failed, result.ID)
-		}
-	}
-	r.update(func(latest *Report) {
-		if latest.FailedChecks = failed; firstRound || len(failed) > 0 {
-			latest.Checks = counts
-		}
 	})
 }
 

@@ -1,4 +1,5 @@
-// Package health says what is wrong with a node or a cluster, and packs that up for a bug report. It only reads.
+//go:build linux
+
 package health
 
 import (
@@ -148,14 +149,6 @@ var checks = []struct {
 	{"drift", (*look).drift},
 	{"quarantines", (*look).quarantines},
 }
-
-// These reasons say that a host belongs to no cluster. NotANode and filesGone are those of a look's only check.
-const (
-	NotANode       fault.Reason = "not-a-node"
-	filesGone      fault.Reason = "node-files-gone"
-	machineDeleted fault.Reason = "machine-deleted"
-	nodeDeleted    fault.Reason = "node-deleted"
-)
 
 // Await looks until every check has an answer or one finds a fault, and starts no new look once patience is over.
 // It returns the last look that ctx did not cut short, or else the first.

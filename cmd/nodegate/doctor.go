@@ -2,16 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"os"
 	"regexp"
-	"runtime"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/nodegate/nodegate/agent"
-	"github.com/nodegate/nodegate/agent/config"
 	"github.com/nodegate/nodegate/agent/health"
 	"github.com/nodegate/nodegate/internal/fault"
 )
@@ -32,22 +28,10 @@ func doctorVerb(v *verb) {
 	// doctor is for broken hosts, so a config that does not load is one more finding.
 	v.ownSettings = true
 	runs(v, func(ctx context.Context, _ agent.Options) (*health.Diagnosis, error) {
-		if v.Flags().NArg() > 0 || runtime.GOOS != "linux" {
+		if v.Flags().NArg() > 0 {
 			return doctorFromOutside(ctx, v, *bundle)
 		}
-		v.options.Settings = config.Defaults(v.app.root)
-		unloaded := v.load()
-		d, err := agent.Doctor(ctx, v.options)
-		if err == nil && unloaded != nil {
-			d.AddFailure("the settings cannot be loaded, so the host was looked at without them", unloaded)
-		}
-		if err == nil && *bundle != "" {
-			err = writeBundle(*bundle, v.options.Settings, d)
-		}
-		if err != nil {
-			return nil, err
-		}
-		return d, nil
+		return doctorHere(ctx, v, *bundle)
 	}, (*table).diagnosis)
 }
 
@@ -83,22 +67,4 @@ func (t *table) diagnosis(d *health.Diagnosis) {
 	for _, what := range d.NotChecked {
 		t.row("Not checked: " + what)
 	}
-}
-
-func writeBundle(path string, s *config.Settings, d *health.Diagnosis) error {
-	archive, err := d.Bundle(s, buildVersion())
-	if err != nil {
-		return err
-	}
-	return writeNew(path, archive)
-}
-
-// writeNew writes a file that only its owner can read. It fails rather than replace a file that exists.
-func writeNew(path string, content []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return fault.Usage.New("file-not-written", "%w", err).Fix("Give a file that does not exist yet, in a directory that does.")
-	}
-	_, err = file.Write(content)
-	return errors.Join(err, file.Sync(), file.Close())
 }

@@ -12,11 +12,7 @@ import (
 )
 
 func main() {
-	hideJoinCommand(os.Args)
-	crashBySignal()
-	// Give directories the modes that Rancher's installer gives them under root's usual umask, whatever the caller's is, since
-	// programs that do not run as root must pass through them. Files that hold a secret are made with modes of their own.
-	syscall.Umask(0o022)
+	prepareProcess()
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	// Ignore a closed terminal or pipe, so that a dropped ssh session does not end a join halfway.
@@ -40,8 +36,9 @@ func main() {
 	if ctx.Err() != nil {
 		// Die by the signal that was received. systemd counts that as a clean stop, and a script does not take it for success.
 		sig := <-received
-		_ = syscall.Kill(os.Getpid(), sig)
-		time.Sleep(time.Second)
+		if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(sig) == nil {
+			time.Sleep(time.Second)
+		}
 		os.Exit(128 + int(sig))
 	}
 	os.Exit(int(fault.KindOf(err)))

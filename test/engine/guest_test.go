@@ -21,7 +21,7 @@ func buildPackages(dir string) error {
 		return nil
 	}
 	for _, version := range []string{oldVersion, newVersion} {
-		cmd := exec.Command("make", "-C", "../..", "dist", "ARCHES="+runtime.GOARCH, "VERSION="+version, "DIST="+filepath.Join(dir, version), "BIN="+filepath.Join(dir, "bin"))
+		cmd := exec.Command("make", "-C", "../..", "dist", "ARCHES="+runtime.GOARCH, "LAPTOPS=", "VERSION="+version, "DIST="+filepath.Join(dir, version), "BIN="+filepath.Join(dir, "bin"))
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("make dist: %w\n%s", err, out)
 		}

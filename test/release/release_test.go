@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -44,19 +45,19 @@ func TestRelease(t *testing.T) {
 	t.Setenv("GNUPGHOME", dir+"/gnupg")
 	t.Cleanup(func() { run(t, dir, "gpgconf --kill gpg-agent") })
 	run(t, dir, `mkdir -m 700 gnupg; gpg --batch --passphrase '' --quick-generate-key release@example.test ed25519
-		make -C "$REPO" dist VERSION=`+version+` DIST="$PWD/dist" BIN="$PWD/bin" SIGN_KEY=release@example.test
-		for arch in amd64 arm64; do mkdir $arch; tar -C $arch -xzf dist/*_$arch.tar.gz; done`)
+		make -C "$REPO" dist VERSION=`+version+` DIST="$PWD/dist" BIN="$PWD/bin" SIGN_KEY=release@example.test LAPTOPS="darwin/arm64 windows/amd64"
+		for arch in amd64 arm64; do mkdir $arch; tar -C $arch -xzf dist/*_linux_$arch.tar.gz; done`)
 	tree := filepath.Join(dir, runtime.GOARCH)
 
 	t.Run("the signature covers every file", func(t *testing.T) {
 		out := run(t, dir+"/dist", "gpg --verify SHA256SUMS.asc SHA256SUMS; sha256sum --check SHA256SUMS")
-		if kit.Contains(t, out, "Good signature"); strings.Count(out, ": OK") != 10 {
-			t.Errorf("want five files for each architecture:\n%s", out)
+		if kit.Contains(t, out, "Good signature"); strings.Count(out, ": OK") != 16 {
+			t.Errorf("want five files for each Linux architecture, and three for each laptop:\n%s", out)
 		}
 	})
 
 	t.Run("a build in another folder, later and with another umask, is the same", func(t *testing.T) {
-		again := run(t, dir, `umask 077; cp -r "$REPO" copy; make -C copy dist VERSION=`+version+` ARCHES=`+runtime.GOARCH+` >log 2>&1; cat copy/dist/SHA256SUMS`)
+		again := run(t, dir, `umask 077; cp -r "$REPO" copy; make -C copy dist VERSION=`+version+` ARCHES=`+runtime.GOARCH+` LAPTOPS=windows/amd64 >log 2>&1; cat copy/dist/SHA256SUMS`)
 		kit.Contains(t, run(t, dir, "cat dist/SHA256SUMS"), slices.Collect(strings.Lines(again))...)
 		kit.Contains(t, again, ".deb", ".rpm", ".tar.gz")
 	})
@@ -65,6 +66,17 @@ func TestRelease(t *testing.T) {
 		kit.Write(t, dir+"/config.yaml", "roles: worker\njoinCommand: curl -fL https://127.0.0.1:1/system-agent-install.sh | sudo sh -s - --server https://127.0.0.1:1 --token abcdefghijkl")
 		arm := emulator + " arm64/bin/nodegate "
 		kit.Contains(t, run(t, dir, arm+"version; "+arm+"config --config config.yaml"), "nodegate "+version, "worker", "https://127.0.0.1:1")
+	})
+
+	t.Run("a laptop gets a program for its system, without the code that changes a host", func(t *testing.T) {
+		for system, program := range map[string]string{"darwin": "nodegate", "windows": "nodegate.exe"} {
+			run(t, dir, "mkdir "+system+"; tar -C "+system+" -xzf dist/*_"+system+"_*.tar.gz")
+			info, err := buildinfo.ReadFile(filepath.Join(dir, system, program))
+			kit.Must(t, err)
+			if !slices.Contains(info.Settings, debug.BuildSetting{Key: "GOOS", Value: system}) || strings.Contains(info.String(), "nftables") {
+				t.Errorf("the program for %s is:\n%s", system, info)
+			}
+		}
 	})
 
 	t.Run("the binary is static", func(t *testing.T) {

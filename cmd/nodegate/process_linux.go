@@ -1,10 +1,20 @@
 package main
 
 import (
+	"os"
 	"runtime/debug"
 
 	"golang.org/x/sys/unix"
 )
+
+// prepareProcess runs before anything else.
+func prepareProcess() {
+	hideJoinCommand(os.Args)
+	crashBySignal()
+	// Give directories the modes that Rancher's installer gives them under root's usual umask, whatever the caller's is, since
+	// programs that do not run as root must pass through them. Files that hold a secret are made with modes of their own.
+	unix.Umask(0o022)
+}
 
 // crashBySignal makes a panic, or the watchdog's SIGABRT, end the process by that signal and with no core file.
 // Go would otherwise exit 2, which scripts and the units take for a bad config, and do not try again.
