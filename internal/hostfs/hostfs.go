@@ -41,6 +41,10 @@ func (r Root) Live() bool { return r.dir == "" }
 
 // Literal places path under the root without looking at symlinks.
 func (r Root) Literal(path string) string {
+	// On Windows an absolute path starts with its drive, and nothing may be put before that.
+	if r.Live() && filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
 	return filepath.Join("/", r.dir, filepath.Join("/", path))
 }
 
