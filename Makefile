@@ -28,8 +28,8 @@ WITH_PARTS = PATH='$(TOOLS)/kubernetes/bin:$(TOOLS)/deploy/bin':"$$PATH":/usr/sb
 BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 ROOT = $(DESTDIR)$(PREFIX)
 # The manual is installed with the examples that it links to, in the same layout. The patterns leave out Terraform's state and variables.
-MANUAL = README.md CHANGELOG.md $(wildcard docs/*.md docs/*/*.md packaging/*.example.* packaging/ansible/join.yml packaging/ansible/roles/nodegate/*/*.yml \
-	packaging/cloud-init/user-data.yaml packaging/packer/*.pkr.hcl packaging/packer/*.sh packaging/prometheus/*.yaml packaging/sweep/* \
+MANUAL = README.md CHANGELOG.md $(wildcard docs/*.md docs/*/*.md packaging/*.example.* packaging/ansible/*.yml packaging/ansible/roles/nodegate/*/*.yml \
+	packaging/cloud-init/user-data.yaml packaging/packer/*.pkr.hcl packaging/packer/*.sh packaging/prometheus/*.yaml packaging/sweep/* packaging/patching/* \
 	packaging/terraform/*.tf packaging/terraform/*.tftpl packaging/terraform/nodegate*/*.tf packaging/terraform/nodegate/*.sh packaging/terraform/examples/*/*.tf)
 # Every date in a release is the commit's, so that two builds of one commit are the same.
 export SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)

@@ -147,7 +147,7 @@ func TestMaintenanceAndOtherChanges(t *testing.T) {
 		e.remove("db-1")
 		wantInService(t, e.Cluster)
 	})
-	run("a refused removal leaves its lock", func(t *testing.T, e estate) {
+	run("a refused removal leaves its lock", func(_ *testing.T, e estate) {
 		e.maintain("begin", "db-1")
 		holder := e.LockHolder()
 		e.SetState("db-2", "unavailable")
@@ -176,7 +176,7 @@ func TestMaintenanceAndOtherChanges(t *testing.T) {
 		e.cannotMaintain(2, "bad-usage", "begin", "")
 		e.cannotMaintain(4, "node-unknown", "begin", "web-3")
 	})
-	run("the lock of a run that was killed before its mark is taken over", func(t *testing.T, e estate) {
+	run("the lock of a run that was killed before its mark is taken over", func(_ *testing.T, e estate) {
 		e.pin("db-1/" + string(e.KubeNodes()["db-1"].UID) + "/maintain/" + e.machineOf("db-1"))
 		e.maintain("begin", "db-2")
 	})

@@ -38,7 +38,7 @@ func (c *Cluster) noteLosses(ctx context.Context, s Snapshot, steps []Step) erro
 		return step.State != Absent && !n.Removing() && (n.Kube != nil || !n.Pending())
 	}
 	if s.Stale != nil || !slices.ContainsFunc(steps, hasData) {
-		return nil
+		return nil //nolint:nilerr // No node is removed on a stale snapshot, so its losses are not needed yet.
 	}
 	api, err := c.API(ctx)
 	if err != nil {

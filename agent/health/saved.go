@@ -258,7 +258,7 @@ func nextName(_ context.Context, d *distribution) Check {
 		return agrees
 	}
 	// The setting with-node-id adds the same kind of suffix as a member's name has.
-	same := func(a, b string) bool { return node.NodeOfMember(a) == node.NodeOfMember(b) }
+	same := func(a, b string) bool { return node.NameOfMember(a) == node.NameOfMember(b) }
 	remedy := func(name string) string {
 		return "Set node-name to " + name + " in a file in " + d.configDir() + ", or give the host that name back and keep cloud-init and DHCP from changing it."
 	}
@@ -266,7 +266,7 @@ func nextName(_ context.Context, d *distribution) Check {
 	renamedFrom := func(first string) bool {
 		return first != "" && c.NodeName+variable == "" && same(was, next) && !same(first, was) && !strings.HasPrefix(was, strings.ToLower(first)+".")
 	}
-	first := node.NodeOfMember(d.Root.Text(d.DataDir() + "/server/db/etcd/name"))
+	first := node.NameOfMember(d.Root.Text(d.DataDir() + "/server/db/etcd/name"))
 	if first == "" && d.join != nil {
 		first = d.join.Node.Name
 	}

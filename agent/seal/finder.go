@@ -142,10 +142,7 @@ func (f *finder) judgeTokens(c candidate, raw []byte) (verdict, error) {
 	case asCommand:
 		return f.tokens.judgeCommandFile(raw), nil
 	case asToken:
-		// A file that is not text may be an encrypted credential.
-		text, err := hostfs.DecodeText(bytes.NewReader(raw))
-		encrypted := err != nil
-		return verdict{holds: encrypted || f.tokens.isToken(text) || f.tokens.inBytes(raw, strayPatterns)}, nil
+		return verdict{holds: isSecret(raw, f.tokens.isToken) || f.tokens.inBytes(raw, strayPatterns)}, nil
 	case asKubeconfig:
 		return f.judgeKubeconfig(c, raw), nil
 	case asUnit:
@@ -173,4 +170,10 @@ func unsearched(name string, err error) *secretFile {
 // isMissing reports whether an error shows that no file is there. A loop of links leads to none.
 func isMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
+}
+
+// isSecret reports whether a file's whole text fits. A file that is not text counts too, since it may be an encrypted credential.
+func isSecret(raw []byte, fits func(string) bool) bool {
+	text, err := hostfs.DecodeText(bytes.NewReader(raw))
+	return err != nil || fits(text)
 }

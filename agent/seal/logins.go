@@ -63,9 +63,7 @@ func (f *finder) judgeLogins(c candidate, raw []byte) (verdict, error) {
 	case asUnit, asEnvironment:
 		return f.editedLogins(string(raw), f.passwords.withoutLogins(string(raw))), nil
 	case asPassword:
-		text, err := hostfs.DecodeText(bytes.NewReader(raw))
-		encrypted := err != nil
-		return verdict{holds: encrypted || f.passwords.isPassword(text)}, nil
+		return verdict{holds: isSecret(raw, f.passwords.isPassword)}, nil
 	case asRegistries, asDockerConfig, asContainerd:
 		return f.judgeStore(c, string(raw)), nil
 	case asClientKey:

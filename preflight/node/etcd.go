@@ -24,8 +24,8 @@ var (
 	memberSuffix = regexp.MustCompile(`-[0-9a-f]{8}$`)
 )
 
-// NodeOfMember returns the name of the node that an etcd member is named after.
-func NodeOfMember(member string) string { return memberSuffix.ReplaceAllString(member, "") }
+// NameOfMember returns the name of the node that an etcd member is named after.
+func NameOfMember(member string) string { return memberSuffix.ReplaceAllString(member, "") }
 
 // EtcdObstacle names the member that is in the way of a server whose log shows that etcd does not let it in: one that has
 // this host's address, or else those that do not answer. Under --root it dials nothing.
@@ -79,7 +79,7 @@ func EtcdObstacle(ctx context.Context, root hostfs.Root, log string) (c Cause, f
 
 // removalName returns what "nodegate remove" takes for a member's node. A name that this host has too could mean either.
 func removalName(member, own string) string {
-	if name := NodeOfMember(member); name != "" && name != NodeOfMember(own) {
+	if name := NameOfMember(member); name != "" && name != NameOfMember(own) {
 		return name
 	}
 	return "OLD-MACHINE"

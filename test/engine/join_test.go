@@ -115,7 +115,7 @@ func TestMemberRebootsWithTheServerDown(t *testing.T) {
 	server.Stop()
 	h.stopDocker()
 	files := kit.Snapshot(t, h.path("/etc/kubernetes"))
-	p := h.start("join", "--force")
+	p := h.start("join", "--force", "--ok-if-left")
 	kit.Eventually(t, "the wait for Docker", func() bool { return strings.Contains(p.Log(), "waiting for Docker") })
 	h.startDocker()
 	kit.Contains(t, h.expect(0, p.Wait()).Stdout, "member", "Nothing to do")

@@ -43,10 +43,10 @@ func TestRealNodeIsUntouchedWhileNothingCanBeProved(t *testing.T) {
 			t.Fatalf("%s changed the node from:\n%s\nto:\n%s", command, before, after)
 		}
 	}
-	run(0, "join", "its own cluster still reports it Ready")
+	run(6, "join", "member-denied", "its own cluster still reports it Ready")
 
 	node.sh("iptables -I OUTPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset")
-	run(0, "join", "this member is left as it is", "6443 does not answer")
+	run(6, "join", "member-denied", "6443 does not answer")
 	run(4, "clean --yes", "second source")
 	if state := node.sh("cat /var/lib/nodegate/state.json"); strings.Contains(state, `"left": true`) {
 		t.Fatalf("the host is saved as left: %s", state)

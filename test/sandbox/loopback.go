@@ -22,7 +22,7 @@ Each program node-N in %[1]s is nodegate on a simulated host, which is only a fo
   ./node-1 check --command-file rke2.txt
   ./node-1 join --command-file rke2.txt
   ./node-1 status
-  ./node-1 doctor --command-file rke2.txt
+  ./node-1 doctor node-1 --command-file rke2.txt
   ./node-1 leave --command-file rke2.txt
 
 Hosts join as workers. The RKE2 and K3s clusters have a server already; give the first RKE1 host --roles all.
