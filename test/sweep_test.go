@@ -204,6 +204,9 @@ func sweepByTheTimer(t *testing.T) {
 	e := newEstate(t, sim.V215, "db-1", "web-1")
 	newHost(t, "spot-1").with("NODEGATE_LABELS=pool=spot").join(0, e.Cluster, "--roles", "worker")
 	e.terminated(time.Hour, "spot-1")
+	e.AddLabelledMachine("spot-2", "pool=spot", "worker")
+	kit.Eventually(t, "spot-2 to come up", func() bool { return e.NodeStates()["spot-2"] == "active" })
+	died(e.Cluster, time.Hour, "spot-2")
 	unit, err := os.ReadFile("../packaging/sweep/nodegate-sweep.service")
 	kit.Must(t, err)
 	_, command, _ := strings.Cut(string(unit), "\nExecStart=nodegate ")
@@ -212,7 +215,9 @@ func sweepByTheTimer(t *testing.T) {
 	kit.Write(t, e.laptop.path("credentials/api-token"), sim.APIToken)
 	e.laptop.with("CREDENTIALS_DIRECTORY=" + e.laptop.path("credentials"))
 	e.laptop.run(0, strings.Fields(strings.Replace(command, "/etc/nodegate-sweep/config.yaml", config, 1))...)
-	e.wantChanges("DELETE spot-1")
+	if changes := slices.Sorted(slices.Values(e.Stats().Changes)); !slices.Equal(changes, []string{"DELETE spot-1", "DELETE spot-2"}) {
+		t.Errorf("the changes were %q", changes)
+	}
 }
 
 func sweepRefusesBadUsage(t *testing.T) {

@@ -33,14 +33,13 @@ const (
 	zoneLabel      = "topology.kubernetes.io/zone"
 )
 
-// selects reports whether the selector, if any, matches the labels of a node's Node, its Machine and its registration.
+// selects reports whether the selector, if any, matches a node's labels. Those that its host registered with count only once
+// the Node is absent, since they stay as they were when an operator relabels the Node to keep it from the sweep.
 func (r SweepRules) selects(n rancher.Node) bool {
-	set := labels.Set{}
+	set := labels.Merge(n.Labels, n.CustomConfig.Label)
 	if n.Kube != nil {
-		maps.Copy(set, n.Kube.Metadata.Labels)
+		set = n.Kube.Metadata.Labels
 	}
-	maps.Copy(set, n.Labels)
-	maps.Copy(set, n.CustomConfig.Label)
 	return r.Selector == nil || r.Selector.Matches(set)
 }
 

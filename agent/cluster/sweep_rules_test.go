@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -27,6 +29,20 @@ func TestRefuseOutage(t *testing.T) {
 		}
 		if err := (SweepRules{}).refuseOutage(s); (err != nil) != stops {
 			t.Errorf("%s: want a stop: %t, got %v", zones, stops, err)
+		}
+	}
+}
+
+func TestASweepGoesByTheLabelsThatANodeHasNow(t *testing.T) {
+	spot := labels.Set{"pool": "spot"}
+	rules, n := SweepRules{Selector: spot.AsSelector()}, rancher.Node{Labels: spot}
+	if !rules.selects(n) {
+		t.Error("a Machine whose Node is absent is not selected by the labels that it registered with")
+	}
+	n.Kube = &rancher.KubeNode{}
+	for _, now := range []labels.Set{spot, {"pool": "metal"}, {}} {
+		if n.Kube.Metadata.Labels = now; rules.selects(n) != labels.Equals(now, spot) {
+			t.Errorf("a Node that now has the labels %q is selected: %t", now, rules.selects(n))
 		}
 	}
 }

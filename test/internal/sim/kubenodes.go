@@ -127,6 +127,11 @@ func (n *kubeNode) labels() map[string]string {
 		}
 	}
 	if n.machine != nil {
+		for pair := range strings.SplitSeq(n.machine.Labels, ",") {
+			if key, value, ok := strings.Cut(pair, "="); ok {
+				labels[key] = value
+			}
+		}
 		labels[machineLabel] = n.machine.UID
 	}
 	return labels
