@@ -1,8 +1,11 @@
 package test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -180,18 +183,67 @@ func TestMaintenanceAndOtherChanges(t *testing.T) {
 		e.pin("db-1/" + string(e.KubeNodes()["db-1"].UID) + "/maintain/" + e.machineOf("db-1"))
 		e.maintain("begin", "db-2")
 	})
+	run("its lock is freed although the Node was made anew", func(_ *testing.T, e estate) {
+		e.pin("db-1/uid-of-the-earlier-node/maintain/" + e.machineOf("db-1"))
+		e.maintain("end", "db-1")
+		e.wantHolder("")
+	})
+	run("the shipped unit ends no maintenance whose reboot is still to come", func(t *testing.T, e estate) {
+		unit, err := os.ReadFile("../packaging/patching/nodegate-maintain-end.service")
+		kit.Must(t, err)
+		_, command, _ := strings.Cut(string(unit), "\nExecStart=nodegate maintain ")
+		command, _, _ = strings.Cut(command, "\n")
+		atBoot := append(strings.Fields(command), "db-1")
+		e.maintain(atBoot...)
+		e.maintain("begin", "db-1")
+		kit.Contains(t, e.cannotMaintain(6, "node-not-back", append(atBoot, "--dry-run")...), "to reboot")
+	})
+	run("a pod that tolerates the cordon is evicted once", drainPastAPodThatComesBack)
 	run("it holds a store's etcd slot too", func(t *testing.T, e estate) {
 		store, withoutStore := initSlots(t, kube.Start(t), 1), slices.Clone(e.laptop.Env)
 		e.laptop.Env = append(e.laptop.Env, store.env()...)
 		e.maintain("begin", "db-1")
 		e.laptop.Env = withoutStore
-		e.laptop.expectFailure(6, "etcd-slot-not-released", e.startMaintain("end", "db-1").Wait())
+		// A unit or a script that tries again must not be told that all is free.
+		for range 2 {
+			e.cannotMaintain(6, "etcd-slot-not-released", "end", "db-1")
+		}
 		held := store.holders()
 		e.laptop.Env = append(e.laptop.Env, store.env()...)
 		if e.maintain("end", "db-1"); len(held) != 1 || len(store.holders()) != 0 {
 			t.Errorf("the slot went from %v to %v", held, store.holders())
 		}
 	})
+}
+
+// Calico's and Cilium's operators tolerate every taint, and the scheduler prefers the node that has just been emptied.
+func drainPastAPodThatComesBack(t *testing.T, e estate) {
+	const pods = "/api/v1/namespaces/shop/pods/"
+	put := func(name, owner string) {
+		e.Put(pods+name, fmt.Sprintf(`{"metadata": {"ownerReferences": [{"kind": "ReplicaSet", "uid": %q, "controller": true}]},
+			"spec": {"nodeName": "web-1"}}`, owner))
+	}
+	put("operator-0", "operator")
+	put("cart-0", "cart")
+	var comebacks atomic.Int32
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if path.Base(r.URL.Path) != "eviction" {
+			return false
+		}
+		pod := path.Base(path.Dir(r.URL.Path))
+		if e.Put(pods+pod, ""); strings.HasPrefix(pod, "operator") {
+			put(fmt.Sprint("operator-", comebacks.Add(1)), "operator")
+		} else if pod == "cart-0" {
+			// The scheduler had chosen the node for this pod just before the cordon.
+			put("late-0", "late")
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusCreated)
+		fmt.Fprint(w, `{"kind": "Status", "status": "Success"}`)
+		return true
+	})
+	kit.Contains(t, e.maintain("begin", "web-1", "--timeout", "15s"),
+		"Evicted: shop/cart-0, shop/operator-0, shop/late-0\n", "Skipped: the eviction of shop/operator-1")
 }
 
 func TestMaintenanceOfASmallCluster(t *testing.T) {

@@ -74,6 +74,8 @@ type Maintainer struct {
 	result Maintenance
 	// marked is set once this run has seen the Node's mark.
 	marked bool
+	// firstPods holds the pods that had to leave when the Node was first seen with this maintenance's cordon.
+	firstPods []rancher.Pod
 }
 
 func newMaintainer(a Access, g gate, node string, terms MaintenanceTerms) *Maintainer {
@@ -161,7 +163,7 @@ func (m *Maintainer) mark(ctx context.Context, kube rancher.Kube, n *rancher.Kub
 	if err != nil {
 		return err
 	}
-	m.result.Changed = true
+	m.result.Changed, m.firstPods = true, nil
 	return retry.Wait{Reason: reasonDraining, What: "the node to be drained"}
 }
 
@@ -170,7 +172,6 @@ func (m *Maintainer) mark(ctx context.Context, kube rancher.Kube, n *rancher.Kub
 func (m *Maintainer) End(ctx context.Context) (*Maintenance, error) {
 	defer m.gate.close(ctx)
 	proof := comeback{steady: retry.Patience{Limit: m.access.Timing().Absence}}
-	var heldSlot bool
 	err := m.until(ctx, awaitBack("the node to be well"), func(ctx context.Context) error {
 		kube, n, err := m.proveBack(ctx, &proof)
 		if err != nil {
@@ -180,7 +181,12 @@ func (m *Maintainer) End(ctx context.Context) (*Maintenance, error) {
 		if m.result.Cordoned = n.Spec.Unschedulable && (mark == nil || !mark.Cordoned); mark == nil {
 			return nil
 		}
-		if m.result.Changed, heldSlot = true, mark.Slot; m.terms.DryRun {
+		// Only the mark tells of the slot, so it stays for a run that can free that.
+		if mark.Slot && !KeepsEtcdSlots(m.access.Settings) {
+			return fault.Timeout.New("etcd-slot-not-released", "the maintenance also holds the etcd slot of a lease store, and none is configured").
+				Fix("Run the command again with --lease-kubeconfig or --lease-token-file.")
+		}
+		if m.result.Changed = true; m.terms.DryRun {
 			return nil
 		}
 		return kube.SetMark(ctx, n, nil, m.result.Cordoned)
@@ -190,10 +196,6 @@ func (m *Maintainer) End(ctx context.Context) (*Maintenance, error) {
 	}
 	if err != nil {
 		return nil, err
-	}
-	if heldSlot && !KeepsEtcdSlots(m.access.Settings) {
-		return nil, fault.Timeout.New("etcd-slot-not-released", "the maintenance also holds the etcd slot of a lease store, and none is configured").
-			Fix("Run the command again with --lease-kubeconfig or --lease-token-file.")
 	}
 	if m.result.seen = true; m.result.Cordoned {
 		m.result.Skipped = []string{"the uncordon, because somebody else cordoned the node"}

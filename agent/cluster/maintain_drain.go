@@ -21,12 +21,20 @@ const upgradeJobLabel = "upgrade.cattle.io/controller"
 
 func podName(pod rancher.Pod) string { return pod.Metadata.Namespace + "/" + pod.Metadata.Name }
 
-// controllerKind returns the kind of the object that would make a pod again, or nothing.
-func controllerKind(pod rancher.Pod) string {
+// controllerOf returns the object that would make a pod again. Its Kind is empty if there is none.
+func controllerOf(pod rancher.Pod) meta.OwnerReference {
 	if owner := meta.GetControllerOf(&meta.ObjectMeta{OwnerReferences: pod.Metadata.OwnerReferences}); owner != nil {
-		return owner.Kind
+		return *owner
 	}
-	return ""
+	return meta.OwnerReference{}
+}
+
+// cameBack reports whether a pod is the successor of one that this drain began with. A pod that tolerates the cordon, as the
+// operators of Calico and Cilium do, is put back on the emptied node as often as it is evicted. kubectl too evicts it only once.
+func (m *Maintainer) cameBack(pod rancher.Pod) bool {
+	owner := controllerOf(pod).UID
+	return owner != "" && !slices.ContainsFunc(m.firstPods, func(first rancher.Pod) bool { return first.Metadata.UID == pod.Metadata.UID }) &&
+		slices.ContainsFunc(m.firstPods, func(first rancher.Pod) bool { return controllerOf(first).UID == owner })
 }
 
 // staysOnNode reports whether a drain leaves a pod alone, because it belongs to its node or has finished.
@@ -35,7 +43,7 @@ func staysOnNode(pod rancher.Pod) bool {
 	_, static := pod.Metadata.Annotations[core.MirrorPodAnnotationKey]
 	_, patches := pod.Metadata.Labels[upgradeJobLabel]
 	finished := slices.Contains([]core.PodPhase{core.PodSucceeded, core.PodFailed}, core.PodPhase(pod.Status.Phase))
-	return static || patches || finished && pod.Metadata.DeletionTimestamp == "" || controllerKind(pod) == "DaemonSet"
+	return static || patches || finished && pod.Metadata.DeletionTimestamp == "" || controllerOf(pod).Kind == "DaemonSet"
 }
 
 // podsToEvict lists the pods that have yet to leave the node. It refuses if one of them would be lost for good.
@@ -51,7 +59,9 @@ func (m *Maintainer) podsToEvict(ctx context.Context, kube rancher.Kube, n *ranc
 		case stopping && silent:
 			// Only its kubelet can confirm that a pod has stopped.
 			m.result.Skipped = append(m.result.Skipped, "the wait for "+podName(pod)+" to stop, because the node is down")
-		case !stopping && controllerKind(pod) == "" && !m.terms.Unmanaged:
+		case m.cameBack(pod):
+			m.result.Skipped = append(m.result.Skipped, "the eviction of "+podName(pod)+", which was put on the node despite its cordon")
+		case !stopping && controllerOf(pod).Kind == "" && !m.terms.Unmanaged:
 			unmanaged = append(unmanaged, podName(pod))
 		default:
 			leaving = append(leaving, pod)
@@ -68,6 +78,9 @@ func (m *Maintainer) podsToEvict(ctx context.Context, kube rancher.Kube, n *ranc
 func (m *Maintainer) evict(ctx context.Context, kube rancher.Kube, pods []rancher.Pod) error {
 	if len(pods) == 0 {
 		return nil
+	}
+	if m.firstPods == nil {
+		m.firstPods = pods
 	}
 	var left []string
 	for _, pod := range pods {

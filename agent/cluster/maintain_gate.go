@@ -181,7 +181,11 @@ func (g *clusterGate) release(ctx context.Context) error {
 	if err := g.lock.cover(ctx, g.locks()); err != nil {
 		return err
 	}
-	kept, err := g.lock.free(ctx, func(claim lease.Claim) bool { return claim.Holder.Host == g.lock.me.Host })
+	// The claim's Host is the UID of the Node, which is another if the Node has been deleted and has registered again.
+	kept, err := g.lock.free(ctx, func(claim lease.Claim) bool {
+		h := claim.Holder
+		return h.Host == g.lock.me.Host || h.Verb == lease.Maintain && hasLockKey(g.node, h.Machine)
+	})
 	if err == nil && kept != (Locks{}) {
 		return errors.New("it is still held")
 	}

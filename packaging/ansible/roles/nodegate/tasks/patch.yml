@@ -13,7 +13,8 @@
       {{ ['begin'] + (['--accept-downtime'] if nodegate_accept_downtime | bool else [])
          + (['--evict-unmanaged'] if nodegate_evict_unmanaged | bool else []) }}
 
-# If a later task fails, the node stays in maintenance, and so keeps other servers from going down. A second run carries on.
+# If a later task fails, the node stays in maintenance, and so keeps other servers from going down. They would wait for it
+# in a second run too, so first run the play with --limit for this host.
 - name: Patch the host
   ansible.builtin.shell: "{{ nodegate_patch_command }}"
   when: nodegate_patch_command | length > 0
