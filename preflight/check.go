@@ -91,7 +91,7 @@ type Subject struct {
 	Occupied bool
 	Ignore   []string
 
-	// AgentImage is the image in an RKE1 join command. PinnedCA means that the command has a CA checksum.
+	// AgentImage is the image in an RKE1 join command. PinnedCA means that Rancher's installer will verify a CA checksum.
 	AgentImage string
 	PinnedCA   bool
 	// Plan is nil until Rancher has made this host's plan.

@@ -139,3 +139,32 @@ func TestProxy(t *testing.T) {
 	kit.Must(t, err)
 	kit.Contains(t, strings.Join(agent.Config.Env, " "), variable)
 }
+
+func TestOpensslIsNeededOnlyIfTheInstallerVerifiesTheChecksum(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		strict, inSystemStore bool
+		want                  string
+	}{{false, true, "warn"}, {false, false, "fail"}, {true, true, "fail"}} {
+		server, h := newServer(t, sim.Options{Dialect: sim.V211, SystemStore: !c.strict}), newHost(t, "node")
+		if c.inSystemStore {
+			kit.Write(t, h.path("store.pem"), server.CA)
+			h = h.with("SSL_CERT_FILE=" + h.path("store.pem"))
+		}
+		for name := range strings.FieldsSeq("sh curl systemctl awk grep sed cat chmod chown cp cut env head id mkdir mktemp rm sha256sum tee touch tr uname") {
+			kit.Write(t, h.path("usr/bin/"+name), "")
+		}
+		r := h.Start("check", "-o", "json", "--roles", "worker", "--command", commandOf(server.NewDistribution("prod", rke2Version))).Wait()
+		var status string
+		for _, check := range decode[struct {
+			Checks []struct{ ID, Status, Observed string }
+		}](t, r).Checks {
+			if check.ID == "programs" && strings.Contains(check.Observed, "openssl") {
+				status = check.Status
+			}
+		}
+		if status != c.want {
+			t.Errorf("%+v: got %q", c, status)
+		}
+	}
+}

@@ -186,6 +186,7 @@ func Subject(h *host.Host, t *cluster.Target, found *inventory.Host, node node.S
 	}
 	if server := t.Link.Verified(); server != nil {
 		subject.Skew, subject.SkewKnown = server.Skew, server.SkewKnown
+		subject.PinnedCA = subject.PinnedCA && !server.ChecksumIgnored
 	}
 	if template := state.ClonedFrom(settings.Root); template != nil && !resumed {
 		id := state.ThisMachine(settings.Root).ID

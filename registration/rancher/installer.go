@@ -47,7 +47,7 @@ func (t Trust) connectAsInstaller(ctx context.Context, roots *x509.CertPool) (*S
 			return nil, err
 		}
 	}
-	server.Installer = script
+	server.Installer, server.ChecksumIgnored = script, !pinned && !strings.EqualFold(strict, "true")
 	return server, nil
 }
 

@@ -39,6 +39,8 @@ type Server struct {
 	skewMeasured time.Time
 	// Installer is Rancher's install script, if Trust asked for it.
 	Installer string
+	// ChecksumIgnored means that the installer will do without a CA checksum, since the system trusts the server and is allowed to.
+	ChecksumIgnored bool
 }
 
 // Reply is the server's answer to one request, read whole.
