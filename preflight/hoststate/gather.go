@@ -58,7 +58,8 @@ func (d Decision) destroys() bool {
 // awaited says what to wait for before the decision can be trusted, or is empty.
 func (d Decision) awaited(settled, lingered bool) string {
 	f, state := d.Verdict.Facts, d.Verdict.State
-	mayLinger := f.Plan.Yes() || f.OldRecord.Yes() || f.rancherDenies()
+	// No answer of Rancher's frees a host that has another Kubernetes.
+	mayLinger := !f.OtherKubernetes.Yes() && (f.Plan.Yes() || f.OldRecord.Yes() || f.rancherDenies())
 	switch {
 	case state == Unknown && d.Action == Refuse && f.serverSilent():
 		return "the server to say whose cluster is set up here"
