@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/hostfs"
 	"github.com/nodegate/nodegate/preflight/node"
 )
 
@@ -16,12 +17,18 @@ func (s *Subject) installsRPM() bool {
 	return s.Env["INSTALL_RKE2_METHOD"] == "rpm" || s.Plan != nil && s.Plan.Env["INSTALL_RKE2_METHOD"] == "rpm"
 }
 
+// hasRPMs reports whether rpm is installed and has a database. Without one, as on Debian, even a query would make one.
+func hasRPMs(root hostfs.Root) bool {
+	databases := []string{"/var/lib/rpm", "/usr/lib/sysimage/rpm", "/usr/share/rpm", "/root/.rpmdb"}
+	return hasProgram(root, "rpm") && slices.ContainsFunc(databases, func(dir string) bool { return len(root.Match(dir+"/*")) > 0 })
+}
+
 // checkRPMs looks for the package that makes RKE2's installer refuse Rancher's tarball (rancher/rke2, install.sh).
 func checkRPMs(ctx context.Context, s *Subject) Result {
 	switch {
 	case !s.Root.Live():
 		return unproven(notLive)
-	case s.installsRPM() || !hasProgram(s.Root, "rpm") || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
+	case s.installsRPM() || !hasRPMs(s.Root) || exec.CommandContext(ctx, "rpm", "-q", "rke2-common").Run() != nil:
 		return passed("no rpm of RKE2 is in the way")
 	}
 	return failedIf(s.distribution() == rke2, "the rpm rke2-common is installed, so RKE2's installer will refuse to run",

@@ -270,3 +270,25 @@ func TestLocalhostMustBeOnLoopback(t *testing.T) {
 		expect(t, checkLocalhost(t.Context(), liveSubject("")), want)
 	}
 }
+
+func TestFirewallThatACopyCannotJudgeFailsNoJoin(t *testing.T) {
+	kit.Program(t, "nft")
+	withCard(t)
+	t.Cleanup(func() { sh(t, "nft flush ruleset") })
+	sh(t, "ip link set eth0 group 7")
+	for _, rule := range []string{"ether saddr 52:54:00:12:34:56 accept", "iifgroup 7 accept"} {
+		sh(t, "nft flush ruleset; nft 'table inet own { chain in { type filter hook input priority 0; policy drop; "+rule+"; }; }'")
+		s := liveSubject(someRKE2)
+		s.Plan.Server = "https://192.0.2.7:9345"
+		expect(t, checkFirewall(t.Context(), s), Warn, "whatever it does not list")
+	}
+}
+
+func TestRPMIsAskedOnlyIfItHasADatabase(t *testing.T) {
+	if s := subjectWith(t, files{"/usr/bin/rpm": ""}); hasRPMs(s.Root) {
+		t.Error("a query would make a database on this host")
+	}
+	if s := subjectWith(t, files{"/usr/bin/rpm": "", "/var/lib/rpm/rpmdb.sqlite": ""}); !hasRPMs(s.Root) {
+		t.Error("the database was not found")
+	}
+}

@@ -40,6 +40,9 @@ func (r *Ruleset) Shut(ctx context.Context, way Way, ports []Port) (shut []Port,
 	if !turnsAway.MatchString(r.text()) {
 		return nil, nil
 	}
+	if beyondLab.MatchString(r.text()) {
+		return nil, untried(errors.New("the rules depend on more than addresses and ports"))
+	}
 	if len(way.From) == 0 || len(way.From) > maxSources {
 		return nil, untried(errors.New("the rules name too many addresses"))
 	}

@@ -28,6 +28,9 @@ var (
 	// ownerFlag marks a table that the kernel deletes when the program that loaded it ends. firewalld sets it.
 	ownerFlag = regexp.MustCompile(`(?m)^\s*flags owner.*$`)
 	turnsAway = regexp.MustCompile(`(?i)\b(drop|reject)\b`)
+	// beyondLab matches rules that a copy would judge wrongly: those that ask a program, and those that go by the hardware
+	// address of a peer or by the group, kind or bridge port of a card.
+	beyondLab = regexp.MustCompile(`-j (NF)?QUEUE|-m (mac|physdev|devgroup) |\b(queue (num|to|flags)|ether [sd]addr|[io]if(group|kind))\b`)
 	addresses = regexp.MustCompile(`[0-9a-f]*[.:][0-9a-f.:]+(/\d+)?`)
 )
 
