@@ -103,9 +103,17 @@ func (l *look) joinedAddress(context.Context) Check {
 
 // configuredAddress looks at the addresses that the kubelet is told to use, and at the one that etcd last started with.
 func configuredAddress(_ context.Context, d *distribution) Check {
+	present, err := net.InterfaceAddrs()
+	if err != nil || !d.Root.Live() {
+		return agrees
+	}
+	// An IPv6 address has many spellings, and one that is deprecated as a source still serves a node.
 	gone := func(address string) bool {
 		ip := net.ParseIP(address)
-		return d.Root.Live() && ip != nil && ip.IsGlobalUnicast() && !network.HasAddress(address)
+		return ip.IsGlobalUnicast() && !slices.ContainsFunc(present, func(a net.Addr) bool {
+			own, ok := a.(*net.IPNet)
+			return ok && own.IP.Equal(ip)
+		})
 	}
 	if i := slices.IndexFunc(d.Plan.NodeIPs, gone); i >= 0 {
 		return failed(node.AddressChanged.Reason, "the node-ip of "+d.Plan.Distribution+" is "+d.Plan.NodeIPs[i]+", which is on no interface now",
@@ -123,7 +131,8 @@ func configuredAddress(_ context.Context, d *distribution) Check {
 // nextAddress looks at a node with no node-ip, which takes an address of the default route's card at each start.
 func nextAddress(_ context.Context, d *distribution) Check {
 	c := d.Plan.Config
-	if !d.Root.Live() || len(c.NodeIPs) > 0 || c.CloudProvider+c.FlannelInterface+c.KubeletArgs["node-ip"] != "" || c.OwnVPN {
+	chosenElsewhere := c.CloudProvider+c.KubeletArgs["cloud-provider"]+c.FlannelInterface+c.KubeletArgs["node-ip"] != "" || c.OwnVPN
+	if !d.Root.Live() || len(c.NodeIPs) > 0 || chosenElsewhere {
 		return agrees
 	}
 	all, _ := network.Addresses()

@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -162,5 +163,60 @@ func TestUnitVariablesFollowSystemdsOrder(t *testing.T) {
 	kit.Write(t, dir+"/etc/default/k3s", "# NO_PROXY=all\nHTTPS_PROXY='http://new:3128'")
 	if got := fmt.Sprint(UnitVariables(root, "k3s.service")); got != "map[HTTPS_PROXY:http://new:3128 NO_PROXY:lan]" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestUnitVariablesIncludeTheFileOfRanchersInstaller(t *testing.T) {
+	dir := t.TempDir()
+	root, err := hostfs.At(dir)
+	kit.Must(t, err)
+	const saved = "/data/rke2/system-agent-installer/rke2-sa.env"
+	kit.Write(t, dir+"/usr/local/lib/systemd/system/rke2-agent.service", "[Service]\nEnvironmentFile=-/etc/default/%N\nEnvironmentFile=-"+saved)
+	kit.Write(t, dir+"/etc/default/rke2-agent", "HTTPS_PROXY=http://old:3128")
+	kit.Write(t, dir+saved, "HTTPS_PROXY=http://new:3128")
+	if got := UnitVariables(root, "rke2-agent.service")["HTTPS_PROXY"]; got != "http://new:3128" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestCertificatesThatAnUpgradeLeavesBehindDoNotCount(t *testing.T) {
+	dir := t.TempDir()
+	root, err := hostfs.At(dir)
+	kit.Must(t, err)
+	for _, name := range []string{
+		"agent/client-kube-proxy", "server/tls/client-controller",
+		"server/tls/client-kube-proxy", "server/tls/client-rke2-controller", "server/tls/temporary-certs/apiserver",
+	} {
+		kit.Write(t, dir+"/d/"+name+".crt", "")
+	}
+	got := fmt.Sprint(Distribution{Subject: Subject{Root: root}, Plan: &Plan{Config: Config{DataDir: "/d"}}}.Certificates())
+	if got != "[/d/agent/client-kube-proxy.crt /d/server/tls/client-controller.crt]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestCertificateFromTheFutureHasARemedyForARightClock(t *testing.T) {
+	kit.Contains(t, RenewalOf("/tls/serving.crt", &x509.Certificate{NotBefore: time.Now().Add(time.Hour)}), "clock", "rotate")
+}
+
+func TestServerThatTookAnotherCardsAddressIsToldOfNodeIP(t *testing.T) {
+	const said = "this server is a not a member of the etcd cluster. Found [a=https://192.0.2.7:2380], expect: a=198.51.100.9"
+	kit.Contains(t, Program{LastError: said}.Remedy(), "set node-ip")
+}
+
+func TestDamagedDatabaseOfContainerdIsNotTakenForEtcds(t *testing.T) {
+	dir, bin := t.TempDir(), t.TempDir()
+	root, err := hostfs.At(dir)
+	kit.Must(t, err)
+	t.Setenv("PATH", bin)
+	d := Distribution{Subject: Subject{Root: root}, Plan: &Plan{}}
+	for journal, own := range map[string]string{
+		"containerd: exit status 2":                          "panic: invalid page type: 4: 10",
+		`level=error msg="containerd exited: exit status 2"`: "panic: freepages: failed to get all reachable pages",
+		`level=error msg="containerd exited: exit status 1"`: `level=fatal msg="Failed to run CRI service" error="failed to recover state: x"`,
+	} {
+		kit.Must(t, os.WriteFile(bin+"/journalctl", []byte("#!/bin/sh\necho '"+journal+"'"), 0o755))
+		kit.Write(t, dir+d.ContainerdLog(), own)
+		kit.Contains(t, d.Program(t.Context(), "k3s").Remedy(), "move agent/containerd")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 
@@ -13,6 +14,11 @@ import (
 
 // CertificateExpired is the reason for one of the node's own certificates that is not valid now.
 const CertificateExpired fault.Reason = "node-certificate-expired"
+
+// unusedCertificate matches the files in a server's folder that expire without harm. The API server makes itself one in
+// temporary-certs that nothing uses. Old releases made the others for the agents, whose copies are looked at, and an
+// upgraded server no longer renews them.
+var unusedCertificate = regexp.MustCompile(`^(temporary-certs/|client-(kube-proxy|rke2-controller|k3s-controller)\.crt$)`)
 
 // Certificates lists the files of the distribution's own certificates, with all that lie below its servers' folder.
 func (d Distribution) Certificates() []string {
@@ -23,8 +29,7 @@ func (d Distribution) Certificates() []string {
 	}
 	// A folder that cannot be read adds nothing.
 	_ = fs.WalkDir(os.DirFS(full), ".", func(name string, _ fs.DirEntry, _ error) error {
-		// The API server makes itself a certificate in temporary-certs that nothing uses or renews.
-		if path.Ext(name) == ".crt" && path.Dir(name) != "temporary-certs" {
+		if path.Ext(name) == ".crt" && !unusedCertificate.MatchString(name) {
 			files = append(files, path.Join(top, name))
 		}
 		return nil
@@ -48,7 +53,8 @@ func RenewalOf(file string, c *x509.Certificate) string {
 	const rotate = "Rotate the cluster's certificates in Rancher."
 	switch maker := path.Base(path.Dir(file)); {
 	case time.Now().Before(c.NotBefore):
-		return "Set this host's clock, which is behind that of the certificate's issuer."
+		return "Check this host's clock. If it is right, the certificate was made while a clock was ahead, so wait for that time or " +
+			"rotate the cluster's certificates in Rancher."
 	case maker == "kube-scheduler" || maker == "kube-controller-manager":
 		return rotate + " A restart does not renew the scheduler's or the controller manager's. If Rancher is stuck on their probes, " +
 			"move each one's .crt and .key aside, and restart that program, which then makes new ones."

@@ -133,10 +133,13 @@ func (d Distribution) Node(ctx context.Context) Object {
 // ContainerdLog is where the distribution writes its containerd's output.
 func (d Distribution) ContainerdLog() string { return d.DataDir() + "/agent/containerd/containerd.log" }
 
+// lacksContainerd matches what RKE2 and K3s say of a containerd that is down. Old releases give only its exit status.
+var lacksContainerd = regexp.MustCompile(`containerd exited|^containerd: exit status|Waiting for containerd startup`)
+
 // Program looks at one of the node's units. Where RKE2 or K3s only says that it lacks containerd, the error is containerd's own.
 func (d Distribution) Program(ctx context.Context, unit string) Program {
 	p := unitProgram(ctx, unit, d.age(), d.AllSecrets())
-	if strings.Contains(p.LastError, "containerd exited") || strings.Contains(p.LastError, "Waiting for containerd startup") {
+	if lacksContainerd.MatchString(p.LastError) {
 		if own := lastError(LogTail(d.Root, d.ContainerdLog(), 0)); own != "" {
 			p.LastError, p.LogHint = quote("containerd: "+strings.TrimPrefix(own, "containerd: "), d.AllSecrets()), d.ContainerdLog()
 		}

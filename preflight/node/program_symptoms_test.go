@@ -29,6 +29,8 @@ var realMessages = map[fault.Reason][]string{
 	"saved-state-refused": {
 		`level=fatal msg="/var/lib/rancher/rke2/server/tls/client-ca.crt newer than datastore and could cause cluster outage.`,
 		`failed to run Kubelet: could not initialize checkpoint manager: could not restore state from checkpoint: checkpoint is corrupted`,
+		`containerd: panic: invalid page type: 4: 10`,
+		`containerd: panic: assertion failed: Page expected to be: 3393, but self identifies as 6868074383292906018`,
 	},
 	"cluster-token-differs": {
 		`level=error msg="token CA hash does not match the Cluster CA certificate hash: f086 != 8e7d"`,

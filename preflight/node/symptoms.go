@@ -52,7 +52,7 @@ var (
 	AddressChanged = Symptom{
 		Reason: "address-changed", Cause: "the host no longer has the address that it joined with", Final: true, Scope: Anywhere,
 		Remedy:  "Give it that address back, and make it static. If that cannot be done: " + rejoin,
-		pattern: regexp.MustCompile(`not a member of the etcd cluster|failed to find interface with specified node ip`),
+		pattern: regexp.MustCompile(`failed to find interface with specified node ip`),
 	}
 	NodePassword = Symptom{
 		Reason: "node-password", Cause: "the cluster remembers another password for this node name", Final: true, Scope: Anywhere,
@@ -76,6 +76,20 @@ var (
 // Symptoms lists the known messages. Of two that match one line, the first is the more exact.
 var Symptoms = []Symptom{
 	NodePassword, LearnerSeat, EtcdRefusal, AddressChanged,
+	{
+		// The host may well have its member's address still, since without node-ip each start takes that of the default route.
+		Reason: AddressChanged.Reason, Cause: "this server has started with another address than its etcd member has", Final: true, Scope: Anywhere,
+		Remedy: "If the host still has the member's address, as when a new card has taken the default route, set node-ip to it in " +
+			"config.yaml.d, below /etc/rancher/rke2 or /etc/rancher/k3s. Otherwise give it that address back. If that cannot be done: " + rejoin,
+		pattern: regexp.MustCompile(`not a member of the etcd cluster`),
+	},
+	{
+		// containerd and etcd use the same database library, so this must come before etcd-data-damaged.
+		Reason: "saved-state-refused", Cause: "containerd's own database is damaged", Final: true,
+		Remedy: "Stop the unit of RKE2 or K3s, move agent/containerd below its data directory aside, and reboot. " +
+			"The node then fetches its images again, and makes its pods anew.",
+		pattern: regexp.MustCompile(`containerd: .*(invalid (freelist )?page|Page expected to be|failed to get all reachable pages|failed to recover state)`),
+	},
 	{
 		Reason: "etcd-name-taken", Cause: "etcd still has the member of an earlier host of this name", Final: true, Scope: Anywhere,
 		Remedy:  "If that host is gone, take its Machine out with \"nodegate remove\", which removes the member too. Otherwise join under another name.",
