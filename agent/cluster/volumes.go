@@ -131,31 +131,37 @@ func (s storage) isLastReplica(v rancher.Volume, node rancher.Node, others ranch
 // isOnDiskOf reports whether a volume's data is in a folder or on a disk of the node's host.
 func (s storage) isOnDiskOf(v rancher.Volume, node rancher.Node, others rancher.Nodes) bool {
 	terms := v.Spec.NodeAffinity.Required.NodeSelectorTerms
-	fits := func(n rancher.Node) bool {
-		return slices.ContainsFunc(terms, func(term rancher.NodeTerm) bool { return selects(term, n) })
+	fitsWith := func(n rancher.Node, registered labels.Set) bool {
+		return slices.ContainsFunc(terms, func(term rancher.NodeTerm) bool { return selects(term, n, registered) })
 	}
+	// The labels that a host registered with may be out of date, so they can show that the data is here, but not that it is elsewhere.
+	fitsHere := fitsWith(node, nil) || node.Kube == nil && fitsWith(node, labels.Merge(node.Labels, node.CustomConfig.Label))
+	fitsElsewhere := slices.ContainsFunc(others, func(n rancher.Node) bool { return fitsWith(n, nil) })
 	// Any driver ties a volume to a node by that node's name if it keeps the data there, as LVM and ZFS drivers do.
-	// A volume that is tied only to a zone is on the network.
-	namesNode := slices.ContainsFunc(terms, func(term rancher.NodeTerm) bool {
-		return slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), func(r meta.LabelSelectorRequirement) bool {
-			return r.Operator == meta.LabelSelectorOpIn && slices.Equal(r.Values, []string{node.Name()})
-		})
-	})
+	// A driver that mirrors the data names each node that has a copy. A volume that is tied only to a zone is on the network.
+	var namesNode, namesOnlyNode bool
+	for _, term := range terms {
+		for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			if r.Operator == meta.LabelSelectorOpIn && slices.Contains(r.Values, node.Name()) {
+				namesNode, namesOnlyNode = true, namesOnlyNode || len(terms) == 1 && len(r.Values) == 1
+			}
+		}
+	}
 	switch {
-	case namesNode && len(terms) == 1:
+	case namesOnlyNode, namesNode && !fitsElsewhere:
 		return true
-	case v.Spec.Local == nil && v.Spec.HostPath == nil, len(terms) > 0 && !fits(node):
+	case v.Spec.Local == nil && v.Spec.HostPath == nil, len(terms) > 0 && !fitsHere:
 		return false
-	case len(terms) > 0 && !slices.ContainsFunc(others, fits):
+	case len(terms) > 0 && !fitsElsewhere:
 		return true
 	}
 	// The volume may be on any of several nodes, and its data is where its pod runs.
 	return s.uses(v)
 }
 
-// selects reports whether a node meets a term. A node whose Node is gone is known only by its name.
-func selects(term rancher.NodeTerm, n rancher.Node) bool {
-	set := labels.Set{hostnameLabel: n.Name(), "metadata.name": n.Name()}
+// selects reports whether a node meets a term. A node whose Node is gone is known only by its name and the registered labels.
+func selects(term rancher.NodeTerm, n rancher.Node, registered labels.Set) bool {
+	set := labels.Merge(registered, labels.Set{hostnameLabel: n.Name(), "metadata.name": n.Name()})
 	if n.Kube != nil {
 		maps.Copy(set, n.Kube.Metadata.Labels)
 	}

@@ -50,6 +50,8 @@ func TestSoleCopies(t *testing.T) {
 		"hostPath, anywhere, and used here":     {spec: `"hostPath": {}`, pods: pod, held: true},
 		"hostPath, of a DaemonSet":              {spec: `"hostPath": {}`, pods: daemon},
 		"a driver for local disks":              {spec: `"csi": {"driver": "topolvm.io"}` + pinned("topology.topolvm.io/node", `"a"`), held: true},
+		"a driver's mirror, with another":       {spec: `"csi": {"driver": "linstor.csi.linbit.com"}` + pinned(hostnameLabel, `"a", "b"`)},
+		"a driver's mirror, the other removed":  {spec: `"csi": {"driver": "linstor.csi.linbit.com"}` + pinned(hostnameLabel, `"a", "gone"`), held: true},
 		"a network disk in its zone":            {spec: `"csi": {"driver": "ebs.csi.aws.com"}` + pinned("zone", `"east"`), pods: pod},
 		"NFS":                                   {spec: `"nfs": {}`, pods: pod},
 		"Longhorn, with one replica":            {spec: longhorn, replicas: replica("a", ""), held: true},
@@ -66,6 +68,17 @@ func TestSoleCopies(t *testing.T) {
 		}
 		if claims := s.soleCopies(node, others); (len(claims) > 0) != c.held {
 			t.Errorf("%s: got %v", name, claims)
+		}
+	}
+}
+
+func TestAVolumeIsKnownByTheLabelsOfAMachineWhoseNodeIsAbsent(t *testing.T) {
+	s := storage{volumes: decode[[]rancher.Volume](t, `[{"spec": {"local": {}, "nodeAffinity": {"required": {"nodeSelectorTerms":
+		[{"matchExpressions": [{"key": "shelf", "operator": "In", "values": ["7"]}]}]}}}}]`)}
+	for shelf, want := range map[string]int{"7": 1, "8": 0} {
+		ghost := rancher.Node{RequestedHostname: "a", Labels: map[string]string{"shelf": shelf}}
+		if claims := s.soleCopies(ghost, rancher.Nodes{liveNode(t, "b", "west")}); len(claims) != want {
+			t.Errorf("on the shelf %s: got %v", shelf, claims)
 		}
 	}
 }
