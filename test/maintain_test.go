@@ -131,6 +131,17 @@ func TestMaintenanceAndOtherChanges(t *testing.T) {
 		e.SetState("db-3", "")
 		e.laptop.expect(0, waiting.Wait())
 	})
+	run("it waits for a member that has died and still reads as Ready", func(t *testing.T, e estate) {
+		e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			return strings.HasSuffix(r.URL.Path, "/kube-node-lease/leases/db-3") &&
+				answer(w, http.StatusOK, `{"kind": "Lease", "spec": {"renewTime": "2026-01-01T00:00:00.000000Z"}}`)
+		})
+		waiting := e.startMaintain("begin", "db-1")
+		awaitLog(t, "a new heartbeat from db-3", waiting)
+		e.wantChanges()
+		e.server.Intercept(nil)
+		e.laptop.expect(0, waiting.Wait())
+	})
 	run("a removal and a join wait for it, even without its lock", func(t *testing.T, e estate) {
 		e.maintain("begin", "db-1")
 		kit.Contains(t, e.laptop.run(3, append([]string{"fleet"}, apiFlags(e.Cluster)...)...).Stdout, "4 joined, 1 maintenance")

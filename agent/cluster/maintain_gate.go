@@ -18,6 +18,8 @@ type clusterGate struct {
 	// seen is the latest snapshot, and node is the node in the latest one that had it.
 	seen Snapshot
 	node rancher.Node
+	// pulses holds the other etcd nodes' heartbeats, by the UID of their Nodes.
+	pulses map[string]pulse
 }
 
 // Named returns the node that a name stands for. The name may also be a Machine's, or a node's id in Rancher.
@@ -40,6 +42,7 @@ func (c *Cluster) Named(ctx context.Context, name string) (node *rancher.Node, e
 func (c *Cluster) Maintainer(node rancher.Node, terms MaintenanceTerms) *Maintainer {
 	g := &clusterGate{
 		cluster: c, node: node, lock: &lock{Access: c.Access, patient: true}, cordon: &lock{Access: c.Access, patient: true, forCordon: true},
+		pulses: map[string]pulse{},
 	}
 	return newMaintainer(c.Access, g, node.Name(), terms)
 }
@@ -92,6 +95,9 @@ func (g *clusterGate) admit(ctx context.Context, terms MaintenanceTerms) (n *ran
 	for isNew := true; isNew; {
 		if f, err = g.look(ctx); err == nil {
 			err = SpareForNow(f, terms.Downtime)
+		}
+		if err == nil && f.Node.Etcd && !terms.DryRun {
+			err = g.awaitPulses(ctx, f, terms.Downtime)
 		}
 		if err == nil && terms.DryRun {
 			isNew, err = false, g.peek(ctx)

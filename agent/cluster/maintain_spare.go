@@ -8,6 +8,8 @@ import (
 	"github.com/nodegate/nodegate/preflight/role"
 )
 
+const reasonCannotSpare fault.Reason = "cannot-spare-node"
+
 // SpareForNow decides whether a cluster can do without a node that will come back. Unlike Spare it counts the node as an etcd
 // voter, and waits for other nodes that are not well. It refuses only a cluster that is too small to spare the node even at
 // its best, unless downtime is accepted. It does no I/O, and a fact that becomes Unknown never turns its answer into nil.
@@ -95,7 +97,7 @@ func (f Facts) awaitPeers(name string) error {
 		loss = "etcd would lose quorum"
 	}
 	return retry.Wait{
-		Reason: "cannot-spare-node", What: notes(missing) + " to be well, since " + loss,
+		Reason: reasonCannotSpare, What: notes(missing) + " to be well, since " + loss,
 		Remedy: "Mend, uncordon or remove those nodes, then run the command again.",
 	}
 }

@@ -30,6 +30,8 @@ const (
 	outagePercent = 40
 	// outageZoneSize is the size from which a zone that is silent as a whole counts as cut off.
 	outageZoneSize = 3
+	// outagePoolSize is the number of silent Nodes from which the share is also taken among those that the selector matches.
+	outagePoolSize = 10
 	zoneLabel      = "topology.kubernetes.io/zone"
 )
 
@@ -87,6 +89,12 @@ func (r SweepRules) refuseOutage(s Snapshot) error {
 	if len(silent) > 1 && 100*len(silent) > outagePercent*len(all) {
 		return fault.Refused.New(reason, "%d of %d nodes are down, so a network fault is likelier than dead hosts: %s",
 			len(silent), len(all), silent.Names()).Fix(remedy)
+	}
+	// A pool behind one switch can be a small part of its cluster. Whoever scales in by more says so with --max.
+	chosen := all.Where(r.selects)
+	if cut := chosen.Where(isSilent); r.Max == 0 && len(cut) >= outagePoolSize && 100*len(cut) > outagePercent*len(chosen) {
+		return fault.Refused.New(reason, "%d of the %d selected nodes are down, so a network fault is likelier than dead hosts", len(cut), len(chosen)).
+			Fix("Look for a network fault. If the hosts are really gone, give --max with their number.")
 	}
 	zones := map[string]rancher.Nodes{}
 	for _, n := range all {

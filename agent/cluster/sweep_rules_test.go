@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
@@ -44,5 +45,26 @@ func TestASweepGoesByTheLabelsThatANodeHasNow(t *testing.T) {
 		if n.Kube.Metadata.Labels = now; rules.selects(n) != labels.Equals(now, spot) {
 			t.Errorf("a Node that now has the labels %q is selected: %t", now, rules.selects(n))
 		}
+	}
+}
+
+func TestACutOffPoolStopsASweepWithNoMax(t *testing.T) {
+	var s Snapshot
+	for i := range 100 {
+		pool, ready := "steady", "True"
+		if i < 20 {
+			pool, ready = "spot", "Unknown"
+		}
+		n := rancher.Node{Kube: &rancher.KubeNode{}}
+		n.Kube.Metadata.Labels = map[string]string{"pool": pool}
+		n.Kube.Status.Conditions = []rancher.Condition{{Type: "Ready", Status: ready}}
+		s.Nodes = append(s.Nodes, n)
+	}
+	spot := labels.SelectorFromSet(labels.Set{"pool": "spot"})
+	if err := (SweepRules{Selector: spot}).refuseOutage(s); fault.ReasonOf(err) != "too-many-down" {
+		t.Errorf("want a stop, got %v", err)
+	}
+	if err := (SweepRules{Selector: spot, Max: 20}).refuseOutage(s); err != nil {
+		t.Errorf("with --max: %v", err)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -15,7 +17,11 @@ import (
 
 // Namespaces makes the namespaces that runc gives a pod.
 func Namespaces() error {
-	err := Isolated(unix.CLONE_NEWNET|unix.CLONE_NEWPID|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS, func() error { return nil })
+	// Before Linux 3.12 a process with threads cannot unshare its PID namespace, so the kernel is only asked whether it has those.
+	if _, err := os.Lstat("/proc/self/ns/pid"); errors.Is(err, fs.ErrNotExist) {
+		return unix.EINVAL
+	}
+	err := Isolated(unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS, func() error { return nil })
 	switch {
 	case errors.Is(err, unix.EINVAL):
 		return unix.EINVAL
