@@ -107,6 +107,8 @@ func (g *Guest) Boot(ctx context.Context) (err error) {
 		"--", "systemd-nspawn", "--boot", "--register=no", "--keep-unit", "--link-journal=no", "--resolv-conf=off", "--console=read-only",
 		// Root may change the guest's own network, as on any host. A cleanup that cannot read the firewall asks for a reboot.
 		"--capability=CAP_NET_ADMIN",
+		// A node needs /dev/kmsg, and must not see the machine's.
+		"--bind=/dev/null:/dev/kmsg",
 		"--machine=" + g.Name, "--network-namespace-path=/run/netns/" + g.network, "--directory=" + g.Root,
 	}, g.Options)...)
 	// In a session of its own, the guest does not get a terminal's Ctrl-C.

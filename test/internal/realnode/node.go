@@ -47,8 +47,8 @@ func NewNode(name, standIn string) (*guest.Guest, error) {
 		return nil, err
 	}
 	g.Options = []string{
-		// runc needs the first two. The kubelet opens /dev/kmsg, and must not see the machine's.
-		"--capability=CAP_NET_ADMIN,CAP_IPC_LOCK", "--system-call-filter=@keyring bpf", "--bind=/dev/null:/dev/kmsg",
+		// runc needs these.
+		"--capability=CAP_IPC_LOCK", "--system-call-filter=@keyring bpf",
 	}
 	if err := errors.Join(addParts(g), g.CopyIn(standIn, standInPath), prepare(g)); err != nil {
 		return nil, errors.Join(err, g.Close())
