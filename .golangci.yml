@@ -28,6 +28,8 @@ linters:
           files: ["!$test", "!**/test/**"]
           deny:
             - pkg: github.com/nodegate/nodegate/test
+            - pkg: k8s.io/api/core
+              desc: it adds 4 MB to the binary, and nearly as much to every host's memory
         docker:
           files: ["!$test", "!**/test/**", "!**/internal/docker/**"]
           deny:

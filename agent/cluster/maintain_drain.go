@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodegate/nodegate/internal/fault"
@@ -18,6 +17,9 @@ import (
 
 // upgradeJobLabel is on the pods of the system-upgrade-controller's jobs, which run nodegate and patch the host.
 const upgradeJobLabel = "upgrade.cattle.io/controller"
+
+// staticPodAnnotation is on the pods that a kubelet runs from files.
+const staticPodAnnotation = "kubernetes.io/config.mirror"
 
 func podName(pod rancher.Pod) string { return pod.Metadata.Namespace + "/" + pod.Metadata.Name }
 
@@ -40,9 +42,9 @@ func (m *Maintainer) cameBack(pod rancher.Pod) bool {
 // staysOnNode reports whether a drain leaves a pod alone, because it belongs to its node or has finished.
 // A pod that is being deleted also shows as finished while its volumes are unmounted, and that is waited for.
 func staysOnNode(pod rancher.Pod) bool {
-	_, static := pod.Metadata.Annotations[core.MirrorPodAnnotationKey]
+	_, static := pod.Metadata.Annotations[staticPodAnnotation]
 	_, patches := pod.Metadata.Labels[upgradeJobLabel]
-	finished := slices.Contains([]core.PodPhase{core.PodSucceeded, core.PodFailed}, core.PodPhase(pod.Status.Phase))
+	finished := pod.Status.Phase == "Succeeded" || pod.Status.Phase == "Failed"
 	return static || patches || finished && pod.Metadata.DeletionTimestamp == "" || controllerOf(pod).Kind == "DaemonSet"
 }
 
