@@ -20,15 +20,6 @@ import (
 
 const someRKE2, someK3s = "v1.32.5+rke2r1", "v1.32.5+k3s1"
 
-func sh(t *testing.T, script string) string {
-	t.Helper()
-	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
-}
-
 // cover hides folders below empty ones until the test ends.
 func cover(t *testing.T, dirs ...string) {
 	t.Helper()
@@ -67,17 +58,17 @@ func standIn(t *testing.T, name, script string) {
 func withCard(t *testing.T) {
 	t.Helper()
 	kit.NeedSandbox(t)
-	sh(t, `ip link add eth0 type veth peer name lan0; ip link set eth0 up; ip link set lan0 up
+	kit.Shell(t, `ip link add eth0 type veth peer name lan0; ip link set eth0 up; ip link set lan0 up
 		ip addr add 192.0.2.10/24 dev eth0; ip addr add 2001:db8::10/64 dev eth0 nodad; ip route add default via 192.0.2.1`)
-	t.Cleanup(func() { sh(t, "ip link del eth0") })
+	t.Cleanup(func() { kit.Shell(t, "ip link del eth0") })
 }
 
 func TestFirewalldThatLacksOnePortHasItNamed(t *testing.T) {
 	kit.Program(t, "nft")
 	withCard(t)
-	t.Cleanup(func() { sh(t, "nft flush ruleset") })
+	t.Cleanup(func() { kit.Shell(t, "nft flush ruleset") })
 	open := func(ports string) {
-		sh(t, `nft flush ruleset; nft 'table inet firewalld { chain filter_INPUT { type filter hook input priority 10;
+		kit.Shell(t, `nft flush ruleset; nft 'table inet firewalld { chain filter_INPUT { type filter hook input priority 10;
 			ct state established,related accept; meta l4proto ipv6-icmp accept;
 			iifname "eth0" tcp dport { `+ports+` } accept; udp dport 4789 accept; reject; }; }'`)
 	}
@@ -97,7 +88,7 @@ func TestFirewallIsTriedFromWhereNodesMayBe(t *testing.T) {
 	iptables := kit.Program(t, "iptables")
 	withCard(t)
 	reset := iptables + " -F; " + iptables + " -P INPUT ACCEPT"
-	t.Cleanup(func() { sh(t, reset) })
+	t.Cleanup(func() { kit.Shell(t, reset) })
 	for _, c := range []struct {
 		rule, server string
 		want         Status
@@ -112,12 +103,12 @@ func TestFirewallIsTriedFromWhereNodesMayBe(t *testing.T) {
 		{"-s 198.51.100.7", "https://198.51.100.7:9345", Pass, "lets other nodes"},
 		{"-s 198.51.100.7", "https://198.51.100.8:9345", Fail, "2380/tcp"},
 	} {
-		sh(t, reset+"; "+iptables+" -P INPUT DROP; "+iptables+" -A INPUT -j ACCEPT "+c.rule)
+		kit.Shell(t, reset+"; "+iptables+" -P INPUT DROP; "+iptables+" -A INPUT -j ACCEPT "+c.rule)
 		const state = "ip -o link | cut -d: -f2; iptables -S"
-		before, s := sh(t, state), liveSubject(someRKE2)
+		before, s := kit.Shell(t, state), liveSubject(someRKE2)
 		s.Plan.Server = c.server
 		expect(t, checkFirewall(t.Context(), s), c.want, c.observed)
-		if after := sh(t, state); after != before {
+		if after := kit.Shell(t, state); after != before {
 			t.Fatalf("the host had:\n%s\nand now has:\n%s", before, after)
 		}
 	}
@@ -154,12 +145,12 @@ func TestFoldersAreTriedAndLeftAsTheyWere(t *testing.T) {
 	expect(t, checkNoexec(t.Context(), s), Pass)
 	expect(t, checkSnapshotter(t.Context(), s), Pass)
 	kit.Must(t, trial.Execute(t.Context(), "/var/lib/rancher"))
-	if left := sh(t, "find /var/lib /opt /usr/local -mindepth 1"); left != "" {
+	if left := kit.Shell(t, "find /var/lib /opt /usr/local -mindepth 1"); left != "" {
 		t.Fatalf("the trials left %s", left)
 	}
 
 	// Where /usr/local is a mount, the installers use /opt.
-	sh(t, "mount -o remount,noexec /opt; mkdir -p /opt/cni; mount -t tmpfs tmpfs /opt/cni")
+	kit.Shell(t, "mount -o remount,noexec /opt; mkdir -p /opt/cni; mount -t tmpfs tmpfs /opt/cni")
 	expect(t, checkNoexec(t.Context(), s), Fail, "/opt/rancher-system-agent/bin")
 	if err := trial.Execute(t.Context(), "/opt/rke2"); !refused(err) {
 		t.Errorf("running a program below noexec gave %v", err)
@@ -168,9 +159,9 @@ func TestFoldersAreTriedAndLeftAsTheyWere(t *testing.T) {
 	kit.Write(t, "/var/lib/kubelet", "")
 	expect(t, checkWritable(t.Context(), s), Fail, "/var/lib/kubelet is not a folder")
 
-	sh(t, "cd /var/lib; mkdir l u w rancher; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay rancher")
+	kit.Shell(t, "cd /var/lib; mkdir l u w rancher; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay rancher")
 	expect(t, checkSnapshotter(t.Context(), s), Fail, "an overlay")
-	sh(t, "mount -t tmpfs -o size=100g,nr_inodes=100 tmpfs /var/lib/rancher; rm /var/lib/kubelet")
+	kit.Shell(t, "mount -t tmpfs -o size=100g,nr_inodes=100 tmpfs /var/lib/rancher; rm /var/lib/kubelet")
 	expect(t, checkDisk(t.Context(), s), Fail, "inodes")
 }
 
@@ -184,7 +175,7 @@ func TestImmutableFolderIsNotWritable(t *testing.T) {
 
 func TestK3sNeedsUsrLocalBinWhateverItsVariableSays(t *testing.T) {
 	cover(t, "/opt", "/usr/local")
-	sh(t, "mount -o remount,ro /usr/local")
+	kit.Shell(t, "mount -o remount,ro /usr/local")
 	s := liveSubject(someK3s)
 	s.Env = map[string]string{"INSTALL_K3S_BIN_DIR": "/opt/k3s"}
 	expect(t, checkWritable(t.Context(), s), Fail, "/usr/local/bin, for K3s")
@@ -196,18 +187,18 @@ func TestDockersImagesAreMeasuredWhereContainerdKeepsThem(t *testing.T) {
 	for status, want := range map[string]Status{`[["driver-type", "io.containerd.snapshotter.v1"]]`: Fail, `[]`: Pass} {
 		s := subjectWith(t, files{"engine": `{"DockerRootDir": "/var/lib/docker", "DriverStatus": ` + status + `}`, "/var/lib/x": ""})
 		cover(t, s.Root.Literal("/var/lib"))
-		sh(t, "cd "+s.Root.Literal("/var/lib")+"; mkdir containerd; mount -t tmpfs -o size=1m tmpfs containerd")
+		kit.Shell(t, "cd "+s.Root.Literal("/var/lib")+"; mkdir containerd; mount -t tmpfs -o size=1m tmpfs containerd")
 		expect(t, checkDisk(t.Context(), s), want)
 	}
 }
 
 func TestProgramThatCannotStartIsNamed(t *testing.T) {
 	cover(t, "/usr/local")
-	sh(t, `mkdir /usr/local/bin; cd /usr/local/bin; printf '#!/bin/sh\necho no libssl.so.3; exit 127' >curl; chmod 755 curl`)
+	kit.Shell(t, `mkdir /usr/local/bin; cd /usr/local/bin; printf '#!/bin/sh\necho no libssl.so.3; exit 127' >curl; chmod 755 curl`)
 	expect(t, checkPrograms(t.Context(), liveSubject("")), Fail, "curl (which does not start: no libssl.so.3)")
 
 	// A program that hangs has started, and must not hold the check up.
-	sh(t, `printf '#!/bin/sh\nexec sleep 3600' >/usr/local/bin/curl`)
+	kit.Shell(t, `printf '#!/bin/sh\nexec sleep 3600' >/usr/local/bin/curl`)
 	if got := unusable(t.Context(), liveSubject("").Root, "curl"); len(got) > 0 {
 		t.Errorf("got %v", got)
 	}
@@ -274,10 +265,10 @@ func TestLocalhostMustBeOnLoopback(t *testing.T) {
 func TestFirewallThatACopyCannotJudgeFailsNoJoin(t *testing.T) {
 	kit.Program(t, "nft")
 	withCard(t)
-	t.Cleanup(func() { sh(t, "nft flush ruleset") })
-	sh(t, "ip link set eth0 group 7")
+	t.Cleanup(func() { kit.Shell(t, "nft flush ruleset") })
+	kit.Shell(t, "ip link set eth0 group 7")
 	for _, rule := range []string{"ether saddr 52:54:00:12:34:56 accept", "iifgroup 7 accept"} {
-		sh(t, "nft flush ruleset; nft 'table inet own { chain in { type filter hook input priority 0; policy drop; "+rule+"; }; }'")
+		kit.Shell(t, "nft flush ruleset; nft 'table inet own { chain in { type filter hook input priority 0; policy drop; "+rule+"; }; }'")
 		s := liveSubject(someRKE2)
 		s.Plan.Server = "https://192.0.2.7:9345"
 		expect(t, checkFirewall(t.Context(), s), Warn, "whatever it does not list")

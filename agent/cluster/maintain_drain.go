@@ -54,11 +54,10 @@ func (m *Maintainer) podsToEvict(ctx context.Context, kube rancher.Kube, n *ranc
 	if err != nil {
 		return nil, err
 	}
-	silent := rancher.StatusOf(n.Status.Conditions, "Ready") == "Unknown"
 	var unmanaged []string
 	for _, pod := range slices.DeleteFunc(pods, staysOnNode) {
 		switch stopping := pod.Metadata.DeletionTimestamp != ""; {
-		case stopping && silent:
+		case stopping && n.Silent():
 			// Only its kubelet can confirm that a pod has stopped.
 			m.result.Skipped = append(m.result.Skipped, "the wait for "+podName(pod)+" to stop, because the node is down")
 		case m.cameBack(pod):

@@ -34,11 +34,11 @@ func (s Snapshot) now() time.Time {
 // downFor returns for how long the servers show that a node's kubelet has been silent, or its Node absent.
 // It is zero if they do not show that.
 func (s Snapshot) downFor(n rancher.Node) time.Duration {
-	since, now := n.DownSince(), s.now()
-	if s.Stale != nil || since.IsZero() || now.Before(since) {
+	since := n.DownSince()
+	if s.Stale != nil || since.IsZero() {
 		return 0
 	}
-	return now.Sub(since)
+	return max(0, s.now().Sub(since))
 }
 
 // reports says whether a node has a kubelet that its cluster still hears from, ready or not.

@@ -20,7 +20,7 @@ func (s *scanner) readAgent(summary docker.Container, details docker.Details) er
 	h := s.host
 	words := commandWords(details)
 	setting := func(variable string, flags ...string) string {
-		return cmp.Or(flagValue(words, flags...), variableValue(details.Config.Env, variable))
+		return cmp.Or(flagValue(words, flags...), LastValue(details.Config.Env, variable))
 	}
 	agent := Agent{
 		Source:     nameOf(summary),
@@ -77,9 +77,9 @@ func flagValue(words []string, flags ...string) (value string) {
 	return value
 }
 
-// variableValue returns the last value that an environment gives to a variable.
-func variableValue(env []string, name string) (value string) {
-	for _, pair := range env {
+// LastValue returns the value of the last NAME=VALUE among words, such as an environment or a command's arguments.
+func LastValue(words []string, name string) (value string) {
+	for _, pair := range words {
 		if v, ok := strings.CutPrefix(pair, name+"="); ok {
 			value = v
 		}

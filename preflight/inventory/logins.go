@@ -110,10 +110,10 @@ func generatedMirrors(h *Host) (names []string) {
 
 // noteRKELogins reads the variables of one of RKE1's containers, which show whether RKE1 wrote registry or cloud logins.
 func (s *scanner) noteRKELogins(prefix string, env []string) {
-	if variableValue(env, "RKE_KUBELET_DOCKER_CONFIG") != "" {
+	if LastValue(env, "RKE_KUBELET_DOCKER_CONFIG") != "" {
 		addOnce(&s.host.RKELogins, prefix+"/var/lib/kubelet/config.json")
 	}
-	if variableValue(env, "RKE_CLOUD_CONFIG_CHECKSUM") != "" {
+	if LastValue(env, "RKE_CLOUD_CONFIG_CHECKSUM") != "" {
 		addOnce(&s.host.RKELogins, prefix+"/etc/kubernetes/cloud-config")
 	}
 }

@@ -128,8 +128,8 @@ func (s *scanner) readPluginHints() {
 	h.Calico = h.Calico || h.Root.Exists("/var/lib/calico")
 	env := strings.Fields(h.Root.Text("/run/flannel/subnet.env"))
 	for _, family := range []string{"FLANNEL_", "FLANNEL_IPV6_"} {
-		network, _ := netip.ParsePrefix(variableValue(env, family+"NETWORK"))
-		subnet, _ := netip.ParsePrefix(variableValue(env, family+"SUBNET"))
+		network, _ := netip.ParsePrefix(LastValue(env, family+"NETWORK"))
+		subnet, _ := netip.ParsePrefix(LastValue(env, family+"SUBNET"))
 		found := FlannelRange{Network: network, NodeBits: subnet.Bits()}
 		if network.IsValid() && subnet.IsValid() && !slices.Contains(h.FlannelRanges, found) {
 			h.FlannelRanges = append(slices.Clip(h.FlannelRanges), found)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/internal/hostfs"
+	"github.com/nodegate/nodegate/preflight/inventory"
 )
 
 // Containers observes a node of RKE1, whose programs are Docker containers.
@@ -65,10 +66,10 @@ func containerQuery(root hostfs.Root, c docker.Details, registeredName string) Q
 	if c.Config != nil {
 		words = slices.Concat(c.Config.Entrypoint, c.Config.Cmd)
 	}
-	provider := valueOf(words, "--cloud-provider")
+	provider := inventory.LastValue(words, "--cloud-provider")
 	query := Query{
-		Root: root, Kubeconfig: cmp.Or(valueOf(words, "--kubeconfig"), "/etc/kubernetes/ssl/kubecfg-kube-node.yaml"),
-		Name: strings.ToLower(cmp.Or(valueOf(words, "--hostname-override"), registeredName)),
+		Root: root, Kubeconfig: cmp.Or(inventory.LastValue(words, "--kubeconfig"), "/etc/kubernetes/ssl/kubecfg-kube-node.yaml"),
+		Name: strings.ToLower(cmp.Or(inventory.LastValue(words, "--hostname-override"), registeredName)),
 		// A cloud provider inside the kubelet may name the Node after the instance, whatever the flags say.
 		NameIsGuess: provider != "" && provider != "external",
 	}
@@ -90,20 +91,10 @@ func (o Containers) Upstreams(ctx context.Context) (servers []string) {
 	if err != nil || proxy.Config == nil {
 		return nil
 	}
-	for host := range strings.SplitSeq(valueOf(proxy.Config.Env, "CP_HOSTS"), ",") {
+	for host := range strings.SplitSeq(inventory.LastValue(proxy.Config.Env, "CP_HOSTS"), ",") {
 		if host != "" {
 			servers = append(servers, net.JoinHostPort(host, "6443"))
 		}
 	}
 	return servers
-}
-
-// valueOf returns the value of the last NAME=VALUE among words.
-func valueOf(words []string, name string) (value string) {
-	for _, word := range words {
-		if rest, ok := strings.CutPrefix(word, name+"="); ok {
-			value = rest
-		}
-	}
-	return value
 }

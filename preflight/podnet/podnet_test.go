@@ -35,15 +35,6 @@ func newNetwork(t *testing.T) {
 	kit.Must(t, unix.Unshare(unix.CLONE_NEWNET))
 }
 
-func sh(t *testing.T, script string) string {
-	t.Helper()
-	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
-}
-
 // clean removes what Find lists, checks that nothing is left to remove, and returns the plan as text.
 func clean(t *testing.T, users inventory.NetworkUsers) string {
 	t.Helper()
@@ -116,10 +107,10 @@ func TestLinksThatOthersUseStay(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			newNetwork(t)
-			sh(t, c.script)
-			before := sh(t, "ip -br link")
+			kit.Shell(t, c.script)
+			before := kit.Shell(t, "ip -br link")
 			kit.Contains(t, clean(t, c.users), c.want)
-			if after := sh(t, "ip -br link"); (after == before) != strings.HasPrefix(c.want, "keep") {
+			if after := kit.Shell(t, "ip -br link"); (after == before) != strings.HasPrefix(c.want, "keep") {
 				t.Errorf("the links were:\n%s\nand are:\n%s", before, after)
 			}
 		})
@@ -160,7 +151,7 @@ func TestOnlyTheClustersUnusedIPSetsGo(t *testing.T) {
 	for i := range 5000 {
 		kit.Must(t, netlink.IpsetAdd("KUBE-CLUSTER-IP", &netlink.IPSetEntry{IP: []byte{10, 43, byte(i >> 8), byte(i)}}))
 	}
-	sh(t, `iptables-nft -N KUBE-SERVICES; iptables-nft -A KUBE-SERVICES -m set --match-set KUBE-CLUSTER-IP dst -j ACCEPT
+	kit.Shell(t, `iptables-nft -N KUBE-SERVICES; iptables-nft -A KUBE-SERVICES -m set --match-set KUBE-CLUSTER-IP dst -j ACCEPT
 		iptables-nft -A INPUT -m set --match-set cali40all-ipam-pools src -j ACCEPT`)
 	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "keep the ipset cali40all-ipam-pools: a rule")
 	sets, err := readIPSets()
@@ -175,7 +166,7 @@ func TestOnlyTheClustersUnusedIPSetsGo(t *testing.T) {
 func TestRulesThatCannotBeReadStayAndAreReported(t *testing.T) {
 	newNetwork(t)
 	save := kit.Program(t, "iptables-nft-save")
-	sh(t, "iptables-nft -t nat -N KUBE-SERVICES")
+	kit.Shell(t, "iptables-nft -t nat -N KUBE-SERVICES")
 	dir := t.TempDir()
 	t.Setenv("PATH", dir)
 	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "reboot for the cluster's chains in iptables-nft, table nat: the host has no iptables-nft-save")
@@ -215,7 +206,7 @@ func ipvsService(text string) ipvs.Service {
 // kube-ipvs0 is a bridge here, because not every kernel has dummy links.
 func arrangeIPVSMode(t *testing.T) {
 	newNetwork(t)
-	sh(t, `ip link add eth0 type bridge; ip addr add 192.0.2.10/24 dev eth0; ip link add kube-ipvs0 type bridge
+	kit.Shell(t, `ip link add eth0 type bridge; ip addr add 192.0.2.10/24 dev eth0; ip link add kube-ipvs0 type bridge
 		for address in 10.43.0.1/32 fd43::1/128 192.0.2.10/32; do ip addr add $address dev kube-ipvs0; done`)
 	kit.Must(t, netlink.IpsetCreate("KUBE-NODE-PORT-TCP", "bitmap:port", netlink.IpsetCreateOptions{PortTo: 65535}))
 	addPort(t, "KUBE-NODE-PORT-TCP", 30080)

@@ -64,37 +64,37 @@ const card = "ip link add eth0 type veth peer name far; ip link set far up; ip l
 
 func TestFlannelsRoutesOverTheHostsCardGo(t *testing.T) {
 	newNetwork(t)
-	sh(t, card+`ip route add 10.42.0.0/16 via 192.0.2.1; ip route add 10.42.9.0/24 via 192.0.2.1 proto static; ip route add 10.50.1.0/24 via 192.0.2.1`)
-	want := sh(t, "ip route")
-	sh(t, "ip route add 10.42.1.0/24 via 192.0.2.11")
+	kit.Shell(t, card+`ip route add 10.42.0.0/16 via 192.0.2.1; ip route add 10.42.9.0/24 via 192.0.2.1 proto static; ip route add 10.50.1.0/24 via 192.0.2.1`)
+	want := kit.Shell(t, "ip route")
+	kit.Shell(t, "ip route add 10.42.1.0/24 via 192.0.2.11")
 	hints := inventory.Hints{FlannelRanges: []inventory.FlannelRange{{Network: netip.MustParsePrefix("10.42.0.0/16"), NodeBits: 24}}}
 	kit.Contains(t, clean(t, inventory.NetworkUsers{Hints: hints, Plugins: map[inventory.Plugin]string{inventory.Flannel: "alone"}}), "keep the route to 10.42.1.0/24")
-	if clean(t, inventory.NetworkUsers{Hints: hints}); sh(t, "ip route") != want {
-		t.Errorf("want:\n%s\ngot:\n%s", want, sh(t, "ip route"))
+	if clean(t, inventory.NetworkUsers{Hints: hints}); kit.Shell(t, "ip route") != want {
+		t.Errorf("want:\n%s\ngot:\n%s", want, kit.Shell(t, "ip route"))
 	}
 }
 
 // tunl0 is a bridge here, because not every kernel has IPIP.
 func TestWhatCalicosBIRDLeaves(t *testing.T) {
 	newNetwork(t)
-	sh(t, card+`ip link add tunl0 type bridge; ip link set tunl0 up; ip addr add 10.42.7.1/32 dev tunl0; ip addr add 203.0.113.5/32 dev tunl0
+	kit.Shell(t, card+`ip link add tunl0 type bridge; ip link set tunl0 up; ip addr add 10.42.7.1/32 dev tunl0; ip addr add 203.0.113.5/32 dev tunl0
 		ip route add blackhole 10.42.7.0/26 proto bird; ip route add 10.42.8.0/26 dev tunl0 proto bird; ip route add 10.42.9.0/26 via 192.0.2.11 proto bird`)
 	calico := inventory.Hints{Calico: true}
 	if plan := clean(t, inventory.NetworkUsers{Hints: calico, OwnBIRD: true}); plan !=
 		"remove the route to 10.42.7.0/26\nremove the route to 10.42.8.0/26\nremove the address 10.42.7.1 of tunl0\n" {
 		t.Error(plan)
 	}
-	kit.Contains(t, sh(t, "ip addr show tunl0"), "203.0.113.5")
+	kit.Contains(t, kit.Shell(t, "ip addr show tunl0"), "203.0.113.5")
 	kit.Contains(t, clean(t, inventory.NetworkUsers{Hints: calico}), "reboot for the route to 10.42.9.0/26")
 }
 
 func TestHostPortsInNftablesNeedAReboot(t *testing.T) {
 	newNetwork(t)
 	kit.Program(t, "nft")
-	sh(t, "nft add table ip cni_hostport; nft add chain ip cni_hostport hostports")
+	kit.Shell(t, "nft add table ip cni_hostport; nft add chain ip cni_hostport hostports")
 	if plan := clean(t, inventory.NetworkUsers{}); plan != "" {
 		t.Errorf("with no port forwarded: %s", plan)
 	}
-	sh(t, "nft add rule ip cni_hostport hostports tcp dport 443 dnat to 10.42.0.7:443")
+	kit.Shell(t, "nft add rule ip cni_hostport hostports tcp dport 443 dnat to 10.42.0.7:443")
 	kit.Contains(t, clean(t, inventory.NetworkUsers{}), "reboot for the host ports")
 }

@@ -65,22 +65,15 @@ func (s *Store) ForLock() *Store {
 
 // HomeOf returns the cluster that a kubeconfig's store is inside. It is empty for any other file, and for none.
 func HomeOf(kubeconfig string) Home {
-	_, home := loadInside(kubeconfig)
+	text, err := hostfs.ReadText(kubeconfig)
+	if err != nil {
+		return Home{}
+	}
+	_, home := parseInside([]byte(text))
 	return home
 }
 
-// loadInside reads a kubeconfig that InsideCredentials made. It returns nil for any other, such as one merged with more accounts.
-func loadInside(path string) (*clientapi.Config, Home) {
-	if path == "" {
-		return nil, Home{}
-	}
-	text, err := hostfs.ReadText(path)
-	if err != nil {
-		return nil, Home{}
-	}
-	return parseInside([]byte(text))
-}
-
+// parseInside reads a kubeconfig that InsideCredentials made. It returns nil for any other, such as one merged with more accounts.
 func parseInside(content []byte) (*clientapi.Config, Home) {
 	file, err := clientcmd.Load(content)
 	if err != nil || len(file.AuthInfos) != 1 || file.AuthInfos[account] == nil {

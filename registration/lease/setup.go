@@ -186,12 +186,11 @@ func (s *Store) asHost(token secret.Value) ([]byte, *Store, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	const name = account
 	content, err := clientcmd.Write(clientapi.Config{
-		Clusters:       map[string]*clientapi.Cluster{name: {Server: s.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
-		AuthInfos:      map[string]*clientapi.AuthInfo{name: {Token: string(token)}},
-		Contexts:       map[string]*clientapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: s.Namespace}},
-		CurrentContext: name,
+		Clusters:       map[string]*clientapi.Cluster{account: {Server: s.URL, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}},
+		AuthInfos:      map[string]*clientapi.AuthInfo{account: {Token: string(token)}},
+		Contexts:       map[string]*clientapi.Context{account: {Cluster: account, AuthInfo: account, Namespace: s.Namespace}},
+		CurrentContext: account,
 	})
 	return content, host, err
 }

@@ -88,7 +88,7 @@ func openKubeconfig(p Place, verified func(context.Context) (*rancher.Server, er
 	if strings.TrimSpace(text) == "" {
 		return nil, errors.New("it is empty")
 	}
-	if file, home := loadInside(path); file != nil {
+	if file, home := parseInside([]byte(text)); file != nil {
 		return openInside(file, home, p, verified)
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", path)

@@ -176,3 +176,13 @@ func SameFiles(t Failer, want, got map[string]string) {
 		t.Fatalf("files differ:\n%s", strings.Join(differences, "\n"))
 	}
 }
+
+// Shell runs a script and returns its output. It fails the test at the first command that fails.
+func Shell(t Failer, script string) string {
+	t.Helper()
+	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return string(out)
+}
