@@ -78,6 +78,7 @@ var causeOfState = map[State]string{
 	Failed: "a host's join has failed", Stopped: "a host's join was stopped", Waiting: "a host's join is waiting", Joining: "a host's join is still running",
 	Unhealthy: "a node finds itself unwell", Stale: "nothing shows a host's present state", Left: "a host has left its cluster",
 	WouldJoin: "a host has passed its checks, and has not joined", WouldFail: "a host's checks say that its join would fail",
+	Maintenance: "a node is in maintenance",
 }
 
 // findingsOf returns one finding for all the hosts that are in the same state for the same cause, in the words of the first.
@@ -93,8 +94,11 @@ func findingsOf(hosts []Host) (findings []health.Finding) {
 		found[group] = len(findings)
 		said := fmt.Sprintf("%s is %s, by its report of %s: %s", h.NodeName, h.State, h.Reported.Format(time.RFC3339), h.Message)
 		next := "Run nodegate doctor on that host."
-		if h.State == WouldJoin || h.State == Left {
+		switch h.State {
+		case WouldJoin, Left:
 			next = "If it is to be a node, run nodegate join on that host."
+		case Maintenance:
+			h.Reason, next = "node-in-maintenance", "When its host is back, run: nodegate maintain end "+h.NodeName
 		}
 		findings = append(findings, health.Finding{
 			ID: string(cmp.Or(h.Reason, health.NotANode)), Cause: causeOfState[h.State], Evidence: strings.TrimSuffix(said, ": "),
