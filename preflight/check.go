@@ -102,6 +102,8 @@ type Subject struct {
 	Extra, Fixes []string
 	// Strict makes every warning a failure.
 	Strict bool
+
+	engine engineAnswer
 }
 
 type check struct {

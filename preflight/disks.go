@@ -18,8 +18,8 @@ import (
 func checkDisk(ctx context.Context, s *Subject) Result {
 	dirs := []string{kubeletDir, s.dataDir()}
 	if s.RKE1 && s.Docker != nil {
-		if info, err := s.Docker.Info(ctx); err == nil && info.DockerRootDir != "" {
-			dirs = []string{kubeletDir, info.DockerRootDir, docker.ImageDir(s.Root, info)}
+		if e, err := s.engine.ask(ctx, s.Docker); err == nil && e.info.DockerRootDir != "" {
+			dirs = []string{kubeletDir, e.info.DockerRootDir, docker.ImageDir(s.Root, e.info)}
 		}
 	}
 	const remedy = "Free space or grow the disk. The kubelet admits no pod to a disk that is nearly full."

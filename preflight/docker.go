@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/nodegate/nodegate/internal/docker"
 	"github.com/nodegate/nodegate/preflight/inventory"
@@ -24,11 +25,11 @@ func checkDocker(ctx context.Context, s *Subject) Result {
 	case s.Docker == nil:
 		return failed("Docker is not installed", "Install Docker, which RKE1 runs on.")
 	}
-	version, err := s.Docker.Version(ctx)
-	if err != nil {
+	e, err := s.engine.ask(ctx, s.Docker)
+	if err != nil && e.Version.Version == "" {
 		return failed(err.Error(), "Start Docker.")
 	}
-	return passed("Docker %s answers", version.Version)
+	return passed("Docker %s answers", e.Version.Version)
 }
 
 type engineFacts struct {
@@ -36,16 +37,33 @@ type engineFacts struct {
 	info docker.Info
 }
 
+// engineAnswer keeps the engine's first whole answer for all the checks of a round, since Docker runs programs to give it.
+type engineAnswer struct {
+	mu    sync.Mutex
+	facts *engineFacts
+}
+
+func (a *engineAnswer) ask(ctx context.Context, client *docker.Client) (e engineFacts, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.facts != nil {
+		return *a.facts, nil
+	}
+	if e.Version, err = client.Version(ctx); err != nil {
+		return e, err
+	}
+	if e.info, err = client.Info(ctx); err == nil {
+		a.facts = &e
+	}
+	return e, err
+}
+
 func withDocker(judge func(*Subject, engineFacts) Result) func(context.Context, *Subject) Result {
 	return func(ctx context.Context, s *Subject) Result {
 		if s.Docker == nil {
 			return unproven("there is no engine to ask")
 		}
-		var e engineFacts
-		var err error
-		if e.Version, err = s.Docker.Version(ctx); err == nil {
-			e.info, err = s.Docker.Info(ctx)
-		}
+		e, err := s.engine.ask(ctx, s.Docker)
 		if err != nil {
 			return unproven(err.Error())
 		}

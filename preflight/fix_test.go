@@ -45,7 +45,7 @@ func TestOptionalFixesAreAppliedOnlyIfAskedFor(t *testing.T) {
 }
 
 func TestUnknownNamesAreRefused(t *testing.T) {
-	for _, s := range []Subject{{Ignore: []string{"swop"}}, {Extra: []string{"ceph"}}, {Fixes: []string{"swap"}}} {
+	for _, s := range []*Subject{{Ignore: []string{"swop"}}, {Extra: []string{"ceph"}}, {Fixes: []string{"swap"}}} {
 		if err := s.Validate(); fault.ReasonOf(err) != "unknown-check" {
 			t.Errorf("%+v: %v", s, err)
 		}

@@ -11,8 +11,8 @@ import (
 func checkProxy(ctx context.Context, s *Subject) Result {
 	var engineProxy string
 	if s.RKE1 && s.Docker != nil {
-		info, _ := s.Docker.Info(ctx)
-		engineProxy = info.HTTPSProxy
+		e, _ := s.engine.ask(ctx, s.Docker)
+		engineProxy = e.info.HTTPSProxy
 	}
 	// A name under .invalid is outside any NO_PROXY but "*".
 	proxy := network.ProxyFor(s.Env, "https://registry.invalid")

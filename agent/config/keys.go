@@ -79,6 +79,9 @@ func KeysBy(name func(Key) string) map[string]Key {
 // credentials holds the key that each systemd credential sets.
 var credentials = KeysBy(func(k Key) string { return k.Credential })
 
+// variables holds the key that each environment variable sets.
+var variables = KeysBy(Key.Variable)
+
 func unknownKey(name string, known map[string]Key) error {
 	return fmt.Errorf("unknown key %s; the nearest known key is %q", secret.Quote(name), nearest(name, known))
 }

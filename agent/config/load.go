@@ -263,7 +263,6 @@ func (l *loader) readCredentials() error {
 }
 
 func (l *loader) readVariables() error {
-	variables := KeysBy(Key.Variable)
 	for _, pair := range l.src.Environ {
 		name, text, _ := strings.Cut(pair, "=")
 		if !strings.HasPrefix(strings.ToUpper(name), envPrefix) || text == "" {

@@ -103,17 +103,11 @@ func (l *look) joinedAddress(context.Context) Check {
 
 // configuredAddress looks at the addresses that the kubelet is told to use, and at the one that etcd last started with.
 func configuredAddress(_ context.Context, d *distribution) Check {
-	present, err := net.InterfaceAddrs()
-	if err != nil || !d.Root.Live() {
+	if _, err := net.InterfaceAddrs(); err != nil || !d.Root.Live() {
 		return agrees
 	}
-	// An IPv6 address has many spellings, and one that is deprecated as a source still serves a node.
 	gone := func(address string) bool {
-		ip := net.ParseIP(address)
-		return ip.IsGlobalUnicast() && !slices.ContainsFunc(present, func(a net.Addr) bool {
-			own, ok := a.(*net.IPNet)
-			return ok && own.IP.Equal(ip)
-		})
+		return net.ParseIP(address).IsGlobalUnicast() && !network.HasAddress(address)
 	}
 	if i := slices.IndexFunc(d.Plan.NodeIPs, gone); i >= 0 {
 		return failed(node.AddressChanged.Reason, "the node-ip of "+d.Plan.Distribution+" is "+d.Plan.NodeIPs[i]+", which is on no interface now",

@@ -85,21 +85,23 @@ func (h *Host) SettledInventory(ctx context.Context) (host *inventory.Host, err 
 }
 
 // AwaitPackages lets first-boot package work end, since it may restart Docker or install it.
-// Work that outlasts the wait is no error, because a check warns of it.
-func (h *Host) AwaitPackages(ctx context.Context) (err error) {
+// Work that outlasts the wait is no error, because a check warns of it. changed means that an earlier inventory may be out of date.
+func (h *Host) AwaitPackages(ctx context.Context) (changed bool, err error) {
 	_ = busyPace.Until(ctx, retry.Wait{}, func() error {
 		if work := preflight.PackageWork(h.Settings.Root); work != "" {
+			changed = true
 			return retry.Wait{Reason: "package-work", What: work}
 		}
 		return nil
 	})
 	if ctx.Err() != nil {
-		return ctx.Err()
+		return true, ctx.Err()
 	}
 	if h.Docker == nil {
 		h.Docker, err = docker.Find(h.Settings.Root, h.Settings.DockerHost)
+		changed = changed || h.Docker != nil
 	}
-	return err
+	return changed, err
 }
 
 // MayBeNode reports whether a join is under way here, or a node's identity is on the disk, even if its services are stopped.

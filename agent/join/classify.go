@@ -15,8 +15,10 @@ import (
 
 // classify decides what the join may do to this host. Unless the host is a member, it also settles the name to join under.
 func classify(ctx context.Context, f *flow) (err error) {
-	if f.found, err = f.host.SettledInventory(ctx); err != nil {
-		return err
+	if f.found == nil {
+		if f.found, err = f.host.SettledInventory(ctx); err != nil {
+			return err
+		}
 	}
 	if name := f.found.RancherContainer; name != "" {
 		f.host.Log.Warnf("a Rancher server runs here, in the container %s. It and its data are kept, but the cluster's ingress will want ports 80 and 443", name)

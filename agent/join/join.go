@@ -76,7 +76,7 @@ type flow struct {
 	// pacer sees how the server answers in every phase, and sizes the run's one random pause by that.
 	pacer *retry.Pacer
 
-	// The classify phase sets these. clean replaces found by an inventory of the cleaned host.
+	// The classify phase sets these. It keeps an inventory that validate has just put in found, and clean replaces it.
 	found    *inventory.Host
 	decision hoststate.Decision
 	node     node.Spec

@@ -37,7 +37,12 @@ func validate(ctx context.Context, f *flow) (err error) {
 	case err != nil, !isMember && f.host.DryRun:
 		return err
 	case !isMember:
-		return f.host.AwaitPackages(ctx)
+		changed, err := f.host.AwaitPackages(ctx)
+		// A host with no trace of a cluster needs no second inventory now. Nothing of it is cleaned, and it gets one before it registers.
+		if !changed && found != nil && found.Untouched() {
+			f.found = found
+		}
+		return err
 	}
 	if err = tryLookUpCommand(ctx, f); err != nil {
 		return err

@@ -4,15 +4,21 @@ package hostfs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 )
 
 // Root is the directory that stands for "/". The zero value is the running system.
-type Root struct{ dir string }
+type Root struct {
+	dir string
+	// seen is nil unless the root comes from Remember.
+	seen *listings
+}
 
 // At returns the root at dir. An empty dir means the running system.
 func At(dir string) (Root, error) {
@@ -33,7 +39,7 @@ func At(dir string) (Root, error) {
 	if abs == "/" {
 		return Root{}, nil
 	}
-	return Root{abs}, nil
+	return Root{dir: abs}, nil
 }
 
 // Live reports whether this is the running system.
@@ -50,10 +56,36 @@ func (r Root) Literal(path string) string {
 
 // Path places path under the root, following symlinks as a chroot would.
 func (r Root) Path(path string) (string, error) {
-	if r.Live() {
-		return r.Literal(path), nil
+	full, _, err := r.locate(path)
+	return full, err
+}
+
+// existing is like Path for a file that is to be read, and fails for one that it has already seen to be missing.
+func (r Root) existing(path string) (string, error) {
+	if r.seen.lack(path) {
+		return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ENOENT}
 	}
-	return securejoin.SecureJoin(r.dir, path)
+	full, missing, err := r.locate(path)
+	if missing {
+		return "", &fs.PathError{Op: "open", Path: full, Err: syscall.ENOENT}
+	}
+	return full, err
+}
+
+// locate places path under the root. A path with no symlink on it is its own answer, which saves a look at each element.
+// That does not hold for a path with "..", which Literal would drop together with a symlink before it.
+func (r Root) locate(path string) (full string, missing bool, err error) {
+	full = r.Literal(path)
+	if r.Live() {
+		return full, false, nil
+	}
+	if !strings.Contains(path, "..") {
+		if err := openPlainly(full); err == nil || errors.Is(err, syscall.ENOENT) {
+			return full, err != nil, nil
+		}
+	}
+	full, err = securejoin.SecureJoin(r.dir, path)
+	return full, false, err
 }
 
 // Resolve returns the host path that path leads to once every symlink is followed, as a chroot would follow it.
@@ -68,7 +100,7 @@ func (r Root) Resolve(path string) (string, error) {
 
 // ReadFile reads a file of the host, up to 16 MiB.
 func (r Root) ReadFile(path string) ([]byte, error) {
-	full, err := r.Path(path)
+	full, err := r.existing(path)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +109,7 @@ func (r Root) ReadFile(path string) ([]byte, error) {
 
 // Exists reports whether path leads to anything.
 func (r Root) Exists(path string) bool {
-	full, err := r.Path(path)
+	full, err := r.existing(path)
 	if err != nil {
 		return false
 	}
@@ -128,15 +160,10 @@ func (r Root) Remove(path string) error {
 // It reads only names and never stats an entry, so a dead network mount among them cannot hang it.
 func (r Root) Match(pattern string) []string {
 	dir, name := filepath.Split(pattern)
-	full, err := r.Path(dir)
-	if err != nil {
-		return nil
-	}
-	entries, _ := os.ReadDir(full)
 	var found []string
-	for _, entry := range entries {
-		if ok, _ := filepath.Match(name, entry.Name()); ok {
-			found = append(found, filepath.Join(dir, entry.Name()))
+	for _, entry := range r.names(dir) {
+		if ok, _ := filepath.Match(name, entry); ok {
+			found = append(found, filepath.Join(dir, entry))
 		}
 	}
 	return found

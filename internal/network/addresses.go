@@ -1,6 +1,7 @@
 package network
 
 import (
+	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -21,8 +22,16 @@ var virtual = regexp.MustCompile(`^(docker|br-|cni|flannel|cali|tunl|vxlan|ciliu
 // Virtual reports whether Docker or a cluster made the interface.
 func (a Address) Virtual() bool { return virtual.MatchString(a.Interface) }
 
-// HasAddress reports whether an interface has the address.
+// HasAddress reports whether an interface has the address now, however it is spelt, and even if it is deprecated.
+// Loopback and link-local addresses never count, since they do not tell one host from another.
 func HasAddress(address string) bool {
-	all, _ := Addresses()
-	return slices.ContainsFunc(all, func(a Address) bool { return a.Addr.String() == address })
+	wanted := net.ParseIP(address)
+	if !wanted.IsGlobalUnicast() {
+		return false
+	}
+	all, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(all, func(a net.Addr) bool {
+		held, isIP := a.(*net.IPNet)
+		return isIP && held.IP.Equal(wanted)
+	})
 }

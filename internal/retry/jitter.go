@@ -13,13 +13,9 @@ import (
 // A host cannot know how many others are starting, but the server's answers to its read-only requests show how busy the
 // server is. So the pause is short while those answers are quick, and grows when they are not.
 
-const (
-	// narrowest is the window for a server that shows no strain.
-	narrowest = 250 * time.Millisecond
-	// In a burst, the time that an answer takes grows with the number of hosts. A registration costs the server four writes,
-	// so the hosts are spread over this many times the slowest answer.
-	spread = 4
-)
+// spread is how many times its slowest answer a server needs for a burst. The time of an answer grows with the number of hosts,
+// and each of them then costs the server four writes, which are slower than its reads.
+const spread = 12
 
 // Pacer remembers the strain that the server has shown during one run. It is safe for concurrent use.
 type Pacer struct {
@@ -31,7 +27,9 @@ type Pacer struct {
 	mu         sync.Mutex
 	slowest    time.Duration
 	overloaded bool
-	paused     bool
+	// pausedAt is when the pause began, and burst is how long the server then seemed to need. Both are zero before the pause.
+	pausedAt time.Time
+	burst    time.Duration
 }
 
 type pacerKey struct{}
@@ -60,14 +58,28 @@ func ObserveAnswer(ctx context.Context, status int, took time.Duration) {
 func (p *Pacer) takeWindow() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.paused {
+	if !p.pausedAt.IsZero() {
 		return 0
 	}
-	p.paused = true
+	p.pausedAt = time.Now()
+	p.burst = spread * p.slowest
 	if p.Fixed || p.overloaded {
 		return p.Limit
 	}
-	return min(max(spread*p.slowest, narrowest), p.Limit)
+	p.burst = min(p.burst, p.Limit)
+	return p.burst
+}
+
+// BurstLeft estimates for how much longer the hosts that started with this one will be arriving at the server.
+// It is zero if the context has no Pacer, or before the pause.
+func BurstLeft(ctx context.Context) time.Duration {
+	p, ok := ctx.Value(pacerKey{}).(*Pacer)
+	if !ok {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return max(time.Until(p.pausedAt.Add(p.burst)), 0)
 }
 
 // Pause waits for a random part of the window. Only the first call waits, since hosts that are spread out stay so.

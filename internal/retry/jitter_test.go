@@ -14,9 +14,9 @@ func TestWindowFollowsTheServersStrain(t *testing.T) {
 		status     int
 		took, want time.Duration
 	}{
-		"a quick answer":              {false, http.StatusOK, quick, narrowest},
-		"Rancher's 500 for not found": {false, http.StatusInternalServerError, quick, narrowest},
-		"a slow answer":               {false, http.StatusOK, time.Second, spread * time.Second},
+		"a quick answer":              {false, http.StatusOK, quick, spread * quick},
+		"Rancher's 500 for not found": {false, http.StatusInternalServerError, quick, spread * quick},
+		"a slow answer":               {false, http.StatusOK, time.Second / 2, spread * time.Second / 2},
 		"a very slow answer":          {false, http.StatusOK, time.Minute, limit},
 		"429":                         {false, http.StatusTooManyRequests, quick, limit},
 		"a conflict":                  {false, http.StatusConflict, quick, limit},
@@ -46,6 +46,22 @@ func TestOnlyTheFirstPauseWaits(t *testing.T) {
 		}
 		if first, second := pause(), pause(); first == 0 || first >= time.Hour || second != 0 {
 			t.Errorf("paused for %s and then for %s", first, second)
+		}
+	})
+}
+
+func TestBurstLeftCountsDownFromThePause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &Pacer{Limit: 5 * time.Second}
+		ctx := p.Watch(t.Context())
+		ObserveAnswer(ctx, http.StatusOK, time.Second)
+		before := BurstLeft(ctx)
+		p.takeWindow()
+		time.Sleep(2 * time.Second)
+		during := BurstLeft(ctx)
+		time.Sleep(time.Minute)
+		if before != 0 || during != 3*time.Second || BurstLeft(ctx) != 0 || BurstLeft(t.Context()) != 0 {
+			t.Errorf("%s before the pause, %s during it and %s after it", before, during, BurstLeft(ctx))
 		}
 	})
 }

@@ -20,7 +20,7 @@ const (
 )
 
 var (
-	alphanumeric = regexp.MustCompile(`[A-Za-z0-9]+`)
+	longWord = regexp.MustCompile(`[A-Za-z0-9]{` + strconv.Itoa(Distinctive) + `,}`)
 	// lowercaseRun takes an escape along if one comes first, since the escape's last letter is no part of the run.
 	lowercaseRun = regexp.MustCompile(`(?:\x1b\[[0-9;]*[a-z]|\\[nrt]|%20)?([a-z0-9]+)`)
 
@@ -65,13 +65,18 @@ func dropControl(r rune) rune {
 func Hide(text string, known ...Value) string {
 	hidden := make(marks, len(text))
 	pieces := map[string]bool{}
+	// Most texts are sentences, with no word as long as a piece.
+	mayHavePiece := longWord.MatchString(text)
 	for _, v := range known {
 		if len(v) < shortest {
 			continue
 		}
 		for _, form := range spellings(string(v)) {
 			hidden.markAll(text, form)
-			for _, run := range alphanumeric.FindAllString(form, -1) {
+			if !mayHavePiece {
+				continue
+			}
+			for _, run := range longWord.FindAllString(form, -1) {
 				for i := 0; i+Distinctive <= len(run); i++ {
 					pieces[run[i:i+Distinctive]] = true
 				}

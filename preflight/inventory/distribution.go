@@ -166,7 +166,7 @@ func (h *Host) Standalone() bool {
 			// A custom data directory is then taken to be that of the distribution which Rancher set up.
 			dirs = []string{defaultDataDir(name)}
 		}
-		return !provisioned(name) && (h.inService(name) || h.isInstalled(name) && h.hasRunIn(dirs))
+		return !provisioned(name) && (h.inService(name) || h.hasRunIn(dirs) && h.isInstalled(name))
 	})
 }
 

@@ -105,6 +105,11 @@ func (h *Host) Has(kind Kind) bool {
 	return slices.ContainsFunc(h.Containers, func(c Container) bool { return c.Kind == kind })
 }
 
+// Untouched reports whether the scan found no trace of any Kubernetes.
+func (h *Host) Untouched() bool {
+	return !h.Cluster && h.Connection == nil && len(h.Containers)+len(h.Units)+len(h.Processes)+len(h.Held)+len(h.Others) == 0
+}
+
 // addOnce appends an item, unless it is empty or already in the list.
 func addOnce(list *[]string, item string) {
 	if item != "" && !slices.Contains(*list, item) {

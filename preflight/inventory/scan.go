@@ -33,14 +33,16 @@ func newScanner(root hostfs.Root, client *docker.Client, hints Hints) *scanner {
 // Take scans the host. client is nil on a host that has no Docker. It fails only if Docker's containers cannot be read,
 // or if a dead mount blocks it until ctx ends.
 func Take(ctx context.Context, root hostfs.Root, client *docker.Client, hints Hints) (*Host, error) {
-	return hostfs.BoundByMounts(ctx, func() (*Host, error) { return newScanner(root, client, hints).scan(ctx) })
+	return hostfs.BoundByMounts(ctx, func() (*Host, error) {
+		root, forget := root.Remember()
+		defer forget()
+		return newScanner(root, client, hints).scan(ctx)
+	})
 }
 
 func (s *scanner) scan(ctx context.Context) (*Host, error) {
 	h := s.host
-	s.guessedPrefixes = slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
-		return len(hostfs.DeadMountAbove(h.Root.Literal(prefix))) > 0
-	})
+	s.guessedPrefixes = livePrefixes(h.Root)
 	if s.docker != nil {
 		if err := s.readContainers(ctx); err != nil {
 			// An engine that DOCKER_HOST names may keep its files anywhere.
@@ -68,9 +70,23 @@ func (s *scanner) scan(ctx context.Context) (*Host, error) {
 	return h, nil
 }
 
+// livePrefixes returns the usual prefix paths that are on no dead mount. It reads the mount table once for all of them.
+func livePrefixes(root hostfs.Root) []string {
+	var places []string
+	for _, prefix := range usualPrefixes {
+		places = append(places, root.Literal(prefix))
+	}
+	dead := hostfs.DeadMountAbove(places...)
+	return slices.DeleteFunc(slices.Clone(usualPrefixes), func(prefix string) bool {
+		return slices.ContainsFunc(dead, func(point string) bool { return within(root.Literal(prefix), point) })
+	})
+}
+
 // Glance reads only the cluster's containers, its units and its config, which costs little even on a busy node.
 // The result is no basis for changing the host.
 func Glance(ctx context.Context, root hostfs.Root, client *docker.Client) (*Host, error) {
+	root, forget := root.Remember()
+	defer forget()
 	s := newScanner(root, client, Hints{})
 	s.readUnits()
 	s.readDistributionConfig()

@@ -3,7 +3,6 @@ package rke1
 import (
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 	"time"
 
@@ -28,12 +27,12 @@ type link struct {
 	detail string
 }
 
-// These patterns tell the state of the stock agent's tunnel from its log, since the agent has no status to ask for. It prints
+// These phrases tell the state of the stock agent's tunnel from its log, since the agent has no status to ask for. It prints
 // the loggedUp lines only from inside an open tunnel (rancher/rancher v2.4.5, pkg/agent, and v2.11.3, cmd/agent).
 var (
-	loggedUp   = regexp.MustCompile(`Connected to proxy|Waiting for node to register|Starting plan monitor|Error while getting agent config`)
-	loggedDown = regexp.MustCompile(`Connecting to wss://|Failed to connect to proxy|Remotedialer proxy error`)
-	loggedWhy  = regexp.MustCompile(`^ERROR:|level=fatal|Failed to connect to proxy`)
+	loggedUp   = []string{"Connected to proxy", "Waiting for node to register", "Starting plan monitor", "Error while getting agent config"}
+	loggedDown = []string{"Connecting to wss://", "Failed to connect to proxy", "Remotedialer proxy error"}
+	loggedWhy  = []string{"level=fatal", "Failed to connect to proxy"}
 )
 
 func (a agent) link(ctx context.Context) link {
@@ -62,12 +61,12 @@ func (a agent) link(ctx context.Context) link {
 func readLink(log string) link {
 	var l link
 	for line := range strings.Lines(log) {
-		if loggedUp.MatchString(line) {
+		if containsAny(line, loggedUp...) {
 			l = link{state: linkUp}
-		} else if loggedDown.MatchString(line) {
+		} else if containsAny(line, loggedDown...) {
 			l.state = linkDown
 		}
-		if loggedWhy.MatchString(line) {
+		if strings.HasPrefix(line, "ERROR:") || containsAny(line, loggedWhy...) {
 			_, message, ok := strings.Cut(line, " msg=")
 			if !ok {
 				message = line

@@ -20,7 +20,7 @@ type join struct {
 	// Register sets server and tunnel.
 	server *rancher.Server
 	tunnel *tunnel
-	// writeTook is how long the server took to answer our last write.
+	// writeTook is how long the server took to answer the handshake.
 	writeTook time.Duration
 	// stopWatch ends the watch on provisioning, which runs from HandOver to the end of Await.
 	stopWatch func()

@@ -107,9 +107,7 @@ var (
 // classify tells why the server refused a request. It reads the body, because Rancher 2.4 sends every refusal with status 200.
 // The texts are those of rancher/rancher v2.4.5, pkg/tunnelserver, and v2.11.3, pkg/tunnelserver/mcmauthorizer.
 func classify(body string) refusal {
-	has := func(parts ...string) bool {
-		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(body, part) })
-	}
+	has := func(parts ...string) bool { return containsAny(body, parts...) }
 	switch {
 	case strings.HasPrefix(strings.TrimSpace(body), "<"):
 		return unavailable
@@ -129,6 +127,10 @@ func classify(body string) refusal {
 		return upgradeStripped
 	}
 	return unavailable
+}
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
 // hasPlan reports whether the server sent the node's plan or failed to build it. Either shows that the node's record exists.

@@ -22,3 +22,12 @@ func (r Root) FreeSpace(path string) (*unix.Statfs_t, error) {
 
 // touch returns once the file system at a mount point has answered. Statfs always asks its server, where Stat may use a cache.
 func touch(point string) { _ = unix.Statfs(point, new(unix.Statfs_t)) }
+
+// openPlainly has the kernel walk to a path without following any symlink, in one call. The error is ELOOP if it meets one.
+func openPlainly(path string) error {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}
