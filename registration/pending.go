@@ -82,6 +82,7 @@ func TimedOut(progress string, err error) error {
 // host of a large fleet may be waiting.
 type Explainer struct {
 	ask    func(context.Context) string
+	timing retry.Timing
 	pause  time.Duration
 	asked  time.Time
 	answer string
@@ -89,7 +90,7 @@ type Explainer struct {
 
 // newExplainer returns an Explainer for one wait. ask is nil if there is no API token to ask with.
 func newExplainer(ask func(context.Context) string, timing retry.Timing) *Explainer {
-	return &Explainer{ask: ask, pause: timing.AskWhy, asked: time.Now()}
+	return &Explainer{ask: ask, timing: timing, pause: timing.AskWhy, asked: time.Now()}
 }
 
 // Explain returns err with Rancher's latest message added, if err is a wait and Rancher has one.
@@ -101,7 +102,11 @@ func (e *Explainer) Explain(ctx context.Context, err error, secrets []secret.Val
 	if time.Since(e.asked) >= e.pause {
 		ctx, cancel := context.WithTimeout(ctx, AskTimeout)
 		defer cancel()
-		e.asked, e.answer = time.Now(), e.ask(ctx)
+		answer := e.ask(ctx)
+		if e.pause = e.timing.AskWhy; answer == e.answer {
+			e.pause = e.timing.AskWhyAgain
+		}
+		e.asked, e.answer = time.Now(), answer
 	}
 	if e.answer != "" {
 		wait.What += "; Rancher says: " + secret.Excerpt(e.answer, maxExplanation, secrets...)

@@ -18,14 +18,14 @@ type Policy struct {
 	Within time.Duration
 }
 
+// Pauses returns the policy's pauses, one for each call, for a loop that also waits for something else.
+func (p Policy) Pauses() backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(p.First), backoff.WithMaxInterval(p.Max), backoff.WithMaxElapsedTime(p.Within))
+}
+
 // Do calls op until it succeeds or returns a final fault. When time runs out it returns the last
 // reason that op gave, because "deadline exceeded" tells an operator nothing.
 func (p Policy) Do(ctx context.Context, op func() error) error {
-	pace := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(p.First),
-		backoff.WithMaxInterval(p.Max),
-		backoff.WithMaxElapsedTime(p.Within),
-	)
 	var last error
 	err := backoff.Retry(func() error {
 		err := op()
@@ -41,7 +41,7 @@ func (p Policy) Do(ctx context.Context, op func() error) error {
 			_ = Sleep(ctx, asked.pause)
 		}
 		return err
-	}, backoff.WithContext(pace, ctx))
+	}, backoff.WithContext(p.Pauses(), ctx))
 	if err == nil {
 		return nil
 	}

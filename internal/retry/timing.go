@@ -10,6 +10,12 @@ type Timing struct {
 	Resurvey time.Duration
 	// Poll is the longest pause between two looks at something that Rancher is working on.
 	Poll time.Duration
+	// Ask is the usual pause between two requests to Rancher by a host whose wait has lasted. Every host of a fleet may be waiting.
+	Ask time.Duration
+	// BehindWatch is the pause between two readings of an object whose watch works.
+	BehindWatch time.Duration
+	// Rewatch is the least time between the starts of two watches.
+	Rewatch time.Duration
 	// DeletedClusterLinger is how long a deleted cluster may go on answering as if it were alive. Up to 30 s was seen.
 	DeletedClusterLinger time.Duration
 	// SurveyLimit is how long the server may stay silent about a host before the host's state is unknown.
@@ -38,8 +44,8 @@ type Timing struct {
 	// Dead is how long a node must have been down, by default, before a host of its name replaces it.
 	// Kubernetes gives up on the node's pods after the same 5 minutes.
 	Dead time.Duration
-	// AskWhy is the pause between two questions to Rancher about why a wait lasts.
-	AskWhy time.Duration
+	// AskWhy is the pause before a question to Rancher about why a wait lasts, and AskWhyAgain the pause after an answer that was not new.
+	AskWhy, AskWhyAgain time.Duration
 	// Prefetch is how long a host waits for its plan before it starts to pull the images that the plan will need.
 	Prefetch time.Duration
 	// TunnelClosed is how long after its last connection has closed an RKE1 tunnel counts as unused.
@@ -54,6 +60,9 @@ func TimingFor(settle time.Duration) Timing {
 		Absence:              settle,
 		Resurvey:             min(settle/5, time.Second),
 		Poll:                 min(settle/3, 5*time.Second),
+		Ask:                  settle,
+		BehindWatch:          2 * settle,
+		Rewatch:              4 * settle,
 		DeletedClusterLinger: 3 * settle,
 		SurveyLimit:          20 * settle,
 		TokenRefusal:         min(settle, 10*time.Second),
@@ -68,6 +77,7 @@ func TimingFor(settle time.Duration) Timing {
 		NoticeSilence:        6 * settle,
 		Dead:                 20 * settle,
 		AskWhy:               2 * settle,
+		AskWhyAgain:          16 * settle,
 		Prefetch:             min(settle/5, 3*time.Second),
 		TunnelClosed:         settle / 5,
 		TunnelSilent:         4 * settle,
@@ -76,3 +86,6 @@ func TimingFor(settle time.Duration) Timing {
 
 // Polling is the pace at which to look at something that Rancher is working on.
 func (t Timing) Polling() Policy { return Policy{First: 100 * time.Millisecond, Max: t.Poll} }
+
+// Asking is the pace for a host that waits for long, and whose every look is one request to Rancher.
+func (t Timing) Asking() Policy { return Policy{First: 100 * time.Millisecond, Max: t.Ask} }

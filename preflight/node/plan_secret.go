@@ -19,6 +19,8 @@ import (
 type Secret struct {
 	// Plan is never nil. It is empty until Rancher has made one.
 	Plan *Plan
+	// Version changes whenever anything in the Secret does.
+	Version string
 
 	labels, annotations map[string]string
 	data                map[string][]byte
@@ -33,17 +35,27 @@ func SecretRequest(c *inventory.Connection) (path string, header http.Header) {
 		http.Header{"Authorization": {"Bearer " + string(c.Token)}, "Accept": {"application/json"}}
 }
 
-// DecodeSecret reads Rancher's answer to Request.
+// WatchRequest is like SecretRequest, for a watch. The plan's account may watch only the Secret that the selector names.
+func WatchRequest(c *inventory.Connection) (path string, header http.Header) {
+	_, header = SecretRequest(c)
+	return "/api/v1/namespaces/" + url.PathEscape(c.Namespace) + "/secrets?fieldSelector=" + url.QueryEscape("metadata.name="+c.SecretName), header
+}
+
+// DecodeSecret reads Rancher's answer to SecretRequest.
 func DecodeSecret(status int, body string) (*Secret, error) {
 	var object struct {
 		Kind     string
-		Metadata struct{ Labels, Annotations map[string]string }
-		Data     map[string][]byte
+		Metadata struct {
+			ResourceVersion     string
+			Labels, Annotations map[string]string
+		}
+		Data map[string][]byte
 	}
 	decoded := json.Unmarshal([]byte(body), &object) == nil
 	switch {
 	case status == http.StatusOK && decoded && object.Kind == "Secret":
-		return &Secret{Plan: parse(object.Data["plan"]), labels: object.Metadata.Labels, annotations: object.Metadata.Annotations, data: object.Data}, nil
+		meta := object.Metadata
+		return &Secret{Plan: parse(object.Data["plan"]), Version: meta.ResourceVersion, labels: meta.Labels, annotations: meta.Annotations, data: object.Data}, nil
 	// A deleted Machine's Secret gives 404 for a few seconds, and 401 once its account is gone too. Only a Status from the
 	// API server counts, since an ingress or a firewall can send the same codes.
 	case decoded && object.Kind == "Status" && slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, status):

@@ -85,7 +85,7 @@ func (e etcdMember) await(ctx context.Context) error {
 	if !e.Etcd.Pinned() {
 		return nil
 	}
-	return retry.TimingFor(e.Settle).Polling().Until(ctx, firstProvisioning, func() error {
+	return retry.TimingFor(e.Settle).Asking().Until(ctx, firstProvisioning, func() error {
 		if c, err := e.Docker.Inspect(ctx, "etcd"); err != nil || c.State.Status != docker.Running {
 			return etcdContainer
 		}

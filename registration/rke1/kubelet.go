@@ -34,8 +34,8 @@ func (j *join) awaitNode(ctx context.Context) error {
 		if !isPending {
 			return err
 		}
-		// Rancher does not tell a tunnel that its node or cluster was deleted, so we ask now and then.
-		if time.Since(asked) >= timing.Absence {
+		// Rancher does not tell a tunnel that its node or cluster was deleted, so we ask now and then. That takes two requests.
+		if time.Since(asked) >= 2*timing.Ask {
 			asked = time.Now()
 			answer, failed := lookup(ctx, j.server, j.Token, j.Node.Name)
 			if failed == nil && !answer.Exists && !answer.Refused {

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
@@ -28,6 +29,9 @@ type join struct {
 	// observer and watch follow the kubelet from the wait for the plan to the last look.
 	observer node.Distribution
 	watch    *registration.Watch
+	// observed is the plan Secret that Observe last read, and observedAt is when.
+	observed   *node.Secret
+	observedAt time.Time
 	// Register sets these.
 	server     *rancher.Server
 	id         string

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -33,8 +34,12 @@ func (j *join) follow(plan *node.Plan) {
 // the etcd role, which starts only once the cluster has a control plane, so there it counts once K3s has set it up.
 func (j *join) expectsKubelet() bool { return j.observer.Plan.HasKubelet() || j.observer.HasStarted() }
 
-// planNow returns the plan Secret. It is nil if server is nil or does not answer soon.
+// planNow returns the plan Secret. It is nil if server is nil or does not answer soon. A recent answer serves again, since
+// the wait for a Node to be Ready can be long.
 func (j *join) planNow(ctx context.Context, server *rancher.Server) *node.Secret {
+	if j.observed != nil && time.Since(j.observedAt) < retry.TimingFor(j.Settle).Ask {
+		return j.observed
+	}
 	connection, ok := inventory.ParseConnection([]byte(j.Root.Text(j.installer.varDir() + "/" + inventory.ConnectionFile)))
 	if !ok || server == nil {
 		return nil
@@ -42,8 +47,9 @@ func (j *join) planNow(ctx context.Context, server *rancher.Server) *node.Secret
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	// A member is judged by its own files while Rancher is down.
-	p, _ := ReadPlan(ctx, server, connection)
-	return p
+	j.observed, _ = ReadPlan(ctx, server, connection)
+	j.observedAt = time.Now()
+	return j.observed
 }
 
 // Observe looks at a host that has joined. The caller says whether the host is registered.

@@ -39,13 +39,18 @@ func LookUpPlan(ctx context.Context, link *rancher.Link, c *inventory.Connection
 	return hoststate.Record{Exists: true, ClusterID: p.Label("cluster-name"), NodeName: p.Label("node-name"), Applied: p.EverApplied()}, nil
 }
 
-// watchPlan reads the plan Secret until judge returns nil or a final fault. Any other error of judge says what is still awaited.
+// watchPlan shows judge the plan Secret at each change, and now and then in between, until judge returns nil or a final fault.
+// Any other error of judge says what is still awaited.
 func (j *join) watchPlan(ctx context.Context, judge func(*node.Secret) error) error {
 	timing := retry.TimingFor(j.Settle)
 	gone, rancher := retry.Patience{Limit: timing.GoneWhileJoining}, j.Explainer()
 	wait := retry.Wait{Reason: "plan-unreadable", What: "the plan to be carried out", Remedy: "See the cluster's page in Rancher."}
-	return registration.TimedOut("the host is registered", timing.Polling().Until(ctx, wait, func() error {
-		p, err := ReadPlan(ctx, j.server, j.connection)
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	// The follower sets the pace, so the loop makes no pause of its own.
+	follower := j.newFollower()
+	return registration.TimedOut("the host is registered", retry.Policy{}.Until(ctx, wait, func() error {
+		p, err := follower.next(watching)
 		if errors.Is(err, node.ErrPlanGone) {
 			return gone.After(fault.Rejected.New("machine-deleted", "this host's Machine was deleted in Rancher, alone or with its cluster").
 				Fix("If the cluster is still there, run join with --rejoin. If it is not, join with another cluster's command."))

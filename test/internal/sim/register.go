@@ -29,6 +29,7 @@ func (s *Server) routeMachines(mux *http.ServeMux) {
 		http.Error(w, "timed out waiting for the condition", http.StatusInternalServerError)
 	}))
 	mux.HandleFunc("/api/v1/namespaces/"+workspace+"/secrets/{name}", s.servePlan)
+	mux.HandleFunc("GET /api/v1/namespaces/"+workspace+"/secrets", s.watchPlan)
 }
 
 // workspace is the namespace of every cluster's Machines and plan Secrets.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
 
@@ -42,6 +43,48 @@ func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {
 			m.cluster.stats.Writes++
 		}
 		_ = json.NewEncoder(w).Encode(m.secret())
+	}
+}
+
+// watchPlan streams a plan Secret as the API server does to a watch that names no version: first as it is, then at each change.
+// The plan's account may watch only with a selector for its own Secret.
+func (s *Server) watchPlan(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	i := slices.IndexFunc(s.machines, func(m *Machine) bool { return m.alive() && r.Header.Get("Authorization") == "Bearer "+m.Token })
+	var m *Machine
+	if i >= 0 {
+		m = s.machines[i]
+	}
+	s.mu.Unlock()
+	switch query := r.URL.Query(); {
+	case m == nil:
+		writeStatus(w, http.StatusUnauthorized, "Unauthorized")
+		return
+	case query.Get("watch") != "true" || query.Get("fieldSelector") != "metadata.name="+m.Name+"-machine-plan":
+		writeStatus(w, http.StatusForbidden, "secrets is forbidden")
+		return
+	}
+	for sent, alive := "", true; alive; alive = alive && retry.Sleep(r.Context(), 10*time.Millisecond) == nil {
+		var line []byte
+		m.cluster.locked(func() {
+			event := struct {
+				Type   string       `json:"type"`
+				Object stock.Secret `json:"object"`
+			}{"MODIFIED", m.secret()}
+			if alive = m.alive(); !alive {
+				event.Type, event.Object.Metadata.ResourceVersion = "DELETED", strconv.Itoa(m.version+1)
+			} else if sent == "" {
+				event.Type = "ADDED"
+			}
+			if version := event.Object.Metadata.ResourceVersion; version != sent {
+				line, _ = json.Marshal(event)
+				sent = version
+			}
+		})
+		if line != nil {
+			_, _ = w.Write(append(line, '\n'))
+			_ = http.NewResponseController(w).Flush()
+		}
 	}
 }
 
