@@ -29,23 +29,12 @@ type Request struct {
 	StoreTimeout time.Duration
 }
 
-// Each waiter watches one slot, so that the store does not send every change to every host. A slot's waiters all see it
-// come free at the same moment, so each delays its claim within a window. The window doubles when a waiter loses a race.
-const (
-	firstWindow = 220 * time.Millisecond
-	lastWindow  = 440 * time.Millisecond
-)
+// slowList is the time from which a list of the slots suggests that a crowd is asking for them too.
+const slowList = 220 * time.Millisecond
 
 // DenialLimit is how long a denial must last before it is believed. An API server that has just started denies everyone
 // until it has read its roles.
 const DenialLimit = 15 * time.Second
-
-// claimDelay returns a random time to wait before claiming a free slot. Most delays fall near the end of the window, and
-// very few near its start. So among up to about 1,000 waiters one usually goes well before the rest, who see its claim on
-// the watch and send nothing.
-func claimDelay(window time.Duration) time.Duration {
-	return time.Duration(float64(window) * max(0, 1-rand.ExpFloat64()/7))
-}
 
 // observedSlot is a slot, and when this process first saw that version of it.
 type observedSlot struct {
@@ -59,20 +48,17 @@ func (s *observedSlot) free() bool {
 	return holderOf(s.lease) == "" || !pinned(s.lease) && time.Since(s.since) >= durationOf(s.lease)
 }
 
-// waiter is one host's attempt to get a slot.
+// waiter is one host's attempt to get a slot. It watches only one, so that the store does not send every change to every host.
 type waiter struct {
 	Request
 	store     leases
 	namespace string
 	slots     map[string]*observedSlot
-	// window bounds the delay before a claim.
-	window time.Duration
+	race      race
 	// followFor is how long one slot is watched before all are listed again.
 	followFor time.Duration
 	// lastAnswer is when the store last answered.
 	lastAnswer time.Time
-	// alone is set when the last watch showed no other host taking the slot, so a slow answer does not mean a crowd.
-	alone bool
 }
 
 // Acquire waits for a slot for as long as the store answers and ctx lasts.
@@ -81,7 +67,7 @@ func (s *Store) Acquire(ctx context.Context, r Request) (*Slot, error) {
 }
 
 func acquire(ctx context.Context, store leases, namespace string, r Request) (slot *Slot, err error) {
-	w := &waiter{Request: r, store: store, namespace: namespace, window: firstWindow, followFor: r.Duration / 2, lastAnswer: time.Now()}
+	w := &waiter{Request: r, store: store, namespace: namespace, race: briskRace, followFor: r.Duration / 2, lastAnswer: time.Now()}
 	denied := retry.Patience{Limit: DenialLimit}
 	err = retry.Policy{First: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() (err error) {
 		for slot == nil && err == nil {
@@ -95,7 +81,6 @@ func acquire(ctx context.Context, store leases, namespace string, r Request) (sl
 		}
 		if HasStatus(err, http.StatusTooManyRequests) {
 			// The store has a crowd to serve, so stay away for a random time. The next round notices if ctx has ended.
-			w.alone = false
 			_ = retry.Sleep(ctx, time.Second+rand.N(r.Duration/2))
 		}
 		if err != nil && !fault.Final(err) && ctx.Err() == nil && time.Since(w.lastAnswer) > r.StoreTimeout {
@@ -115,25 +100,30 @@ func OutOfReach(limit time.Duration, cause error) error {
 // round lists the slots, and takes or follows one. It starts with a read,
 // so a write that got no answer in the round before is found here.
 func (w *waiter) round(ctx context.Context) (*Slot, error) {
-	asked := time.Now()
+	w.race.lot = 0
+	asked, isFirst := time.Now(), w.slots == nil
 	version, err := w.read(ctx)
-	took := time.Since(asked)
 	if err != nil {
 		retry.Say(ctx, "lease-store-unreachable", "the lease store to answer")
 		return nil, err
 	}
-	// A slow answer may mean a crowd, all of which saw the same slots free.
-	crowded := !w.alone && took > firstWindow
-	s := w.choose(!crowded)
-	if holderOf(s.lease) == w.Holder || s.free() && !crowded {
+	w.lastAnswer = time.Now()
+	if took := time.Since(asked); isFirst && took > slowList {
+		// A crowd has started together, and all of it saw the same slots free. Each host stays away for a random time, and then
+		// looks again. Meanwhile the store is free to pass the slots on among the first to come back.
+		w.race = carefulRace
+		retry.Say(ctx, "registration-slot", "a registration slot")
+		return nil, retry.Sleep(ctx, rand.N(min(6*took, w.Duration)))
+	}
+	s := w.choose(true)
+	if holderOf(s.lease) == w.Holder || s.free() {
 		if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
 			return slot, err
 		}
 		s = w.choose(false)
 	}
-	w.lastAnswer = time.Now()
 	retry.Say(ctx, "registration-slot", "a registration slot"+w.holders())
-	return w.follow(ctx, s, version, min(3*took, w.followFor/2))
+	return w.follow(ctx, s, version)
 }
 
 // read lists the slots that the request may take, and returns the version from which to watch them.
@@ -175,8 +165,7 @@ func (w *waiter) choose(preferFree bool) *observedSlot {
 }
 
 // follow races for one slot each time that it comes free. It returns nothing when it is time to look at them all again.
-// catchUp is how long the watch may take to show that a slot which was listed as free has been taken.
-func (w *waiter) follow(ctx context.Context, s *observedSlot, version string, catchUp time.Duration) (*Slot, error) {
+func (w *waiter) follow(ctx context.Context, s *observedSlot, version string) (*Slot, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	changes, ended := make(chan *coordination.Lease), make(chan error, 1)
@@ -186,25 +175,26 @@ func (w *waiter) follow(ctx context.Context, s *observedSlot, version string, ca
 
 	var turn <-chan time.Time
 	if s.free() {
-		turn = time.After(claimDelay(max(catchUp, w.window)))
+		turn = time.After(w.race.enter())
 	}
 	// Holders renew all the time, so silence means a dead one, or a watch that has stalled.
 	silence, elsewhere := time.After(w.Duration), time.After(w.followFor+rand.N(w.followFor))
 	defer func() { w.lastAnswer = time.Now() }()
-	w.alone = true
 	for {
 		select {
 		case l := <-changes:
-			w.alone = w.alone && holderOf(l) == holderOf(s.lease)
+			changedHands := holderOf(l) != holderOf(s.lease)
 			s.lease, s.since, silence, turn = l, time.Now(), time.After(w.Duration), nil
 			if s.free() {
-				turn = time.After(claimDelay(w.window))
+				turn = time.After(w.race.enter())
+			} else if changedHands && w.race.lose(l) {
+				return nil, nil
 			}
 		case <-turn:
 			if slot, err := w.claim(ctx, s.lease); slot != nil || err != nil {
 				return slot, err
 			}
-			w.window = min(2*w.window, lastWindow)
+			w.race.tooLate()
 		case err := <-ended:
 			return nil, fmt.Errorf("watching the slots: %w", err)
 		case <-silence:
@@ -223,6 +213,7 @@ func (w *waiter) claim(ctx context.Context, seen *coordination.Lease) (*Slot, er
 		HolderIdentity: &w.Holder, AcquireTime: &now, RenewTime: &now,
 		LeaseDurationSeconds: new(int32(math.Ceil(w.Duration.Seconds()))),
 	}
+	w.race.sign(l)
 	l, err := w.store.Update(ctx, l)
 	if HasStatus(err, http.StatusConflict) {
 		return nil, nil

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -100,18 +101,25 @@ func (s *Store) Delete(ctx context.Context, name, version string) error {
 // Watch passes on each change to the Leases that the options select. It always ends with an error, which says why.
 func (s *Store) Watch(ctx context.Context, options meta.ListOptions, changes chan<- *coordination.Lease) error {
 	options.Watch = true
-	stream, err := s.selecting(options).Watch(withoutKlog(ctx))
+	stream, err := s.selecting(options).Stream(withoutKlog(ctx))
 	if err != nil {
 		return explain(err)
 	}
-	defer stream.Stop()
-	for event := range stream.ResultChan() {
-		l, isLease := event.Object.(*coordination.Lease)
-		if !isLease || event.Type != watch.Added && event.Type != watch.Modified {
+	defer stream.Close()
+	// client-go's own watch parses each event three times, and the waiter that is to claim a slot waits for that.
+	for events := bufio.NewScanner(stream); events.Scan(); {
+		var event struct {
+			Type   watch.EventType
+			Object coordination.Lease
+		}
+		if err := json.Unmarshal(events.Bytes(), &event); err != nil {
+			return fmt.Errorf("reading the watch: %w", err)
+		}
+		if event.Type != watch.Added && event.Type != watch.Modified {
 			return fmt.Errorf("the watch sent %s", event.Type)
 		}
 		select {
-		case changes <- l:
+		case changes <- &event.Object:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
