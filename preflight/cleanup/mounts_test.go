@@ -2,6 +2,7 @@ package cleanup
 
 import (
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"testing"
@@ -93,24 +94,20 @@ func TestRandomTreesLoseNothing(t *testing.T) {
 	}
 }
 
-func BenchmarkMounts(b *testing.B) {
-	for _, count := range []int{1000, 3000, 10000} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			s := newSite(b)
-			s.write("/data/canary")
-			for b.Loop() {
-				b.StopTimer()
-				for i := range count {
-					if volume := fmt.Sprintf("/var/lib/kubelet/pods/%d/volumes/%d", i/10, i); i%2 == 0 {
-						s.disk(volume)
-					} else {
-						s.bind("/data", volume)
-					}
-				}
-				b.StartTimer()
-				kit.Must(b, s.clean())
-			}
-			s.has("", "/data/canary")
-		})
+// The binds leave their peer group before they are unmounted. The disk that they came from must stay shared, with its own mounts.
+func TestBindsOfASharedDiskGoAndLeaveItAsItWas(t *testing.T) {
+	s := newSite(t)
+	s.write(podFile, "/data/canary")
+	s.disk("/other")
+	s.write("/other/canary")
+	before, err := os.ReadFile("/proc/self/mountinfo")
+	kit.Must(t, err)
+	for i := range 20 {
+		s.bind("/data", fmt.Sprintf("/var/lib/kubelet/pods/%d/volumes/%d", i/4, i))
+	}
+	kit.Must(t, s.clean())
+	s.has("", "/data/canary", "/other/canary")
+	if after, _ := os.ReadFile("/proc/self/mountinfo"); string(after) != string(before) {
+		t.Errorf("the mounts were\n%s\nand are\n%s", before, after)
 	}
 }

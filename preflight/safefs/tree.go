@@ -173,6 +173,10 @@ func (r *removal) empty(ctx context.Context, d *Dir, name string, depth int) err
 		r.top = child
 	}
 	for _, entry := range entries {
+		// Most of a pod's directories are empty once their mounts have gone. rmdir(2) refuses a mount point too.
+		if entry.IsDir() && unix.Unlinkat(child.fd, entry.Name(), unix.AT_REMOVEDIR) == nil {
+			continue
+		}
 		if err := r.remove(ctx, child, entry.Name(), depth+1); err != nil {
 			return err
 		}

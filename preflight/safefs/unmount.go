@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	callTimeout = 10 * time.Second
 	// A busy mount is tried again a few times, because a container's last processes need a moment to end.
 	busyTries = 5
 	busyPause = 200 * time.Millisecond
@@ -53,20 +52,43 @@ func ClearMounts(ctx context.Context, s Scope) error {
 	}
 }
 
-// pass tries each mount once and returns the first failure.
-func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (first error) {
+// pass tries each mount once and returns the first failure. It ends at a mount that does not answer.
+func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (err error) {
 	// Make the shared mounts private first. Unmounting a child of a shared mount also unmounts that child
 	// under every peer, and one of the peers may be the operator's original.
+	changed := false
 	for _, m := range slices.Backward(left) {
 		if len(t.children[m.ID]) > 0 && field(m, "shared") != "" {
 			// If this fails, the mount is still shared in the table that is read next, and twinsOutside catches it.
-			_ = at(ctx, m.Mountpoint, makePrivate)
+			_ = watched(ctx, func(c *caller) error { return c.at(m.Mountpoint, makePrivate) })
+			changed = true
 		}
 	}
-	t, err := ReadMounts()
-	if err != nil {
-		return err
+	if changed {
+		if t, err = ReadMounts(); err != nil {
+			return err
+		}
+		left = t.below(s)
 	}
+	return watched(ctx, func(c *caller) error {
+		t.leavePeers(c, left)
+		return t.unmountEach(c, s, left)
+	})
+}
+
+// leavePeers makes the binds of a shared disk private. Each is a peer of the disk's own mount, and the kernel visits every peer
+// at each unmount on that disk, so the time would otherwise grow with the square of their number.
+func (t *Mounts) leavePeers(c *caller, left []*mountinfo.Info) {
+	for _, m := range left {
+		parent, group := t.byID[m.Parent], field(m, "shared")
+		if parent != nil && group != "" && group == field(parent, "shared") && !hostfs.IsRemoteFS(m.FSType) {
+			// A bind that stays shared only costs time.
+			_ = c.at(m.Mountpoint, makePrivate)
+		}
+	}
+}
+
+func (t *Mounts) unmountEach(c *caller, s Scope, left []*mountinfo.Info) (first error) {
 	// When a mount must stay, leave every mount at or above its path too. umount(2) takes a path and
 	// not a mount, so it could otherwise hit the wrong one.
 	held := map[string]bool{}
@@ -78,18 +100,18 @@ func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (fir
 			first = err
 		}
 	}
-	left, twins := t.below(s), t.twinsOutside(s)
+	twins := t.twinsOutside(s)
 	for _, m := range left {
 		if twin := twins[m]; twin != "" {
 			hold(m.Mountpoint, fmt.Errorf("unmounting %s would also unmount %s", m.Mountpoint, twin))
 		}
 	}
 	for _, m := range left {
-		if held[m.Mountpoint] || ctx.Err() != nil {
+		if held[m.Mountpoint] {
 			continue
 		}
 		// EINVAL and ENOENT mean that the mount has gone along with a peer, or is hidden until a later pass.
-		if err := unmount(ctx, m); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		if err := unmount(c, m); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			hold(m.Mountpoint, fmt.Errorf("unmounting %s: %w", m.Mountpoint, err))
 		}
 	}
@@ -108,12 +130,12 @@ func makePrivate(path string) error {
 
 // unmount removes one mount. It fails on a busy local mount, since whoever uses that may be writing. A network mount is
 // only detached, which asks nothing of a server that may be dead, and lets pending writes finish.
-func unmount(ctx context.Context, m *mountinfo.Info) error {
+func unmount(c *caller, m *mountinfo.Info) error {
 	flags := unix.UMOUNT_NOFOLLOW
 	if hostfs.IsRemoteFS(m.FSType) || m.FSType == "nsfs" {
 		flags |= unix.MNT_DETACH
 	}
-	return at(ctx, m.Mountpoint, func(path string) error { return unix.Unmount(path, flags) })
+	return c.at(m.Mountpoint, func(path string) error { return unix.Unmount(path, flags) })
 }
 
 // Unbind removes the self-binds at path, which can hide copies of the mounts below it.
@@ -123,32 +145,9 @@ func Unbind(ctx context.Context, path string) {
 		if err != nil || !t.IsSelfBind(path) {
 			return
 		}
-		if at(ctx, path, func(path string) error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }) != nil {
+		unbind := func(path string) error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }
+		if watched(ctx, func(c *caller) error { return c.at(path, unbind) }) != nil {
 			return
 		}
-	}
-}
-
-var errStuck = errors.New("the file system does not answer")
-
-// at runs a system call on a mount point, which it reaches without following any symlink.
-// If the call hangs, at returns errStuck and abandons the goroutine, since the call cannot be interrupted.
-func at(ctx context.Context, point string, call func(path string) error) error {
-	done := make(chan error, 1)
-	go func() {
-		dir, err := OpenDir(filepath.Dir(point))
-		if err == nil {
-			err = call(dir.Entry(filepath.Base(point)))
-			dir.Close()
-		}
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(callTimeout):
-		return errStuck
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
