@@ -30,6 +30,8 @@ linters:
             - pkg: github.com/nodegate/nodegate/test
             - pkg: k8s.io/api/core
               desc: it adds 4 MB to the binary, and nearly as much to every host's memory
+            - pkg: text/template
+              desc: it calls methods by name, so the linker would keep every method of every type
         docker:
           files: ["!$test", "!**/test/**", "!**/internal/docker/**"]
           deny:

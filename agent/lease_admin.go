@@ -67,9 +67,7 @@ func InitLeases(ctx context.Context, o Options, how LeaseSetupOptions) (setup *L
 	setup = &LeaseSetup{Namespace: s.Lease.Namespace, Slots: how.Slots, HostFile: "/etc/nodegate/" + file}
 	setup.Config = fmt.Sprintf("lease:\n  %s: %s\n  namespace: %s\n", key, setup.HostFile, setup.Namespace)
 	if how.ManifestOnly {
-		if setup.Manifest, err = lease.Manifest(setup.Namespace, setup.Slots); err != nil {
-			return nil, err
-		}
+		setup.Manifest = lease.Manifest(setup.Namespace, setup.Slots)
 		return setup, nil
 	}
 

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"text/template"
 	"time"
 
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
@@ -24,8 +23,15 @@ import (
 	"github.com/nodegate/nodegate/internal/secret"
 )
 
-//go:embed setup.yaml
-var setupTemplate string
+// The parts of the manifest, in which $NAMESPACE and $SLOT stand for names.
+var (
+	//go:embed setup/account.yaml
+	accountPart string
+	//go:embed setup/slot.yaml
+	slotPart string
+	//go:embed setup/lock.yaml
+	lockPart string
+)
 
 // account is the name of the hosts' service account.
 const account = "nodegate"
@@ -39,31 +45,24 @@ func slotNames(count int) []string {
 }
 
 // Manifest returns the set-up as YAML: the slots, and an account that can use the Leases in their namespace and nothing else.
-func Manifest(namespace string, slots int) (string, error) { return manifest(namespace, slots, false) }
+func Manifest(namespace string, slots int) string { return manifest(namespace, slots, false) }
 
 // manifest is Manifest. For a store inside its hosts' cluster, it also lets the account take that cluster's lock.
-func manifest(namespace string, slots int, inside bool) (string, error) {
-	t, err := template.New("").Parse(setupTemplate)
-	if err != nil {
-		return "", err
+func manifest(namespace string, slots int, inside bool) string {
+	parts := []string{accountPart}
+	for _, name := range slotNames(slots) {
+		parts = append(parts, strings.ReplaceAll(slotPart, "$SLOT", name))
 	}
-	var out strings.Builder
-	err = t.Execute(&out, struct {
-		Namespace string
-		Slots     []string
-		Inside    bool
-	}{namespace, slotNames(slots), inside})
-	return out.String(), err
+	if inside {
+		parts = append(parts, lockPart)
+	}
+	return strings.ReplaceAll(strings.Join(parts, ""), "$NAMESPACE", namespace)
 }
 
 // Init applies the manifest and returns the account's token. Running it again changes
 // the number of slots, and leaves the holders of those that remain.
 func (s *Store) Init(ctx context.Context, slots int) (secret.Value, error) {
-	documents, err := manifest(s.Namespace, slots, s.Home != Home{})
-	if err != nil {
-		return "", err
-	}
-	for document := range strings.SplitSeq(documents, "\n---\n") {
+	for document := range strings.SplitSeq(manifest(s.Namespace, slots, s.Home != Home{}), "\n---\n") {
 		if err := s.apply(ctx, []byte(document)); err != nil {
 			return "", err
 		}
