@@ -37,17 +37,24 @@ func (h Hosts) all(ctx context.Context) ([]Stored, error) {
 
 // of returns the reports of the hosts that registered as any of the nodes.
 func (h Hosts) of(ctx context.Context, nodes ...rancher.Node) ([]Stored, error) {
-	if nodes = rancher.Nodes(nodes).Where(func(n rancher.Node) bool { return n.Key() != "" }); len(nodes) == 0 {
+	isRKE1, wanted := h.Cluster.Info.RKE != nil, map[string]bool{}
+	for _, n := range nodes {
+		if isRKE1 && n.Key() != "" {
+			wanted[strings.ToLower(n.Name())] = true
+		} else if n.Machine != "" {
+			wanted[n.Machine] = true
+		}
+	}
+	if len(wanted) == 0 {
 		return nil, nil
 	}
 	all, err := h.all(ctx)
 	return slices.DeleteFunc(all, func(r Stored) bool {
-		return r.State.isRehearsal() || !r.Registered || !slices.ContainsFunc(nodes, func(node rancher.Node) bool {
-			if h.Cluster.Info.RKE == nil {
-				return r.Machine != "" && r.Machine == node.Machine
-			}
-			return r.ClusterID == h.Cluster.Info.ID && strings.EqualFold(r.NodeName, node.Name())
-		})
+		isWanted := wanted[r.Machine]
+		if isRKE1 {
+			isWanted = r.ClusterID == h.Cluster.Info.ID && wanted[strings.ToLower(r.NodeName)]
+		}
+		return r.State.isRehearsal() || !r.Registered || !isWanted
 	}), err
 }
 

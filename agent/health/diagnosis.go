@@ -3,7 +3,6 @@ package health
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/internal/fault"
@@ -43,10 +42,14 @@ func (d *Diagnosis) AddFailure(cause string, err error) {
 
 // add adds findings, but none whose id and evidence are there already.
 func (d *Diagnosis) add(findings ...Finding) {
+	known := map[[2]string]bool{}
+	for _, f := range d.Findings {
+		known[[2]string{f.ID, f.Evidence}] = true
+	}
 	for _, f := range findings {
 		f.Cause, f.Evidence = d.redact(f.Cause), d.redact(f.Evidence)
-		if !slices.ContainsFunc(d.Findings, func(other Finding) bool { return other.ID == f.ID && other.Evidence == f.Evidence }) {
-			d.Findings = append(d.Findings, f)
+		if key := [2]string{f.ID, f.Evidence}; !known[key] {
+			d.Findings, known[key] = append(d.Findings, f), true
 		}
 	}
 }

@@ -65,6 +65,10 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 		add("etcd-pending", "several etcd nodes are being added at once, which can hang for good", "pending: "+pending.Names(),
 			"Delete all but one of them, and add those again one at a time. With an API token or a lease store, nodegate does that by itself.")
 	}
+	byName := map[string]rancher.Nodes{}
+	for _, n := range nodes {
+		byName[n.Name()] = append(byName[n.Name()], n)
+	}
 	for _, n := range nodes {
 		about = []string{n.Name()}
 		evidence := strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", n.Name(), n.State, n.TransitioningMessage), ": ")
@@ -81,17 +85,19 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 		case n.Pending() && len(missing) == 0 && time.Since(n.Created) > stuckAfter:
 			add("node-registering", "a node registered long ago and has not come up", evidence, "Run nodegate doctor on that host.")
 		case n.Etcd && !n.Pending() && !n.Healthy():
-			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+exactName(nodes, n))
+			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+exactName(byName[n.Name()], n))
 		case !n.Pending() && !n.Healthy():
-			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(nodes, n))
+			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(byName[n.Name()], n))
 		case n.Healthy() && n.MachineStatus != nil && !n.MachineStatus.Reconciled && n.MachineStatus.Waiting != "":
 			add("cluster-waiting", "a Node is Ready, and Rancher is still waiting for its host", n.Name()+": "+n.MachineStatus.Waiting,
 				"That is normal for a few minutes after a change. If it stays, run nodegate doctor on that host.")
 		}
 	}
-	for i, n := range nodes {
+	earlier := map[string]rancher.Nodes{}
+	for _, n := range nodes {
 		about = []string{n.Name()}
-		twins := nodes[:i].Where(func(other rancher.Node) bool { return other.Name() == n.Name() && other.Machine != n.Machine })
+		twins := earlier[n.Name()].Where(func(other rancher.Node) bool { return other.Machine != n.Machine })
+		earlier[n.Name()] = append(earlier[n.Name()], n)
 		if len(twins) > 0 && !twins[0].Removing() && !n.Removing() {
 			add("duplicate-name", "two Machines have one node name, and the cluster stays updating until one is deleted",
 				fmt.Sprintf("%s and %s are both named %s", twins[0].Machine, n.Machine, n.Name()),
@@ -113,8 +119,8 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 }
 
 // exactName returns the name by which remove finds a node: its own, or its Machine's if another node has that too.
-func exactName(nodes rancher.Nodes, n rancher.Node) string {
-	if len(nodes.Where(func(other rancher.Node) bool { return other.Name() == n.Name() })) > 1 {
+func exactName(ofItsName rancher.Nodes, n rancher.Node) string {
+	if len(ofItsName) > 1 {
 		return n.Key()
 	}
 	return n.Name()

@@ -92,7 +92,7 @@ func (n Node) Removing() bool { return n.State == "removing" }
 
 // Has reports whether the node has a role.
 func (n Node) Has(name string) bool {
-	return map[string]bool{role.Etcd: n.Etcd, role.ControlPlane: n.ControlPlane, role.Worker: n.Worker}[name]
+	return name == role.Etcd && n.Etcd || name == role.ControlPlane && n.ControlPlane || name == role.Worker && n.Worker
 }
 
 // Roles lists the node's roles.
@@ -182,16 +182,20 @@ func (c Client) withDeparting(ctx context.Context, cluster *Cluster, nodes Nodes
 	if err == nil && now.ID == "" {
 		return nil, notRancher(http.MethodGet, "/v3/clusters/"+cluster.ID, "JSON with no cluster in it")
 	}
+	ids, names := map[string]bool{}, map[string]bool{}
+	note := func(n Node) { ids[n.ID], names[strings.ToLower(n.RequestedHostname)] = true, true }
+	for _, n := range nodes {
+		note(n)
+	}
 	for _, host := range now.AppliedSpec.RancherKubernetesEngineConfig.Nodes {
-		if slices.ContainsFunc(nodes, func(n Node) bool {
-			return n.ID == host.NodeID || strings.EqualFold(n.RequestedHostname, host.HostnameOverride)
-		}) {
+		if ids[host.NodeID] || names[strings.ToLower(host.HostnameOverride)] {
 			continue
 		}
 		n := Node{ID: host.NodeID, RequestedHostname: host.HostnameOverride, State: "removing", Departing: true}
 		has := func(name string) bool { return slices.Contains(host.Role, name) }
 		n.Etcd, n.ControlPlane, n.Worker = has(role.Etcd), has(role.ControlPlane), has(role.Worker)
 		n.CustomConfig.Address, n.CustomConfig.InternalAddress = host.Address, host.InternalAddress
+		note(n)
 		nodes = append(nodes, n)
 	}
 	return nodes, err
