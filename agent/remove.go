@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/fleet"
@@ -34,6 +35,8 @@ type RemoveOptions struct {
 	cluster.Selection
 	// OnlyIfDown refuses a node that is up or is still joining.
 	OnlyIfDown bool
+	// Parallel is how many live workers may be on their way out at once.
+	Parallel int
 	// Confirm is shown the plan, and stops the run by returning an error.
 	Confirm func(*Removal) error
 }
@@ -52,7 +55,7 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 			}
 		}
 		terms := o.terms()
-		terms.HalfJoined, terms.OnlyIfDown = o.ForceLeave, how.OnlyIfDown
+		terms.HalfJoined, terms.OnlyIfDown, terms.Parallel = o.ForceLeave, how.OnlyIfDown, how.Parallel
 		result := &Removal{Cluster: c.Info.Name, DryRun: o.DryRun}
 		if result.Nodes, err = c.Plan(ctx, seen, departures, terms); err != nil {
 			return nil, err
@@ -64,16 +67,16 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err := how.Confirm(result); err != nil {
 			return nil, err
 		}
-		for i, step := range result.Nodes {
-			run.Identify(step.NodeName, "")
-			if err := c.Remove(ctx, step); err != nil {
-				if i > 0 && !how.OKIfGone {
-					c.Log.Warnf("%d of the nodes are gone already, so to run this command again, add --ok-if-gone", i)
+		for _, batch := range cluster.Batches(result.Nodes) {
+			run.Identify(subjectOf(batch), "")
+			if err := c.Remove(ctx, batch...); err != nil {
+				if (result.out > 0 || len(batch) > 1) && !how.OKIfGone {
+					c.Log.Warn("some of the nodes may be gone already, so to run this command again, add --ok-if-gone")
 				}
 				return nil, err
 			}
-			result.out++
-			hosts.MarkLeft(ctx, step.Node())
+			result.out += len(batch)
+			hosts.MarkLeft(ctx, cluster.NodesOf(batch)...)
 		}
 		return result, nil
 	})
@@ -100,9 +103,17 @@ func Sweep(ctx context.Context, o Options, rules cluster.SweepRules, confirm fun
 		}
 		result.Nodes, result.Kept = sweep.Steps(), sweep.Kept
 		result.out = len(result.Nodes)
-		fleet.Hosts{Cluster: c}.MarkLeft(ctx, sweep.Nodes()...)
+		fleet.Hosts{Cluster: c}.MarkLeft(ctx, cluster.NodesOf(result.Nodes)...)
 		return result, nil
 	})
+}
+
+// subjectOf returns the node name for the log lines of a batch.
+func subjectOf(batch []cluster.Step) string {
+	if len(batch) > 1 {
+		return fmt.Sprintf("%s and %d more", batch[0].NodeName, len(batch)-1)
+	}
+	return batch[0].NodeName
 }
 
 // noteHostsLeft adds to each step that the node's host stays as it is.

@@ -2,7 +2,7 @@
 // and the only code that drains or deletes a node. It never touches the machine that it runs on.
 //
 // Open returns a handle. A removal then takes three calls: Pick or FindOwn says which nodes are meant, Plan refuses unless
-// all of them may go, and Remove takes one out. Spare makes every decision, from facts that are gathered anew before each step.
+// all of them may go, and Remove takes out one of the plan's Batches. Spare makes every decision, from facts that are gathered anew before each step.
 package cluster
 
 import (
@@ -54,8 +54,13 @@ func (a Access) Ask(ctx context.Context, request func(rancher.Client) error) err
 // poll calls probe until it succeeds, fails for good or runs out of time. If the deadline falls within the first call, poll
 // returns only the context's error. An outer poll then reports its own wait, which is what the time was really spent on.
 func (a Access) poll(ctx context.Context, wait retry.Wait, probe func() error) error {
+	return pollAt(ctx, a.Timing().Polling(), wait, probe)
+}
+
+// pollAt is like poll, at another pace.
+func pollAt(ctx context.Context, pace retry.Policy, wait retry.Wait, probe func() error) error {
 	waited := false
-	err := a.Timing().Polling().Until(ctx, wait, func() error {
+	err := pace.Until(ctx, wait, func() error {
 		err := probe()
 		waited = waited || ctx.Err() == nil
 		return err

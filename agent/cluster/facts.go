@@ -13,6 +13,15 @@ import (
 
 // facts returns all that the snapshot shows about a node's removal. along lists the nodes that are to be removed with it.
 func (s Snapshot) facts(node rancher.Node, along rancher.Nodes) Facts {
+	others := s.Nodes
+	if own := s.place(node); own >= 0 {
+		others = slices.Delete(slices.Clone(others), own, own+1)
+	}
+	return s.factsAmong(node, others, along)
+}
+
+// factsAmong is like facts, and looks at only some of the other nodes.
+func (s Snapshot) factsAmong(node rancher.Node, others, along rancher.Nodes) Facts {
 	f := Facts{Node: s.member(node), Namesake: No, SoleCopy: No}
 	if s.Stale == nil || !s.provisioned() {
 		f.Fresh = Yes
@@ -20,13 +29,13 @@ func (s Snapshot) facts(node rancher.Node, along rancher.Nodes) Facts {
 		f.WhyStale = s.Stale.Error()
 	}
 	stalled := s.plannerStalled(node)
-	for _, other := range s.without(node).Nodes {
+	for _, other := range others {
 		m := s.member(other)
 		if stalled && m.Ready == Yes && m.EtcdWell != No && m.APIWell != No {
 			m.EtcdWell, m.APIWell, m.Note = Unknown, Unknown, "Rancher is not checking it while "+cmp.Or(s.Cluster.TransitioningMessage, s.Cluster.State)
 		}
 		f.Others = append(f.Others, m)
-		if harms(node, other, slices.ContainsFunc(along, func(n rancher.Node) bool { return same(n, other) })) {
+		if harms(node, other, along) {
 			f.Namesake, f.Twin = Yes, other.Key()
 		}
 	}
@@ -48,25 +57,9 @@ func (s Snapshot) heldUpBy(n rancher.Node) bool {
 	return n.Machine != "" && strings.Contains(s.Cluster.TransitioningMessage, n.Machine)
 }
 
-// after returns the cluster as it should be once the node has been removed, with the trouble that the node causes gone too.
-func (s Snapshot) after(node rancher.Node) Snapshot {
-	if s.heldUpBy(node) {
-		s.Cluster = new(*s.Cluster)
-		s.Cluster.State, s.Cluster.TransitioningMessage = "active", ""
-	}
-	i := slices.IndexFunc(s.etcdFaults, func(fault string) bool { return isAbout(fault, node) })
-	if i < 0 && node.Etcd && !node.Pending() && s.ready(node) == No {
-		i = slices.IndexFunc(s.etcdFaults, func(fault string) bool { return !addressInFault.MatchString(fault) })
-	}
-	if i >= 0 {
-		s.etcdFaults = slices.Delete(slices.Clone(s.etcdFaults), i, i+1)
-	}
-	return s.without(node)
-}
-
 // harms reports whether deleting a node's Machine could take another host's Node away. Cluster API drains and deletes whichever
 // Node has the name that the Machine remembers, and Rancher removes that Node's etcd member.
-func harms(node, other rancher.Node, otherGoesToo bool) bool {
+func harms(node, other rancher.Node, along rancher.Nodes) bool {
 	if node.MachineStatus == nil || node.MachineStatus.NodeRef == "" || !strings.EqualFold(node.MachineStatus.NodeRef, other.Name()) {
 		return false
 	}
@@ -79,6 +72,7 @@ func harms(node, other rancher.Node, otherGoesToo bool) bool {
 		// The Node of that name is the other's, or may be at any moment if the other is still joining.
 		return other.Kube != nil || !otherHadNode
 	}
+	otherGoesToo := slices.ContainsFunc(along, func(n rancher.Node) bool { return same(n, other) })
 	// When two Machines have had the name, only the Node's label shows whose it is.
 	return otherHadNode && !otherGoesToo && (node.MachineUID == "" || node.MachineUID != node.MachineStatus.UID)
 }

@@ -36,7 +36,7 @@ func TestAReadyKubeletShowsNoHealthyMember(t *testing.T) {
 		n := server(t, "a")
 		n.MachineStatus.Waiting, n.MachineStatus.Reconciled = c.waiting, c.waiting == ""
 		n.Kube.Status.Conditions = append(n.Kube.Status.Conditions, rancher.Condition{Type: "EtcdIsVoter", Status: c.voter})
-		s := Snapshot{Cluster: &rancher.Cluster{TransitioningMessage: c.cluster}, Nodes: rancher.Nodes{n}}
+		s := Snapshot{Cluster: &rancher.Cluster{TransitioningMessage: c.cluster}, roster: newRoster(rancher.Nodes{n})}
 		if got := s.facts(server(t, "leaving"), nil).Others[0].serves(role.Etcd); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
@@ -66,7 +66,7 @@ func TestStanding(t *testing.T) {
 	dead.Kube.Status.Conditions, dead.State = nil, "unavailable"
 	joiner.Kube, joiner.State, joiner.MachineStatus.NodeRef = nil, "registering", ""
 	live := server(t, "live")
-	seen := Snapshot{Cluster: &rancher.Cluster{}, Nodes: rancher.Nodes{live, server(t, "other"), dead, joiner}}
+	seen := Snapshot{Cluster: &rancher.Cluster{}, roster: newRoster(rancher.Nodes{live, server(t, "other"), dead, joiner})}
 	for _, c := range []struct {
 		removes *rancher.Node
 		holder  string
@@ -106,13 +106,15 @@ func TestARehearsalForgetsTheTroubleOfANodeThatHasGone(t *testing.T) {
 	first, second := server(t, "init"), server(t, "b")
 	s := Snapshot{
 		Cluster: &rancher.Cluster{State: "updating", TransitioningMessage: "configuring bootstrap node(s) m-init: waiting for probes: etcd"},
-		Nodes:   rancher.Nodes{second, first, server(t, "c"), server(t, "d"), server(t, "e")},
+		roster:  newRoster(rancher.Nodes{second, first, server(t, "c"), server(t, "d"), server(t, "e")}),
 	}
 	steps := order(s, []Departure{{Node: second}, {Node: first}}, nil, Terms{})
 	if steps[0].NodeName != "init" {
 		t.Errorf("%s goes first", steps[0].NodeName)
 	}
-	if before, after := reasonOf(Spare(s.facts(second, nil), Waivers{})), Spare(s.after(first).facts(second, nil), Waivers{}); before != "health-unproven" || after != nil {
+	rest := s.outlook()
+	rest.drop(first)
+	if before, after := reasonOf(Spare(s.facts(second, nil), Waivers{})), Spare(rest.facts(second, nil), Waivers{}); before != "health-unproven" || after != nil {
 		t.Errorf("got %q before the init node has gone, and %v after", before, after)
 	}
 }
@@ -120,7 +122,7 @@ func TestARehearsalForgetsTheTroubleOfANodeThatHasGone(t *testing.T) {
 func TestARecordThatOutlivesItsMachineAndNodeIsLeaving(t *testing.T) {
 	lagging := server(t, "a")
 	lagging.MachineStatus, lagging.Kube = nil, nil
-	s := Snapshot{Cluster: &rancher.Cluster{}, Nodes: rancher.Nodes{lagging, server(t, "b"), server(t, "c")}}
+	s := Snapshot{Cluster: &rancher.Cluster{}, roster: newRoster(rancher.Nodes{lagging, server(t, "b"), server(t, "c")})}
 	if got := reasonOf(Spare(s.facts(s.Nodes[1], nil), Waivers{})); got != "etcd-busy" {
 		t.Errorf("got %q", got)
 	}

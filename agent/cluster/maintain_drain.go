@@ -110,6 +110,6 @@ func (m *Maintainer) evict(ctx context.Context, kube rancher.Kube, pods []ranche
 func (m *Maintainer) noteEviction(pod rancher.Pod) {
 	if pod.Metadata.DeletionTimestamp == "" && !slices.Contains(m.result.Evicted, podName(pod)) {
 		m.result.Changed, m.result.Evicted = true, append(m.result.Evicted, podName(pod))
-		m.result.EmptyDirs = append(m.result.EmptyDirs, storage{pods: []rancher.Pod{pod}}.emptyDirs()...)
+		m.result.EmptyDirs = append(m.result.EmptyDirs, emptyDirs(pod)...)
 	}
 }

@@ -26,13 +26,13 @@ type clusterGate struct {
 func (c *Cluster) Named(ctx context.Context, name string) (node *rancher.Node, err error) {
 	var ambiguous error
 	s, err := c.settled(ctx, false, func(s Snapshot) string {
-		if node, ambiguous = named(s.Nodes, name); node == nil && ambiguous == nil {
+		if node, ambiguous = s.named(name); node == nil && ambiguous == nil {
 			return name
 		}
 		return ""
 	})
 	if err == nil && ambiguous == nil && node == nil {
-		unknown := refuseUnlisted(s.Nodes, s.Cluster.Name, name, false)
+		unknown := spellingsOf(s.Nodes).refuseUnlisted(s.Cluster.Name, name, false)
 		return nil, fault.Refused.New(fault.ReasonOf(unknown), "%w", unknown).Fix("Check the name and the cluster.")
 	}
 	return node, errors.Join(err, ambiguous)

@@ -16,10 +16,8 @@ import (
 // This file finds nodes by the names that an operator types. It does no I/O.
 
 // named returns the node that a name stands for, or nil. The name may be a node's, a Machine's or a node's id in Rancher.
-func named(nodes rancher.Nodes, name string) (*rancher.Node, error) {
-	found := nodes.Where(func(n rancher.Node) bool {
-		return strings.EqualFold(n.Name(), name) || n.Machine == name || n.ID == name
-	})
+func (r roster) named(name string) (*rancher.Node, error) {
+	found := r.called(name)
 	switch len(found) {
 	case 0:
 		return nil, nil
@@ -37,11 +35,39 @@ func named(nodes rancher.Nodes, name string) (*rancher.Node, error) {
 // nameForm matches all that can be the name of a node or a Machine, or a node's id.
 var nameForm = regexp.MustCompile(`^[\w.:-]+$`)
 
+// spellings finds the nodes that a name may be a slip for. It has each node under its addresses, and under the numbers in its name.
+type spellings map[string]rancher.Nodes
+
+func spellingsOf(nodes rancher.Nodes) spellings {
+	s := spellings{}
+	for _, n := range nodes {
+		keys := []string{numbersKey(n.Name()), n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress, machineKey(n.Machine)}
+		slices.Sort(keys)
+		for _, key := range slices.Compact(keys) {
+			if key != "" {
+				s[key] = append(s[key], n)
+			}
+		}
+	}
+	return s
+}
+
+// numbersKey returns the numbers in the first part of a name. Names that differ in those never resemble each other.
+func numbersKey(name string) string {
+	first, _, _ := strings.Cut(name, ".")
+	return "#" + strings.Join(numbers(words(first)), " ")
+}
+
+// machineKey returns the part of a name that all Machines of a kind have in common.
+func machineKey(name string) string { return name[:min(len(name), commonPart)] }
+
 // refuseUnlisted returns the error for a name that no node has. With okIfGone there is none, unless the name is probably
 // a slip for a listed node, which the caller would then take for removed.
-func refuseUnlisted(nodes rancher.Nodes, cluster, name string, okIfGone bool) error {
+func (s spellings) refuseUnlisted(cluster, name string, okIfGone bool) error {
 	const reason fault.Reason = "node-unknown"
-	if i := slices.IndexFunc(nodes, func(n rancher.Node) bool { return resembles(name, n) }); i >= 0 {
+	plain := strings.ToLower(strings.TrimSpace(name))
+	nodes := slices.Concat(s[plain], s[machineKey(plain)], s[numbersKey(plain)])
+	if i := slices.IndexFunc(nodes, func(n rancher.Node) bool { return resembles(plain, n) }); i >= 0 {
 		return fault.Refused.New(reason, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
 			Fix("If you mean that node, give its name as it is listed.")
 	}
@@ -55,13 +81,13 @@ func refuseUnlisted(nodes rancher.Nodes, cluster, name string, okIfGone bool) er
 		Fix("Check the name and the cluster. To accept a node that is gone already, add --ok-if-gone.")
 }
 
-// resembles reports whether a name is another way to say a node, or a misspelling of it. Names that differ in a number, or
+// commonPart is the length of the first part of a Machine's name, which is the same for all. The rest is random.
+const commonPart = len("custom-")
+
+// resembles reports whether a name in lower case is another way to say a node, or a misspelling of it. Names that differ in a number, or
 // in a letter that stands alone, such as web-1 and web-2 or web-a and web-b, are those of siblings, and do not resemble each other.
 func resembles(name string, n rancher.Node) bool {
-	name = strings.ToLower(strings.TrimSpace(name))
 	addresses := []string{n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress}
-	// The first part of a Machine's name is the same for all, and the rest is random.
-	const commonPart = len("custom-")
 	switch {
 	case name != "" && slices.Contains(addresses, name):
 		return true
@@ -89,12 +115,13 @@ func words(name string) []string {
 	return found
 }
 
+// numbers returns those of the words that are numbers.
+func numbers(words []string) []string {
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word != "" && (word[0] < '0' || word[0] > '9') })
+}
+
 // misspelt reports whether two names have the same numbers, and the same words but for one slip of the fingers.
 func misspelt(a, b []string) bool {
-	isNumber := func(word string) bool { return word == "" || word[0] >= '0' && word[0] <= '9' }
-	numbers := func(all []string) []string {
-		return slices.DeleteFunc(slices.Clone(all), func(word string) bool { return !isNumber(word) })
-	}
 	if !slices.Equal(numbers(a), numbers(b)) {
 		return false
 	}

@@ -20,10 +20,10 @@ func TestAGoneNodeIsAcceptedOnlyIfItIsNoSlipForAListedOne(t *testing.T) {
 		"web-2": false, "web-11": false, "web-10": false, "lb-1": false, "cache-b": false, "edge-8.example.test": false, "edge-70": false,
 		"ip-10-0-0-8": false, "ip-10-0-0-70": false, "custom-ffffffffffff": false, "worker-1": false, "edge-7.west.example.test": false, "192.0.2.8": false,
 	} {
-		if err := refuseUnlisted(nodes, "prod", name, true); (err != nil) != isSlip {
+		if err := spellingsOf(nodes).refuseUnlisted("prod", name, true); (err != nil) != isSlip {
 			t.Errorf("%q: want a refusal to be %t, got %v", name, isSlip, err)
 		}
-		if got := reasonOf(refuseUnlisted(nodes, "prod", name, false)); got != "node-unknown" {
+		if got := reasonOf(spellingsOf(nodes).refuseUnlisted("prod", name, false)); got != "node-unknown" {
 			t.Errorf("%q without the flag: got %q", name, got)
 		}
 	}

@@ -16,17 +16,8 @@ const statusPeriod = 5 * time.Minute
 // now returns the time of the snapshot, or the zero time if no server has told it. It is Rancher's time, but never later than the
 // live kubelets bear out, so that a clock which has jumped ahead on the server does not make every outage look long.
 func (s Snapshot) now() time.Time {
-	var heard time.Time
-	for _, n := range s.Nodes {
-		if n.Kube == nil || !n.Kube.Ready() {
-			continue
-		}
-		if at := n.Kube.Heard(); at.After(heard) {
-			heard = at
-		}
-	}
-	if !heard.IsZero() && (s.taken.IsZero() || s.taken.After(heard.Add(statusPeriod))) {
-		return heard
+	if !s.heard.IsZero() && (s.taken.IsZero() || s.taken.After(s.heard.Add(statusPeriod))) {
+		return s.heard
 	}
 	return s.taken
 }

@@ -46,8 +46,8 @@ type Selection struct {
 	OKIfGone bool
 }
 
-func (sel Selection) among(s Snapshot) rancher.Nodes {
-	return s.Nodes.Where(func(n rancher.Node) bool {
+func (sel Selection) among(s Snapshot) roster {
+	return newRoster(s.Nodes.Where(func(n rancher.Node) bool {
 		for key, value := range sel.Labels {
 			if cmp.Or(n.CustomConfig.Label[key], n.Labels[key]) != value {
 				// An RKE1 host has lost its labels once it is departing. It is only waited for, so it can do no harm.
@@ -55,7 +55,7 @@ func (sel Selection) among(s Snapshot) rancher.Nodes {
 			}
 		}
 		return true
-	})
+	}))
 }
 
 // newRunID returns the name under which a removal that keeps no state holds its locks.
@@ -63,9 +63,11 @@ func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // Pick returns the nodes that a selection means. It changes nothing.
 func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departure, error) {
+	var listed roster
 	s, err := c.settled(ctx, false, func(s Snapshot) string {
+		listed = sel.among(s)
 		for _, name := range sel.Names {
-			if node, err := named(sel.among(s), name); node == nil && err == nil {
+			if node, err := listed.named(name); node == nil && err == nil {
 				return name
 			}
 		}
@@ -75,16 +77,19 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 		return s, nil, err
 	}
 	claims, err := c.pinnedClaims(ctx, s, slices.ContainsFunc(sel.Names, func(name string) bool {
-		node, _ := named(sel.among(s), name)
+		node, _ := listed.named(name)
 		return node == nil || node.Server()
 	}))
 	if err != nil {
 		return s, nil, err
 	}
 	var picked []Departure
-	run := newRunID()
+	run, slips, taken := newRunID(), spellingsOf(listed.Nodes), map[string]rancher.Nodes{}
 	for _, name := range sel.Names {
-		d, err := sel.pick(s, claims, name)
+		d, err := sel.pick(s, listed, claims, name)
+		if err == nil && d.Absent {
+			err = slips.refuseUnlisted(s.Cluster.Name, name, sel.OKIfGone)
+		}
 		if err != nil {
 			return s, nil, err
 		}
@@ -95,8 +100,8 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 			}
 		}
 		d.Host, d.Verb = run, lease.Remove
-		if !slices.ContainsFunc(picked, func(other Departure) bool { return same(other.Node, d.Node) }) {
-			picked = append(picked, d)
+		if key := d.Node.Name(); !slices.ContainsFunc(taken[key], func(other rancher.Node) bool { return same(other, d.Node) }) {
+			picked, taken[key] = append(picked, d), append(taken[key], d.Node)
 		}
 	}
 	return s, picked, nil
@@ -104,9 +109,8 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 
 // pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was
 // meant, so a resumed run finishes that removal, and never takes a replacement that has the name by now.
-func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Departure, error) {
-	nodes := sel.among(s)
-	node, err := named(nodes, name)
+func (sel Selection) pick(s Snapshot, listed roster, claims []lease.Claim, name string) (Departure, error) {
+	node, err := listed.named(name)
 	for _, claim := range claims {
 		h := claim.Holder
 		if !strings.EqualFold(h.Node, name) && h.Machine != name || h.Machine == "" && h.Verb != lease.Remove {
@@ -133,7 +137,7 @@ func (sel Selection) pick(s Snapshot, claims []lease.Claim, name string) (Depart
 	case err != nil:
 		return Departure{}, err
 	case node == nil:
-		return Departure{Node: rancher.Node{NodeName: name}, Absent: true}, refuseUnlisted(nodes, s.Cluster.Name, name, sel.OKIfGone)
+		return Departure{Node: rancher.Node{NodeName: name}, Absent: true}, nil
 	}
 	return Departure{Node: *node}, nil
 }

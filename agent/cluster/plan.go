@@ -20,6 +20,8 @@ type Terms struct {
 	OnlyIfDown bool
 	// GoneFor, with OnlyIfDown, also refuses a node whose kubelet reports, and waits until it has been silent for so long.
 	GoneFor time.Duration
+	// Parallel is how many live workers may be on their way out at once. Zero means one.
+	Parallel int
 	// DryRun keeps Plan from freeing a lock that an earlier run left behind.
 	DryRun bool
 
@@ -59,10 +61,20 @@ type Step struct {
 	along rancher.Nodes
 	// before is the cluster as it was when the plan was made.
 	before Snapshot
+	// rank places the step in the plan.
+	rank int
 }
 
 // Node returns the node as it was when the plan was made. One that was not listed has at most a name and a Machine.
 func (s Step) Node() rancher.Node { return s.departure.Node }
+
+// NodesOf returns the node of each step.
+func NodesOf(steps []Step) (nodes rancher.Nodes) {
+	for _, step := range steps {
+		nodes = append(nodes, step.Node())
+	}
+	return nodes
+}
 
 var awaitContents = retry.Wait{Reason: "cluster-unreachable", What: "the cluster to show what is on its nodes"}
 
@@ -98,7 +110,7 @@ func (c *Cluster) Plan(ctx context.Context, s Snapshot, departures []Departure, 
 		if err != nil && (weighed || fault.KindOf(err) == fault.Rejected) {
 			return err
 		}
-		if unread := c.noteLosses(ctx, s, steps); unread != nil {
+		if unread := c.noteLosses(ctx, s.outlook(), steps); unread != nil {
 			return cmp.Or(err, unread)
 		}
 		weighed = s.Stale == nil
@@ -124,6 +136,7 @@ func firstMissing(s Snapshot, departures []Departure) string {
 // order returns a step for each node, in the safe order.
 func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms) (steps []Step) {
 	var along rancher.Nodes
+	whole := s.outlook()
 	for _, d := range departures {
 		along = append(along, d.Node)
 	}
@@ -138,7 +151,7 @@ func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms
 			}
 		} else if !d.Absent {
 			d.Gone = true
-			if other, _ := named(s.Nodes, step.NodeName); other != nil {
+			if other, _ := s.named(step.NodeName); other != nil {
 				step.Skipped = append(step.Skipped, describe(*other)+", which is a later node of that name")
 			}
 		}
@@ -148,54 +161,63 @@ func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms
 			}
 		}
 		step.departure = d
+		step.rank = rankOf(step, whole)
 		steps = append(steps, step)
 	}
-	slices.SortStableFunc(steps, func(a, b Step) int { return a.rank() - b.rank() })
+	slices.SortStableFunc(steps, func(a, b Step) int { return a.rank - b.rank })
 	return steps
 }
 
-// rank orders the steps. Work that is under way goes first, and so does a node that holds Rancher's planner up, since all else
+// rankOf orders the steps. Work that is under way goes first, and so does a node that holds Rancher's planner up, since all else
 // waits for those. Then go the nodes that are down,
 // etcd before the rest, since that raises etcd's margin. Of the others, workers go while there is still a control plane
 // to drain them, and etcd goes last. A Machine whose name another node has can go only after that node.
-func (s Step) rank() int {
+func rankOf(s Step, whole *outlook) int {
 	switch n, isDown := s.departure.Node, s.before.ready(s.departure.Node) == No; {
 	case s.State == Absent || n.Removing():
 		return 0
-	case s.before.facts(n, s.along).Namesake == Yes:
-		return 8
+	case whole.facts(n, s.along).Namesake == Yes:
+		return 9
 	case s.before.plannerStalled(rancher.Node{}) && s.before.heldUpBy(n):
 		return 1
 	case s.Frees != lease.Holder{}:
 		return 2
 	case isDown && n.Etcd:
 		return 3
-	case isDown:
+	case isDown && n.ControlPlane:
 		return 4
+	case isDown:
+		return 5
 	case n.Etcd:
-		return 7
+		return 8
 	case n.ControlPlane:
-		return 6
+		return 7
 	}
-	return 5
+	return 6
 }
 
 // rehearse judges each step on the cluster that the steps before it would leave.
 func rehearse(s Snapshot, steps []Step) error {
+	rest := s.outlook()
 	for _, step := range steps {
 		node := step.Node()
 		if step.State != Absent && !node.Removing() {
-			err := step.judge(s, node)
+			err := step.judge(rest, node)
 			if fault.Final(err) && len(steps) > 1 {
-				return fault.KindOf(err).New(fault.ReasonOf(err), "%s cannot be removed: %w", node.Name(), err)
+				return cannotRemove(node.Name(), err)
 			}
 			if err != nil {
 				return err
 			}
 		}
-		s = s.after(node)
+		rest.drop(node)
 	}
 	return nil
+}
+
+// cannotRemove names the node in a refusal, for a plan that has several.
+func cannotRemove(name string, refusal error) error {
+	return fault.KindOf(refusal).New(fault.ReasonOf(refusal), "%s cannot be removed: %w", name, refusal)
 }
 
 const (
@@ -203,9 +225,10 @@ const (
 	reasonConfirmingDown fault.Reason = "confirming-down"
 )
 
-// judge asks Spare about the step's node, as a snapshot has it. It does no I/O, and goes by the step's Losses as they are.
+// judge asks Spare whether what remains of a cluster can do without the step's node. It does no I/O, and goes by the step's Losses as they are.
 // So its consent counts only if noteLosses has just read them.
-func (s Step) judge(seen Snapshot, node rancher.Node) error {
+func (s Step) judge(rest *outlook, node rancher.Node) error {
+	seen := rest.seen
 	if err := node.MayDelete(seen.Cluster); err != nil {
 		return err
 	}
@@ -217,7 +240,7 @@ func (s Step) judge(seen Snapshot, node rancher.Node) error {
 	if unverified != nil && seen.Stale == nil {
 		return unverified
 	}
-	f := seen.facts(node, s.along)
+	f := rest.facts(node, s.along)
 	f.Started, f.EtcdData = s.departure.Started, s.departure.EtcdData
 	// An etcd node is never let off for its successor's sake. Rancher leaves the member in etcd if it is also the last worker.
 	succeeded := s.terms.workerFollows && !node.Etcd

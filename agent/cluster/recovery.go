@@ -24,16 +24,19 @@ func (r *removal) mayEmptyCluster() bool {
 	return !r.step.before.provisioned() && (r.deleteSent || r.step.departure.Gone || r.step.departure.Node.Removing())
 }
 
-// awaitRecovery returns once the node is gone, with any that were deleted along with it, and the cluster has been well for the settle time.
+// awaitRecovery returns once every member is gone, and the cluster has been well for the settle time.
 // One look is not enough, since a cluster stays "active" for a moment before Rancher starts to work on it.
-func (r *removal) awaitRecovery(ctx context.Context, along ...*removal) error {
-	well, all, last := retry.Patience{Limit: r.Timing().Absence}, append([]*removal{r}, along...), r
-	err := r.poll(ctx, recovery, func() error {
-		seen, err := r.Look(ctx)
-		for i := 0; i < len(all) && err == nil; i++ {
-			last = all[i]
-			last.seen = seen
-			err = last.recovered(ctx)
+func (b *batch) awaitRecovery(ctx context.Context) error {
+	well, last, before := retry.Patience{Limit: b.Timing().Absence}, b.first(), b.first().step.before
+	err := b.poll(ctx, recovery, func() error {
+		seen, err := b.Look(ctx)
+		if err == nil {
+			last, err = b.firstListed(ctx, seen)
+		}
+		if err == nil && before.provisioned() && slices.ContainsFunc(b.members, (*removal).changesCluster) {
+			if why := seen.whyUnwell(before); why != "" {
+				err = retry.Wait{Reason: recovery.Reason, What: "the cluster to be healthy again (" + why + ")"}
+			}
 		}
 		if err != nil {
 			well.Reset()
@@ -44,21 +47,36 @@ func (r *removal) awaitRecovery(ctx context.Context, along ...*removal) error {
 		}
 		return nil
 	})
-	if r.Info.RKE != nil && fault.ReasonOf(err) == reasonBeingRemoved && !errors.Is(ctx.Err(), context.Canceled) {
+	if b.Info.RKE != nil && fault.ReasonOf(err) == reasonBeingRemoved && !errors.Is(ctx.Err(), context.Canceled) {
 		return fault.KindOf(err).New(reasonBeingRemoved, "%w", err).
 			Fix("If its host was destroyed first, run \"nodegate repair ghost-node --node " + last.node.Name() + "\", and then this command again.")
 	}
 	return err
 }
 
-// recovered returns a retry.Wait unless the latest snapshot shows the node gone and the cluster well.
+// firstListed shows a snapshot to every member, and returns the first that is not gone, with what it waits for.
+func (b *batch) firstListed(ctx context.Context, seen Snapshot) (listed *removal, wait error) {
+	listed, blank := b.first(), seen.blank(slices.ContainsFunc(b.members, (*removal).mayEmptyCluster))
+	for _, r := range b.members {
+		r.seen = seen
+		if err := r.awaitGone(ctx, blank); err != nil && (wait == nil || fault.Final(err)) {
+			listed, wait = r, err
+		}
+	}
+	return listed, wait
+}
+
+// changesCluster reports whether the cluster has anything to recover from. A host on which Kubernetes never started gives it nothing.
+func (r *removal) changesCluster() bool { return !r.node.Pending() || r.step.departure.Started != No }
+
+// awaitGone returns a retry.Wait unless the latest snapshot shows the node gone. blank means that the snapshot shows nothing.
 // A Machine whose Node was never Ready leaves that Node behind, so this deletes it, which also removes its etcd member.
-func (r *removal) recovered(ctx context.Context) error {
+func (r *removal) awaitGone(ctx context.Context, blank bool) error {
 	node, err := r.seen.follow(r.node)
 	if err != nil {
 		return err
 	}
-	if r.seen.blank(r.mayEmptyCluster()) || node == nil || node.MachineStatus != nil || node.Kube == nil || r.Info.RKE != nil {
+	if blank || node == nil || node.MachineStatus != nil || node.Kube == nil || r.Info.RKE != nil {
 		r.orphaned.Reset()
 	} else if r.orphaned.Lasted() {
 		api, err := r.API(ctx)
@@ -70,16 +88,11 @@ func (r *removal) recovered(ctx context.Context) error {
 		}
 	}
 	switch {
-	case r.seen.blank(r.mayEmptyCluster()):
+	case blank:
 		return nodeList
 	case node != nil:
 		// The message says what holds Cluster API's own drain up, such as a disruption budget.
 		return retry.Wait{Reason: reasonBeingRemoved, What: strings.TrimSuffix("Rancher to remove the node: "+node.TransitioningMessage, ": ")}
-	case !r.step.before.provisioned() || r.node.Pending() && r.step.departure.Started == No:
-		return nil
-	}
-	if why := r.seen.whyUnwell(r.step.before); why != "" {
-		return retry.Wait{Reason: recovery.Reason, What: "the cluster to be healthy again (" + why + ")"}
 	}
 	return nil
 }

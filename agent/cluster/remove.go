@@ -2,13 +2,11 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -43,7 +41,7 @@ const (
 	reasonDraining fault.Reason = "draining"
 )
 
-// removal is one run at one Step.
+// removal is one Step in a batch.
 type removal struct {
 	*Cluster
 	step    Step
@@ -54,8 +52,10 @@ type removal struct {
 	seen Snapshot
 	node rancher.Node
 
-	// begun is set once the journal has the start, and locked while the next step is taken under the lock.
-	begun, locked bool
+	// begun is set once the journal has the start, and hasTurn once the node is one of the live ones that may go at a time.
+	begun, hasTurn bool
+	// deleted is set once Rancher has accepted the deletion, and stays once the run has given the node up.
+	deleted, stays bool
 	// drainAsked is set once this run has asked for a drain, and deleteSent once a request to delete may have been carried out.
 	drainAsked, deleteSent bool
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
@@ -75,7 +75,7 @@ func (c *Cluster) newRemoval(step Step) *removal {
 		Cluster: c, step: step, journal: d.Journal, lock: &lock{Access: c.Access, me: me, patient: true},
 		cordon: &lock{Access: c.Access, me: me, patient: true, forCordon: true},
 		seen:   step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
-		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience,
+		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience, deleted: d.Gone,
 	}
 	if r.journal == nil {
 		r.journal = noJournal{}
@@ -83,113 +83,49 @@ func (c *Cluster) newRemoval(step Step) *removal {
 	return r
 }
 
-// Remove takes one node of a plan out of the cluster, and returns once the cluster has recovered.
-// After a crash, a new plan for the same node carries on from wherever this one stopped.
-func (c *Cluster) Remove(ctx context.Context, step Step) error {
-	if step.departure.Absent {
-		return nil
-	}
-	r := c.newRemoval(step)
-	defer r.lock.close(ctx)
-	defer r.cordon.close(ctx)
-	if !step.departure.Gone {
-		wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
-		if err := c.poll(ctx, wait, func() error { return r.advance(ctx) }); err != nil {
-			return r.abort(ctx, err)
-		}
-	}
-	if err := r.awaitRecovery(ctx); err != nil {
-		return err
-	}
-	if err := r.journal.Finished(); err != nil {
-		return err
-	}
-	return r.release(ctx, r.isAboutNode)
-}
-
-// advance takes the removal as far as it can go now. It returns nil once Rancher has accepted the deletion.
-func (r *removal) advance(ctx context.Context) error {
-	listed, err := r.admit(ctx)
-	if err != nil {
-		return err
-	}
+// begin has the journal note the start, once.
+func (r *removal) begin() error {
 	if !r.begun {
 		if err := r.journal.Begin(); err != nil {
 			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
 		}
 		r.begun = true
 	}
-	if !listed {
-		r.cordon.drop(ctx)
-		return r.journal.Deleted()
+	return nil
+}
+
+// see finds the node in a new snapshot. If somebody has deleted it already, there is only that to note.
+func (r *removal) see(s Snapshot) error {
+	r.seen = s
+	now, err := s.follow(r.node)
+	switch {
+	case err != nil:
+		return err
+	case now != nil && !now.Removing():
+		if r.node = *now; s.ready(r.node) != No {
+			r.down.Reset()
+			r.gone.Reset()
+		}
+		return nil
 	}
-	if err := r.drain(ctx); err != nil {
+	if err := r.begin(); err != nil {
 		return err
 	}
-	return r.delete(ctx)
+	return r.noteDeleted()
 }
 
-// admit returns once a look at the cluster that was taken under the lock shows that the node may go.
-// listed is false if somebody has deleted the node already.
-func (r *removal) admit(ctx context.Context) (listed bool, err error) {
-	for isNew := true; isNew; {
-		r.seen, err = r.settled(ctx, r.mayEmptyCluster(), func(s Snapshot) string {
-			if now := s.find(r.node); now == nil || now.Departing {
-				return r.node.Name()
-			}
-			return ""
-		})
-		if err != nil {
-			return false, err
-		}
-		now, err := r.seen.follow(r.node)
-		if err != nil || now == nil || now.Removing() {
-			return false, err
-		}
-		r.node = *now
-		if err = r.mayGo(); err == nil {
-			isNew, err = r.takeLocks(ctx)
-		}
-		// Storage is read just before a drain is started or the node is deleted, and not at each look in between.
-		if isDraining := r.needsDrain() && !r.mayStartDrain(); err == nil && !isNew && !isDraining {
-			err = r.keepsData(ctx)
-		}
-		if err != nil {
-			// No lock is kept while waiting, because the run that is waited for may need it.
-			r.lock.drop(ctx)
-			r.cordon.drop(ctx)
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-// takeLocks takes the locks that the next step needs, and gives back the others. A drain is started under a lock of its own,
-// which is kept until the node shows as closed to pods. So of several runs at once, the one that would take the last worker
-// sees the others' cordons, and is refused before it has evicted anything.
-func (r *removal) takeLocks(ctx context.Context) (isNew bool, err error) {
-	want, forCordon := r.locksNeeded(), Locks{}
-	if r.needsDrain() && r.seen.member(r.node).Open == Yes {
-		forCordon.ClusterID = r.Info.ID
-	}
-	r.locked = want != Locks{}
-	if isNew, err = r.lock.takeOrDrop(ctx, want, r.claimant()); err != nil {
-		return false, err
-	}
-	cordonIsNew, err := r.cordon.takeOrDrop(ctx, forCordon, claimant{me: r.cordon.me})
-	return isNew || cordonIsNew, err
+func (r *removal) noteDeleted() error {
+	err := r.journal.Deleted()
+	r.deleted = err == nil
+	return err
 }
 
 func (r *removal) claimant() claimant { return claimant{me: r.lock.me, seen: &r.seen, node: &r.node} }
 
-// mayGo judges the latest snapshot, on all but the node's data.
-func (r *removal) mayGo() error {
+// mayGo judges the node on what remains of the latest snapshot, and on all but its data.
+func (r *removal) mayGo(rest *outlook) error {
 	terms, isDown := r.step.terms, r.seen.ready(r.node) == No
-	if !isDown {
-		r.down.Reset()
-		r.gone.Reset()
-	}
-	if err := r.step.judge(r.seen, r.node); err != nil {
+	if err := r.step.judge(rest, r.node); err != nil {
 		return err
 	}
 	// A node that is down goes with no drain, and past a joining host's lock, so a short lapse must not pass for that.
@@ -200,43 +136,29 @@ func (r *removal) mayGo() error {
 	if !isDown {
 		return awaitStillDown(r.node.Name())
 	}
-	switch settled, seenGone := r.down.Lasted(), r.gone.Lasted(); {
-	case !seenGone && r.seen.downFor(r.node) < terms.GoneFor:
-		return retry.Wait{Reason: reasonConfirmingDown, What: r.node.Name() + " to come back, or to have been down for " + spell(terms.GoneFor)}
+	switch settled, seenGone, shown := r.down.Lasted(), r.gone.Lasted(), r.seen.downFor(r.node); {
+	case !seenGone && shown < terms.GoneFor:
+		wait := retry.Wait{Reason: reasonConfirmingDown, What: r.node.Name() + " to come back, or to have been down for " + spell(terms.GoneFor)}
+		if shown == 0 {
+			return wait
+		}
+		// The servers keep this time, so the looks can be few until its last stretch.
+		return retry.Later(wait, min(terms.GoneFor-shown-r.Timing().Absence, lookRequests*r.Timing().Ask))
 	case !settled:
 		return awaitStillDown(r.node.Name())
 	}
 	return nil
 }
 
-// keepsData reads the node's storage again. No more data may go than the plan showed.
-func (r *removal) keepsData(ctx context.Context) error {
-	now := []Step{r.step}
-	now[0].departure.Node = r.node
-	if err := r.noteLosses(ctx, r.seen, now); err != nil {
-		return err
-	}
-	if err := now[0].judge(r.seen, r.node); err != nil {
-		return err
-	}
-	for _, claim := range now[0].AbandonedVolumes {
-		if !slices.Contains(r.step.AbandonedVolumes, claim) {
-			return fault.Refused.New("only-copy-of-volume", "%s now holds the only copy of %s, which the plan did not show", r.node.Name(), claim).
-				Fix("Run the command again to see the new plan.")
-		}
-	}
-	return nil
-}
-
 // locksNeeded names the Leases under which the next step is taken. A server has both from before its drain, and the last workers
 // have the cluster's lock to be deleted. A host on which Kubernetes never started changes nothing by going.
-func (r *removal) locksNeeded() Locks {
+func (r *removal) locksNeeded(rest *outlook) Locks {
 	all := r.locksFor(r.seen)
 	switch {
-	case r.node.Pending() && r.step.departure.Started == No:
+	case !r.changesCluster():
 	case r.node.Server():
 		return all
-	case !r.needsDrain() && len(r.seen.facts(r.node, nil).serving(role.Worker, Yes)) < fewWorkers:
+	case !r.needsDrain() && rest.hasFewWorkers():
 		return Locks{ClusterID: all.ClusterID}
 	}
 	return Locks{}
@@ -251,6 +173,8 @@ func (r *removal) needsDrain() bool {
 func (r *removal) mayStartDrain() bool {
 	return !r.drainAsked && r.node.State != "draining" && r.node.ID != ""
 }
+
+func (r *removal) isDraining() bool { return r.needsDrain() && !r.mayStartDrain() }
 
 // drain returns nil once the node needs no more draining.
 func (r *removal) drain(ctx context.Context) error {
@@ -276,20 +200,21 @@ func (r *removal) drain(ctx context.Context) error {
 	return retry.Wait{Reason: reasonDraining, What: strings.TrimSuffix("the node to be drained: "+n.TransitioningMessage, ": ")}
 }
 
-// delete pins the lock and sends one request. If that gets no answer, the next try begins by judging the cluster again.
-func (r *removal) delete(ctx context.Context) error {
-	api, err := r.API(ctx)
-	if err != nil {
-		return err
+// confirmDown asks for the Node of a node that goes with no drain, and returns a wait if it has come back.
+func (r *removal) confirmDown(ctx context.Context, api rancher.Client) error {
+	if r.seen.ready(r.node) != No || r.seen.Stale != nil || r.node.Pending() {
+		return nil
 	}
-	if r.locked {
-		if err := r.journal.Holding(r.lock.covered); err != nil {
-			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
-		}
-		if err := r.lock.pin(ctx); err != nil {
-			return fault.Passing(err)
-		}
+	now, err := api.Kube(r.Info).NodeIfAny(ctx, r.node.Name())
+	if err == nil && now != nil && (r.node.Kube == nil || now.Metadata.UID != r.node.Kube.Metadata.UID || now.Ready()) {
+		r.down.Reset()
+		return awaitStillDown(r.node.Name())
 	}
+	return err
+}
+
+// delete sends one request.
+func (r *removal) delete(ctx context.Context, api rancher.Client) (err error) {
 	r.Log.Infof("deleting the node %s in Rancher", r.node.Name())
 	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.
 	api.Patience = 0
@@ -304,5 +229,5 @@ func (r *removal) delete(ctx context.Context) error {
 	if r.deleteSent = true; err != nil {
 		return err
 	}
-	return r.journal.Deleted()
+	return r.noteDeleted()
 }

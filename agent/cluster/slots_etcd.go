@@ -46,11 +46,19 @@ func (t *etcdTurn) Take(ctx context.Context, slot string) (ordered bool, err err
 	if join := t.slots.Ledger.Join(); join != nil && join.Registered {
 		l.me.Machine = state.MachineName(join)
 	}
-	err = l.poll(ctx, etcdReady, func() error {
+	long := retry.Patience{Limit: l.Timing().NoticeSilence}
+	err = pollAt(ctx, l.Timing().Asking(), etcdReady, func() error {
+		if wait := l.stillBlocked(ctx); wait != nil {
+			long.Reset()
+			return wait
+		}
 		for {
 			isNew, err := t.try(ctx, l, slot)
 			if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
 				l.giveUpClusterLock(err)
+			} else if _, isWait := errors.AsType[retry.Wait](err); isWait && t.cluster != nil && long.Lasted() {
+				// What has lasted so long waits for a person, and each try is a whole look at the cluster.
+				return retry.Later(err, lookRequests*l.Timing().Ask)
 			} else if err != nil || !isNew {
 				return err
 			}
@@ -90,6 +98,24 @@ func (t *etcdTurn) try(ctx context.Context, l *lock, slot string) (isNew bool, e
 		return false, inTheWay
 	}
 	return l.take(ctx, c)
+}
+
+// stillBlocked returns the wait for a holder that was in the way at the last try, and is still renewing its claim. Nothing in the
+// cluster can free such a claim, so one request does in place of a look.
+func (l *lock) stillBlocked(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, p := range l.parts {
+		if p.standing != blocked || p.claim.Holder == (lease.Holder{}) {
+			continue
+		}
+		claim, err := p.mutex.Read(ctx)
+		if err == nil && claim.Holder == p.claim.Holder && claim.Silence < l.Settings.Lease.Duration {
+			return p.wait()
+		}
+		break
+	}
+	return nil
 }
 
 // isResuming reports whether an earlier run on this host has pinned one of the Leases.

@@ -15,7 +15,7 @@ import (
 // Snapshot is a cluster's nodes at one moment, as both Rancher and the cluster's own API have them.
 type Snapshot struct {
 	Cluster *rancher.Cluster
-	Nodes   rancher.Nodes
+	roster
 	// Stale says why the cluster's own API did not confirm the nodes. Rancher's word about them then shows nothing.
 	Stale error
 	// taken is when the reading began, by Rancher's clock. It is zero if Rancher does not tell the time.
@@ -23,6 +23,9 @@ type Snapshot struct {
 	// etcdFaults are the API server's complaints about etcd members, on RKE1.
 	etcdFaults []string
 }
+
+// lookRequests is how many requests a look at a small cluster takes.
+const lookRequests = 4
 
 // Look reads the cluster, and waits for Rancher if need be. A cluster that is out of reach is no error, and gives a snapshot that is Stale.
 func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
@@ -42,7 +45,8 @@ func (c *Cluster) Look(ctx context.Context) (s Snapshot, err error) {
 		s.taken = api.Server.Now()
 		var live []rancher.KubeNode
 		live, s.etcdFaults, s.Stale = readLive(ctx, api, s.Cluster)
-		s.Nodes, err = api.NodesWith(ctx, s.Cluster, live)
+		nodes, err := api.NodesWith(ctx, s.Cluster, live)
+		s.roster = newRoster(nodes)
 		return err
 	})
 	return s, err
@@ -115,33 +119,6 @@ func (s Snapshot) provisioned() bool {
 // isOrphan reports whether a node is a Node that was registered for a Machine, and has none now.
 func isOrphan(n rancher.Node) bool { return n.Machine == "" && n.MachineUID != "" }
 
-// same reports whether two entries, from any two snapshots, are one node. It never goes by the name, which is reused.
-func same(a, b rancher.Node) bool {
-	switch {
-	case a.Machine != "" && b.Machine != "":
-		return a.Machine == b.Machine
-	case a.ID == b.ID && a.UUID != "" && b.UUID != "" && a.UUID != b.UUID:
-		return false
-	case a.Kube != nil && b.Kube != nil && a.Kube.Metadata.UID != "":
-		return a.Kube.Metadata.UID == b.Kube.Metadata.UID
-	case a.MachineStatus != nil && b.MachineUID != "":
-		return a.MachineStatus.UID == b.MachineUID
-	}
-	return a.ID != "" && a.ID == b.ID
-}
-
-// find returns the node as this snapshot has it, or nil. Once its Machine is gone, that can be the Node which the Machine left behind.
-func (s Snapshot) find(node rancher.Node) *rancher.Node {
-	i := slices.IndexFunc(s.Nodes, func(n rancher.Node) bool { return n.Key() == node.Key() && n.Name() == node.Name() && same(node, n) })
-	if i < 0 {
-		i = slices.IndexFunc(s.Nodes, func(n rancher.Node) bool { return same(node, n) })
-	}
-	if i < 0 {
-		return nil
-	}
-	return &s.Nodes[i]
-}
-
 // follow is find for a node that is being removed. An RKE1 host that was first seen departing has no UUID, so a record that
 // turns up under its id may be a replacement's as well as its own. follow refuses to guess.
 func (s Snapshot) follow(node rancher.Node) (*rancher.Node, error) {
@@ -151,20 +128,6 @@ func (s Snapshot) follow(node rancher.Node) (*rancher.Node, error) {
 			Fix("That node was left alone. If it is the one that should go, run the command again.")
 	}
 	return now, nil
-}
-
-// without returns the snapshot as it would be once the node has gone.
-func (s Snapshot) without(node rancher.Node) Snapshot {
-	if found := s.find(node); found != nil {
-		var rest rancher.Nodes
-		for i := range s.Nodes {
-			if &s.Nodes[i] != found {
-				rest = append(rest, s.Nodes[i])
-			}
-		}
-		s.Nodes = rest
-	}
-	return s
 }
 
 // describe names a node in a message, with the Machine or the id by which it can be told from a namesake.

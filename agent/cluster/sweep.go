@@ -1,15 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -68,14 +65,6 @@ func PlanSweep(ctx context.Context, c *Cluster, rules SweepRules) (*Sweep, error
 // Steps returns a step for each node that the sweep takes, or has taken.
 func (w *Sweep) Steps() []Step { return append(append([]Step{}, w.going...), w.due...) }
 
-// Nodes returns the nodes of those steps.
-func (w *Sweep) Nodes() (nodes rancher.Nodes) {
-	for _, step := range w.Steps() {
-		nodes = append(nodes, step.Node())
-	}
-	return nodes
-}
-
 // look takes a snapshot that the cluster's own API has confirmed, and that shows no outage.
 func (w *Sweep) look(ctx context.Context) (err error) {
 	var wanted []Departure
@@ -110,15 +99,16 @@ func (w *Sweep) begin() {
 // Only a token that cannot delete is an error.
 func (w *Sweep) narrow() error {
 	var due []Step
+	whole := w.seen.outlook()
 	for _, step := range w.due {
 		now := w.seen.find(step.Node())
 		if now == nil || now.Removing() {
 			w.going = append(w.going, step)
 			continue
 		}
-		err := w.rules.whyKept(w.seen, *now)
+		err := w.rules.whyKept(whole, *now)
 		if err == nil {
-			err = step.judge(w.seen, *now)
+			err = step.judge(whole, *now)
 		}
 		switch {
 		case err == nil:
@@ -140,7 +130,7 @@ func (w *Sweep) narrow() error {
 
 // weigh reads what data is on the nodes that are due, and keeps those that hold the only copy of a volume.
 func (w *Sweep) weigh(ctx context.Context) error {
-	if err := w.cluster.noteLosses(ctx, w.seen, w.due); err != nil {
+	if err := w.cluster.noteLosses(ctx, w.seen.outlook(), w.due); err != nil {
 		return err
 	}
 	return w.narrow()
@@ -166,11 +156,7 @@ func (w *Sweep) Run(ctx context.Context) error {
 	if err != nil || len(w.going) == 0 {
 		return err
 	}
-	var removals []*removal
-	for _, step := range w.going {
-		removals = append(removals, w.cluster.newRemoval(step))
-	}
-	return removals[0].awaitRecovery(ctx, removals[1:]...)
+	return w.cluster.newBatch(w.going).awaitRecovery(ctx)
 }
 
 // admit returns once all that is due has been judged on fresh facts. If few workers are left, that is under the cluster's lock.
@@ -183,7 +169,7 @@ func (w *Sweep) admit(ctx context.Context, holder *removal) (err error) {
 			return err
 		}
 		var want Locks
-		if len(w.due) > 0 && len(w.seen.facts(w.due[0].Node(), nil).serving(role.Worker, Yes)) < fewWorkers {
+		if len(w.due) > 0 && w.seen.outlook().hasFewWorkers() {
 			want.ClusterID = w.cluster.Info.ID
 		}
 		holder.seen = w.seen
@@ -200,22 +186,17 @@ func (w *Sweep) deleteDue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
-	deleted := make([]bool, len(w.due))
-	for i, step := range w.due {
-		group.Go(func() error {
-			err := w.delete(ctx, api, step.Node())
-			deleted[i] = err == nil
-			return err
-		})
-	}
-	err = group.Wait()
-	for i, isDeleted := range slices.Backward(deleted) {
-		if isDeleted {
-			w.going, w.due = slices.Insert(w.going, 0, w.due[i]), slices.Delete(w.due, i, i+1)
+	var deleted, due []Step
+	for i, failure := range inParallel(len(w.due), func(i int) error { return w.delete(ctx, api, w.due[i].Node()) }) {
+		if failure == nil {
+			deleted = append(deleted, w.due[i])
+			continue
+		}
+		if due = append(due, w.due[i]); !errors.Is(failure, errNotTried) {
+			err = cmp.Or(err, failure)
 		}
 	}
+	w.going, w.due = append(deleted, w.going...), due
 	return err
 }
 

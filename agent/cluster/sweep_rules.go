@@ -46,7 +46,8 @@ func (r SweepRules) selects(n rancher.Node) bool {
 }
 
 // whyKept says why the rules do not take a node, or returns nil. A node that they take must still be one that Spare lets go.
-func (r SweepRules) whyKept(s Snapshot, n rancher.Node) error {
+func (r SweepRules) whyKept(whole *outlook, n rancher.Node) error {
+	s := whole.seen
 	const never, notSelected, tooRecent fault.Reason = "sweep-never", "sweep-not-selected", "sweep-too-recent"
 	switch down := s.downFor(n); {
 	case n.Server():
@@ -61,7 +62,7 @@ func (r SweepRules) whyKept(s Snapshot, n rancher.Node) error {
 		return fault.Refused.New(reasonNotDown, "its kubelet reports")
 	case n.Kube.Mark() != nil:
 		return fault.Refused.New(awaitMaintenance(n.Name()).Reason, "it is in maintenance")
-	case s.facts(n, nil).Namesake != No:
+	case whole.facts(n, nil).Namesake != No:
 		return fault.Refused.New("node-name-shared", "another node has this name, and would be deleted with it")
 	case !r.selects(n):
 		return fault.Refused.New(notSelected, "the selector does not match it")

@@ -23,6 +23,7 @@ func removeVerb(v *verb) {
 	v.Example = "  nodegate remove db-3 --server https://rancher.example.com --cluster prod --api-token-file api.token\n" +
 		"  nodegate remove --gone-for 15m --selector pool=spot --max 10 --config prod.yaml --yes"
 	var rules cluster.SweepRules
+	var how agent.RemoveOptions
 	v.Args = func(_ *cobra.Command, names []string) (err error) {
 		if v.Flags().Changed("gone-for") {
 			rules.Selector, err = checkSweep(v.Flags(), rules)
@@ -31,6 +32,9 @@ func removeVerb(v *verb) {
 		if v.Flags().Changed("selector") || v.Flags().Changed("max") {
 			return errors.New("--selector and --max need --gone-for")
 		}
+		if how.Parallel < 1 {
+			return errors.New("--parallel must be at least 1")
+		}
 		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return name == "" || strings.TrimSpace(name) != name }) {
 			return errors.New("remove needs the name of a node or --gone-for, and no name may be empty")
 		}
@@ -38,15 +42,16 @@ func removeVerb(v *verb) {
 	}
 	v.takes(clusterFlags, timeoutFlag)
 	v.takesRemovalFlags("say whether the nodes may go, and change nothing")
-	how := agent.RemoveOptions{Confirm: func(plan *agent.Removal) error {
+	how.Confirm = func(plan *agent.Removal) error {
 		return v.confirm(func(t *table) {
 			t.removal(plan, "This deletes these nodes from the cluster "+plan.Cluster+", in this order:")
 		})
-	}}
+	}
 	flags := v.Flags()
 	flags.BoolVar(&how.OKIfGone, "ok-if-gone", false, "accept a name that the cluster does not list, unless it is close to one that it does")
 	flags.BoolVar(&how.OnlyIfDown, "only-if-down", false, "refuse a node unless its own cluster shows it as down")
 	flags.StringToStringVar(&how.Labels, "only-if-label", nil, "count a node as listed only if its host registered with the label `KEY=VALUE`")
+	flags.IntVar(&how.Parallel, "parallel", 1, "drain and delete up to `N` live workers at once")
 	flags.DurationVar(&rules.GoneFor, "gone-for", 0, "in place of names, take the workers whose Node has been absent for `DURATION`")
 	flags.String("selector", "", "with --gone-for, take only nodes whose labels fit `SELECTOR`, and also if their Node is just NotReady")
 	flags.IntVar(&rules.Max, "max", 0, "with --gone-for, take none and fail if there are more than `N`")
@@ -71,8 +76,8 @@ func removeVerb(v *verb) {
 // checkSweep refuses what does not go with --gone-for, and returns the selector, which is nil if none is given.
 func checkSweep(flags *pflag.FlagSet, rules cluster.SweepRules) (labels.Selector, error) {
 	switch {
-	case flags.NArg() > 0 || slices.ContainsFunc([]string{"ok-if-gone", "only-if-label", "abandon-volumes"}, flags.Changed):
-		return nil, errors.New("--gone-for finds its nodes itself, and takes no name, --ok-if-gone, --only-if-label or --abandon-volumes")
+	case flags.NArg() > 0 || slices.ContainsFunc([]string{"ok-if-gone", "only-if-label", "abandon-volumes", "parallel"}, flags.Changed):
+		return nil, errors.New("--gone-for finds its nodes itself, and takes no name, --ok-if-gone, --only-if-label, --abandon-volumes or --parallel")
 	case rules.GoneFor <= 0 || flags.Changed("max") && rules.Max <= 0:
 		return nil, errors.New("--gone-for and --max must be more than 0")
 	case !flags.Changed("selector"):
