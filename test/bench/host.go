@@ -6,10 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 )
@@ -51,9 +49,7 @@ func (b *bench) oneHost(ctx context.Context, r *report) error {
 		}
 		member = append(member, seconds(time.Since(started)))
 	}
-	slices.Sort(register)
-	slices.Sort(member)
-	r.Host = &single{register[rounds/2], member[rounds/2]}
+	r.Host = &single{median(register), median(member)}
 	return nil
 }
 
@@ -69,46 +65,4 @@ func (b *bench) size(ctx context.Context, r *report) error {
 		r.BinaryMB = float64(info.Size()) / 1e6
 	}
 	return err
-}
-
-// usage is the resident memory of one process.
-type usage struct {
-	WaitingFor string    `json:"waitingFor"`
-	PeakMB     float64   `json:"peakMB"`
-	QuartersMB []float64 `json:"quartersMB"`
-}
-
-// whileWaiting keeps a worker of each method in a cluster that never gets its other roles.
-func (b *bench) whileWaiting(ctx context.Context, r *report) error {
-	s, err := sim.Start(sim.Options{})
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	r.Memory = []usage{{WaitingFor: "RKE1 provisioning"}, {WaitingFor: "an RKE2 plan"}}
-	var hosts []*joiner
-	for _, c := range []*sim.Cluster{s.NewCluster(), s.NewDistribution("bench", rke2Version)} {
-		h, err := b.newJoiner(b.dir, "node", "worker")
-		if err != nil {
-			return err
-		}
-		defer h.close()
-		h.start(c.Command(""), "join", "--jitter", "0", "--timeout", (b.wait + time.Hour).String())
-		if err := h.await(ctx, h.logged("registered as")); err != nil {
-			return err
-		}
-		hosts = append(hosts, h)
-	}
-	for range 4 {
-		if err := retry.Sleep(ctx, b.wait/4); err != nil {
-			return err
-		}
-		for i, h := range hosts {
-			u := &r.Memory[i]
-			if u.PeakMB, u.QuartersMB = h.process.Memory("VmHWM"), append(u.QuartersMB, h.process.Memory("VmRSS")); u.PeakMB == 0 {
-				return fmt.Errorf("nodegate ended:\n%s", h.process.Log())
-			}
-		}
-	}
-	return nil
 }

@@ -1,5 +1,5 @@
 // Command bench measures nodegate against the stock agent, and on its own.
-// It needs no root and no Docker, and keeps everything in one temporary folder.
+// It needs no Docker, and root only for the mounts. It keeps everything in one temporary folder.
 package main
 
 import (
@@ -39,22 +39,28 @@ type report struct {
 	Hosts  int    `json:"hosts"`
 	Server string `json:"server,omitempty"`
 	// Nodegate has jitter off, and Defaults has it on.
-	Stock    *burst      `json:"stock,omitempty"`
-	Nodegate *burst      `json:"nodegate,omitempty"`
-	Defaults *burst      `json:"defaults,omitempty"`
-	Host     *single     `json:"host,omitempty"`
-	Slots    *queue      `json:"slots,omitempty"`
-	Plan     []planTimes `json:"plan,omitempty"`
-	Fleet    *overview   `json:"fleet,omitempty"`
-	Memory   []usage     `json:"memory,omitempty"`
-	BinaryMB float64     `json:"binaryMB,omitempty"`
+	Stock    *burst       `json:"stock,omitempty"`
+	Nodegate *burst       `json:"nodegate,omitempty"`
+	Defaults *burst       `json:"defaults,omitempty"`
+	Host     *single      `json:"host,omitempty"`
+	Slots    *queue       `json:"slots,omitempty"`
+	Plan     []planTimes  `json:"plan,omitempty"`
+	Fleet    *overview    `json:"fleet,omitempty"`
+	Remove   *removal     `json:"remove,omitempty"`
+	Scale    []cost       `json:"scale,omitempty"`
+	Mounts   []unmounting `json:"mounts,omitempty"`
+	Memory   []usage      `json:"memory,omitempty"`
+	BinaryMB float64      `json:"binaryMB,omitempty"`
 }
 
-var allMeasures = []string{"burst", "host", "plan", "slots", "fleet", "memory", "size"}
+var allMeasures = []string{"burst", "host", "plan", "slots", "fleet", "remove", "scale", "mounts", "memory", "size"}
 
 func main() {
+	if inNamespaces() {
+		os.Exit(timeMounts())
+	}
 	var b bench
-	flag.IntVar(&b.hosts, "hosts", 100, "hosts that join at once")
+	flag.IntVar(&b.hosts, "hosts", 100, "hosts that join at once, or for remove that are dead")
 	flag.Uint64Var(&b.seed, "seed", 1, "seed of the simulated node controller")
 	flag.BoolVar(&b.real, "real", false, "aim the burst at RANCHER_URL, where it makes three clusters and deletes them")
 	flag.BoolVar(&b.processes, "processes", false, "in the burst, run the binary for each host; this mostly measures this machine's cores")
@@ -109,7 +115,8 @@ func (b *bench) run() (r report, err error) {
 	}
 	r.Hosts = b.hosts
 	steps := map[string]func(context.Context, *report) error{
-		"burst": b.bursts, "host": b.oneHost, "plan": b.afterThePlan, "slots": b.throughSlots, "fleet": b.readFleet, "memory": b.whileWaiting, "size": b.size,
+		"burst": b.bursts, "host": b.oneHost, "plan": b.afterThePlan, "slots": b.throughSlots, "fleet": b.readFleet,
+		"remove": b.removeDead, "scale": b.atScale, "mounts": cleanMounts, "memory": b.whileWaiting, "size": b.size,
 	}
 	for _, name := range b.measures {
 		fmt.Fprintf(os.Stderr, "Measuring %s...\n", name)
@@ -138,16 +145,26 @@ func (r report) print() error {
 	if f := r.Fleet; f != nil {
 		fmt.Fprintf(w, "\nThe reports of %d hosts\nrequests to the store for one join\t%d\nfleet's time\t%.2f s\nfleet's peak memory\t%.0f MB\n", r.Hosts, f.RequestsPerJoin, f.Seconds, f.PeakMB)
 	}
-	if r.Memory != nil {
-		fmt.Fprintln(w, "\nWaiting for\tpeak MB\tMB at each quarter")
+	if m := r.Remove; m != nil {
+		fmt.Fprintf(w, "\nRemoving dead workers\none\t%.1f s\n%d\t%.1f s\n", m.OneSeconds, r.Hosts, m.AllSeconds)
 	}
-	for _, u := range r.Memory {
-		fmt.Fprintf(w, "%s\t%.1f\t%.1f\n", u.WaitingFor, u.PeakMB, u.QuartersMB)
-	}
+	printTable(w, "Command\tnodes\tseconds\tprocessor seconds\trequests", r.Scale)
+	printTable(w, "Mounts\tbare loop\tunmounting\twhole cleanup", r.Mounts)
+	printTable(w, "Waiting for\tpeak MB\tMB at each quarter\trequests in the last three quarters", r.Memory)
 	if r.BinaryMB > 0 {
 		fmt.Fprintf(w, "\nThe binary\t%.1f MB\n", r.BinaryMB)
 	}
 	return w.Flush()
+}
+
+// printTable prints rows under a heading, and nothing if there are none.
+func printTable[Row fmt.Stringer](w io.Writer, heading string, rows []Row) {
+	if len(rows) > 0 {
+		fmt.Fprintln(w, "\n"+heading)
+	}
+	for _, row := range rows {
+		fmt.Fprintln(w, row)
+	}
 }
 
 func seconds(d time.Duration) float64 { return math.Round(d.Seconds()*1000) / 1000 }

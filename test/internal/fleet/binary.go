@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 const module = "github.com/nodegate/nodegate/"
@@ -49,6 +50,8 @@ type Result struct {
 	Code           int
 	Signal         syscall.Signal
 	Stdout, Stderr string
+	// CPU is the processor time that it used.
+	CPU time.Duration
 }
 
 func (r Result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.Code, r.Stderr, r.Stdout) }
@@ -121,6 +124,7 @@ func (p *Process) Wait() Result {
 	}
 	_ = p.cmd.Wait()
 	r := Result{Code: p.cmd.ProcessState.ExitCode(), Stdout: p.stdout.String(), Stderr: p.stderr.String()}
+	r.CPU = p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		r.Signal = status.Signal()
 	}
