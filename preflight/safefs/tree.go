@@ -32,8 +32,14 @@ type Dir struct {
 
 // OpenDir opens an absolute path, failing if any part of it is a symlink.
 func OpenDir(path string) (*Dir, error) {
+	path = filepath.Clean(path)
+	// From Linux 5.6 the kernel does the whole walk in one call. The walk below also finds out which part is at fault.
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if fd, err := unix.Openat2(unix.AT_FDCWD, path, &how); err == nil {
+		return &Dir{fd: fd, path: path}, nil
+	}
 	dir, err := (&Dir{fd: unix.AT_FDCWD}).child("/")
-	for name := range strings.SplitSeq(filepath.Clean(path), "/") {
+	for name := range strings.SplitSeq(path, "/") {
 		if err == nil && name != "" {
 			parent := dir
 			dir, err = parent.child(name)

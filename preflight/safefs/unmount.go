@@ -82,8 +82,10 @@ func (t *Mounts) leavePeers(c *caller, left []*mountinfo.Info) {
 	for _, m := range left {
 		parent, group := t.byID[m.Parent], field(m, "shared")
 		if parent != nil && group != "" && group == field(parent, "shared") && !hostfs.IsRemoteFS(m.FSType) {
-			// A bind that stays shared only costs time.
-			_ = c.at(m.Mountpoint, makePrivate)
+			// This is one call where makePrivate has three. It needs Linux 5.12, and a bind that stays shared only costs time.
+			_ = c.at(m.Mountpoint, func(path string) error {
+				return unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
+			})
 		}
 	}
 }

@@ -140,7 +140,7 @@ func (r report) print() error {
 			r.Hosts, q.Seconds, q.IdealSeconds, q.RequestsPerHost, q.LongestWaitSeconds, q.MostHeld)
 	}
 	for _, p := range r.Plan {
-		fmt.Fprintf(w, "\nAn RKE2 worker whose plan can be given after %.0f s, from then to healthy\nstock\t%.1f s\nnodegate\t%.1f s\n", p.PlanDelaySeconds, p.StockSeconds, p.NodegateSeconds)
+		fmt.Fprintf(w, "\nAn RKE2 worker whose plan can be given after %.0f s, from then to healthy\nstock\t%.2f s\nnodegate\t%.2f s\n", p.PlanDelaySeconds, p.StockSeconds, p.NodegateSeconds)
 	}
 	if f := r.Fleet; f != nil {
 		fmt.Fprintf(w, "\nThe reports of %d hosts\nrequests to the store for one join\t%d\nfleet's time\t%.2f s\nfleet's peak memory\t%.0f MB\n", r.Hosts, f.RequestsPerJoin, f.Seconds, f.PeakMB)

@@ -59,7 +59,8 @@ func timeMounts() int {
 	err := unix.Mount("proc", "/proc", "proc", 0, "")
 	for _, count := range []int{1000, 10000} {
 		var times [3][]float64
-		for range rounds {
+		// The shorter a round is, the more it varies, and the more of them there is time for.
+		for range 30000 / count {
 			for i, undo := range []func(hostfs.Root, []string) error{bareLoop, unmountOnly, cleanWholly} {
 				if err == nil {
 					var took time.Duration

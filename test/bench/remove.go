@@ -74,8 +74,8 @@ func (b *bench) newEstate(ctx context.Context, live, dead int) (*estate, error) 
 
 // run runs a command against the cluster with default settings, and fails unless it exits with the code.
 func (e *estate) run(ctx context.Context, code int, args ...string) (cost, error) {
-	cmd := exec.CommandContext(ctx, e.binary, append(args, "--server", e.server.URL, "--ca-checksum", e.server.Checksum(), "--cluster", "bench")...)
-	cmd.Env = append(fleet.BaseEnv(), "NODEGATE_API_TOKEN="+sim.APIToken)
+	cmd := exec.CommandContext(ctx, e.binary, append(args, "--cluster", "bench")...)
+	cmd.Env = append(fleet.BaseEnv(), "NODEGATE_SERVER="+e.server.URL, "NODEGATE_CA_CHECKSUM="+e.server.Checksum(), "NODEGATE_API_TOKEN="+sim.APIToken)
 	requests, started := countRequests(e.server), time.Now()
 	result := fleet.Launch(cmd).Wait()
 	if result.Code != code {
