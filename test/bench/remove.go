@@ -46,7 +46,7 @@ const localVolume = `{"spec": {"claimRef": {"namespace": "bench", "name": %[1]q}
 	[{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [%[1]q]}]}]}}}, "status": {"phase": "Bound"}}`
 
 func (b *bench) newEstate(ctx context.Context, live, dead int) (*estate, error) {
-	s, err := sim.Start(sim.Options{Dialect: sim.V215})
+	s, err := sim.Start(sim.Options{Dialect: sim.V215, WholePages: true})
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -93,8 +95,16 @@ func (s *Server) routeCluster(mux *http.ServeMux, pattern string, is func(*http.
 	}))
 }
 
-// The size of a page in /v3. It is short, so that most lists take several pages.
-const pageSize = 2
+// shortPage is the usual size of a page. It is short, so that most lists take several pages.
+const shortPage = 2
+
+// pageSize returns how many items the page for a request has.
+func (s *Server) pageSize(query url.Values) int {
+	if limit, _ := strconv.Atoi(query.Get("limit")); limit > 0 && (s.options.WholePages || limit < shortPage) {
+		return limit
+	}
+	return shortPage
+}
 
 func idOf(item string) string {
 	var object struct{ ID string }
@@ -111,7 +121,7 @@ func (s *Server) routeList(mux *http.ServeMux, pattern string, itemsOf func(*htt
 		}
 		query, next := r.URL.Query(), ""
 		start := max(0, slices.IndexFunc(items, func(item string) bool { return idOf(item) == query.Get("marker") }))
-		end := min(start+pageSize, len(items))
+		end := min(start+s.pageSize(query), len(items))
 		if end < len(items) {
 			query.Set("marker", idOf(items[end]))
 			next = s.URL + r.URL.Path + "?" + query.Encode()

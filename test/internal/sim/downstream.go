@@ -118,8 +118,8 @@ func writeList[T any](c *Cluster, w http.ResponseWriter, r *http.Request, kind m
 	})
 	list := kubeList[T]{TypeMeta: kind, Metadata: metav1.ListMeta{ResourceVersion: strconv.Itoa(c.objectVersion)}, Items: []T{}}
 	// A server may return fewer items than the limit. These pages are short, so that a client which does not follow them shows.
-	if limit, _ := strconv.Atoi(query.Get("limit")); limit > 0 && min(limit, pageSize) < len(items) {
-		items = items[:min(limit, pageSize)]
+	if size := c.server.pageSize(query); query.Has("limit") && size < len(items) {
+		items = items[:size]
 		list.Metadata.Continue = items[len(items)-1].key
 	}
 	for _, item := range items {

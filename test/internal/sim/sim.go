@@ -56,7 +56,9 @@ const controllerWins = 0.45
 
 // Options has defaults for all that is left out.
 type Options struct {
-	Dialect Dialect
+	// WholePages gives each page of a list as many items as were asked for, as Rancher does. A large cluster needs that.
+	WholePages bool
+	Dialect    Dialect
 	// Release is the server-version setting.
 	Release string
 	// Listen is an address on loopback, or in a namespace of the test's own.
