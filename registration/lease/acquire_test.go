@@ -153,3 +153,32 @@ func TestACrowdNeverExceedsTheSlots(t *testing.T) {
 		}
 	})
 }
+
+// The clock here is simulated and the store answers at once, so all lost time is a slot that stood free while hosts waited.
+func TestSlotsSeldomStandIdle(t *testing.T) {
+	const hosts, slots, hold, rounds = 100, 10, 220 * time.Millisecond, 10
+	var total time.Duration
+	for range rounds {
+		synctest.Test(t, func(t *testing.T) {
+			m, started := newMemory(slots), time.Now()
+			var crowd sync.WaitGroup
+			for i := range hosts {
+				crowd.Go(func() {
+					slot, err := m.connect().Acquire(t.Context(), asking(fmt.Sprint("node/", i)))
+					if err == nil {
+						time.Sleep(hold)
+						err = slot.Release(t.Context())
+					}
+					if err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			crowd.Wait()
+			total += time.Since(started)
+		})
+	}
+	if ideal, took := hold*hosts/slots, total/rounds; took > ideal*3/2 {
+		t.Errorf("the hosts took %s, and the ideal is %s", took, ideal)
+	}
+}
