@@ -8,6 +8,7 @@ import (
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Removal is what Remove did, or would do.
@@ -67,16 +68,18 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err := how.Confirm(result); err != nil {
 			return nil, err
 		}
+		var gone rancher.Nodes
 		for _, batch := range cluster.Batches(result.Nodes) {
 			run.Identify(subjectOf(batch), "")
-			if err := c.Remove(ctx, batch...); err != nil {
-				if (result.out > 0 || len(batch) > 1) && !how.OKIfGone {
-					c.Log.Warn("some of the nodes may be gone already, so to run this command again, add --ok-if-gone")
+			deleted, err := c.RemoveTogether(ctx, batch)
+			hosts.MarkLeft(ctx, deleted...)
+			if gone = append(gone, deleted...); err != nil {
+				if len(gone) > 0 && len(result.Nodes) > 1 {
+					c.Log.Warnf("these nodes have been deleted, so to run this command again, give it --ok-if-gone: %s", gone.Names())
 				}
 				return nil, err
 			}
 			result.out += len(batch)
-			hosts.MarkLeft(ctx, cluster.NodesOf(batch)...)
 		}
 		return result, nil
 	})

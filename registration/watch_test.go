@@ -118,12 +118,13 @@ func TestRancherIsAskedWhySeldom(t *testing.T) {
 		asked := 0
 		explainer := newExplainer(func(context.Context) string { asked++; return "waiting for probes" }, timing)
 		var err error
-		for range 100 {
+		// The second answer is not new, so the third question comes four minutes after it.
+		for range 400 {
 			err = explainer.Explain(t.Context(), retry.Wait{What: "a plan"}, nil)
 			time.Sleep(time.Second)
 		}
 		if want := "waiting for a plan; Rancher says: waiting for probes"; asked != 3 || err.Error() != want {
-			t.Errorf("asked %d times in 100 s and said %q, want 3 times and %q", asked, err, want)
+			t.Errorf("asked %d times in 400 s and said %q, want 3 times and %q", asked, err, want)
 		}
 	})
 }

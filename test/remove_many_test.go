@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -26,6 +27,10 @@ func TestRemoveMany(t *testing.T) {
 		"a window of live workers":        liveWorkersKeepToTheWindow,
 		"a drain fails in the window":     aFailedDrainStartsNoOther,
 		"two runs want every live worker": parallelRunsLeaveAWorker,
+		"an outage during the drains":     anOutageTakesNoMoreThanTheWindow,
+		"a budget fills the window":       aFullWindowSaysWhatHoldsIt,
+		"an earlier run's drains":         drainsOfAnEarlierRunAreNotForgotten,
+		"replicas in one window":          aWindowLosesOnlyWhatThePlanShowed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -225,5 +230,95 @@ func parallelRunsLeaveAWorker(t *testing.T) {
 			t.Errorf("%s stays, and is %s", name, state)
 		}
 	}
+	e.wantHolder("")
+}
+
+func anOutageTakesNoMoreThanTheWindow(t *testing.T) {
+	live := numbered("web", 6)
+	e := newEstate(t, sim.V215, append(numbered("web", 7), "db-1")...)
+	// The rack loses its link as the first drain starts. While the cluster is paused, no deleted node goes and frees its turn.
+	e.Pause(true)
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if isDrain(r) {
+			died(e.Cluster, 0, live...)
+		}
+		return false
+	})
+	p := e.startRemove(append(live, "--parallel", "2")...)
+	awaitLog(t, "Rancher to remove the node", p)
+	e.server.Intercept(nil)
+	if deleted := e.changed("DELETE"); len(deleted) > 2 {
+		t.Fatalf("%v were deleted at once", deleted)
+	}
+	p.Stop(syscall.SIGKILL)
+}
+
+func aFullWindowSaysWhatHoldsIt(t *testing.T) {
+	e := newEstate(t, sim.V215, append(numbered("web", 4), "db-1")...)
+	for _, name := range numbered("web", 2) {
+		e.HoldDrain(name, "Cannot evict pod as it would violate the pod's disruption budget")
+	}
+	p := e.startRemove(append(numbered("web", 3), "--parallel", "2")...)
+	awaitLog(t, "disruption budget (web-00)", p)
+	kit.Eventually(t, "both deletions", func() bool { return len(e.changed("DELETE")) == 2 })
+	kit.Contains(t, p.Stop(syscall.SIGTERM).Stderr, "these nodes have been deleted", "web-00")
+	if drained := e.changed("drain"); len(drained) != 2 {
+		t.Errorf("%v were drained", drained)
+	}
+}
+
+func drainsOfAnEarlierRunAreNotForgotten(t *testing.T) {
+	e := newEstate(t, sim.V215, append(numbered("web", 5), "db-1")...)
+	e.SetState("web-00", sim.DrainFails)
+	e.SetState("web-01", "draining")
+	e.SetState("web-02", "draining")
+	p := e.startRemove(append(numbered("web", 3), "--parallel", "2")...)
+	awaitLog(t, "web-02 stays in the cluster, and may be cordoned", p)
+	e.SetState("web-01", "drained")
+	e.laptop.expectFailure(3, "drain-failed", p.Wait(), e.Cluster)
+	if deleted := e.changed("DELETE"); !slices.Equal(deleted, []string{"web-01"}) {
+		t.Errorf("%v were deleted", deleted)
+	}
+}
+
+func aWindowLosesOnlyWhatThePlanShowed(t *testing.T) {
+	e := newEstate(t, sim.V215, append(numbered("web", 5), "db-1")...)
+	e.Put("/api/v1/persistentvolumes/logs", `{"status": {"phase": "Bound"}, "spec": {"claimRef": {"namespace": "shop", "name": "logs"},
+		"csi": {"driver": "driver.longhorn.io", "volumeHandle": "logs"}}}`)
+	for _, node := range numbered("web", 3) {
+		e.Put("/apis/longhorn.io/v1beta2/namespaces/longhorn-system/replicas/"+node, `{"spec": {"volumeName": "logs", "healthyAt": "then", "nodeID": "`+node+`"}}`)
+	}
+	// The replica that was to stay dies during the drains.
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if isDrain(r) {
+			died(e.Cluster, 0, "web-02")
+		}
+		return false
+	})
+	e.laptop.expectFailure(4, "only-copy-of-volume", e.startRemove("web-00", "web-01", "--parallel", "2").Wait(), e.Cluster)
+	if deleted := e.changed("DELETE"); len(deleted) > 0 {
+		t.Fatalf("%v were deleted", deleted)
+	}
+	kit.Contains(t, e.remove("web-00", "web-01", "--parallel", "2", "--abandon-volumes"), "shop/logs")
+}
+
+func TestAServerThatAnotherDeletesIsAwaitedUnderTheLock(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1")
+	e.AddMachine("all-1", "etcd", "controlplane", "worker")
+	kit.Eventually(t, "all-1 to come up", func() bool { return e.NodeStates()["all-1"] == "active" })
+	e.HoldDrain("all-1", "a pod is slow to stop")
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if isDrain(r) {
+			e.Remove("all-1")
+		}
+		return false
+	})
+	p := e.startRemove("all-1")
+	if awaitLog(t, "Rancher to remove the node", p); e.LockHolder() == "" {
+		t.Error("the lock is free while the server is on its way out")
+	}
+	e.HoldDrain("all-1", "")
+	e.laptop.expect(0, p.Wait())
 	e.wantHolder("")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
+	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file takes the nodes of a batch out together. They share each look at the cluster, the locks and the wait for recovery.
@@ -82,18 +83,34 @@ func (c *Cluster) newBatch(steps []Step) *batch {
 
 func (b *batch) first() *removal { return b.members[0] }
 
-// Remove takes the nodes of one of a plan's Batches out of the cluster, and returns once the cluster has recovered.
-// After a crash, a new plan for the same nodes carries on from wherever this one stopped.
-func (c *Cluster) Remove(ctx context.Context, steps ...Step) error {
+// Remove takes one node of a plan out of the cluster, and returns once the cluster has recovered.
+// After a crash, a new plan for the same node carries on from wherever this one stopped.
+func (c *Cluster) Remove(ctx context.Context, step Step) error {
+	_, err := c.RemoveTogether(ctx, []Step{step})
+	return err
+}
+
+// RemoveTogether is like Remove, for one of a plan's Batches. Even with an error it returns the nodes whose deletion Rancher has accepted.
+func (c *Cluster) RemoveTogether(ctx context.Context, steps []Step) (deleted rancher.Nodes, err error) {
 	if steps[0].departure.Absent {
-		return nil
+		return nil, nil
 	}
 	b := c.newBatch(steps)
+	err = b.run(ctx)
+	for _, r := range b.members {
+		if r.deleted {
+			deleted = append(deleted, r.step.Node())
+		}
+	}
+	return deleted, err
+}
+
+func (b *batch) run(ctx context.Context) error {
 	r := b.first()
 	defer r.lock.close(ctx)
 	defer r.cordon.close(ctx)
 	wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
-	if err := c.poll(ctx, wait, func() error { return b.advance(ctx) }); err != nil {
+	if err := b.poll(ctx, wait, func() error { return b.advance(ctx) }); err != nil {
 		return b.abort(ctx, err)
 	}
 	if b.failure != nil {
@@ -137,21 +154,32 @@ func (b *batch) advance(ctx context.Context) error {
 	if len(b.due()) == 0 {
 		return nil
 	}
-	return cmp.Or(err, held, error(retry.Wait{Reason: reasonDraining, What: "the workers before the next to be gone"}))
+	return cmp.Or(err, held, b.awaitTurn())
+}
+
+// awaitTurn returns the wait for a member that has been deleted, and keeps its turn because it is not gone yet.
+func (b *batch) awaitTurn() error {
+	for _, r := range b.members {
+		if now := b.seen.find(r.node); r.hasTurn && r.deleted && now != nil {
+			return b.name(r, r.awaitRemoval(*now))
+		}
+	}
+	return retry.Wait{Reason: reasonDraining, What: "the next node's turn"}
 }
 
 // note deals with one member's error, and returns it if it is one that may pass.
 func (b *batch) note(ctx context.Context, r *removal, err error) error {
-	if len(b.members) > 1 && err != nil {
-		err = r.blame(err)
-	}
-	if !fault.Final(err) {
+	if err = b.name(r, err); !fault.Final(err) {
 		return err
 	}
 	// A worker that has come back from the dead may be the first of many, so the refusal of one stops all that have not begun.
-	for _, other := range b.members {
-		other.stays = other.stays || other == r || !other.drainAsked && !other.deleteSent && !other.deleted
+	for _, other := range b.due() {
+		if other != r && !other.isUnderWay() {
+			other.stays = true
+			other.warnIfCordoned()
+		}
 	}
+	r.stays = true
 	b.failure = errors.Join(b.failure, r.abort(ctx, err))
 	return nil
 }
@@ -159,8 +187,10 @@ func (b *batch) note(ctx context.Context, r *removal, err error) error {
 // abort undoes what has been begun for the members that are due, after an error that is not one member's.
 func (b *batch) abort(ctx context.Context, cause error) error {
 	for i, r := range b.due() {
-		if i == 0 || r.drainAsked {
+		if i == 0 || r.drainSent {
 			cause = r.abort(ctx, cause)
+		} else if !r.deleteSent {
+			r.warnIfCordoned()
 		}
 	}
 	return errors.Join(b.failure, cause)
@@ -230,12 +260,15 @@ func inParallel(count int, request func(i int) error) []error {
 	return failures
 }
 
-// blame names the node in an error or a wait, for a run that has several.
-func (r *removal) blame(err error) error {
+// name adds a member's name to its error or its wait, if the batch has several.
+func (b *batch) name(r *removal, err error) error {
+	if len(b.members) == 1 {
+		return err
+	}
 	if fault.Final(err) {
 		return cannotRemove(r.node.Name(), err)
 	}
-	if wait, isWait := errors.AsType[retry.Wait](err); isWait && wait.Reason == reasonDraining {
+	if wait, isWait := errors.AsType[retry.Wait](err); isWait && (wait.Reason == reasonDraining || wait.Reason == reasonBeingRemoved) {
 		wait.What += fmt.Sprintf(" (%s)", r.node.Name())
 		return wait
 	}

@@ -29,8 +29,10 @@ func (b *batch) admit(ctx context.Context) (admitted []*removal, held error) {
 			admitted, err = b.keepData(ctx, active, admitted)
 		}
 		if err != nil || len(admitted) == 0 {
-			// No lock is kept while waiting, because the run that is waited for may need it.
-			first.lock.drop(ctx)
+			// No lock is kept while waiting, because the run that is waited for may need it. It is kept for the recovery.
+			if len(b.due()) > 0 {
+				first.lock.drop(ctx)
+			}
 			first.cordon.drop(ctx)
 			return nil, cmp.Or(err, held)
 		}
@@ -56,8 +58,8 @@ func (b *batch) look(ctx context.Context) (err error) {
 	return err
 }
 
-// active returns the members that are due and have their turn. All that are down have. Of the others only as many have as the
-// terms allow, and each keeps its turn until it is gone. That also holds for nodes that were down and have come back.
+// active returns the members that are due and may be judged now. Those that have been down all along are. The others take turns,
+// and each keeps its turn until it is gone. So a fault in the network that comes, or goes, during a run cannot take many at once.
 func (b *batch) active() (active []*removal) {
 	turns := max(1, b.first().step.terms.Parallel)
 	for _, r := range b.members {
@@ -66,7 +68,7 @@ func (b *batch) active() (active []*removal) {
 		}
 	}
 	for _, r := range b.due() {
-		isDown := b.seen.ready(r.node) == No
+		isDown := !r.wasLive && b.seen.ready(r.node) == No
 		if !isDown && !r.hasTurn && turns > 0 {
 			r.hasTurn = true
 			turns--
@@ -140,12 +142,19 @@ func (b *batch) keepData(ctx context.Context, active, admitted []*removal) ([]*r
 	if err := b.noteLosses(ctx, b.outlook(), steps); err != nil {
 		return nil, err
 	}
+	// Which of two members holds the last copy depends on which was closed to pods first, so the whole batch's losses count.
+	shown := map[string]bool{}
+	for _, r := range b.members {
+		for _, claim := range r.step.AbandonedVolumes {
+			shown[claim] = true
+		}
+	}
 	return b.judge(ctx, admitted, b.outlook(), func(r *removal, rest *outlook) error {
 		if err := now[r].judge(rest, r.node); err != nil {
 			return err
 		}
 		for _, claim := range now[r].AbandonedVolumes {
-			if !slices.Contains(r.step.AbandonedVolumes, claim) {
+			if !shown[claim] {
 				return fault.Refused.New("only-copy-of-volume", "%s now holds the only copy of %s, which the plan did not show", r.node.Name(), claim).
 					Fix("Run the command again to see the new plan.")
 			}

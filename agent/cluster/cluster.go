@@ -2,7 +2,7 @@
 // and the only code that drains or deletes a node. It never touches the machine that it runs on.
 //
 // Open returns a handle. A removal then takes three calls: Pick or FindOwn says which nodes are meant, Plan refuses unless
-// all of them may go, and Remove takes out one of the plan's Batches. Spare makes every decision, from facts that are gathered anew before each step.
+// all of them may go, and Remove takes one out. Spare makes every decision, from facts that are gathered anew before each step.
 package cluster
 
 import (

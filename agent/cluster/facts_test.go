@@ -2,7 +2,10 @@ package cluster
 
 import (
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/preflight/role"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -126,4 +129,24 @@ func TestARecordThatOutlivesItsMachineAndNodeIsLeaving(t *testing.T) {
 	if got := reasonOf(Spare(s.facts(s.Nodes[1], nil), Waivers{})); got != "etcd-busy" {
 		t.Errorf("got %q", got)
 	}
+}
+
+func TestANodeThatWasBackBetweenTwoLooksIsTimedAfresh(t *testing.T) {
+	silentSince := func(at string) Snapshot {
+		n := liveNode(t, "a", "")
+		n.Kube.Status.Conditions = []rancher.Condition{{Type: "Ready", Status: "Unknown", LastTransitionTime: at}}
+		return Snapshot{Cluster: &rancher.Cluster{}, roster: newRoster(rancher.Nodes{n})}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		first := silentSince("2030-01-01T10:00:00Z")
+		r := &removal{node: first.Nodes[0], gone: retry.Patience{Limit: time.Minute}}
+		r.gone.Lasted()
+		time.Sleep(time.Minute)
+		if err := r.see(first); err != nil || !r.gone.Lasted() {
+			t.Errorf("a minute of one silence does not count: %v", err)
+		}
+		if err := r.see(silentSince("2030-01-01T10:00:50Z")); err != nil || r.gone.Lasted() {
+			t.Errorf("two silences count as one: %v", err)
+		}
+	})
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -27,11 +26,11 @@ func (r *removal) mayEmptyCluster() bool {
 // awaitRecovery returns once every member is gone, and the cluster has been well for the settle time.
 // One look is not enough, since a cluster stays "active" for a moment before Rancher starts to work on it.
 func (b *batch) awaitRecovery(ctx context.Context) error {
-	well, last, before := retry.Patience{Limit: b.Timing().Absence}, b.first(), b.first().step.before
-	err := b.poll(ctx, recovery, func() error {
+	well, before := retry.Patience{Limit: b.Timing().Absence}, b.first().step.before
+	return b.poll(ctx, recovery, func() error {
 		seen, err := b.Look(ctx)
 		if err == nil {
-			last, err = b.firstListed(ctx, seen)
+			err = b.awaitAllGone(ctx, seen)
 		}
 		if err == nil && before.provisioned() && slices.ContainsFunc(b.members, (*removal).changesCluster) {
 			if why := seen.whyUnwell(before); why != "" {
@@ -47,23 +46,18 @@ func (b *batch) awaitRecovery(ctx context.Context) error {
 		}
 		return nil
 	})
-	if b.Info.RKE != nil && fault.ReasonOf(err) == reasonBeingRemoved && !errors.Is(ctx.Err(), context.Canceled) {
-		return fault.KindOf(err).New(reasonBeingRemoved, "%w", err).
-			Fix("If its host was destroyed first, run \"nodegate repair ghost-node --node " + last.node.Name() + "\", and then this command again.")
-	}
-	return err
 }
 
-// firstListed shows a snapshot to every member, and returns the first that is not gone, with what it waits for.
-func (b *batch) firstListed(ctx context.Context, seen Snapshot) (listed *removal, wait error) {
-	listed, blank := b.first(), seen.blank(slices.ContainsFunc(b.members, (*removal).mayEmptyCluster))
+// awaitAllGone shows a snapshot to every member, and returns the wait of the first that is not gone.
+func (b *batch) awaitAllGone(ctx context.Context, seen Snapshot) (wait error) {
+	blank := seen.blank(slices.ContainsFunc(b.members, (*removal).mayEmptyCluster))
 	for _, r := range b.members {
 		r.seen = seen
 		if err := r.awaitGone(ctx, blank); err != nil && (wait == nil || fault.Final(err)) {
-			listed, wait = r, err
+			wait = b.name(r, err)
 		}
 	}
-	return listed, wait
+	return wait
 }
 
 // changesCluster reports whether the cluster has anything to recover from. A host on which Kubernetes never started gives it nothing.
@@ -91,10 +85,19 @@ func (r *removal) awaitGone(ctx context.Context, blank bool) error {
 	case blank:
 		return nodeList
 	case node != nil:
-		// The message says what holds Cluster API's own drain up, such as a disruption budget.
-		return retry.Wait{Reason: reasonBeingRemoved, What: strings.TrimSuffix("Rancher to remove the node: "+node.TransitioningMessage, ": ")}
+		return r.awaitRemoval(*node)
 	}
 	return nil
+}
+
+// awaitRemoval returns the wait for a node that has been deleted and is still listed.
+func (r *removal) awaitRemoval(now rancher.Node) retry.Wait {
+	// The message says what holds Cluster API's own drain up, such as a disruption budget.
+	wait := retry.Wait{Reason: reasonBeingRemoved, What: strings.TrimSuffix("Rancher to remove the node: "+now.TransitioningMessage, ": ")}
+	if r.Info.RKE != nil {
+		wait.Remedy = "If its host was destroyed first, run \"nodegate repair ghost-node --node " + r.node.Name() + "\", and then this command again."
+	}
+	return wait
 }
 
 // whyUnwell says how a cluster is worse off than before a removal, or returns nothing. What was wrong before is not waited for.

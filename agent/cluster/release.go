@@ -20,7 +20,7 @@ func (r *removal) abort(ctx context.Context, cause error) error {
 		r.warnIfCordoned()
 		return cause
 	}
-	if before := r.step.departure.Node.Kube; r.drainAsked && before != nil && !before.Spec.Unschedulable {
+	if before := r.step.departure.Node.Kube; r.drainSent && before != nil && !before.Spec.Unschedulable {
 		api, err := r.API(ctx)
 		if err == nil {
 			err = api.Uncordon(ctx, r.node)
@@ -36,7 +36,7 @@ func (r *removal) abort(ctx context.Context, cause error) error {
 
 // warnIfCordoned speaks of a node that stays and is closed to pods. It is not opened, since an operator may have closed it.
 func (r *removal) warnIfCordoned() {
-	if r.drainAsked || r.node.Kube != nil && r.node.Kube.Spec.Unschedulable {
+	if r.drainSent || r.node.Kube != nil && r.node.Kube.Spec.Unschedulable {
 		r.Log.Warnf("%s stays in the cluster, and may be cordoned; if it is not to go after all, uncordon it in Rancher", r.node.Name())
 	}
 }

@@ -52,12 +52,14 @@ type removal struct {
 	seen Snapshot
 	node rancher.Node
 
-	// begun is set once the journal has the start, and hasTurn once the node is one of the live ones that may go at a time.
-	begun, hasTurn bool
+	// begun is set once the journal has the start.
+	begun bool
+	// wasLive is set once the plan or this run has seen the node up. It then goes only when it has one of the batch's turns.
+	wasLive, hasTurn bool
 	// deleted is set once Rancher has accepted the deletion, and stays once the run has given the node up.
 	deleted, stays bool
-	// drainAsked is set once this run has asked for a drain, and deleteSent once a request to delete may have been carried out.
-	drainAsked, deleteSent bool
+	// drainAsked is set once Rancher has taken this run's request to drain. The other two are set once a request may have been carried out.
+	drainAsked, drainSent, deleteSent bool
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
 	drainFailed, down retry.Patience
 	// gone is how long this run has seen the node down, which stands in for a time that the servers do not show.
@@ -75,7 +77,7 @@ func (c *Cluster) newRemoval(step Step) *removal {
 		Cluster: c, step: step, journal: d.Journal, lock: &lock{Access: c.Access, me: me, patient: true},
 		cordon: &lock{Access: c.Access, me: me, patient: true, forCordon: true},
 		seen:   step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
-		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience, deleted: d.Gone,
+		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience, deleted: d.Gone, wasLive: step.before.ready(d.Node) != No,
 	}
 	if r.journal == nil {
 		r.journal = noJournal{}
@@ -102,10 +104,13 @@ func (r *removal) see(s Snapshot) error {
 	case err != nil:
 		return err
 	case now != nil && !now.Removing():
-		if r.node = *now; s.ready(r.node) != No {
+		// A later start of its silence shows that the node was back between two looks.
+		was, is := r.node.DownSince(), now.DownSince()
+		if s.ready(*now) != No || !was.IsZero() && is.After(was) {
 			r.down.Reset()
 			r.gone.Reset()
 		}
+		r.node, r.wasLive = *now, r.wasLive || s.ready(*now) == Yes
 		return nil
 	}
 	if err := r.begin(); err != nil {
@@ -174,6 +179,11 @@ func (r *removal) mayStartDrain() bool {
 	return !r.drainAsked && r.node.State != "draining" && r.node.ID != ""
 }
 
+// isUnderWay reports whether the node has its turn, and this run or an earlier one has begun to take it out.
+func (r *removal) isUnderWay() bool {
+	return r.deleted || r.deleteSent || r.drainSent || r.hasTurn && strings.HasPrefix(r.node.State, "drain")
+}
+
 func (r *removal) isDraining() bool { return r.needsDrain() && !r.mayStartDrain() }
 
 // drain returns nil once the node needs no more draining.
@@ -188,7 +198,8 @@ func (r *removal) drain(ctx context.Context) error {
 			return err
 		}
 		deadline, _ := ctx.Deadline()
-		if err := api.Drain(ctx, n, min(time.Until(deadline), maxDrain)); err != nil {
+		err = api.Drain(ctx, n, min(time.Until(deadline), maxDrain))
+		if r.drainSent = r.drainSent || !fault.Final(err); err != nil {
 			return err
 		}
 		r.drainAsked = true
@@ -202,7 +213,7 @@ func (r *removal) drain(ctx context.Context) error {
 
 // confirmDown asks for the Node of a node that goes with no drain, and returns a wait if it has come back.
 func (r *removal) confirmDown(ctx context.Context, api rancher.Client) error {
-	if r.seen.ready(r.node) != No || r.seen.Stale != nil || r.node.Pending() {
+	if r.seen.ready(r.node) != No || r.node.Pending() {
 		return nil
 	}
 	now, err := api.Kube(r.Info).NodeIfAny(ctx, r.node.Name())

@@ -46,23 +46,22 @@ func (t *etcdTurn) Take(ctx context.Context, slot string) (ordered bool, err err
 	if join := t.slots.Ledger.Join(); join != nil && join.Registered {
 		l.me.Machine = state.MachineName(join)
 	}
-	long := retry.Patience{Limit: l.Timing().NoticeSilence}
+	last, unchanged := retry.Wait{}, retry.Patience{Limit: l.Timing().NoticeSilence}
 	err = pollAt(ctx, l.Timing().Asking(), etcdReady, func() error {
 		if wait := l.stillBlocked(ctx); wait != nil {
-			long.Reset()
+			unchanged.Reset()
 			return wait
 		}
-		for {
-			isNew, err := t.try(ctx, l, slot)
-			if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
-				l.giveUpClusterLock(err)
-			} else if _, isWait := errors.AsType[retry.Wait](err); isWait && t.cluster != nil && long.Lasted() {
-				// What has lasted so long waits for a person, and each try is a whole look at the cluster.
-				return retry.Later(err, lookRequests*l.Timing().Ask)
-			} else if err != nil || !isNew {
-				return err
-			}
+		err := t.tryUntilSettled(ctx, l, slot)
+		wait, isWait := errors.AsType[retry.Wait](err)
+		if wait != last {
+			unchanged.Reset()
 		}
+		if last = wait; isWait && t.cluster != nil && unchanged.Lasted() {
+			// Each try is a whole look at the cluster, so a wait that does not change has few.
+			return retry.Later(err, (lookRequests-1)*l.Timing().Ask)
+		}
+		return err
 	})
 	if err != nil {
 		l.close(ctx)
@@ -70,6 +69,18 @@ func (t *etcdTurn) Take(ctx context.Context, slot string) (ordered bool, err err
 	}
 	t.lock = l
 	return t.locks() != Locks{}, nil
+}
+
+// tryUntilSettled tries again for as long as a try changes which Leases the host has.
+func (t *etcdTurn) tryUntilSettled(ctx context.Context, l *lock, slot string) error {
+	for {
+		isNew, err := t.try(ctx, l, slot)
+		if reason := fault.ReasonOf(err); fault.Final(err) && (reason == reasonLockDenied || reason == reasonLockUnreachable) {
+			l.giveUpClusterLock(err)
+		} else if err != nil || !isNew {
+			return err
+		}
+	}
 }
 
 // try looks at the cluster once, and takes the lock if the host may go in.

@@ -73,7 +73,13 @@ func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 }
 
 // MarkLeft says in the report of each removed node's host that it has left, since that host may be dead. A failure is only logged.
+// A run whose time has run out gets a moment more for this, since no later run could tell which reports were those nodes'.
 func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		defer cancel()
+	}
 	found, err := h.of(ctx, nodes...)
 	for i := 0; i < len(found) && err == nil; i++ {
 		r := found[i].Report

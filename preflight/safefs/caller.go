@@ -2,8 +2,6 @@ package safefs
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"path/filepath"
 	"sync/atomic"
 	"time"
@@ -14,7 +12,12 @@ import (
 // callTimeout is how long one call may take.
 const callTimeout = 10 * time.Second
 
-var errStuck = errors.New("the file system does not answer")
+// stuckError is the error for a mount point on which a call has hung.
+type stuckError string
+
+func (point stuckError) Error() string {
+	return "unmounting " + string(point) + ": the file system does not answer"
+}
 
 // caller makes one call after another, for watched.
 type caller struct {
@@ -27,7 +30,7 @@ type caller struct {
 	dir *Dir
 }
 
-// watched runs calls in a goroutine, and returns their error. If one call hangs, watched returns errStuck and abandons the
+// watched runs calls in a goroutine, and returns their error. If one call hangs, watched returns a stuckError and abandons the
 // goroutine, since the call cannot be interrupted. That goroutine then makes no further call.
 func watched(ctx context.Context, calls func(*caller) error) error {
 	ctx, abandon := context.WithCancel(ctx)
@@ -44,7 +47,7 @@ func watched(ctx context.Context, calls func(*caller) error) error {
 	case err := <-done:
 		return err
 	case <-c.watchdog.C:
-		return fmt.Errorf("unmounting %s: %w", *c.point.Load(), errStuck)
+		return stuckError(*c.point.Load())
 	case <-ctx.Done():
 		return ctx.Err()
 	}

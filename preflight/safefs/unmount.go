@@ -25,6 +25,7 @@ const (
 func ClearMounts(ctx context.Context, s Scope) error {
 	fewest, stalls := -1, 0
 	var last error
+	var stuck []stuckError
 	for {
 		t, err := ReadMounts()
 		if err != nil {
@@ -34,9 +35,13 @@ func ClearMounts(ctx context.Context, s Scope) error {
 		if len(left) == 0 {
 			return nil
 		}
-		if fewest >= 0 && len(left) >= fewest {
+		point, isStuck := errors.AsType[stuckError](last)
+		if isStuck && !slices.Contains(stuck, point) {
+			// The pass has ended there. The next leaves that mount alone, and goes on with the others.
+			stuck = append(stuck, point)
+		} else if fewest >= 0 && len(left) >= fewest {
 			stalls++
-			if stalls > busyTries || errors.Is(last, errStuck) {
+			if stalls > busyTries || isStuck {
 				return errors.Join(fmt.Errorf("%s is still mounted", left[0].Mountpoint), last)
 			}
 			if err := retry.Sleep(ctx, busyPause); err != nil {
@@ -45,15 +50,16 @@ func ClearMounts(ctx context.Context, s Scope) error {
 		} else {
 			fewest = len(left)
 		}
-		last = t.pass(ctx, s, left)
+		last = t.pass(ctx, s, left, stuck)
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}
 }
 
-// pass tries each mount once and returns the first failure. It ends at a mount that does not answer.
-func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (err error) {
+// pass tries each mount once and returns the first failure. It ends at a mount that does not answer, and leaves those that
+// are known to be stuck.
+func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info, stuck []stuckError) (err error) {
 	// Make the shared mounts private first. Unmounting a child of a shared mount also unmounts that child
 	// under every peer, and one of the peers may be the operator's original.
 	changed := false
@@ -71,8 +77,10 @@ func (t *Mounts) pass(ctx context.Context, s Scope, left []*mountinfo.Info) (err
 		left = t.below(s)
 	}
 	return watched(ctx, func(c *caller) error {
-		t.leavePeers(c, left)
-		return t.unmountEach(c, s, left)
+		if len(stuck) == 0 {
+			t.leavePeers(c, left)
+		}
+		return t.unmountEach(c, s, left, stuck)
 	})
 }
 
@@ -90,7 +98,7 @@ func (t *Mounts) leavePeers(c *caller, left []*mountinfo.Info) {
 	}
 }
 
-func (t *Mounts) unmountEach(c *caller, s Scope, left []*mountinfo.Info) (first error) {
+func (t *Mounts) unmountEach(c *caller, s Scope, left []*mountinfo.Info, stuck []stuckError) (first error) {
 	// When a mount must stay, leave every mount at or above its path too. umount(2) takes a path and
 	// not a mount, so it could otherwise hit the wrong one.
 	held := map[string]bool{}
@@ -100,6 +108,11 @@ func (t *Mounts) unmountEach(c *caller, s Scope, left []*mountinfo.Info) (first 
 		}
 		if first == nil {
 			first = err
+		}
+	}
+	for _, point := range stuck {
+		if t.Has(string(point)) {
+			hold(string(point), point)
 		}
 	}
 	twins := t.twinsOutside(s)

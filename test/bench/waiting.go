@@ -61,7 +61,7 @@ func (b *bench) waits() []wait {
 			h.Env = []string{"NODEGATE_API_TOKEN=" + sim.APIToken}
 			return register(ctx, s.NewDistribution("bench", rke2Version), h, "--cluster", "bench")
 		}},
-		{"a change in health --watch", func(ctx context.Context, s *sim.Server, h *joiner) error {
+		{"a change in health --watch", func(_ context.Context, s *sim.Server, h *joiner) error {
 			c := s.NewDistribution("bench", rke2Version)
 			c.AddMachine("server", "etcd", "controlplane")
 			if h.start(c.Command(""), "join", "--timeout", "1m"); h.process.Wait().Code != 0 {
