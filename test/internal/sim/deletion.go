@@ -138,6 +138,10 @@ func (c *Cluster) takeOut(ctx context.Context, due departures) {
 		via = members.LiveVoter(due.nodes...)
 		for _, name := range due.nodes {
 			if via != "" && !due.forced {
+				if members.HasQuorum() && !slices.Contains(members.Running(), name) {
+					// The dead member may have been the leader, and a request that is passed on to it is lost. So the others get to elect one.
+					_ = members.Write(ctx, via)
+				}
 				_ = members.Remove(ctx, via, name)
 			}
 			members.Kill(name)
