@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -277,4 +278,33 @@ func TestLeaseCommandsReachTheClustersLock(t *testing.T) {
 	e.wantHolder("db-2/0123/join/custom-1")
 	lease(0, "release", "db-2")
 	e.wantHolder("")
+}
+
+func TestAHostBehindALiveHolderReadsOnlyTheLock(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V215, "db-1", "web-1")
+	holder := "db-1/elsewhere/leave/" + e.machineOf("db-1")
+	e.pin(holder)
+	var lockReads, lists atomic.Int32
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if strings.Contains(r.URL.Path, "/leases/") && e.LockHolder() == holder {
+			// The holder renews its claim.
+			e.pin(holder)
+			lockReads.Add(1)
+		} else if strings.HasSuffix(r.URL.Path, "/nodes") {
+			lists.Add(1)
+		}
+		return false
+	})
+	h := newHost(t, "db-2").withAPI(e.Cluster)
+	p := h.startJoin(e.Cluster, "--roles", "etcd,controlplane", "--cluster", "prod")
+	awaitLog(t, "the cluster's lock (held by db-1)", p)
+	listed, read := lists.Load(), lockReads.Load()
+	kit.Eventually(t, "five more looks at the lock", func() bool { return lockReads.Load() >= read+5 })
+	if more := lists.Load() - listed; more > 0 {
+		t.Errorf("the nodes were listed %d more times", more)
+	}
+	e.server.Intercept(nil)
+	e.pin("")
+	h.expect(0, p.Wait(), e.Cluster)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -14,26 +13,8 @@ import (
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/registration"
 	"github.com/nodegate/nodegate/registration/rancher"
+	"github.com/nodegate/nodegate/test/kit/memserver"
 )
-
-// inMemory is a listener whose connections are pipes, so that a test's clock can run ahead while they are idle.
-type inMemory chan net.Conn
-
-func (l inMemory) Accept() (net.Conn, error) {
-	if conn, open := <-l; open {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l inMemory) Close() error { close(l); return nil }
-func (inMemory) Addr() net.Addr { return &net.UnixAddr{} }
-
-func (l inMemory) dial(context.Context, string, string) (net.Conn, error) {
-	ours, theirs := net.Pipe()
-	l <- theirs
-	return ours, nil
-}
 
 func TestAnHoursWaitAsksOnceInTenSecondsAtMost(t *testing.T) {
 	const object = `{"kind": "Secret", "metadata": {"resourceVersion": "1"}}`
@@ -59,19 +40,16 @@ func TestAnHoursWaitAsksOnceInTenSecondsAtMost(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var requests atomic.Int32
-			listener := make(inMemory)
-			server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			transport := memserver.Start(t, func(w http.ResponseWriter, r *http.Request) {
 				if requests.Add(1); r.URL.Query().Has("watch") {
 					c.watch(w, r)
 				} else {
 					_, _ = io.WriteString(w, object)
 				}
-			})}
-			go func() { _ = server.Serve(listener) }()
-			defer server.Close()
+			})
 			j := &join{
 				Options: registration.Options{Settle: 15 * time.Second}, connection: &inventory.Connection{},
-				server: &rancher.Server{URL: "http://rancher", Transport: &http.Transport{DialContext: listener.dial}},
+				server: &rancher.Server{URL: memserver.URL, Transport: transport},
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
