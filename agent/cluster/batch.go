@@ -12,49 +12,11 @@ import (
 
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
-	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // This file takes the nodes of a batch out together. They share each look at the cluster, the locks and the wait for recovery.
 // A server is always a batch by itself.
-
-// Batches splits the steps of a plan into those that Remove may take together, and keeps their order.
-func Batches(steps []Step) (batches [][]Step) {
-	last := alone
-	for _, step := range steps {
-		company := step.company()
-		if company != alone && company == last {
-			batches[len(batches)-1] = append(batches[len(batches)-1], step)
-		} else {
-			batches = append(batches, []Step{step})
-		}
-		last = company
-	}
-	return batches
-}
-
-// company says with which others a node may go.
-type company int
-
-const (
-	alone company = iota
-	withTheDown
-	withTheLive
-)
-
-// company lets only plain workers go together. A node with a namesake or with a lock to free depends on the order of the steps.
-func (s Step) company() company {
-	switch n := s.Node(); {
-	case s.State == Absent, n.Server(), s.Frees != lease.Holder{}, len(s.before.called(n.Name())) > 1:
-		return alone
-	case s.before.ready(n) == No:
-		return withTheDown
-	case s.terms.Parallel > 1:
-		return withTheLive
-	}
-	return alone
-}
 
 // batch is one run at some steps.
 type batch struct {

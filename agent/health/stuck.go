@@ -85,9 +85,11 @@ func judgeCluster(cluster *rancher.Cluster, nodes rancher.Nodes, blockedMachine 
 		case n.Pending() && len(missing) == 0 && time.Since(n.Created) > stuckAfter:
 			add("node-registering", "a node registered long ago and has not come up", evidence, "Run nodegate doctor on that host.")
 		case n.Etcd && !n.Pending() && !n.Healthy():
-			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence, "Bring its host back, or run: nodegate remove "+exactName(byName[n.Name()], n))
+			add("etcd-unhealthy", "an etcd node is down, so no member can be added", evidence,
+				"Bring its host back, or run: nodegate remove "+exactName(byName[n.Name()], n))
 		case !n.Pending() && !n.Healthy():
-			add("node-unavailable", "a node is down", evidence, "Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(byName[n.Name()], n))
+			add("node-unavailable", "a node is down", evidence,
+				"Run nodegate doctor on that host. If it is gone for good: nodegate remove "+exactName(byName[n.Name()], n))
 		case n.Healthy() && n.MachineStatus != nil && !n.MachineStatus.Reconciled && n.MachineStatus.Waiting != "":
 			add("cluster-waiting", "a Node is Ready, and Rancher is still waiting for its host", n.Name()+": "+n.MachineStatus.Waiting,
 				"That is normal for a few minutes after a change. If it stays, run nodegate doctor on that host.")
