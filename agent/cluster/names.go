@@ -41,7 +41,10 @@ type spellings map[string]rancher.Nodes
 func spellingsOf(nodes rancher.Nodes) spellings {
 	s := spellings{}
 	for _, n := range nodes {
-		keys := []string{numbersKey(n.Name()), n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress, machineKey(n.Machine)}
+		keys := []string{
+			numbersKey(n.Name(), 1), numbersKey(n.Name(), 2), machineKey(n.Machine),
+			n.IPAddress, n.CustomConfig.Address, n.CustomConfig.InternalAddress,
+		}
 		slices.Sort(keys)
 		for _, key := range slices.Compact(keys) {
 			if key != "" {
@@ -52,10 +55,11 @@ func spellingsOf(nodes rancher.Nodes) spellings {
 	return s
 }
 
-// numbersKey returns the numbers in the first part of a name. Names that differ in those never resemble each other.
-func numbersKey(name string) string {
-	first, _, _ := strings.Cut(name, ".")
-	return "#" + strings.Join(numbers(words(first)), " ")
+// numbersKey returns the numbers in the first parts of a dotted name. resembles compares one part or two, so names that
+// resemble each other have the same key for one of those counts.
+func numbersKey(name string, parts int) string {
+	all := strings.Split(name, ".")
+	return "#" + strings.Join(numbers(words(strings.Join(all[:min(len(all), parts)], "."))), " ")
 }
 
 // machineKey returns the part of a name that all Machines of a kind have in common.
@@ -66,7 +70,7 @@ func machineKey(name string) string { return name[:min(len(name), commonPart)] }
 func (s spellings) refuseUnlisted(cluster, name string, okIfGone bool) error {
 	const reason fault.Reason = "node-unknown"
 	plain := strings.ToLower(strings.TrimSpace(name))
-	nodes := slices.Concat(s[plain], s[machineKey(plain)], s[numbersKey(plain)])
+	nodes := slices.Concat(s[plain], s[machineKey(plain)], s[numbersKey(plain, 1)], s[numbersKey(plain, 2)])
 	if i := slices.IndexFunc(nodes, func(n rancher.Node) bool { return resembles(plain, n) }); i >= 0 {
 		return fault.Refused.New(reason, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
 			Fix("If you mean that node, give its name as it is listed.")
