@@ -27,7 +27,7 @@ type batch struct {
 	seen Snapshot
 	// locked is set while the next deletions are made under the lock.
 	locked bool
-	// failure is the first refusal of a member. The drains that were under way then are finished, and nothing else is begun.
+	// failure holds the members' refusals. After the first, the drains that are under way are finished, and nothing else is begun.
 	failure error
 }
 

@@ -179,9 +179,9 @@ func (r *removal) mayStartDrain() bool {
 	return !r.drainAsked && r.node.State != "draining" && r.node.ID != ""
 }
 
-// isUnderWay reports whether the node has its turn, and this run or an earlier one has begun to take it out.
+// isUnderWay reports whether a node that is due has its turn, and this run or an earlier one has begun to take it out.
 func (r *removal) isUnderWay() bool {
-	return r.deleted || r.deleteSent || r.drainSent || r.hasTurn && strings.HasPrefix(r.node.State, "drain")
+	return r.deleteSent || r.drainSent || r.hasTurn && strings.HasPrefix(r.node.State, "drain")
 }
 
 func (r *removal) isDraining() bool { return r.needsDrain() && !r.mayStartDrain() }

@@ -96,7 +96,7 @@ func (r Reply) IsPong() bool { return r.Status == http.StatusOK && strings.TrimS
 // getUnverified sends a request without verifying the server. The request must carry no secret, and its answer must be
 // checked in another way or only shown.
 func (t Trust) getUnverified(ctx context.Context, path string) (Reply, error) {
-	// With no secret to keep, the connection does without the post-quantum key exchange, which doubles the cost of a handshake.
+	// With no secret to keep, the connection does without the post-quantum key exchange, which makes a handshake cost more.
 	classical := []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521}
 	s := Server{URL: t.URL, Transport: network.NewTransport(t.Env, &tls.Config{InsecureSkipVerify: true, CurvePreferences: classical})}
 	defer s.Transport.CloseIdleConnections()
