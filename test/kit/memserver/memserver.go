@@ -2,9 +2,8 @@
 package memserver
 
 import (
-	"context"
-	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 )
 
@@ -13,26 +12,9 @@ const URL = "http://rancher.invalid"
 
 // Start serves until the test ends, and returns a transport whose every request reaches the handler.
 func Start(t *testing.T, handler http.HandlerFunc) *http.Transport {
-	incoming := make(listener)
-	server := &http.Server{Handler: handler}
-	go func() { _ = server.Serve(incoming) }()
-	t.Cleanup(func() { _ = server.Close() })
-	return &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		ours, theirs := net.Pipe()
-		incoming <- theirs
-		return ours, nil
-	}}
+	transport := httptest.NewTestServer(t, handler).Client().Transport.(*http.Transport)
+	// A dial can outlive its cancelled request, and even the server. Its connection must be closed and not kept for reuse,
+	// because a bubble fails if any goroutine is left in it.
+	transport.DisableKeepAlives = true
+	return transport
 }
-
-// listener hands the server each connection that is sent to it.
-type listener chan net.Conn
-
-func (l listener) Accept() (net.Conn, error) {
-	if conn, open := <-l; open {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l listener) Close() error { close(l); return nil }
-func (listener) Addr() net.Addr { return &net.TCPAddr{} }
