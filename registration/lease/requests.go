@@ -1,11 +1,11 @@
 package lease
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -107,12 +107,14 @@ func (s *Store) Watch(ctx context.Context, options meta.ListOptions, changes cha
 	}
 	defer stream.Close()
 	// client-go's own watch parses each event three times, and the waiter that is to claim a slot waits for that.
-	for events := bufio.NewScanner(stream); events.Scan(); {
+	for events := json.NewDecoder(stream); ; {
 		var event struct {
 			Type   watch.EventType
 			Object coordination.Lease
 		}
-		if err := json.Unmarshal(events.Bytes(), &event); err != nil {
+		if err := events.Decode(&event); errors.Is(err, io.EOF) {
+			return errors.New("the store ended the watch")
+		} else if err != nil {
 			return fmt.Errorf("reading the watch: %w", err)
 		}
 		if event.Type != watch.Added && event.Type != watch.Modified {
@@ -124,5 +126,4 @@ func (s *Store) Watch(ctx context.Context, options meta.ListOptions, changes cha
 			return ctx.Err()
 		}
 	}
-	return errors.New("the store ended the watch")
 }

@@ -87,3 +87,24 @@ func TestAPageIsNotTakenForALease(t *testing.T) {
 	_, err := client.Get(t.Context(), "slot")
 	kit.Contains(t, fmt.Sprint(err), "reading the lease store's answer")
 }
+
+func TestAWatchSaysWhyItEnded(t *testing.T) {
+	// Kubernetes allows an object 256 KiB of annotations, and a tool of the operator's may have used them.
+	event := `{"type": "MODIFIED", "object": {"metadata": {"annotations": {"note": "` + strings.Repeat("x", 250<<10) + `"}}}}` + "\n"
+	for name, c := range map[string]struct {
+		body, want string
+		events     int
+	}{
+		"the stream's end":    {event + event, "the store ended the watch", 2},
+		"a cut in an event":   {event + event[:100], "reading the watch: unexpected EOF", 1},
+		"the limit on a size": {strings.Repeat(event, 20), "too large", maxReply / len(event)},
+	} {
+		client, _ := serveClient(t, 200, "application/json", c.body)
+		changes := make(chan *coordination.Lease, 20)
+		// No end is final, since the waiter only has to start another watch.
+		err := client.Watch(t.Context(), meta.ListOptions{}, changes)
+		if !strings.Contains(fmt.Sprint(err), c.want) || fault.Final(err) || len(changes) != c.events {
+			t.Errorf("%s: want %d events and %q, got %d and %v", name, c.events, c.want, len(changes), err)
+		}
+	}
+}
