@@ -23,6 +23,23 @@ func TestDeadNetworkMountCannotHangIt(t *testing.T) {
 	s.lacks("/var/lib/kubelet/pods")
 }
 
+// A dead share hides a mount, so the call that is to unmount that one hangs. The test takes as long as a call may.
+func TestUnmountingGoesOnPastACallThatHangs(t *testing.T) {
+	s := newSite(t)
+	s.disk("/a/hidden/disk")
+	s.deadMount(t, "/a")
+	// The longer path comes later in a pass.
+	const later = "/b/a-disk-that-answers"
+	s.disk(later)
+	err := safefs.ClearMounts(t.Context(), safefs.Scope{s.at("/a"): false, s.at("/b"): false})
+	kit.Contains(t, fmt.Sprint(err), "unmounting "+s.at("/a/hidden/disk")+": the file system does not answer")
+	table, err := safefs.ReadMounts()
+	kit.Must(t, err)
+	if table.Has(s.at(later)) || !table.Has(s.at("/a")) {
+		t.Errorf("want the mount after the hung one gone, and the share kept, got %v", table.Below(safefs.Scope{s.at("/"): false}))
+	}
+}
+
 // The last guard, for a mount that appears after the table was read.
 func TestRemoveStopsAtABindFromTheSameDisk(t *testing.T) {
 	s := newSite(t)
