@@ -60,8 +60,10 @@ func refusesIPv6Mark(ctx context.Context, s *Subject) bool {
 		trial.Rule(ctx, "ip6tables", "filter", "-A INPUT -j ACCEPT") == nil && trial.Rule(ctx, "iptables", "filter", mark) == nil
 }
 
-// modules lists the modules that a node needs. sign is a path that shows one to be there although /sys/module does not list it.
-var modules = []struct{ name, sign string }{{"br_netfilter", "/proc/sys/net/bridge"}, {"overlay", ""}, {"nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"}}
+// module is a kernel module. sign is a path that shows it to be there although /sys/module does not list it.
+type module struct{ name, sign string }
+
+var neededModules = []module{{"br_netfilter", "/proc/sys/net/bridge"}, {"overlay", ""}, {"nf_conntrack", "/proc/sys/net/netfilter/nf_conntrack_max"}}
 
 const modulesRemedy = "Install the modules of the running kernel, such as linux-modules-extra or kernel-modules-extra. After a kernel upgrade, reboot."
 
@@ -72,11 +74,11 @@ var (
 )
 
 // loadingSteps returns what modprobe would do to load a module. It loads nothing.
-func loadingSteps(ctx context.Context, root hostfs.Root, module string) (string, error) {
+func loadingSteps(ctx context.Context, root hostfs.Root, name string) (string, error) {
 	if !root.Live() {
 		return "", nil
 	}
-	out, err := exec.CommandContext(ctx, "modprobe", "--dry-run", "--verbose", module).CombinedOutput()
+	out, err := exec.CommandContext(ctx, "modprobe", "--dry-run", "--verbose", name).CombinedOutput()
 	switch steps := strings.TrimSpace(string(out)); {
 	case err != nil:
 		return "", fmt.Errorf("modprobe: %w %s", err, steps)
@@ -88,6 +90,10 @@ func loadingSteps(ctx context.Context, root hostfs.Root, module string) (string,
 }
 
 func checkModules(ctx context.Context, s *Subject) Result {
+	return lookForModules(ctx, s, neededModules)
+}
+
+func lookForModules(ctx context.Context, s *Subject, modules []module) Result {
 	if !s.Root.Exists("/sys/module") {
 		return unreadable("/sys/module")
 	}

@@ -29,14 +29,12 @@ func TestNoRouteFailsOnlyAPluginThatNeedsOne(t *testing.T) {
 }
 
 func TestModuleFailsOnlyIfModprobeSaysThatItCannotBeLoaded(t *testing.T) {
-	defer func(name, sign string) { modules[0].name, modules[0].sign = name, sign }(modules[0].name, modules[0].sign)
-	modules[0].name, modules[0].sign = "no_such_module", ""
 	t.Setenv("PATH", t.TempDir())
 	for script, want := range map[string]Status{
 		"#!/bin/sh\nexit 1": Fail, "#!/bin/sh\nexit 0": Warn, "no program": Warn, "#!/bin/sh\necho install /bin/true": Fail,
 	} {
 		kit.Must(t, os.WriteFile(filepath.Join(os.Getenv("PATH"), "modprobe"), []byte(script), 0o755))
-		if got := checkModules(t.Context(), &Subject{}); got.Status != want {
+		if got := lookForModules(t.Context(), &Subject{}, []module{{name: "no_such_module"}}); got.Status != want {
 			t.Errorf("%q: %+v", script, got)
 		}
 	}
