@@ -69,17 +69,23 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 			return nil, err
 		}
 		var gone rancher.Nodes
+		c.OnDeleted = func(ctx context.Context, nodes ...rancher.Node) {
+			gone = append(gone, nodes...)
+			hosts.MarkLeft(ctx, nodes...)
+		}
 		for _, batch := range cluster.Batches(result.Nodes) {
 			run.Identify(subjectOf(batch), "")
-			deleted, err := c.RemoveTogether(ctx, batch)
-			hosts.MarkLeft(ctx, deleted...)
-			if gone = append(gone, deleted...); err != nil {
+			if err := c.Remove(ctx, batch...); err != nil {
 				if len(gone) > 0 && len(result.Nodes) > 1 {
 					c.Log.Warnf("these nodes have been deleted, so to run this command again, give it --ok-if-gone: %s", gone.Names())
 				}
 				return nil, err
 			}
 			result.out += len(batch)
+		}
+		if c.Info.RKE == nil {
+			// A live host may have reported once more while its node was going. On RKE1 its name may be a new host's by now.
+			hosts.MarkLeft(ctx, cluster.NodesOf(result.Nodes)...)
 		}
 		return result, nil
 	})
@@ -101,12 +107,12 @@ func Sweep(ctx context.Context, o Options, rules cluster.SweepRules, confirm fun
 		if err := confirm(result); err != nil {
 			return nil, err
 		}
+		c.OnDeleted = fleet.Hosts{Cluster: c}.MarkLeft
 		if err := sweep.Run(ctx); err != nil {
 			return nil, err
 		}
 		result.Nodes, result.Kept = sweep.Steps(), sweep.Kept
 		result.out = len(result.Nodes)
-		fleet.Hosts{Cluster: c}.MarkLeft(ctx, cluster.NodesOf(result.Nodes)...)
 		return result, nil
 	})
 }

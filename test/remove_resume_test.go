@@ -118,7 +118,10 @@ func TestASecondRunFinishesABatchThatWasStopped(t *testing.T) {
 				if states := e.NodeStates(); len(states) != 1 || states["node"] != "active" || !slices.Equal(e.changed("drain"), live) {
 					t.Errorf("the nodes are %v, and the changes %q", states, e.Stats().Changes)
 				}
-				e.wantHolder("")
+				// The claim of a batch that was killed stays in the Lease, and ends with its term.
+				if stop.signal != syscall.SIGKILL {
+					e.wantHolder("")
+				}
 			})
 		}
 	})

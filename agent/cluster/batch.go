@@ -45,26 +45,18 @@ func (c *Cluster) newBatch(steps []Step) *batch {
 
 func (b *batch) first() *removal { return b.members[0] }
 
-// Remove takes one node of a plan out of the cluster, and returns once the cluster has recovered.
-// After a crash, a new plan for the same node carries on from wherever this one stopped.
-func (c *Cluster) Remove(ctx context.Context, step Step) error {
-	_, err := c.RemoveTogether(ctx, []Step{step})
-	return err
-}
-
-// RemoveTogether is like Remove, for one of a plan's Batches. Even with an error it returns the nodes whose deletion Rancher has accepted.
-func (c *Cluster) RemoveTogether(ctx context.Context, steps []Step) (deleted rancher.Nodes, err error) {
+// Remove takes one node of a plan out of the cluster, or one of its Batches, and returns once the cluster has recovered. It corrects
+// each step's Skipped to what was done. After a crash, a new plan for the same nodes carries on from wherever this one stopped.
+func (c *Cluster) Remove(ctx context.Context, steps ...Step) error {
 	if steps[0].departure.Absent {
-		return nil, nil
+		return nil
 	}
 	b := c.newBatch(steps)
-	err = b.run(ctx)
-	for _, r := range b.members {
-		if r.deleted {
-			deleted = append(deleted, r.step.Node())
-		}
+	err := b.run(ctx)
+	for i, r := range b.members {
+		steps[i].Skipped = r.step.Skipped
 	}
-	return deleted, err
+	return err
 }
 
 func (b *batch) run(ctx context.Context) error {
@@ -72,7 +64,11 @@ func (b *batch) run(ctx context.Context) error {
 	defer r.lock.close(ctx)
 	defer r.cordon.close(ctx)
 	wait := retry.Wait{Reason: reasonDraining, What: "the node to be drained and deleted", Remedy: "Run the command again, with a longer --timeout if need be."}
-	if err := b.poll(ctx, wait, func() error { return b.advance(ctx) }); err != nil {
+	err := b.poll(ctx, wait, func() error {
+		defer b.announce(ctx)
+		return b.advance(ctx)
+	})
+	if err != nil {
 		return b.abort(ctx, err)
 	}
 	if b.failure != nil {
@@ -85,6 +81,17 @@ func (b *batch) run(ctx context.Context) error {
 		return err
 	}
 	return r.release(ctx, r.isAboutNode)
+}
+
+// announce tells OnDeleted of the members that have been deleted since the last call.
+func (b *batch) announce(ctx context.Context) {
+	var nodes rancher.Nodes
+	for _, r := range b.members {
+		if r.deleted && !r.announced {
+			r.announced, nodes = true, append(nodes, r.step.Node())
+		}
+	}
+	b.tellDeleted(ctx, nodes)
 }
 
 // due returns the members that have yet to be deleted.
@@ -149,16 +156,16 @@ func (b *batch) note(ctx context.Context, r *removal, err error) error {
 // abort undoes what has been begun for the members that are due, after an error that is not one member's.
 func (b *batch) abort(ctx context.Context, cause error) error {
 	for i, r := range b.due() {
-		if i == 0 || r.drainSent {
+		if i == 0 || r.drainSent || r.deleteSent {
 			cause = r.abort(ctx, cause)
-		} else if !r.deleteSent {
+		} else {
 			r.warnIfCordoned()
 		}
 	}
 	return errors.Join(b.failure, cause)
 }
 
-// delete pins the lock, and sends one request for each member. After one that fails, the next try begins by judging the cluster again.
+// delete makes sure of the lock, and sends one request for each member. After one that fails, the next try begins by judging the cluster again.
 func (b *batch) delete(ctx context.Context, members []*removal) error {
 	members = slices.DeleteFunc(members, func(r *removal) bool { return r.stays })
 	if len(members) == 0 {
@@ -169,7 +176,15 @@ func (b *batch) delete(ctx context.Context, members []*removal) error {
 		return err
 	}
 	first, isOneOfMany := b.first(), len(b.members) > 1
-	if b.locked {
+	switch {
+	case b.locked && isOneOfMany:
+		// No run counts on a worker that is down or drained, so none has to wait for the rest of the batch. The claim keeps its term,
+		// because it names only one member, and the cluster could not show a later run that it was over.
+		defer first.lock.drop(ctx)
+		if err := first.lock.confirm(ctx, b.Settings.Lease.Duration); err != nil {
+			return fault.Passing(err)
+		}
+	case b.locked:
 		if err := first.journal.Holding(first.lock.covered); err != nil {
 			return fault.Unexpected.New(fault.ReasonOf(err), "%w", err)
 		}
@@ -190,11 +205,6 @@ func (b *batch) delete(ctx context.Context, members []*removal) error {
 		if !errors.Is(failure, errNotTried) {
 			err = cmp.Or(err, b.note(ctx, members[i], failure))
 		}
-	}
-	if b.locked && isOneOfMany {
-		// The pin has shown that the facts were read under the lock. No run counts on a worker that is down or drained, so
-		// none has to wait for the rest of the batch.
-		return cmp.Or(err, first.release(ctx, first.isAboutNode))
 	}
 	return err
 }

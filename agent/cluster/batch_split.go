@@ -4,15 +4,15 @@ import "github.com/nodegate/nodegate/registration/lease"
 
 // This file decides which steps of a plan go together. It does no I/O.
 
-// Batches splits the steps of a plan into those that RemoveTogether may take, and keeps their order.
+// Batches splits the steps of a plan into those that Remove may take together, and keeps their order. The batches are parts of steps, and not copies.
 func Batches(steps []Step) (batches [][]Step) {
 	last := alone
-	for _, step := range steps {
+	for i, step := range steps {
 		company := step.company()
 		if company != alone && company == last {
-			batches[len(batches)-1] = append(batches[len(batches)-1], step)
+			batches[len(batches)-1] = steps[i-len(batches[len(batches)-1]) : i+1]
 		} else {
-			batches = append(batches, []Step{step})
+			batches = append(batches, steps[i:i+1])
 		}
 		last = company
 	}

@@ -106,6 +106,14 @@ type Cluster struct {
 	Access
 	// Info is the cluster as Rancher described it when the handle was opened.
 	Info *rancher.Cluster
+	// OnDeleted, if set, is told of nodes as soon as Rancher has accepted their deletion. A run may be killed before it has seen them go.
+	OnDeleted func(context.Context, ...rancher.Node)
+}
+
+func (c *Cluster) tellDeleted(ctx context.Context, nodes rancher.Nodes) {
+	if c.OnDeleted != nil && len(nodes) > 0 {
+		c.OnDeleted(ctx, nodes...)
+	}
 }
 
 // Open waits for Rancher to describe the cluster that ref means.

@@ -130,6 +130,9 @@ func (s Snapshot) stageOf(n rancher.Node) Stage {
 // ready reports whether a node's kubelet is up. Yes takes both the cluster's word and Rancher's.
 func (s Snapshot) ready(n rancher.Node) Fact {
 	switch {
+	case n.Pending() && n.Kube != nil && n.Kube.Ready() && s.provisioned():
+		// The scheduler gives pods to a Ready Node, whatever Rancher calls it.
+		return Unknown
 	case n.Pending() || n.Removing():
 		return No
 	case s.Stale != nil:

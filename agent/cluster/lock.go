@@ -159,9 +159,12 @@ func (l *lock) claimAll(ctx context.Context, c claimant) (isNew bool, err error)
 
 var errLockLost = errors.New("another run has had the lock meanwhile")
 
-// pin takes the term off the claims, because a half-made change makes the next one dangerous. Each write succeeds only if
-// nobody else has had that Lease since take, so a caller whose pin succeeds has judged the cluster under the lock.
-func (l *lock) pin(ctx context.Context) error {
+// pin confirms the claims with no term, because a half-made change makes the next one dangerous.
+func (l *lock) pin(ctx context.Context) error { return l.confirm(ctx, 0) }
+
+// confirm writes the claims again, with that term. Each write succeeds only if nobody else has had that Lease since take,
+// so a caller that gets no error has judged the cluster under the lock.
+func (l *lock) confirm(ctx context.Context, term time.Duration) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range l.parts {
@@ -175,10 +178,10 @@ func (l *lock) pin(ctx context.Context) error {
 		if p.accepted == (lease.Holder{}) || claim.Holder != p.accepted && !(claim.Pinned && claim.Holder == l.me) {
 			return errLockLost
 		}
-		if err := p.mutex.Write(ctx, l.me, 0); err != nil {
+		if err := p.mutex.Write(ctx, l.me, term); err != nil {
 			return err
 		}
-		p.accepted, p.claim = l.me, lease.Claim{Holder: l.me, Pinned: true}
+		p.accepted, p.claim = l.me, lease.Claim{Holder: l.me, Pinned: term == 0}
 	}
 	return nil
 }

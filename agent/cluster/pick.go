@@ -31,6 +31,9 @@ type Departure struct {
 	Verify func(rancher.Node) error
 	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
 	Journal Journal
+
+	// byMachine means that the operator gave the name of the node's Machine.
+	byMachine bool
 }
 
 // usesSlot reports whether the etcd slot of a lease store can matter to the departure.
@@ -99,7 +102,7 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 				d.Node.UUID = uuid
 			}
 		}
-		d.Host, d.Verb = run, lease.Remove
+		d.Host, d.Verb, d.byMachine = run, lease.Remove, name == d.Node.Machine
 		if key := d.Node.Name(); !slices.ContainsFunc(taken[key], func(other rancher.Node) bool { return same(other, d.Node) }) {
 			picked, taken[key] = append(picked, d), append(taken[key], d.Node)
 		}
@@ -123,10 +126,10 @@ func (sel Selection) pick(s Snapshot, listed roster, claims []lease.Claim, name 
 		}
 		// A label picks a node more exactly than the lock's name does, so with labels the lock never overrules a listed node.
 		resumes := removes(h) && len(sel.Labels) == 0
-		switch {
-		case subject == nil && node != nil && isOrphan(*node):
+		switch namesake, _ := listed.named(h.Node); {
+		case subject == nil && namesake != nil && isOrphan(*namesake):
 			// This is no replacement, but the Node that the deleted Machine has left behind.
-			return Departure{Node: *node}, nil
+			return Departure{Node: *namesake}, nil
 		case subject == nil && (resumes || node == nil && err == nil):
 			return Departure{Node: rancher.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
 		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):

@@ -68,6 +68,15 @@ type Step struct {
 // Node returns the node as it was when the plan was made. One that was not listed has at most a name and a Machine.
 func (s Step) Node() rancher.Node { return s.departure.Node }
 
+// noteDrain makes Skipped say whether the node goes with no drain, as a snapshot has it.
+func (s *Step) noteDrain(seen Snapshot, n rancher.Node) {
+	const drain = "the drain, because the node is down"
+	s.Skipped = slices.DeleteFunc(slices.Clone(s.Skipped), func(what string) bool { return what == drain })
+	if n.Worker && !n.Pending() && !n.Removing() && seen.ready(n) == No {
+		s.Skipped = slices.Insert(s.Skipped, 0, drain)
+	}
+}
+
 // NodesOf returns the node of each step.
 func NodesOf(steps []Step) (nodes rancher.Nodes) {
 	for _, step := range steps {
@@ -146,9 +155,7 @@ func order(s Snapshot, departures []Departure, claims []lease.Claim, terms Terms
 			uuid := cmp.Or(d.Node.UUID, now.UUID)
 			d.Node, step.State, step.Roles = *now, now.State, now.Roles()
 			d.Node.UUID, step.DownSeconds = uuid, int(s.downFor(*now).Seconds())
-			if now.Worker && !now.Pending() && !now.Removing() && s.ready(*now) == No {
-				step.Skipped = append(step.Skipped, "the drain, because the node is down")
-			}
+			step.noteDrain(s, *now)
 		} else if !d.Absent {
 			d.Gone = true
 			if other, _ := s.named(step.NodeName); other != nil {

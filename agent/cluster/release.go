@@ -14,6 +14,7 @@ import (
 // is, for the next to resume. So does one that may have deleted the node.
 func (r *removal) abort(ctx context.Context, cause error) error {
 	if r.deleteSent {
+		r.Log.Warnf("%s may be gone, or may stay cordoned, since the run has ended in the middle of its deletion", r.node.Name())
 		return cause
 	}
 	if ctx.Err() != nil || fault.KindOf(cause) == fault.Timeout {

@@ -58,6 +58,8 @@ type removal struct {
 	wasLive, hasTurn bool
 	// deleted is set once Rancher has accepted the deletion, and stays once the run has given the node up.
 	deleted, stays bool
+	// announced is set once the cluster's OnDeleted needs no call for the node.
+	announced bool
 	// drainAsked is set once Rancher has taken this run's request to drain. The other two are set once a request may have been carried out.
 	drainAsked, drainSent, deleteSent bool
 	// An earlier drain's error can show for a moment, and so can a node that is not Ready. Neither is believed until it lasts.
@@ -79,6 +81,8 @@ func (c *Cluster) newRemoval(step Step) *removal {
 		seen:   step.before, node: d.Node, drainFailed: patience, down: patience, rejected: retry.Patience{Limit: c.Timing().Poll},
 		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience, deleted: d.Gone, wasLive: step.before.ready(d.Node) != No,
 	}
+	// On RKE1 the hosts' reports go by name, so a node that an earlier run deleted is not announced once another has its name.
+	r.announced = d.Gone && len(step.before.called(d.Node.Name())) > 0
 	if r.journal == nil {
 		r.journal = noJournal{}
 	}
@@ -169,9 +173,9 @@ func (r *removal) locksNeeded(rest *outlook) Locks {
 	return Locks{}
 }
 
-// needsDrain reports whether the node has yet to be drained. Rancher drains only workers on request, and only while they are up.
+// needsDrain reports whether the node has yet to be drained. Rancher drains only workers that have joined and are up.
 func (r *removal) needsDrain() bool {
-	return r.node.Worker && r.node.State != "drained" && r.seen.ready(r.node) != No
+	return r.node.Worker && !r.node.Pending() && r.node.State != "drained" && r.seen.ready(r.node) != No
 }
 
 // mayStartDrain reports whether no drain is under way, and Rancher has a record on which to ask for one.
@@ -224,14 +228,24 @@ func (r *removal) confirmDown(ctx context.Context, api rancher.Client) error {
 	return err
 }
 
-// delete sends one request.
+// nodeGoesFirst reports whether a worker's Node is deleted before its Machine. Cluster API leaves a Node that was never Ready behind,
+// so that takes two requests. The object that the operator named goes last, for a second run to find. A server has its pinned lock for that.
+func (r *removal) nodeGoesFirst() bool {
+	n, machine := r.node, r.node.MachineStatus
+	return r.step.departure.byMachine && !n.Server() && n.Kube != nil && machine != nil && machine.NodeRef == "" && n.MachineUID == machine.UID
+}
+
+// delete asks once for the node to be deleted.
 func (r *removal) delete(ctx context.Context, api rancher.Client) (err error) {
 	r.Log.Infof("deleting the node %s in Rancher", r.node.Name())
+	r.step.noteDrain(r.seen, r.node)
 	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.
 	api.Patience = 0
-	if r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil {
+	isOnlyNode := r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil
+	if isOnlyNode || r.nodeGoesFirst() {
 		err = api.Kube(r.Info).DeleteNode(ctx, r.node.Kube)
-	} else {
+	}
+	if !isOnlyNode && err == nil {
 		err = api.Delete(ctx, r.Info, r.node)
 	}
 	if fault.KindOf(err) == fault.Rejected {

@@ -135,6 +135,12 @@ func Spare(f Facts, w Waivers) error {
 	case f.SoleCopy != No && !w.Volumes:
 		return fault.Refused.New("only-copy-of-volume", "%s holds the only copy of these volumes: %s", f.Node.Name, strings.Join(f.Claims, ", ")).
 			Fix("Move the data, or delete the claims. To let the node go all the same, add --abandon-volumes.")
+	case pending && f.Node.Ready != No:
+		// Rancher offers no drain for a pending node. It shows one that is cordoned as such, and then does.
+		return retry.Wait{
+			Reason: "node-still-joining", What: "Rancher to see that " + f.Node.Name + " has joined, since its Node is Ready and may have pods",
+			Remedy: "If it is stuck, cordon its Node with kubectl or shut its host down. Then run the command again.",
+		}
 	case pending:
 		return nil
 	}

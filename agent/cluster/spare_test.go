@@ -40,6 +40,8 @@ func well(text string) Member {
 		m.Stage, m.Ready = Registered, No
 	case "joining":
 		m.Stage, m.Ready = Joining, No
+	case "joining-and-up":
+		m.Stage, m.Ready = Joining, Unknown
 	case "leaving":
 		m.Stage, m.Ready = Leaving, No
 	}
@@ -84,6 +86,7 @@ func TestSpare(t *testing.T) {
 		{"w", "ec:down ec:leaving w", Waivers{}, ""},
 		{"w", "ec w:cordoned w:down w:joining", Waivers{}, "last-of-role"},
 		{"w:registered", "", Waivers{}, ""},
+		{"w:joining-and-up", "ec w", Waivers{}, "node-still-joining"},
 		{"e:registered", "ec ec ec", Waivers{TwoMembers: true, Volumes: true}, "etcd-member-half-joined"},
 		{"e:joining", "ec ec ec", Waivers{HalfJoined: true}, ""},
 	} {

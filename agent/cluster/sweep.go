@@ -153,6 +153,7 @@ func (w *Sweep) Run(ctx context.Context) error {
 		}
 		return w.deleteDue(ctx)
 	})
+	w.cluster.tellDeleted(ctx, NodesOf(w.going))
 	if err != nil || len(w.going) == 0 {
 		return err
 	}

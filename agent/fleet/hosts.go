@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
@@ -72,6 +74,9 @@ func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 	return r.State == Waiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < silence
 }
 
+// parallelWrites is how many reports MarkLeft writes at once.
+const parallelWrites = 10
+
 // MarkLeft says in the report of each removed node's host that it has left, since that host may be dead. A failure is only logged.
 // A run whose time has run out gets a moment more for this, since no later run could tell which reports were those nodes'.
 func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
@@ -80,15 +85,26 @@ func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastWords)
 		defer cancel()
 	}
+	warn := func(whose string, err error) {
+		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", whose, err)
+	}
 	found, err := h.of(ctx, nodes...)
-	for i := 0; i < len(found) && err == nil; i++ {
-		r := found[i].Report
-		markLeft(&r)
-		r.Time = time.Now().UTC()
-		err = found[i].store.Write(ctx, r)
-	}
 	if err != nil {
-		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).
-			Warnf("could not mark the report of %s as left: %v", rancher.Nodes(nodes).Names(), err)
+		warn(rancher.Nodes(nodes).Names(), err)
 	}
+	var writes errgroup.Group
+	writes.SetLimit(parallelWrites)
+	for _, stored := range found {
+		writes.Go(func() error {
+			r := stored.Report
+			markLeft(&r)
+			r.Time = time.Now().UTC()
+			if err := stored.store.Write(ctx, r); err != nil {
+				warn(r.NodeName, err)
+			}
+			return nil
+		})
+	}
+	// Each write has logged its own failure.
+	_ = writes.Wait()
 }
