@@ -8,7 +8,6 @@ import (
 	"github.com/nodegate/nodegate/agent/fleet"
 	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
-	"github.com/nodegate/nodegate/registration/rancher"
 )
 
 // Removal is what Remove did, or would do.
@@ -68,24 +67,18 @@ func Remove(ctx context.Context, o Options, how RemoveOptions) (*Removal, error)
 		if err := how.Confirm(result); err != nil {
 			return nil, err
 		}
-		var gone rancher.Nodes
-		c.OnDeleted = func(ctx context.Context, nodes ...rancher.Node) {
-			gone = append(gone, nodes...)
-			hosts.MarkLeft(ctx, nodes...)
-		}
+		gone := hosts.NewRemoved()
+		defer gone.Close(ctx)
+		c.OnDeleted = gone.Add
 		for _, batch := range cluster.Batches(result.Nodes) {
 			run.Identify(subjectOf(batch), "")
 			if err := c.Remove(ctx, batch...); err != nil {
-				if len(gone) > 0 && len(result.Nodes) > 1 {
-					c.Log.Warnf("these nodes have been deleted, so to run this command again, give it --ok-if-gone: %s", gone.Names())
+				if len(gone.Nodes) > 0 && len(result.Nodes) > 1 {
+					c.Log.Warnf("these nodes have been deleted, so to run this command again, give it --ok-if-gone: %s", gone.Nodes.Names())
 				}
 				return nil, err
 			}
 			result.out += len(batch)
-		}
-		if c.Info.RKE == nil {
-			// A live host may have reported once more while its node was going. On RKE1 its name may be a new host's by now.
-			hosts.MarkLeft(ctx, cluster.NodesOf(result.Nodes)...)
 		}
 		return result, nil
 	})
@@ -107,7 +100,9 @@ func Sweep(ctx context.Context, o Options, rules cluster.SweepRules, confirm fun
 		if err := confirm(result); err != nil {
 			return nil, err
 		}
-		c.OnDeleted = fleet.Hosts{Cluster: c}.MarkLeft
+		gone := fleet.Hosts{Cluster: c}.NewRemoved()
+		defer gone.Close(ctx)
+		c.OnDeleted = gone.Add
 		if err := sweep.Run(ctx); err != nil {
 			return nil, err
 		}

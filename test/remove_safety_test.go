@@ -155,7 +155,7 @@ func TestANodeThatWasNeverReadyGoesWithItsMachine(t *testing.T) {
 	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("web-2") })
 	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("web-2") == "" })
 	e.remove("web-2")
-	e.wantChanges("DELETE db-4", "DELETE Node db-4", "DELETE web-2", "DELETE Node web-2")
+	e.wantChanges("PATCH db-4", "DELETE db-4", "DELETE Node db-4", "PATCH web-2", "DELETE web-2", "DELETE Node web-2")
 	if nodes := e.KubeNodes(); len(nodes) != 4 {
 		t.Errorf("%d Nodes are left", len(nodes))
 	}

@@ -150,3 +150,16 @@ func TestANodeThatWasBackBetweenTwoLooksIsTimedAfresh(t *testing.T) {
 		}
 	})
 }
+
+func TestAMachinesNameLeadsToItsLeftoverNodeUntilAnotherMachineHasIt(t *testing.T) {
+	left := liveNode(t, "a", "")
+	left.MachineUID, left.Kube.Metadata.Annotations = "uid-old", map[string]string{"nodegate.io/machine": "m-old"}
+	taken := left
+	taken.Machine = "m-new"
+	if found := newRoster(rancher.Nodes{left}).called("m-old"); len(found) != 1 || refuseLaterMachine("m-old")(left) != nil {
+		t.Errorf("the leftover Node may not go, and the name leads to %d nodes", len(found))
+	}
+	if found := newRoster(rancher.Nodes{taken}).called("m-old"); len(found) != 0 || reasonOf(refuseLaterMachine("m-old")(taken)) != "node-name-ambiguous" {
+		t.Errorf("another Machine's Node is not spared, and the name leads to %d nodes", len(found))
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -31,9 +32,6 @@ type Departure struct {
 	Verify func(rancher.Node) error
 	// Journal is nil for a run that keeps no state. The lock is then the only record of its progress.
 	Journal Journal
-
-	// byMachine means that the operator gave the name of the node's Machine.
-	byMachine bool
 }
 
 // usesSlot reports whether the etcd slot of a lease store can matter to the departure.
@@ -102,12 +100,26 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 				d.Node.UUID = uuid
 			}
 		}
-		d.Host, d.Verb, d.byMachine = run, lease.Remove, name == d.Node.Machine
+		if name == d.Node.FormerMachine() {
+			d.Verify = refuseLaterMachine(name)
+		}
+		d.Host, d.Verb = run, lease.Remove
 		if key := d.Node.Name(); !slices.ContainsFunc(taken[key], func(other rancher.Node) bool { return same(other, d.Node) }) {
 			picked, taken[key] = append(picked, d), append(taken[key], d.Node)
 		}
 	}
 	return s, picked, nil
+}
+
+// refuseLaterMachine returns a check that spares a Machine's leftover Node once another Machine has it.
+func refuseLaterMachine(machine string) func(rancher.Node) error {
+	return func(n rancher.Node) error {
+		if n.Machine == "" || n.Machine == machine {
+			return nil
+		}
+		return fault.Refused.New("node-name-ambiguous", "the Node that %s left behind now belongs to %s", machine, describe(n)).
+			Fix("That node was left alone. If it should go too, give its own Machine.")
+	}
 }
 
 // pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was
@@ -126,10 +138,10 @@ func (sel Selection) pick(s Snapshot, listed roster, claims []lease.Claim, name 
 		}
 		// A label picks a node more exactly than the lock's name does, so with labels the lock never overrules a listed node.
 		resumes := removes(h) && len(sel.Labels) == 0
-		switch namesake, _ := listed.named(h.Node); {
-		case subject == nil && namesake != nil && isOrphan(*namesake):
+		switch {
+		case subject == nil && node != nil && isOrphan(*node):
 			// This is no replacement, but the Node that the deleted Machine has left behind.
-			return Departure{Node: *namesake}, nil
+			return Departure{Node: *node}, nil
 		case subject == nil && (resumes || node == nil && err == nil):
 			return Departure{Node: rancher.Node{NodeName: h.Node, Machine: h.Machine}, Gone: true, HoldsSlot: true}, nil
 		case subject != nil && h.Machine != "" && (resumes || len(sel.Labels) == 0 && node == nil && err == nil):

@@ -72,7 +72,7 @@ func (s Step) Node() rancher.Node { return s.departure.Node }
 func (s *Step) noteDrain(seen Snapshot, n rancher.Node) {
 	const drain = "the drain, because the node is down"
 	s.Skipped = slices.DeleteFunc(slices.Clone(s.Skipped), func(what string) bool { return what == drain })
-	if n.Worker && !n.Pending() && !n.Removing() && seen.ready(n) == No {
+	if n.Worker && !n.Drained && !n.Pending() && !n.Removing() && seen.ready(n) == No {
 		s.Skipped = slices.Insert(s.Skipped, 0, drain)
 	}
 }

@@ -228,11 +228,14 @@ func (r *removal) confirmDown(ctx context.Context, api rancher.Client) error {
 	return err
 }
 
-// nodeGoesFirst reports whether a worker's Node is deleted before its Machine. Cluster API leaves a Node that was never Ready behind,
-// so that takes two requests. The object that the operator named goes last, for a second run to find. A server has its pinned lock for that.
-func (r *removal) nodeGoesFirst() bool {
-	n, machine := r.node, r.node.MachineStatus
-	return r.step.departure.byMachine && !n.Server() && n.Kube != nil && machine != nil && machine.NodeRef == "" && n.MachineUID == machine.UID
+// noteMachine writes the Machine's name on a Node that was never Ready, since Cluster API will leave that Node behind.
+// If this run is cut off, the next can then find the Node by that name. The removal does not depend on it.
+func (r *removal) noteMachine(ctx context.Context, api rancher.Client) {
+	if n := r.node; n.Kube != nil && n.MachineStatus != nil && n.MachineStatus.NodeRef == "" {
+		if err := api.Kube(r.Info).NoteMachine(ctx, n.Kube, n.Machine); err != nil {
+			r.Log.Warnf("could not annotate the Node %s, so a second run must give its name and not its Machine's: %v", n.Name(), err)
+		}
+	}
 }
 
 // delete asks once for the node to be deleted.
@@ -241,11 +244,10 @@ func (r *removal) delete(ctx context.Context, api rancher.Client) (err error) {
 	r.step.noteDrain(r.seen, r.node)
 	// Rancher's refusals are not insisted on, since the facts would grow old meanwhile.
 	api.Patience = 0
-	isOnlyNode := r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil
-	if isOnlyNode || r.nodeGoesFirst() {
+	if r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil {
 		err = api.Kube(r.Info).DeleteNode(ctx, r.node.Kube)
-	}
-	if !isOnlyNode && err == nil {
+	} else {
+		r.noteMachine(ctx, api)
 		err = api.Delete(ctx, r.Info, r.node)
 	}
 	if fault.KindOf(err) == fault.Rejected {

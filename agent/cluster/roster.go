@@ -34,9 +34,9 @@ func newRoster(nodes rancher.Nodes) roster {
 	return r
 }
 
-// keysOf returns a node's name in lower case, and all by which same can know the node.
+// keysOf returns a node's name in lower case, and all by which same and called can know the node.
 func keysOf(n rancher.Node) []string {
-	keys := []string{strings.ToLower(n.Name()), n.Machine, n.ID, n.MachineUID}
+	keys := []string{strings.ToLower(n.Name()), n.Machine, n.ID, n.MachineUID, n.FormerMachine()}
 	if n.Kube != nil {
 		keys = append(keys, n.Kube.Metadata.UID)
 	}
@@ -96,7 +96,7 @@ func (r roster) find(node rancher.Node) *rancher.Node {
 // called returns the nodes that a name stands for. It may be a node's, a Machine's or a node's id in Rancher.
 func (r roster) called(name string) (found rancher.Nodes) {
 	for _, i := range r.places(name, strings.ToLower(name)) {
-		if n := r.Nodes[i]; strings.EqualFold(n.Name(), name) || n.Machine == name || n.ID == name {
+		if n := r.Nodes[i]; strings.EqualFold(n.Name(), name) || n.Machine == name || n.ID == name || n.FormerMachine() == name {
 			found = append(found, n)
 		}
 	}

@@ -1,15 +1,13 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/nodegate/nodegate/agent/cluster"
-	"github.com/nodegate/nodegate/agent/status"
 	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/registration/rancher"
 )
@@ -43,8 +41,8 @@ func (h Hosts) of(ctx context.Context, nodes ...rancher.Node) ([]Stored, error) 
 	for _, n := range nodes {
 		if isRKE1 && n.Key() != "" {
 			wanted[strings.ToLower(n.Name())] = true
-		} else if n.Machine != "" {
-			wanted[n.Machine] = true
+		} else if machine := cmp.Or(n.Machine, n.FormerMachine()); machine != "" {
+			wanted[machine] = true
 		}
 	}
 	if len(wanted) == 0 {
@@ -72,39 +70,4 @@ func (h Hosts) IsQueued(ctx context.Context, node rancher.Node) bool {
 	}
 	r := found[0]
 	return r.State == Waiting && r.Phase == "handover" && slices.Contains(queueReasons, r.Reason) && time.Since(r.Written) < silence
-}
-
-// parallelWrites is how many reports MarkLeft writes at once.
-const parallelWrites = 10
-
-// MarkLeft says in the report of each removed node's host that it has left, since that host may be dead. A failure is only logged.
-// A run whose time has run out gets a moment more for this, since no later run could tell which reports were those nodes'.
-func (h Hosts) MarkLeft(ctx context.Context, nodes ...rancher.Node) {
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastWords)
-		defer cancel()
-	}
-	warn := func(whose string, err error) {
-		h.Cluster.Log.WithField(status.ReasonField, string(reasonNotSent)).Warnf("could not mark the report of %s as left: %v", whose, err)
-	}
-	found, err := h.of(ctx, nodes...)
-	if err != nil {
-		warn(rancher.Nodes(nodes).Names(), err)
-	}
-	var writes errgroup.Group
-	writes.SetLimit(parallelWrites)
-	for _, stored := range found {
-		writes.Go(func() error {
-			r := stored.Report
-			markLeft(&r)
-			r.Time = time.Now().UTC()
-			if err := stored.store.Write(ctx, r); err != nil {
-				warn(r.NodeName, err)
-			}
-			return nil
-		})
-	}
-	// Each write has logged its own failure.
-	_ = writes.Wait()
 }

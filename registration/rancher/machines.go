@@ -3,9 +3,13 @@ package rancher
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"net/url"
 	"slices"
 	"time"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // A Node names its Machine in two places. The kubelet sets the label, which holds the Machine's UID, when it registers.
@@ -14,6 +18,27 @@ const (
 	machineLabel      = "rke.cattle.io/machine"
 	machineAnnotation = "cluster.x-k8s.io/machine"
 )
+
+// machineNote is the annotation in which nodegate names a Node's Machine before it deletes that Machine.
+const machineNote = "nodegate.io/machine"
+
+// NoteMachine writes a Machine's name on its Node, but never on a later Node of the same name.
+func (k Kube) NoteMachine(ctx context.Context, n *KubeNode, machine string) error {
+	var patch struct {
+		Metadata meta.ObjectMeta `json:"metadata"`
+	}
+	patch.Metadata = meta.ObjectMeta{UID: types.UID(n.Metadata.UID), Annotations: map[string]string{machineNote: machine}}
+	_, err := send[struct{}](ctx, k.api, http.MethodPatch, k.nodePath(n.Metadata.Name), patch)
+	return err
+}
+
+// FormerMachine returns the name that NoteMachine wrote, if the node is a Node that has no Machine now.
+func (n Node) FormerMachine() string {
+	if n.Machine != "" || n.Kube == nil {
+		return ""
+	}
+	return n.Kube.Metadata.Annotations[machineNote]
+}
 
 // MachineStatus is what Rancher says of a node's Machine.
 type MachineStatus struct {

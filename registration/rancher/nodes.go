@@ -46,6 +46,8 @@ type Node struct {
 	Kube *KubeNode `json:"-"`
 	// Mark is Rancher's copy of the mark of a Node that is in maintenance. It lags behind the one in Kube.
 	Mark *Mark `json:"-"`
+	// Drained means that Rancher has finished a drain of the node. It stays set while the node is down, which State does not show.
+	Drained bool `json:"-"`
 	// Departing is an RKE1 host that has no record any more, and is still in the cluster.
 	Departing bool `json:"-"`
 
@@ -56,6 +58,7 @@ type Node struct {
 // unmask corrects the state of a node that is closed to pods. Rancher shows such a node as "cordoned" or "drained"
 // even when it is down or deleted.
 func (n *Node) unmask() {
+	n.Drained = n.State == "drained"
 	if n.Removed != "" {
 		n.State = "removing"
 	} else if n.State != "active" && n.Healthy() && !isReady(n.Conditions) {

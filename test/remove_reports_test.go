@@ -1,0 +1,140 @@
+package test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nodegate/nodegate/test/internal/kube"
+	"github.com/nodegate/nodegate/test/internal/sim"
+	"github.com/nodegate/nodegate/test/kit"
+)
+
+func TestAKilledBatchAndItsSecondRunMarkEveryReport(t *testing.T) {
+	api := kube.Start(t)
+	forEachMethod(t, func(t *testing.T, version string) {
+		e, store := newReportingWorkers(t, api, version)
+		args := []string{"node-1", "node-2", "node-3", "--parallel", "2", "--ok-if-gone"}
+		// The third drain starts only once an earlier node has gone.
+		e.stopAt(syscall.SIGKILL, 3, isDrain, false, args...)
+		e.remove(args...)
+		store.wantReports("node-0 joined", "node-1 left", "node-2 left", "node-3 left")
+	})
+}
+
+// RKE1 reports are matched by name, and a rolling replacement reuses names while the batch goes on.
+func TestABatchDoesNotMarkAReplacementAsLeft(t *testing.T) {
+	t.Parallel()
+	e, store := newReportingWorkers(t, kube.Start(t), "")
+	e.SetState("node-2", "draining")
+	p := e.startRemove("node-1", "node-2", "--parallel", "2")
+	kit.Eventually(t, "node-1 to go", func() bool {
+		return slices.Contains(e.changed("DELETE"), "node-1") && e.Records()["node-1"].RequestedHostname == ""
+	})
+	newHost(t, "successor").with(store.env()...).join(0, e.Cluster, "--roles", "worker", "--node-name", "node-1")
+	e.SetState("node-2", "drained")
+	e.laptop.expect(0, p.Wait(), e.Cluster)
+	rows := decode[fleetTable](t, newHost(t, "viewer").with(store.env()...).Start("fleet", "-o", "json").Wait()).rows()
+	if !slices.Contains(rows, "node-1 joined") {
+		t.Errorf("the new node-1 is %s, and the reports say %q", e.NodeStates()["node-1"], rows)
+	}
+}
+
+// putReports gives each node the report of a host that has joined, in a store inside the cluster.
+func (e estate) putReports(names ...string) {
+	for _, name := range names {
+		report := fmt.Sprintf(`{"format": 1, "state": "joined", "nodeName": %q, "machine": %q, "registered": true}`, name, e.machineOf(name))
+		e.Put("/apis/coordination.k8s.io/v1/namespaces/nodegate/leases/nodegate-report-"+name,
+			fmt.Sprintf(`{"metadata": {"resourceVersion": "1", "labels": {"nodegate.io/report": "true"}, "annotations": {"nodegate.io/report": %q}}}`, report))
+	}
+}
+
+func TestOneReportThatCannotBeWrittenDoesNotStopTheOthers(t *testing.T) {
+	t.Parallel()
+	dead := numbered("spot", 5)
+	e := newWorkers(t, rke2Version, dead...)
+	e.putReports(dead...)
+	died(e.Cluster, time.Hour, dead...)
+	var writes atomic.Int32
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		isWrite := r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/nodegate-report-")
+		return isWrite && writes.Add(1) == 1 && answer(w, http.StatusConflict, `{"kind": "Status", "code": 409, "reason": "Conflict"}`)
+	})
+	said := e.remove(dead...)
+	if int(writes.Load()) < len(dead) || strings.Count(said, "could not mark the report") > 1 {
+		t.Errorf("%d of %d reports were tried: %s", writes.Load(), len(dead), said)
+	}
+}
+
+func TestASecondRunByMachineMarksTheReportOfANeverReadyNode(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1")
+	e.AddNeverReady("late", "controlplane")
+	machine := e.machineOf("late")
+	e.putReports("late")
+	e.stopAt(syscall.SIGKILL, 1, deletesMachine(machine), true, machine)
+	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("late") == "" })
+	var writes atomic.Int32
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/nodegate-report-") {
+			writes.Add(1)
+		}
+		return false
+	})
+	if said := e.remove(machine); writes.Load() == 0 {
+		t.Errorf("the report was not marked: %s", said)
+	}
+}
+
+func TestReportsThatDoNotAnswerDoNotHoldABatchUp(t *testing.T) {
+	t.Parallel()
+	live := numbered("web", 8)
+	e := newWorkers(t, rke2Version, live...)
+	// No list of reports is answered until every node has been deleted.
+	var waiting, overlaps atomic.Int32
+	deleted := make(chan struct{})
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if strings.HasSuffix(r.URL.Path, "/namespaces/nodegate/leases") {
+			if waiting.Add(1) > 2 {
+				overlaps.Add(1)
+			}
+			defer waiting.Add(-1)
+			select {
+			case <-deleted:
+			case <-r.Context().Done():
+			}
+		}
+		return false
+	})
+	p := e.startRemove(append(live, "--parallel", "2")...)
+	kit.Eventually(t, "every deletion", func() bool { return len(e.changed("DELETE")) == len(live) })
+	close(deleted)
+	if e.laptop.expect(0, p.Wait(), e.Cluster); overlaps.Load() == 0 {
+		t.Error("the run waited for each list before it went on")
+	}
+}
+
+func TestAnRKE1HostThatReportsWhileItGoesEndsAsLeft(t *testing.T) {
+	t.Parallel()
+	store, server, hosts := initSlots(t, kube.Start(t), 2), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, 2)
+	e := estate{Cluster: newCluster(server, ""), t: t, server: server, laptop: newHost(t, "laptop").with(store.env()...)}
+	for i, h := range hosts {
+		hosts[i] = h.with(store.env()...)
+	}
+	joinTogether(hosts, e.Cluster, allRoles, "worker")
+	e.Pause(true)
+	p := e.startRemove("node-1")
+	awaitLog(t, "Rancher to remove the node", p)
+	// The watcher reports once more, and then the host is destroyed.
+	watcher := hosts[1].Start("health", "--watch", "--interval", "1s")
+	kit.Eventually(t, "the watcher's report", func() bool { return strings.Contains(strings.Join(store.joinReports(), ""), `"health":`) })
+	watcher.Stop(syscall.SIGKILL)
+	e.Pause(false)
+	e.laptop.expect(0, p.Wait(), e.Cluster)
+	store.wantReports("node-0 joined", "node-1 left")
+}
