@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,13 +16,33 @@ import (
 	"github.com/nodegate/nodegate/test/kit"
 )
 
+// awaitLeft waits until that many reports have been marked, which a removal does in the background.
+func (s slots) awaitLeft(count int) {
+	s.t.Helper()
+	kit.Eventually(s.t, "the reports to be marked", func() bool { return strings.Count(strings.Join(s.joinReports(), ""), `"state":"left"`) == count })
+}
+
 func TestAKilledBatchAndItsSecondRunMarkEveryReport(t *testing.T) {
 	api := kube.Start(t)
 	forEachMethod(t, func(t *testing.T, version string) {
 		e, store := newReportingWorkers(t, api, version)
 		args := []string{"node-1", "node-2", "node-3", "--parallel", "2", "--ok-if-gone"}
 		// The third drain starts only once an earlier node has gone.
-		e.stopAt(syscall.SIGKILL, 3, isDrain, false, args...)
+		var drains atomic.Int32
+		e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			if !isDrain(r) || drains.Add(1) < 3 {
+				return false
+			}
+			// The server notices that a client has gone only once the body has been read.
+			_, _ = io.Copy(io.Discard, r.Body)
+			<-r.Context().Done()
+			return true
+		})
+		p := e.startRemove(args...)
+		kit.Eventually(t, "the third drain", func() bool { return drains.Load() >= 3 })
+		store.awaitLeft(len(e.changed("DELETE")))
+		p.Stop(syscall.SIGKILL)
+		e.server.Intercept(nil)
 		e.remove(args...)
 		store.wantReports("node-0 joined", "node-1 left", "node-2 left", "node-3 left")
 	})
@@ -36,6 +57,7 @@ func TestABatchDoesNotMarkAReplacementAsLeft(t *testing.T) {
 	kit.Eventually(t, "node-1 to go", func() bool {
 		return slices.Contains(e.changed("DELETE"), "node-1") && e.Records()["node-1"].RequestedHostname == ""
 	})
+	store.awaitLeft(1)
 	newHost(t, "successor").with(store.env()...).join(0, e.Cluster, "--roles", "worker", "--node-name", "node-1")
 	e.SetState("node-2", "drained")
 	e.laptop.expect(0, p.Wait(), e.Cluster)
@@ -100,7 +122,7 @@ func TestReportsThatDoNotAnswerDoNotHoldABatchUp(t *testing.T) {
 	deleted := make(chan struct{})
 	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if strings.HasSuffix(r.URL.Path, "/namespaces/nodegate/leases") {
-			if waiting.Add(1) > 2 {
+			if waiting.Add(1) > 1 {
 				overlaps.Add(1)
 			}
 			defer waiting.Add(-1)
@@ -130,6 +152,7 @@ func TestAnRKE1HostThatReportsWhileItGoesEndsAsLeft(t *testing.T) {
 	e.Pause(true)
 	p := e.startRemove("node-1")
 	awaitLog(t, "Rancher to remove the node", p)
+	store.awaitLeft(1)
 	// The watcher reports once more, and then the host is destroyed.
 	watcher := hosts[1].Start("health", "--watch", "--interval", "1s")
 	kit.Eventually(t, "the watcher's report", func() bool { return strings.Contains(strings.Join(store.joinReports(), ""), `"health":`) })

@@ -4,7 +4,8 @@ import "github.com/nodegate/nodegate/registration/lease"
 
 // This file decides which steps of a plan go together. It does no I/O.
 
-// Batches splits the steps of a plan into those that Remove may take together, and keeps their order. The batches are parts of steps, and not copies.
+// Batches splits the steps of a plan into those that Remove may take together, and keeps their order.
+// Each batch is a part of steps and no copy, so what Remove corrects in a step shows in the plan.
 func Batches(steps []Step) (batches [][]Step) {
 	last := alone
 	for i, step := range steps {

@@ -82,7 +82,7 @@ func (c *Cluster) newRemoval(step Step) *removal {
 		gone: retry.Patience{Limit: step.terms.GoneFor}, orphaned: patience, deleted: d.Gone, wasLive: step.before.ready(d.Node) != No,
 	}
 	// On RKE1 the hosts' reports go by name, so a node that an earlier run deleted is not announced once another has its name.
-	r.announced = d.Gone && len(step.before.called(d.Node.Name())) > 0
+	r.announced = c.Info.RKE != nil && d.Gone && len(step.before.called(d.Node.Name())) > 0
 	if r.journal == nil {
 		r.journal = noJournal{}
 	}

@@ -136,7 +136,7 @@ func Spare(f Facts, w Waivers) error {
 		return fault.Refused.New("only-copy-of-volume", "%s holds the only copy of these volumes: %s", f.Node.Name, strings.Join(f.Claims, ", ")).
 			Fix("Move the data, or delete the claims. To let the node go all the same, add --abandon-volumes.")
 	case pending && f.Node.Ready != No:
-		// Rancher offers no drain for a pending node. It shows one that is cordoned as such, and then does.
+		// Rancher offers no drain for a pending node. Once the Node is cordoned, Rancher calls it cordoned and will drain it.
 		return retry.Wait{
 			Reason: "node-still-joining", What: "Rancher to see that " + f.Node.Name + " has joined, since its Node is Ready and may have pods",
 			Remedy: "If it is stuck, cordon its Node with kubectl or shut its host down. Then run the command again.",
