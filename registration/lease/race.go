@@ -31,7 +31,8 @@ type race struct {
 	crowd float64
 	// step is about the time between the first two claims of a race. It should be as long as the news of a claim takes to arrive.
 	step time.Duration
-	// lookers is about how many of a race's losers look for another slot, which evens out the queues.
+	// lookers is about how many of a race's losers look for another slot, which evens out the queues. With too few,
+	// the last hosts of a burst queue for one slot while others stand free.
 	lookers float64
 	// lot is the waiter's lot in the race that is on. It is zero if none is.
 	lot float64
@@ -39,7 +40,7 @@ type race struct {
 
 // A waiter races briskly, unless the store was slow to answer it. A store that is busy passes news on late, and is spared requests.
 var (
-	briskRace   = race{crowd: 50, step: 10 * time.Millisecond, lookers: 4}
+	briskRace   = race{crowd: 50, step: 10 * time.Millisecond, lookers: 8}
 	carefulRace = race{crowd: largestCrowd, step: 15 * time.Millisecond, lookers: 1}
 )
 
