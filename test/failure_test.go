@@ -29,6 +29,10 @@ func (h host) expectFailure(code int, reason string, r fleet.Result, clusters ..
 	return r
 }
 
+// aWholeRound is the timeout for a run that must give up with the cause that its first round of questions has found.
+// That round can take several seconds on a busy machine, and a run that is cut off before its end names another cause.
+const aWholeRound = "8s"
+
 // fails runs a command that must end with the code and the reason.
 func (h host) fails(code int, reason string, args ...string) fleet.Result {
 	h.t.Helper()
