@@ -38,8 +38,9 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 			for _, s := range sessions {
 				if s.cmd.Wait() == nil {
 					succeeded++
-				} else {
-					kit.Contains(t, s.end(4), reason)
+				} else if said := s.end(4); reason != "etcd-two-members" || !strings.Contains(said, "quorum-at-risk") {
+					// A run that looks while the winner's node is going may see that node as sick, and is then refused for the quorum.
+					kit.Contains(t, said, reason)
 				}
 			}
 			// Each run that succeeds deletes one node, after draining it if it is a worker. The others change nothing.
