@@ -2,6 +2,7 @@ package test
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/nodegate/nodegate/test/internal/fleet"
@@ -15,23 +16,30 @@ import (
 // loggedReason matches the end of the log's line for the error that ended a run.
 var loggedReason = regexp.MustCompile(`(?m) \[([a-z0-9-]+)\]$`)
 
+// reasonOf returns the reason that the log gives for the end of a run.
+func reasonOf(r fleet.Result) (reason string) {
+	for _, match := range loggedReason.FindAllStringSubmatch(r.Stderr, -1) {
+		reason = match[1]
+	}
+	return reason
+}
+
 // expectFailure is expect for a run that must fail for that reason. The log must give it, and so must any JSON.
+//
+// Tests give a short --timeout to a run that is to give up. On a busy machine that can end the run before it has found the cause,
+// so a run that has timed out for another reason gets one more try, with ample time.
 func (h host) expectFailure(code int, reason string, r fleet.Result, clusters ...*sim.Cluster) fleet.Result {
 	h.t.Helper()
-	h.expect(code, r, clusters...)
-	logged := ""
-	for _, match := range loggedReason.FindAllStringSubmatch(r.Stderr, -1) {
-		logged = match[1]
+	if r.Code == 6 && reasonOf(r) != reason && slices.Contains(r.Args(), "--timeout") {
+		h.t.Logf("%s: trying again with more time, after %s", h.Name, h.expect(6, r, clusters...))
+		r = r.Again("--timeout", "30s").Wait()
 	}
-	if logged != reason || strings.HasPrefix(r.Stdout, "{") && decode[struct{ Error struct{ Reason string } }](h.t, r).Error.Reason != reason {
+	h.expect(code, r, clusters...)
+	if reasonOf(r) != reason || strings.HasPrefix(r.Stdout, "{") && decode[struct{ Error struct{ Reason string } }](h.t, r).Error.Reason != reason {
 		h.t.Fatalf("%s: want the reason %s, got %s", h.Name, reason, r)
 	}
 	return r
 }
-
-// aWholeRound is the timeout for a run that must give up with the cause that its first round of questions has found.
-// That round can take several seconds on a busy machine, and a run that is cut off before its end names another cause.
-const aWholeRound = "8s"
 
 // fails runs a command that must end with the code and the reason.
 func (h host) fails(code int, reason string, args ...string) fleet.Result {

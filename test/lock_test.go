@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
@@ -202,13 +201,13 @@ func TestRemoveAndTheEtcdSlotOfALeaseStore(t *testing.T) {
 func TestAKilledRemovalKeepsTheLockUntilItIsResumed(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "db-4", "web-1")
-	e.killAt(isDelete, false, func() *fleet.Process { return e.startRemove("db-1") })
+	e.killAt(isDelete, false, e.removing("db-1"))
 	kit.Contains(t, e.refuses(6, "cluster-lock", "db-2", "--timeout", "8s"), "held by db-1", "nodegate remove "+e.machineOf("db-1"))
 	kit.Contains(t, e.remove("db-1"), "Frees the lock of: db-1/")
 	e.wantHolder("")
 
 	// A resumed run that is refused frees the lock, since nothing was begun that has to be finished.
-	e.killAt(isDelete, false, func() *fleet.Process { return e.startRemove("db-2") })
+	e.killAt(isDelete, false, e.removing("db-2"))
 	e.BreakEtcd("db-3")
 	e.refuses(4, "quorum-at-risk", "db-2")
 	e.wantHolder("")
@@ -217,7 +216,7 @@ func TestAKilledRemovalKeepsTheLockUntilItIsResumed(t *testing.T) {
 func TestAResumedRemovalLeavesAReplacementAlone(t *testing.T) {
 	t.Parallel()
 	e := newEstate(t, sim.V211, "db-1", "db-2", "db-3", "web-1")
-	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("db-3") })
+	e.killAt(isDelete, true, e.removing("db-3"))
 	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("db-3") == "" })
 	e.add("db-3")
 	kit.Contains(t, e.remove("db-3"), "gone already", e.machineOf("db-3"))
@@ -242,7 +241,7 @@ func TestAnRKE1NodeThatIsDepartingIsNotTakenForItsReplacement(t *testing.T) {
 	}
 	// The lock that a killed run has left knows the record's UUID.
 	e.Pause(true)
-	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("node-1") })
+	e.killAt(isDelete, true, e.removing("node-1"))
 	resumed := ask("node-1", "--ok-if-gone", "--only-if-label", "vm=7")
 	replace("node-1")
 	kit.Contains(t, resumed.reply("y", 0), "node-1 (worker; removing)")

@@ -26,12 +26,12 @@ func TestAnotherClustersCommandIsNoSuccess(t *testing.T) {
 	h.join(0, prod)
 	h.enableAgent()
 	staging, token := server.NewDistribution("staging", rke2Version), writeConfig(t, sim.APIToken)
-	h.memberFails(6, "member-cluster-unknown", staging, "--timeout", aWholeRound)
-	h.memberFails(6, "member-cluster-unknown", staging, "--timeout", aWholeRound, atBoot)
+	h.memberFails(6, "member-cluster-unknown", staging, "--timeout", "5s")
+	h.memberFails(6, "member-cluster-unknown", staging, "--timeout", "5s", atBoot)
 	h.memberFails(4, "host-is-foreign", staging, "--api-token-file", token, "--cluster", "staging")
 	server.Intercept(nil)
 	h.memberFails(2, "cluster-contradicted", prod, "--api-token-file", token, "--cluster", "staging")
-	h.memberFails(6, "member-cluster-unknown", prod, "--api-token-file", writeConfig(t, "token-gone:expired"), "--cluster", "staging", "--timeout", aWholeRound)
+	h.memberFails(6, "member-cluster-unknown", prod, "--api-token-file", writeConfig(t, "token-gone:expired"), "--cluster", "staging", "--timeout", "5s")
 	h.staysMember(prod)
 }
 

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -118,29 +118,32 @@ func isDelete(r *http.Request) bool { return r.Method == http.MethodDelete }
 // killAt starts a run and kills it at its first request that fits. carriedOut says whether Rancher still acts on that request.
 func (e estate) killAt(fits func(*http.Request) bool, carriedOut bool, start func() *fleet.Process) {
 	e.t.Helper()
-	started, handled := make(chan *fleet.Process, 1), make(chan struct{})
-	var once sync.Once
-	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) (answered bool) {
-		if fits(r) {
-			once.Do(func() {
-				defer close(handled)
-				(<-started).Stop(syscall.SIGKILL)
-				if answered = true; carriedOut {
-					next.ServeHTTP(w, r)
-				}
-			})
-		}
-		return answered
-	})
-	defer e.server.Intercept(nil)
-	p := start()
-	started <- p
-	kit.Eventually(e.t, "the request at which to kill the run", func() bool {
-		select {
-		case <-handled:
-			return true
-		default:
+	e.stopAt(syscall.SIGKILL, 1, fits, carriedOut, start)
+}
+
+// removing returns a function that starts a removal.
+func (e estate) removing(args ...string) func() *fleet.Process {
+	return func() *fleet.Process { return e.startRemove(args...) }
+}
+
+// stopAt is killAt for any signal, and for the nth request that fits.
+func (e estate) stopAt(signal syscall.Signal, nth int32, fits func(*http.Request) bool, carriedOut bool, start func() *fleet.Process) fleet.Result {
+	e.t.Helper()
+	started, stopped := make(chan *fleet.Process, 1), make(chan fleet.Result, 1)
+	var count atomic.Int32
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+		if !fits(r) || count.Add(1) != nth {
 			return false
 		}
+		result := (<-started).Stop(signal)
+		if carriedOut {
+			next.ServeHTTP(w, r)
+		}
+		stopped <- result
+		return true
 	})
+	defer e.server.Intercept(nil)
+	started <- start()
+	kit.Eventually(e.t, "the request at which to stop the run", func() bool { return len(stopped) > 0 })
+	return <-stopped
 }

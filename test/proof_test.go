@@ -94,7 +94,7 @@ func TestDeniedPlanAloneChangesNothing(t *testing.T) {
 			if byHand {
 				kit.Contains(t, n.refused(4, "host-is-foreign", n.cluster), "second source", "not enough")
 			} else {
-				n.memberFails(6, "member-denied", n.cluster, "--timeout", aWholeRound)
+				n.memberFails(6, "member-denied", n.cluster, "--timeout", "5s")
 			}
 			kit.Contains(t, n.cleanRefused(unvouched(byHand), "--command", commandOf(n.cluster)), "API token", "killall", "--force")
 		}

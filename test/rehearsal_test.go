@@ -76,7 +76,7 @@ func TestRehearsal(t *testing.T) {
 	}
 
 	t.Log("It neither counts as a join, nor ends a wait as a failed one.")
-	laptop.wantReason(6, "fleet-joining", "fleet", "--wait", "1", "--timeout", aWholeRound)
+	laptop.wantReason(6, "fleet-joining", "fleet", "--wait", "1", "--timeout", "5s")
 	laptop.wantReason(3, "fleet-empty", "fleet", "--name", "a")
 
 	t.Log("A join takes its place, and no later rehearsal takes the join's.")

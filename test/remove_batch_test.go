@@ -30,7 +30,7 @@ func TestAStopDuringADeletionNamesTheNodeThatMayStayCordoned(t *testing.T) {
 	live := numbered("web", 2)
 	e := newWorkers(t, rke2Version, live...)
 	machine := e.machineOf("web-01")
-	said := e.stopAt(syscall.SIGINT, 1, deletesMachine(machine), false, append(live, "--parallel", "2")...).Stderr
+	said := e.stopAt(syscall.SIGINT, 1, deletesMachine(machine), false, e.removing(append(live, "--parallel", "2")...)).Stderr
 	if state := e.NodeStates()["web-01"]; state != "drained" {
 		t.Fatalf("web-01 is %s", state)
 	}
@@ -60,7 +60,7 @@ func TestABatchDoesNotPinTheLockForANodeThatStays(t *testing.T) {
 	// The second node's drain lasts until the first has been given up and opened again.
 	e.SetState("web-1", "draining")
 	var drains atomic.Int32
-	e.stopAt(syscall.SIGKILL, 1, func(r *http.Request) bool {
+	e.killAt(func(r *http.Request) bool {
 		if isDrain(r) && drains.Add(1) == 1 {
 			e.SetState("web-0", sim.DrainFails)
 		}
@@ -68,7 +68,7 @@ func TestABatchDoesNotPinTheLockForANodeThatStays(t *testing.T) {
 			e.SetState("web-1", "drained")
 		}
 		return isDelete(r)
-	}, true, "web-0", "web-1", "--parallel", "2")
+	}, true, e.removing("web-0", "web-1", "--parallel", "2"))
 	kit.Eventually(t, "web-1 to go", func() bool { return e.machineOf("web-1") == "" })
 	e.add("cp-1")
 	// The claim names the node that has stayed, so only its term can end it.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -55,7 +54,7 @@ func TestASecondRunByMachineLeavesNoNodeThatWasNeverReady(t *testing.T) {
 			e := newWorkers(t, rke2Version, numbered("web", 4)...)
 			e.AddNeverReady("late", role)
 			machine := e.machineOf("late")
-			e.stopAt(syscall.SIGKILL, 1, deletesMachine(machine), true, machine)
+			e.killAt(deletesMachine(machine), true, e.removing(machine))
 			kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("late") == "" })
 			e.remove(machine, "--ok-if-gone")
 			e.wantNoNode("late")
@@ -97,7 +96,7 @@ func TestOnlyIfDownFinishesANeverReadyWorker(t *testing.T) {
 			args := []string{machine, "--only-if-down", "--ok-if-gone"}
 			var count atomic.Int32
 			if fault == "a kill" {
-				e.stopAt(syscall.SIGKILL, 1, deletesMachine(machine), false, args...)
+				e.killAt(deletesMachine(machine), false, e.removing(args...))
 			} else {
 				e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 					return deletesMachine(machine)(r) && count.Add(1) == 1 && answer(w, http.StatusServiceUnavailable, `{"type": "error", "message": "restarting"}`)
@@ -130,7 +129,7 @@ func TestAnOldMachinesNameNeverLeadsToItsReplacement(t *testing.T) {
 	t.Parallel()
 	e := newWorkers(t, rke2Version, "web-1", "cp-1")
 	old := e.machineOf("cp-1")
-	e.stopAt(syscall.SIGKILL, 1, deletesMachine(old), true, old)
+	e.killAt(deletesMachine(old), true, e.removing(old))
 	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("cp-1") == "" })
 	// The replacement's Node has registered, and is not Ready yet.
 	e.AddNeverReady("cp-1", "controlplane")

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 	"github.com/nodegate/nodegate/test/kit"
@@ -117,7 +116,7 @@ func deadWorkersAreResumed(t *testing.T) {
 	dead := numbered("spot", 25)
 	e := newEstate(t, sim.V215, append(numbered("spot", 25), "db-1", "web-1")...)
 	died(e.Cluster, time.Hour, dead...)
-	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove(dead...) })
+	e.killAt(isDelete, true, e.removing(dead...))
 	if e.LockHolder() == "" {
 		t.Fatal("the run was killed without the lock")
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/nodegate/nodegate/test/internal/kube"
-	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
 )
 
@@ -25,7 +24,7 @@ func (s slots) awaitLeft(count int) {
 func TestAKilledBatchAndItsSecondRunMarkEveryReport(t *testing.T) {
 	api := kube.Start(t)
 	forEachMethod(t, func(t *testing.T, version string) {
-		e, store := newReportingWorkers(t, api, version)
+		e, store, _ := newReportingWorkers(t, api, version, 3)
 		args := []string{"node-1", "node-2", "node-3", "--parallel", "2", "--ok-if-gone"}
 		// The third drain starts only once an earlier node has gone.
 		var drains atomic.Int32
@@ -51,7 +50,7 @@ func TestAKilledBatchAndItsSecondRunMarkEveryReport(t *testing.T) {
 // RKE1 reports are matched by name, and a rolling replacement reuses names while the batch goes on.
 func TestABatchDoesNotMarkAReplacementAsLeft(t *testing.T) {
 	t.Parallel()
-	e, store := newReportingWorkers(t, kube.Start(t), "")
+	e, store, _ := newReportingWorkers(t, kube.Start(t), "", 3)
 	e.SetState("node-2", "draining")
 	p := e.startRemove("node-1", "node-2", "--parallel", "2")
 	kit.Eventually(t, "node-1 to go", func() bool {
@@ -99,7 +98,7 @@ func TestASecondRunByMachineMarksTheReportOfANeverReadyNode(t *testing.T) {
 	e.AddNeverReady("late", "controlplane")
 	machine := e.machineOf("late")
 	e.putReports("late")
-	e.stopAt(syscall.SIGKILL, 1, deletesMachine(machine), true, machine)
+	e.killAt(deletesMachine(machine), true, e.removing(machine))
 	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("late") == "" })
 	var writes atomic.Int32
 	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
@@ -143,12 +142,7 @@ func TestReportsThatDoNotAnswerDoNotHoldABatchUp(t *testing.T) {
 
 func TestAnRKE1HostThatReportsWhileItGoesEndsAsLeft(t *testing.T) {
 	t.Parallel()
-	store, server, hosts := initSlots(t, kube.Start(t), 2), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, 2)
-	e := estate{Cluster: newCluster(server, ""), t: t, server: server, laptop: newHost(t, "laptop").with(store.env()...)}
-	for i, h := range hosts {
-		hosts[i] = h.with(store.env()...)
-	}
-	joinTogether(hosts, e.Cluster, allRoles, "worker")
+	e, store, hosts := newReportingWorkers(t, kube.Start(t), "", 1)
 	e.Pause(true)
 	p := e.startRemove("node-1")
 	awaitLog(t, "Rancher to remove the node", p)

@@ -3,12 +3,10 @@ package test
 import (
 	"net/http"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/kube"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
@@ -34,15 +32,15 @@ func newWorkers(t *testing.T, version string, names ...string) estate {
 }
 
 // newReportingWorkers returns a cluster with the workers node-1 to node-3. Its hosts report to a lease store, which the laptop has too.
-func newReportingWorkers(t *testing.T, api *kube.Cluster, version string) (estate, slots) {
+func newReportingWorkers(t *testing.T, api *kube.Cluster, version string, count int) (estate, slots, []host) {
 	t.Helper()
-	store, server, hosts := initSlots(t, api, 4), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, 4)
+	store, server, hosts := initSlots(t, api, count+1), newServer(t, sim.Options{Backoff: time.Second}), newHosts(t, count+1)
 	e := estate{Cluster: newCluster(server, version), t: t, server: server, laptop: newHost(t, "laptop").with(store.env()...)}
 	for i, h := range hosts {
 		hosts[i] = h.with(store.env()...)
 	}
-	joinTogether(hosts, e.Cluster, allRoles, "worker", "worker", "worker")
-	return e, store
+	joinTogether(hosts, e.Cluster, append([]string{allRoles}, slices.Repeat([]string{"worker"}, count)...)...)
+	return e, store, hosts
 }
 
 // wantReports requires the rows that fleet shows from the reports alone.
@@ -52,28 +50,6 @@ func (s slots) wantReports(want ...string) {
 	if got := decode[fleetTable](s.t, viewer.Start("fleet", "-o", "json").Wait()).rows(); !slices.Equal(got, want) {
 		s.t.Fatalf("the reports say %q, want %q", got, want)
 	}
-}
-
-// stopAt sends a removal a signal at its nth request that fits. carriedOut says whether Rancher still acts on that request.
-func (e estate) stopAt(signal syscall.Signal, nth int32, fits func(*http.Request) bool, carriedOut bool, args ...string) fleet.Result {
-	e.t.Helper()
-	started, stopped := make(chan *fleet.Process, 1), make(chan fleet.Result, 1)
-	var count atomic.Int32
-	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
-		if !fits(r) || count.Add(1) != nth {
-			return false
-		}
-		result := (<-started).Stop(signal)
-		if carriedOut {
-			next.ServeHTTP(w, r)
-		}
-		stopped <- result
-		return true
-	})
-	defer e.server.Intercept(nil)
-	started <- e.startRemove(args...)
-	kit.Eventually(e.t, "the request at which to stop the run", func() bool { return len(stopped) > 0 })
-	return <-stopped
 }
 
 func TestRemoveDeadAndLiveWorkersOnRKE1(t *testing.T) {
@@ -110,7 +86,7 @@ func TestASecondRunFinishesABatchThatWasStopped(t *testing.T) {
 				t.Parallel()
 				live := numbered("web", 4)
 				e, args := newWorkers(t, version, live...), slices.Concat(live, []string{"--parallel", "2", "--ok-if-gone"})
-				e.stopAt(stop.signal, stop.nth, stop.fits, stop.carriedOut, args...)
+				e.stopAt(stop.signal, stop.nth, stop.fits, stop.carriedOut, e.removing(args...))
 				if holder := e.LockHolder(); (holder != "") != (stop.signal == syscall.SIGKILL) {
 					t.Fatalf("after the stop, the lock's holder is %q", holder)
 				}
@@ -130,7 +106,7 @@ func TestASecondRunFinishesABatchThatWasStopped(t *testing.T) {
 func TestAFailedBatchMarksOnlyTheDeletedAsLeft(t *testing.T) {
 	api := kube.Start(t)
 	forEachMethod(t, func(t *testing.T, version string) {
-		e, store := newReportingWorkers(t, api, version)
+		e, store, _ := newReportingWorkers(t, api, version, 3)
 		args := []string{"node-1", "node-2", "node-3", "--parallel", "2"}
 		// While the cluster is paused, node-1 keeps its turn, so node-3 gets none.
 		e.Pause(true)

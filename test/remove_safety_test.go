@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
 )
@@ -152,7 +151,7 @@ func TestANodeThatWasNeverReadyGoesWithItsMachine(t *testing.T) {
 	e.remove("db-4")
 	// This run dies between the two deletions, and leaves a Node that has no Machine.
 	e.AddNeverReady("web-2", "worker")
-	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("web-2") })
+	e.killAt(isDelete, true, e.removing("web-2"))
 	kit.Eventually(t, "the Machine to go", func() bool { return e.machineOf("web-2") == "" })
 	e.remove("web-2")
 	e.wantChanges("PATCH db-4", "DELETE db-4", "DELETE Node db-4", "PATCH web-2", "DELETE web-2", "DELETE Node web-2")

@@ -2,8 +2,6 @@ package test
 
 import (
 	"encoding/json"
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -22,10 +20,9 @@ func TestHealthHoldsSavedFactsAgainstThePresent(t *testing.T) {
 	h.enableAgent()
 	expired, _, err := sim.NewCertificate(time.Now().AddDate(-1, 0, 0), "localhost")
 	kit.Must(t, err)
-	deadProxy := httptest.NewServer(http.NotFoundHandler())
-	deadProxy.Close()
+	deadProxy := kit.DeadURL(t)
 	const data, own = "var/lib/rancher/rke2/", "etc/rancher/rke2/config.yaml.d/90-own.yaml"
-	moved, c := strings.Replace(deadProxy.URL, "http:", "https:", 1), h.agentsConnection()
+	moved, c := strings.Replace(deadProxy, "http:", "https:", 1), h.agentsConnection()
 
 	for _, stale := range []struct {
 		file, content, check, status, reason, says string

@@ -67,7 +67,7 @@ func TestMemberIsLeftAlone(t *testing.T) {
 		}
 		// With a token that the host has never seen, only the server could tell.
 		cluster.RotateToken()
-		h.refused(6, "tcp-refused", cluster, "--timeout", aWholeRound, "--force")
+		h.refused(6, "tcp-refused", cluster, "--timeout", "5s", "--force")
 	})
 }
 

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nodegate/nodegate/test/internal/fleet"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/internal/stock"
 	"github.com/nodegate/nodegate/test/kit"
@@ -168,7 +167,7 @@ func sweepTakesManyTogether(t *testing.T) {
 	e.terminated(time.Hour, ghosts...)
 	// While the cluster is paused no deleted Machine goes, so a run that waited for one would never delete the next.
 	e.Pause(true)
-	e.killAt(isDelete, true, func() *fleet.Process { return e.startRemove("--gone-for", "15m") })
+	e.killAt(isDelete, true, e.removing("--gone-for", "15m"))
 	var volumeLists atomic.Int32
 	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if strings.HasSuffix(r.URL.Path, "/persistentvolumes") {

@@ -313,7 +313,7 @@ func TestSystemAgentHostStates(t *testing.T) {
 		cluster.RotateToken()
 		if byHand {
 			// Nothing ties a token that has been deleted to this host.
-			h.memberFails(6, "member-cluster-unknown", cluster, "--command", own, "--timeout", aWholeRound)
+			h.memberFails(6, "member-cluster-unknown", cluster, "--command", own, "--timeout", "5s")
 		} else {
 			h.staysMember(cluster, "--command", own)
 		}

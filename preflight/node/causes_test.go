@@ -54,17 +54,16 @@ func TestAnOldOrPassingErrorIsNoCause(t *testing.T) {
 func TestEtcdNamesTheMemberInTheWay(t *testing.T) {
 	live, err := hostfs.At("")
 	kit.Must(t, err)
-	up, gone := httptest.NewServer(nil), httptest.NewServer(nil)
+	up, gone := httptest.NewServer(nil), kit.DeadURL(t)
 	defer up.Close()
-	gone.Close()
 	const own = "https://127.0.0.2:2380"
 	for name, c := range map[string]struct{ members, refusal, seen, remedy string }{
-		"at this address":  {"old-10300002=" + own + " b-6bf50003=" + gone.URL, "unhealthy cluster", "old-10300002 at this host's address", "remove old"},
+		"at this address":  {"old-10300002=" + own + " b-6bf50003=" + gone, "unhealthy cluster", "old-10300002 at this host's address", "remove old"},
 		"of the same name": {"new-10300002=" + own, "Peer URLs already exists", "new-10300002", "remove OLD-MACHINE"},
-		"dead":             {"a-a08f0004=" + up.URL + " b-6bf50003=" + gone.URL, "unhealthy cluster", "because the member b-6bf50003,", "remove b"},
+		"dead":             {"a-a08f0004=" + up.URL + " b-6bf50003=" + gone, "unhealthy cluster", "because the member b-6bf50003,", "remove b"},
 		"all answer":       {"a-a08f0004=" + up.URL + " =" + own, "unhealthy cluster", "", ""},
-		"a slow learner":   {"=" + gone.URL, "too many learner members in cluster", "", ""},
-		"no refusal":       {"b-6bf50003=" + gone.URL, "", "", ""},
+		"a slow learner":   {"=" + gone, "too many learner members in cluster", "", ""},
+		"no refusal":       {"b-6bf50003=" + gone, "", "", ""},
 	} {
 		journal := logged(0, "info", "Adding member new-7c230001="+own+" to etcd cluster ["+c.members+"]") + logged(0, "info", "etcdserver: "+c.refusal)
 		got, found := EtcdObstacle(t.Context(), live, journal)
@@ -107,8 +106,7 @@ func TestAProbeIsRunWithItsOwnCertificates(t *testing.T) {
 		return server.URL
 	}
 	const scheduler = "/tls/kube-scheduler/kube-scheduler"
-	good, expired, closed := serve("/tls/api", tomorrow), serve(scheduler, time.Now().Add(-time.Hour)), httptest.NewServer(nil)
-	closed.Close()
+	good, expired, closed := serve("/tls/api", tomorrow), serve(scheduler, time.Now().Add(-time.Hour)), kit.DeadURL(t)
 	selfSigned(t, dir, "/tls/client", tomorrow)
 	client := func(url string) probe {
 		return probe{URL: url, CACert: "/tls/api.crt", ClientCert: "/tls/client.crt", ClientKey: "/tls/client.key"}
@@ -128,10 +126,10 @@ func TestAProbeIsRunWithItsOwnCertificates(t *testing.T) {
 		"no client":      {probe{URL: good, CACert: "/tls/api.crt"}, true, "401 Unauthorized: who are you"},
 		"not ready":      {client(good + "/readyz"), true, "Error: [-]etcd failed"},
 		"well again":     {client(good), true, "passes now"},
-		"not started":    {probe{URL: closed.URL}, true, "connection refused"},
-		"etcd":           {probe{URL: closed.URL}, false, "etcd-data-damaged"},
-		"kube-apiserver": {probe{URL: closed.URL}, false, "invalid empty entrypoint"},
-		"calico":         {probe{URL: closed.URL}, false, "no ipset"},
+		"not started":    {probe{URL: closed}, true, "connection refused"},
+		"etcd":           {probe{URL: closed}, false, "etcd-data-damaged"},
+		"kube-apiserver": {probe{URL: closed}, false, "invalid empty entrypoint"},
+		"calico":         {probe{URL: closed}, false, "no ipset"},
 	} {
 		got := Distribution{Subject: Subject{Root: root}, Plan: &Plan{}}.explainProbe(t.Context(), name, c.probe)
 		if got.Follows != c.follows || !strings.Contains(fmt.Sprint(got), c.want) {

@@ -76,7 +76,7 @@ func needHosts(t testing.TB) {
 func newServer(t testing.TB, o sim.Options) *sim.Server {
 	t.Helper()
 	needHosts(t)
-	o.Listen = gateway + ":0"
+	o.IP = gateway
 	server, err := sim.Start(o)
 	kit.Must(t, err)
 	t.Cleanup(server.Close)

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nodegate/nodegate/test/kit/port"
 )
 
 // Missing skips a test that lacks a real part. In CI it fails the test.
@@ -98,6 +100,14 @@ func Write(t Failer, path, content string) {
 	t.Helper()
 	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	Must(t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+// DeadURL returns the address of an HTTP server that refuses connections, and that no other test's server can take.
+func DeadURL(t Failer) string {
+	t.Helper()
+	address, err := port.Reserve("127.0.0.1")
+	Must(t, err)
+	return "http://" + address
 }
 
 // Exists reports whether there is anything at path.

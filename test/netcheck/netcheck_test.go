@@ -192,7 +192,7 @@ func TestNetcheckAgainstARunningCluster(t *testing.T) {
 	// Rancher is on a link of its own between the sandbox and the host that asks.
 	l.must(exec.Command("sh", "-ec", "ip link add rancher type veth peer name eth1 netns "+l.prefix+c+"; ip addr add 198.19.0.1/24 dev rancher; ip link set rancher up"))
 	l.sh(c, "ip addr add 198.19.0.2/24 dev eth1; ip link set eth1 up")
-	server, err := sim.Start(sim.Options{Dialect: sim.V215, Listen: "198.19.0.1:0"})
+	server, err := sim.Start(sim.Options{Dialect: sim.V215, IP: "198.19.0.1"})
 	kit.Must(t, err)
 	defer server.Close()
 	cluster := server.NewDistribution("prod", "v1.30.4+rke2r1")

@@ -52,6 +52,18 @@ type Result struct {
 	Stdout, Stderr string
 	// CPU is the processor time that it used.
 	CPU time.Duration
+
+	cmd *exec.Cmd
+}
+
+// Args returns the arguments that the process was given.
+func (r Result) Args() []string { return slices.Clone(r.cmd.Args[1:]) }
+
+// Again starts the same command once more, with further arguments.
+func (r Result) Again(more ...string) *Process {
+	cmd := exec.Command(r.cmd.Path, append(r.Args(), more...)...)
+	cmd.Env = r.cmd.Env
+	return Launch(cmd)
 }
 
 func (r Result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.Code, r.Stderr, r.Stdout) }
@@ -123,7 +135,7 @@ func (p *Process) Wait() Result {
 		return Result{Code: 127, Stderr: p.failed.Error()}
 	}
 	_ = p.cmd.Wait()
-	r := Result{Code: p.cmd.ProcessState.ExitCode(), Stdout: p.stdout.String(), Stderr: p.stderr.String()}
+	r := Result{Code: p.cmd.ProcessState.ExitCode(), Stdout: p.stdout.String(), Stderr: p.stderr.String(), cmd: p.cmd}
 	r.CPU = p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		r.Signal = status.Signal()

@@ -17,7 +17,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,6 +24,7 @@ import (
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/test/internal/sim"
 	"github.com/nodegate/nodegate/test/kit"
+	"github.com/nodegate/nodegate/test/kit/port"
 )
 
 // AdminToken may do anything.
@@ -41,19 +41,6 @@ type Cluster struct {
 
 	dir     string
 	daemons map[string]*exec.Cmd
-}
-
-var portCount atomic.Int32
-
-// freePort picks from below the range that the kernel hands out, so that no other connection takes it during a restart.
-func freePort() (port string) {
-	for range 1000 {
-		port = fmt.Sprint(23000 + (os.Getpid()*64+int(portCount.Add(1)))%9000)
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && l.Close() == nil {
-			break
-		}
-	}
-	return port
 }
 
 func (c *Cluster) run(name string, args ...string) error {
@@ -104,19 +91,32 @@ func (c *Cluster) awaitReady(ctx context.Context) error {
 
 // Launch starts a control plane on loopback that is meant to have no nodes, and returns once the API server is ready.
 func Launch(ctx context.Context, dir string) (*Cluster, error) {
-	return launch(ctx, dir, "127.0.0.1", freePort(), "serviceaccount-token")
+	address, err := port.Reserve("127.0.0.1")
+	if err != nil {
+		return nil, err
+	}
+	return launch(ctx, dir, address, "serviceaccount-token")
 }
 
 // LaunchForNodes is Launch for a control plane that real kubelets join, on port 6443 of an address of this process.
 // It has no scheduler, so each pod must name its node.
 func LaunchForNodes(ctx context.Context, dir, address string) (*Cluster, error) {
-	return launch(ctx, dir, address, "6443",
+	return launch(ctx, dir, net.JoinHostPort(address, "6443"),
 		"serviceaccount-token,serviceaccount,root-ca-cert-publisher,endpointslice,nodelifecycle,persistentvolume-binder,podgc,disruption")
 }
 
-func launch(ctx context.Context, dir, address, port, controllers string) (_ *Cluster, err error) {
-	etcd, peer := "http://127.0.0.1:"+freePort(), "http://127.0.0.1:"+freePort()
-	c := &Cluster{URL: "https://" + net.JoinHostPort(address, port), dir: dir, daemons: map[string]*exec.Cmd{}}
+func launch(ctx context.Context, dir, listen, controllers string) (_ *Cluster, err error) {
+	address, apiPort, _ := net.SplitHostPort(listen)
+	etcd, err := port.Reserve("127.0.0.1")
+	if err != nil {
+		return nil, err
+	}
+	peer, err := port.Reserve("127.0.0.1")
+	if err != nil {
+		return nil, err
+	}
+	etcd, peer = "http://"+etcd, "http://"+peer
+	c := &Cluster{URL: "https://" + listen, dir: dir, daemons: map[string]*exec.Cmd{}}
 	defer func() {
 		if err != nil {
 			c.Close()
@@ -144,7 +144,7 @@ func launch(ctx context.Context, dir, address, port, controllers string) (_ *Clu
 	err = errors.Join(err,
 		c.run("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer),
-		c.run("kube-apiserver", "--etcd-servers", etcd, "--bind-address", address, "--secure-port", port,
+		c.run("kube-apiserver", "--etcd-servers", etcd, "--bind-address", address, "--secure-port", apiPort,
 			"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "198.19.0.0/24",
 			"--tls-cert-file", caFile, "--tls-private-key-file", keyFile, "--client-ca-file", caFile, "--token-auth-file", tokens,
 			"--authorization-mode", "Node,RBAC", "--enable-admission-plugins", "NodeRestriction", "--allow-privileged",

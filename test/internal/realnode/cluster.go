@@ -43,7 +43,7 @@ func NewRancher(o sim.Options) (*sim.Server, error) {
 	if err := guest.Network(); err != nil {
 		return nil, err
 	}
-	o.Listen, o.Installer = guest.Gateway+":0", Installer
+	o.IP, o.Installer = guest.Gateway, Installer
 	return sim.Start(o)
 }
 

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/nodegate/nodegate/test/kit/port"
 )
 
 // serve answers on the listener until the server is stopped.
@@ -22,7 +24,10 @@ func (s *Server) serve(listener net.Listener) {
 			}
 		},
 	}
-	s.http.Store(server)
+	s.stopServing.Store(new(func() {
+		// The server would not close a listener that it has yet to start on.
+		_, _ = listener.Close(), server.Close()
+	}))
 	go func() {
 		_ = server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{s.certificate}, MinVersion: tls.VersionTLS12}))
 	}()
@@ -30,14 +35,14 @@ func (s *Server) serve(listener net.Listener) {
 
 // Stop cuts every connection and refuses new ones, until Resume. The clusters are kept.
 func (s *Server) Stop() {
-	_ = s.http.Load().Close()
+	(*s.stopServing.Load())()
 	s.DropTunnels()
 }
 
 // Resume listens again after Stop. As on a real server that has just started, the first registration of an RKE2 or
 // K3s host then fails with "timeout waiting", because the controllers are not running yet.
 func (s *Server) Resume() error {
-	listener, err := net.Listen("tcp", strings.TrimPrefix(s.URL, "https://"))
+	listener, err := port.Listen(strings.TrimPrefix(s.URL, "https://"))
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/rancher/remotedialer"
 
 	"github.com/nodegate/nodegate/test/internal/stock"
+	"github.com/nodegate/nodegate/test/kit/port"
 )
 
 // Dialect is a range of Rancher versions.
@@ -61,9 +62,9 @@ type Options struct {
 	Dialect    Dialect
 	// Release is the server-version setting.
 	Release string
-	// Listen is an address on loopback, or in a namespace of the test's own.
-	Listen string
-	Seed   uint64
+	// IP is an address on loopback, or in a namespace of the test's own.
+	IP   string
+	Seed uint64
 	// CacheLag is how long a write takes to reach the cache that lookups read.
 	CacheLag time.Duration
 	// Backoff follows a provisioning run that dropped a host. Rancher's starts at 30 s.
@@ -111,7 +112,7 @@ type Server struct {
 	options Options
 	// ownURL leads to the clusters' own API servers.
 	ownURL      string
-	http        atomic.Pointer[http.Server]
+	stopServing atomic.Pointer[func()]
 	certificate tls.Certificate
 	tunnels     *remotedialer.Server
 	stop        context.CancelFunc
@@ -134,27 +135,30 @@ type Server struct {
 
 // Start listens and serves until Close.
 func Start(o Options) (*Server, error) {
-	o.Dialect, o.Listen = cmp.Or(o.Dialect, V24), cmp.Or(o.Listen, "127.0.0.1:0")
+	o.Dialect, o.IP = cmp.Or(o.Dialect, V24), cmp.Or(o.IP, "127.0.0.1")
 	o.CacheLag, o.Backoff = cmp.Or(o.CacheLag, 30*time.Millisecond), cmp.Or(o.Backoff, 30*time.Second)
 	o.Installer = cmp.Or(o.Installer, stock.Installer)
-	listener, err := net.Listen("tcp", o.Listen)
+	address, err := port.Reserve(o.IP)
 	if err != nil {
 		return nil, err
 	}
-	host, _, _ := net.SplitHostPort(listener.Addr().String())
-	ca, cert, err := NewCertificate(time.Now(), host, "rancher.example.test")
+	listener, err := port.Listen(address)
+	if err != nil {
+		return nil, err
+	}
+	ca, cert, err := NewCertificate(time.Now(), o.IP, "rancher.example.test")
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{
-		URL: "https://" + listener.Addr().String(), CA: ca, options: o, certificate: cert,
+		URL: "https://" + address, CA: ca, options: o, certificate: cert,
 		random: rand.New(rand.NewPCG(o.Seed, 1)), tokens: map[string]*Cluster{}, conns: map[net.Conn]bool{},
 	}
 	s.options.Linger = cmp.Or(o.Linger, s.paced(lingerTime))
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.tunnels = remotedialer.New(s.authorizeTunnel, s.refuse)
 	s.clusters = []*Cluster{{ID: localID, Name: localID, Token: "unused-local-token", server: s, imported: true}}
-	if err := s.serveOwnAPIs(host); err != nil {
+	if err := s.serveOwnAPIs(o.IP); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	s.serve(listener)
