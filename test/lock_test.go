@@ -37,9 +37,8 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 			for _, s := range sessions {
 				if s.cmd.Wait() == nil {
 					succeeded++
-				} else if said := s.end(4); reason != "etcd-two-members" || !strings.Contains(said, "quorum-at-risk") {
-					// A run that looks while the winner's node is going may see that node as sick, and is then refused for the quorum.
-					kit.Contains(t, said, reason)
+				} else {
+					kit.Contains(t, s.end(4), reason)
 				}
 			}
 			// Each run that succeeds deletes one node, after draining it if it is a worker. The others change nothing.
@@ -49,6 +48,42 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 			}
 		})
 	}
+}
+
+// When a member has gone, Rancher gives the others new plans, and their probes fail until those have been applied.
+func TestARemovalIsNotRefusedForWhatAnotherIsRecoveringFrom(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "db-4", "web-1")
+	second := e.laptop.withAPI(e.Cluster).onTerminal(append([]string{"remove", "db-2"}, apiFlags(e.Cluster)...)...)
+	second.awaitQuestion()
+	e.HoldDrain("db-1", "waiting for a pod")
+	first := e.startRemove("db-1")
+	awaitLog(t, "Rancher to remove the node", first)
+	e.BreakEtcd("db-3")
+	e.HoldDrain("db-1", "")
+	awaitLog(t, "to be healthy again", first)
+
+	_, err := second.terminal.WriteString("y\n")
+	kit.Must(t, err)
+	kit.Eventually(t, "the second run to look", func() bool {
+		return strings.Contains(second.screen.String(), "held by db-1") || strings.Contains(second.screen.String(), "quorum")
+	})
+	e.MendEtcd("db-3")
+	e.laptop.expect(0, first.Wait())
+	second.end(0)
+	e.wantChanges("DELETE db-1", "DELETE db-2")
+	e.wantHolder("")
+}
+
+func TestAMemberThatFallsSickAtThePromptStopsARemoval(t *testing.T) {
+	t.Parallel()
+	e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1")
+	session := e.laptop.withAPI(e.Cluster).onTerminal(append([]string{"remove", "db-2"}, apiFlags(e.Cluster)...)...)
+	session.awaitQuestion()
+	e.BreakEtcd("db-3")
+	kit.Contains(t, session.reply("y", 4), "[quorum-at-risk]")
+	e.wantChanges()
+	e.wantHolder("")
 }
 
 func TestEtcdHostsWithOnlyAnAPITokenJoinOneAtATime(t *testing.T) {

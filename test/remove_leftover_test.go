@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -109,7 +110,7 @@ func TestOnlyIfDownFinishesANeverReadyWorker(t *testing.T) {
 	}
 }
 
-func TestRemovingADeletedJoinerByMachineFreesItsSlot(t *testing.T) {
+func TestRemovingADeletedJoinerTakesItsNodeAndFreesItsSlot(t *testing.T) {
 	t.Parallel()
 	e, store := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "web-1"), initSlots(t, kube.Start(t), 1)
 	e.laptop.Env = append(e.laptop.Env, store.env()...)
@@ -119,9 +120,48 @@ func TestRemovingADeletedJoinerByMachineFreesItsSlot(t *testing.T) {
 	store.pin("prod", "db-4/0123456789abcdef/join/"+machine)
 	e.pin("db-4/0123456789abcdef/join/" + machine)
 	e.DeleteMachine(machine)
-	said := e.remove(machine)
+	kit.Contains(t, e.refuses(4, "node-unknown", machine), "add db-4")
+	said := e.remove(machine, "db-4")
+	e.wantNoNode("db-4")
 	if holders := store.holders(); len(holders) > 0 || e.LockHolder() != "" {
 		t.Errorf("the slot is held by %q and the lock by %q, after: %s", holders, e.LockHolder(), said)
+	}
+}
+
+func TestAMachineIsNotGoneWhileANodeMayBeItsLeftover(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1")
+	e.AddNeverReady("late", "worker")
+	machine := e.machineOf("late")
+	e.DeleteMachine(machine)
+	kit.Contains(t, e.refuses(4, "node-unknown", machine, "--ok-if-gone"), "add late")
+	// A node's name cannot stand for that Node.
+	e.remove("web-7", "--ok-if-gone")
+	e.wantChanges()
+	e.remove(machine, "late", "--ok-if-gone")
+	e.wantNoNode("late")
+	e.remove(machine, "--ok-if-gone")
+}
+
+func TestTheLastLookComesAfterTheAnnotation(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1")
+	e.AddNeverReady("late", "worker")
+	var requests []string
+	var mu sync.Mutex
+	e.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if isDelete(r) || strings.Contains(r.URL.Path, "/api/v1/nodes") {
+			requests = append(requests, r.Method)
+		}
+		return false
+	})
+	e.remove("late")
+	mu.Lock()
+	defer mu.Unlock()
+	if got := strings.Join(slices.Compact(requests), " "); !strings.HasPrefix(got, "GET PATCH GET DELETE") {
+		t.Errorf("the Nodes were not read between the annotation and the deletion: %s", got)
 	}
 }
 

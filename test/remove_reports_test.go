@@ -92,6 +92,23 @@ func TestOneReportThatCannotBeWrittenDoesNotStopTheOthers(t *testing.T) {
 	}
 }
 
+func TestReportsThatCouldNotBeListedAreMarkedAtTheEnd(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1", "web-2")
+	e.putReports("web-2")
+	var lists, writes atomic.Int32
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/nodegate-report-") {
+			writes.Add(1)
+		}
+		isList := strings.HasSuffix(r.URL.Path, "/namespaces/nodegate/leases")
+		return isList && lists.Add(1) == 1 && answer(w, http.StatusInternalServerError, `{"kind": "Status", "code": 500}`)
+	})
+	if said := e.remove("web-2"); lists.Load() != 2 || writes.Load() != 1 {
+		t.Errorf("the reports were listed %d times and written %d times: %s", lists.Load(), writes.Load(), said)
+	}
+}
+
 func TestASecondRunByMachineMarksTheReportOfANeverReadyNode(t *testing.T) {
 	t.Parallel()
 	e := newWorkers(t, rke2Version, "web-1")

@@ -101,9 +101,15 @@ func (b *batch) due() []*removal {
 
 // advance takes every member as far as it can go now. It returns nil once none is due, and otherwise what holds one up.
 func (b *batch) advance(ctx context.Context) error {
-	if len(b.due()) == 0 {
+	due := b.due()
+	if len(due) == 0 {
 		return nil
 	}
+	// These writes come before the look, so that a slow one cannot make the proof for a deletion older.
+	inParallel(len(due), func(i int) error {
+		due[i].noteMachine(ctx)
+		return nil
+	})
 	admitted, held := b.admit(ctx)
 	var drained []*removal
 	for _, r := range admitted {

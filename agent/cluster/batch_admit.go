@@ -20,6 +20,16 @@ func (b *batch) admit(ctx context.Context) (admitted []*removal, held error) {
 			return nil, err
 		}
 		active, rest := b.active(), b.outlook()
+		if len(active) > 0 && fault.ReasonOf(first.step.judge(rest, first.node)) == reasonQuorumAtRisk {
+			// When a member has gone, Rancher restarts the others. So they count as sick only once no other change holds the lock.
+			if isNew, err = b.takeLocks(ctx, active, rest); err != nil {
+				b.dropLocks(ctx)
+				return nil, err
+			}
+			if isNew {
+				continue
+			}
+		}
 		admitted, held = b.judge(ctx, active, rest, (*removal).mayGo)
 		if len(admitted) > 0 {
 			isNew, err = b.takeLocks(ctx, admitted, rest)
@@ -29,15 +39,19 @@ func (b *batch) admit(ctx context.Context) (admitted []*removal, held error) {
 			admitted, err = b.keepData(ctx, active, admitted)
 		}
 		if err != nil || len(admitted) == 0 {
-			// No lock is kept while waiting, because the run that is waited for may need it. It is kept for the recovery.
-			if len(b.due()) > 0 {
-				first.lock.drop(ctx)
-			}
-			first.cordon.drop(ctx)
+			b.dropLocks(ctx)
 			return nil, cmp.Or(err, held)
 		}
 	}
 	return admitted, held
+}
+
+// dropLocks gives the locks back before a wait, because the run that is waited for may need them. The recovery keeps its lock.
+func (b *batch) dropLocks(ctx context.Context) {
+	if len(b.due()) > 0 {
+		b.first().lock.drop(ctx)
+	}
+	b.first().cordon.drop(ctx)
 }
 
 // look takes a snapshot, and finds each member in it. One that somebody else has deleted counts as deleted.

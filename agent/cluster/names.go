@@ -15,6 +15,8 @@ import (
 
 // This file finds nodes by the names that an operator types. It does no I/O.
 
+const reasonUnknown fault.Reason = "node-unknown"
+
 // named returns the node that a name stands for, or nil. The name may be a node's, a Machine's or a node's id in Rancher.
 func (r roster) named(name string) (*rancher.Node, error) {
 	found := r.called(name)
@@ -68,25 +70,24 @@ func machineKey(name string) string { return name[:min(len(name), commonPart)] }
 // refuseUnlisted returns the error for a name that no node has. With okIfGone there is none, unless the name is probably
 // a slip for a listed node, which the caller would then take for removed.
 func (s spellings) refuseUnlisted(cluster, name string, okIfGone bool) error {
-	const reason fault.Reason = "node-unknown"
 	plain := strings.ToLower(strings.TrimSpace(name))
 	nodes := slices.Concat(s[plain], s[machineKey(plain)], s[numbersKey(plain, 1)], s[numbersKey(plain, 2)])
 	if i := slices.IndexFunc(nodes, func(n rancher.Node) bool { return resembles(plain, n) }); i >= 0 {
-		return fault.Refused.New(reason, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
+		return fault.Refused.New(reasonUnknown, "the cluster %s lists no node named %s, but it lists %s", cluster, secret.Quote(name), describe(nodes[i])).
 			Fix("If you mean that node, give its name as it is listed.")
 	}
 	if !nameForm.MatchString(name) {
-		return fault.Refused.New(reason, "no node can be named %s", secret.Quote(name)).Fix("Give each name by itself, as an argument of its own.")
+		return fault.Refused.New(reasonUnknown, "no node can be named %s", secret.Quote(name)).Fix("Give each name by itself, as an argument of its own.")
 	}
 	if okIfGone {
 		return nil
 	}
-	return fault.Refused.New(reason, "the cluster %s lists no node named %s", cluster, secret.Quote(name)).
+	return fault.Refused.New(reasonUnknown, "the cluster %s lists no node named %s", cluster, secret.Quote(name)).
 		Fix("Check the name and the cluster. To accept a node that is gone already, add --ok-if-gone.")
 }
 
 // commonPart is the length of the first part of a Machine's name, which is the same for all. The rest is random.
-const commonPart = len("custom-")
+const commonPart = len(rancher.MachinePrefix)
 
 // resembles reports whether a name in lower case is another way to say a node, or a misspelling of it. Names that differ in a number, or
 // in a letter that stands alone, such as web-1 and web-2 or web-a and web-b, are those of siblings, and do not resemble each other.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodegate/nodegate/internal/fault"
 	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/registration/lease"
 	"github.com/nodegate/nodegate/registration/rancher"
@@ -108,18 +107,7 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 			picked, taken[key] = append(picked, d), append(taken[key], d.Node)
 		}
 	}
-	return s, picked, nil
-}
-
-// refuseLaterMachine returns a check that spares a Machine's leftover Node once another Machine has it.
-func refuseLaterMachine(machine string) func(rancher.Node) error {
-	return func(n rancher.Node) error {
-		if n.Machine == "" || n.Machine == machine {
-			return nil
-		}
-		return fault.Refused.New("node-name-ambiguous", "the Node that %s left behind now belongs to %s", machine, describe(n)).
-			Fix("That node was left alone. If it should go too, give its own Machine.")
-	}
+	return s, picked, c.refuseLeftovers(ctx, s, sel, picked)
 }
 
 // pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was

@@ -58,6 +58,8 @@ type removal struct {
 	wasLive, hasTurn bool
 	// deleted is set once Rancher has accepted the deletion, and stays once the run has given the node up.
 	deleted, stays bool
+	// noted is set once noteMachine has tried.
+	noted bool
 	// announced is set once the cluster's OnDeleted needs no call for the node.
 	announced bool
 	// drainAsked is set once Rancher has taken this run's request to drain. The other two are set once a request may have been carried out.
@@ -228,16 +230,6 @@ func (r *removal) confirmDown(ctx context.Context, api rancher.Client) error {
 	return err
 }
 
-// noteMachine writes the Machine's name on a Node that was never Ready, since Cluster API will leave that Node behind.
-// If this run is cut off, the next can then find the Node by that name. The removal does not depend on it.
-func (r *removal) noteMachine(ctx context.Context, api rancher.Client) {
-	if n := r.node; n.Kube != nil && n.MachineStatus != nil && n.MachineStatus.NodeRef == "" {
-		if err := api.Kube(r.Info).NoteMachine(ctx, n.Kube, n.Machine); err != nil {
-			r.Log.Warnf("could not annotate the Node %s, so a second run must give its name and not its Machine's: %v", n.Name(), err)
-		}
-	}
-}
-
 // delete asks once for the node to be deleted.
 func (r *removal) delete(ctx context.Context, api rancher.Client) (err error) {
 	r.Log.Infof("deleting the node %s in Rancher", r.node.Name())
@@ -247,7 +239,6 @@ func (r *removal) delete(ctx context.Context, api rancher.Client) (err error) {
 	if r.Info.RKE == nil && r.node.Machine == "" && r.node.Kube != nil {
 		err = api.Kube(r.Info).DeleteNode(ctx, r.node.Kube)
 	} else {
-		r.noteMachine(ctx, api)
 		err = api.Delete(ctx, r.Info, r.node)
 	}
 	if fault.KindOf(err) == fault.Rejected {

@@ -195,6 +195,8 @@ func (f Facts) keepsRole(name string) error {
 	return fault.Refused.New("last-of-role", "no other healthy node has the role %s", name).Fix("Add one first, or delete the whole cluster in Rancher.")
 }
 
+const reasonQuorumAtRisk fault.Reason = "quorum-at-risk"
+
 // keepsQuorum refuses unless most of the etcd members that remain are shown to be healthy.
 func (f Facts) keepsQuorum(w Waivers) error {
 	if !f.Node.Etcd {
@@ -212,7 +214,7 @@ func (f Facts) keepsQuorum(w Waivers) error {
 	switch quorum := len(voters)/2 + 1; {
 	case len(healthy)+len(unproven) < quorum:
 		sick := where(voters, func(m Member) bool { return m.serves(role.Etcd) == No })
-		return fault.Refused.New("quorum-at-risk", "the other %d etcd nodes would lack quorum, since these are not healthy: %s", len(voters), notes(sick)).
+		return fault.Refused.New(reasonQuorumAtRisk, "the other %d etcd nodes would lack quorum, since these are not healthy: %s", len(voters), notes(sick)).
 			Fix("Mend or remove those first.")
 	case len(members) == 1 && !w.TwoMembers:
 		return fault.Refused.New("etcd-two-members", "etcd has two members, and any fault while one of them leaves loses the cluster").

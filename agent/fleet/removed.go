@@ -45,11 +45,12 @@ func (r *Removed) Add(ctx context.Context, nodes ...rancher.Node) {
 	})
 }
 
-// Close waits for the marks, and repeats those that a host's "health --watch" has overwritten while its node was going.
-// It leaves every other report alone, because on RKE1 a report goes by its node's name, which may be a new host's by now.
+// Close waits for the marks, and repeats those that have failed, or that a host's "health --watch" has overwritten while its node
+// was going. On RKE1 a report goes by its node's name, which may be a new host's by now, so there it repeats only the overwritten ones.
 func (r *Removed) Close(ctx context.Context) {
-	if r.pending.Wait(); len(r.marked) > 0 && ctx.Err() == nil {
-		r.hosts.markWhere(ctx, r.Nodes, func(report Stored) bool { return r.marked[report.Host] && report.Health != nil })
+	byMachine := r.hosts.Cluster.Info.RKE == nil
+	if r.pending.Wait(); ctx.Err() == nil && (byMachine || len(r.marked) > 0) {
+		r.hosts.markWhere(ctx, r.Nodes, func(report Stored) bool { return byMachine || r.marked[report.Host] && report.Health != nil })
 	}
 }
 

@@ -19,6 +19,9 @@ const (
 	machineAnnotation = "cluster.x-k8s.io/machine"
 )
 
+// MachinePrefix starts the name of every custom host's Machine.
+const MachinePrefix = "custom-"
+
 // machineNote is the annotation in which nodegate names a Node's Machine before it deletes that Machine.
 const machineNote = "nodegate.io/machine"
 

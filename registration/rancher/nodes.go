@@ -84,7 +84,7 @@ func (n Node) Server() bool { return n.Etcd || n.ControlPlane }
 
 // Pooled reports whether the node is of a pool, whose hosts Rancher makes and replaces by itself.
 func (n Node) Pooled() bool {
-	return n.NodePoolID != "" || n.Machine != "" && !strings.HasPrefix(n.Machine, "custom-")
+	return n.NodePoolID != "" || n.Machine != "" && !strings.HasPrefix(n.Machine, MachinePrefix)
 }
 
 // Key returns the name by which Rancher deletes the node: its Machine's, or else its record's.

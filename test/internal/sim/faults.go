@@ -21,6 +21,14 @@ func (c *Cluster) BreakEtcd(nodeName string) {
 	})
 }
 
+// MendEtcd undoes BreakEtcd for a member that has no real process.
+func (c *Cluster) MendEtcd(nodeName string) {
+	c.locked(func() {
+		delete(c.brokenEtcd, nodeName)
+		c.replan()
+	})
+}
+
 // DeleteKubeNode deletes a Node, with its etcd member and its record in /v3, as kubectl or a cloud controller does. Its Machine
 // stays and keeps its nodeRef. A later Machine of that name gets a new Node, and then both Machines name that Node.
 func (c *Cluster) DeleteKubeNode(nodeName string) {
