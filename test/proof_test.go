@@ -107,6 +107,18 @@ func TestDeniedPlanAloneChangesNothing(t *testing.T) {
 	})
 }
 
+func TestADeadlineDuringTheFirstQuestionsDoesNotBlameTheAPIServer(t *testing.T) {
+	t.Parallel()
+	n := newLiveNode(t, newServer(t, sim.Options{Dialect: sim.V215}), "node", false)
+	n.server.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		<-r.Context().Done()
+		return true
+	})
+	if r := n.with("NODEGATE_SETTLE_TIME=1m").join(6, n.cluster, "--timeout", "2s"); reasonOf(r) != "timed-out" {
+		t.Error(r)
+	}
+}
+
 func TestSecondSourceLetsAHostBeCleanedWithNoFlag(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -83,6 +83,10 @@ func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err er
 		}
 		return unprovenMembership(f, d.Verdict)
 	})
+	if err == nil && d.Action == hoststate.Keep && !f.result.inOutage {
+		// With no time left, the next phase would blame whichever server it asked first.
+		err = ctx.Err()
+	}
 	return d, cmp.Or(failed, err)
 }
 
