@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -120,7 +121,7 @@ func TestRemovingADeletedJoinerTakesItsNodeAndFreesItsSlot(t *testing.T) {
 	store.pin("prod", "db-4/0123456789abcdef/join/"+machine)
 	e.pin("db-4/0123456789abcdef/join/" + machine)
 	e.DeleteMachine(machine)
-	kit.Contains(t, e.refuses(4, "node-unknown", machine), "add db-4")
+	kit.Contains(t, e.refuses(4, "node-left-behind", machine), "db-4 (")
 	said := e.remove(machine, "db-4")
 	e.wantNoNode("db-4")
 	if holders := store.holders(); len(holders) > 0 || e.LockHolder() != "" {
@@ -132,15 +133,47 @@ func TestAMachineIsNotGoneWhileANodeMayBeItsLeftover(t *testing.T) {
 	t.Parallel()
 	e := newWorkers(t, rke2Version, "web-1")
 	e.AddNeverReady("late", "worker")
+	e.AddNeverReady("other", "worker")
 	machine := e.machineOf("late")
 	e.DeleteMachine(machine)
-	kit.Contains(t, e.refuses(4, "node-unknown", machine, "--ok-if-gone"), "add late")
-	// A node's name cannot stand for that Node.
-	e.remove("web-7", "--ok-if-gone")
+	e.DeleteMachine(e.machineOf("other"))
+	said := e.refuses(4, "node-left-behind", machine, "--ok-if-gone")
+	// A node's name cannot stand for those Nodes.
+	e.remove("web-7", "custom-worker-7", "--ok-if-gone")
 	e.wantChanges()
-	e.remove(machine, "late", "--ok-if-gone")
+	advised := []string{machine, "--ok-if-gone"}
+	for _, found := range regexp.MustCompile(`(?:late|other) \((\S+), `).FindAllStringSubmatch(said, -1) {
+		advised = append(advised, found[1])
+	}
+	e.remove(advised...)
 	e.wantNoNode("late")
+	e.wantNoNode("other")
 	e.remove(machine, "--ok-if-gone")
+}
+
+func TestAMachineThatIsListedAgainIsRemoved(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1")
+	e.AddNeverReady("late", "worker")
+	machine := e.machineOf("late")
+	e.hideMachineAtFirst(machine)
+	if said := e.remove(machine, "--ok-if-gone"); e.machineOf("late") != "" {
+		t.Errorf("the Machine is still there, after: %s", said)
+	}
+	e.wantNoNode("late")
+}
+
+func TestAnAnnotationThatFailedIsWrittenBeforeTheDeletion(t *testing.T) {
+	t.Parallel()
+	e := newWorkers(t, rke2Version, "web-1")
+	e.AddNeverReady("late", "worker")
+	var patches atomic.Int32
+	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		return r.Method == http.MethodPatch && patches.Add(1) == 1 && answer(w, http.StatusServiceUnavailable, `{"kind": "Status", "code": 503}`)
+	})
+	if said := e.remove("late"); patches.Load() != 2 {
+		t.Errorf("want one request that fails and one that works, got %d: %s", patches.Load(), said)
+	}
 }
 
 func TestTheLastLookComesAfterTheAnnotation(t *testing.T) {
@@ -174,7 +207,15 @@ func TestAnOldMachinesNameNeverLeadsToItsReplacement(t *testing.T) {
 	// The replacement's Node has registered, and is not Ready yet.
 	e.AddNeverReady("cp-1", "controlplane")
 	successor := e.machineOf("cp-1")
-	// The list of Machines lacks the newest until the run first reads the lock.
+	e.hideMachineAtFirst(successor)
+	said := e.remove(old)
+	if e.machineOf("cp-1") != successor {
+		t.Errorf("remove %s took %s, by %q: %s", old, successor, e.Stats().Changes, said)
+	}
+}
+
+// hideMachineAtFirst leaves a Machine out of Rancher's list until a run first reads the lock.
+func (e estate) hideMachineAtFirst(machine string) {
 	var warm atomic.Bool
 	e.server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
 		if strings.Contains(r.URL.Path, "/leases") {
@@ -191,16 +232,12 @@ func TestAnOldMachinesNameNeverLeadsToItsReplacement(t *testing.T) {
 			Data []json.RawMessage `json:"data"`
 		}
 		if err := json.Unmarshal(recorded.Body.Bytes(), &list); err != nil {
-			t.Error(err)
+			e.t.Error(err)
 		}
-		list.Data = slices.DeleteFunc(list.Data, func(item json.RawMessage) bool { return strings.Contains(string(item), successor) })
+		list.Data = slices.DeleteFunc(list.Data, func(item json.RawMessage) bool { return strings.Contains(string(item), machine) })
 		text, _ := json.Marshal(list)
 		return answer(w, http.StatusOK, string(text))
 	})
-	said := e.remove(old)
-	if e.machineOf("cp-1") != successor {
-		t.Errorf("remove %s took %s, by %q: %s", old, successor, e.Stats().Changes, said)
-	}
 }
 
 func TestARealAPIServerTakesTheNoteOnlyForTheNodeThatWasRead(t *testing.T) {

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,18 +15,17 @@ import (
 // on the Node then gives that Machine's name.
 
 // noteMachine writes the Machine's name on a Node that was never Ready, so that a later run can find the Node by that name.
-// It tries once, because the removal does not depend on it.
+// The removal does not wait for it to succeed.
 func (r *removal) noteMachine(ctx context.Context) {
 	n := r.node
 	if r.noted || n.Kube == nil || n.MachineStatus == nil || n.MachineStatus.NodeRef != "" {
 		return
 	}
-	r.noted = true
 	api, err := r.API(ctx)
 	if api.Patience = 0; err == nil {
 		err = api.Kube(r.Info).NoteMachine(ctx, n.Kube, n.Machine)
 	}
-	if err != nil {
+	if r.noted = err == nil || fault.Final(err); fault.Final(err) {
 		r.Log.Warnf("could not annotate the Node %s, so a second run must give its name and not its Machine's: %v", n.Name(), err)
 	}
 }
@@ -40,44 +41,53 @@ func refuseLaterMachine(machine string) func(rancher.Node) error {
 	}
 }
 
-// refuseLeftovers returns an error if a Machine that was picked is gone, and may have left a Node that was not picked. Nothing
-// shows whose that Node was, so the run can neither delete it nor report the Machine's node as gone.
-func (c *Cluster) refuseLeftovers(ctx context.Context, s Snapshot, sel Selection, picked []Departure) error {
-	machine, node := sel.leftover(s, picked)
-	if node == "" {
-		return nil
-	}
+// refuseLeftovers returns an error if the leftovers of the picked Machines last. Nothing shows whose those Nodes were, so the run
+// can neither delete them nor report a Machine's node as gone. It returns nil if the Nodes go, or turn out to have Machines.
+func (c *Cluster) refuseLeftovers(ctx context.Context, sel Selection, picked []Departure) error {
+	var machine string
+	var nodes rancher.Nodes
 	// A new host's Node looks the same while Rancher's list of Machines is short.
 	_, err := c.settled(ctx, false, func(s Snapshot) string {
-		if machine, node = sel.leftover(s, picked); node == "" {
+		if machine, nodes = sel.leftovers(s, picked); len(nodes) == 0 {
 			return ""
 		}
-		return "a Machine for " + node
+		return "a Machine for " + nodes.Names()
 	})
-	if err != nil || node == "" {
+	if err != nil || len(nodes) == 0 {
 		return err
 	}
-	return fault.Refused.New(reasonUnknown, "the Machine %s is gone, and may have left the Node %s behind, which has no Machine", machine, node).
-		Fix("If that Node should go too, add " + node + " to the names in this command.")
+	var list []string
+	for _, n := range nodes {
+		list = append(list, describe(n))
+	}
+	return fault.Refused.New("node-left-behind", "the Machine %s is gone, and may have left one of these Nodes behind, which have no Machine: %s",
+		machine, strings.Join(list, ", ")).
+		Fix("To remove those Nodes too, add their ids and --ok-if-gone to this command. If none was that Machine's, leave the Machine out.")
 }
 
-// leftover returns the name of a picked Machine that is gone, and that of a Node which may have been its own. Both may be empty.
-func (sel Selection) leftover(s Snapshot, picked []Departure) (machine, node string) {
+// leftovers returns the Nodes that were not picked, and that a picked Machine which is gone may have left. It names one such Machine.
+func (sel Selection) leftovers(s Snapshot, picked []Departure) (machine string, nodes rancher.Nodes) {
 	for _, n := range sel.among(s).Nodes.Where(s.hasLostMachine) {
 		if slices.ContainsFunc(picked, func(d Departure) bool { return same(d.Node, n) }) {
 			continue
 		}
-		for _, d := range picked {
-			switch {
-			case d.Absent && strings.HasPrefix(d.Node.Name(), rancher.MachinePrefix):
-				return d.Node.Name(), n.Name()
-			case d.Gone && d.Node.Machine != "" && strings.EqualFold(d.Node.Name(), n.Name()):
-				// The lock has kept the name of this Machine's node.
-				return d.Node.Machine, n.Name()
-			}
+		if i := slices.IndexFunc(picked, func(d Departure) bool { return d.mayHaveLeft(n) }); i >= 0 {
+			machine, nodes = cmp.Or(picked[i].Node.Machine, picked[i].Node.Name()), append(nodes, n)
 		}
 	}
-	return "", ""
+	return machine, nodes
+}
+
+// machineForm matches the name that Rancher gives a custom host's Machine.
+var machineForm = regexp.MustCompile(`^` + rancher.MachinePrefix + `[0-9a-f]{12}$`)
+
+// mayHaveLeft reports whether the departure is that of a Machine that is gone, and whose Node this may have been.
+func (d Departure) mayHaveLeft(n rancher.Node) bool {
+	if d.Absent {
+		return machineForm.MatchString(d.Node.Name())
+	}
+	// The lock has kept the name of this Machine's node.
+	return d.Gone && d.Node.Machine != "" && strings.EqualFold(d.Node.Name(), n.Name())
 }
 
 // hasLostMachine reports whether a node is a Node whose Machine is gone, and that does not say which Machine that was.

@@ -107,7 +107,14 @@ func (c *Cluster) Pick(ctx context.Context, sel Selection) (Snapshot, []Departur
 			picked, taken[key] = append(picked, d), append(taken[key], d.Node)
 		}
 	}
-	return s, picked, c.refuseLeftovers(ctx, s, sel, picked)
+	if _, nodes := sel.leftovers(s, picked); len(nodes) == 0 {
+		return s, picked, nil
+	}
+	if err := c.refuseLeftovers(ctx, sel, picked); err != nil {
+		return s, nil, err
+	}
+	// The list of Machines may have been short, so a Machine that seemed to be gone may be there.
+	return c.Pick(ctx, sel)
 }
 
 // pick finds the node that one name means. A lock that was pinned to remove a node of that name says which Machine was

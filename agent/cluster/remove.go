@@ -58,7 +58,7 @@ type removal struct {
 	wasLive, hasTurn bool
 	// deleted is set once Rancher has accepted the deletion, and stays once the run has given the node up.
 	deleted, stays bool
-	// noted is set once noteMachine has tried.
+	// noted is set once noteMachine has succeeded, or has been refused.
 	noted bool
 	// announced is set once the cluster's OnDeleted needs no call for the node.
 	announced bool

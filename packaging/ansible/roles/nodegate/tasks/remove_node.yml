@@ -28,6 +28,7 @@
     # nodegate's own remedies name its flags, and these name the role's variables.
     remedies:
       node-unknown: Correct nodegate_node_name. If it is right and the node is gone already, set nodegate_ok_if_gone.
+      node-left-behind: If a Node that the error names was this host's, remove it with "nodegate remove". If not, leave this host out.
       node-not-down: Mend the login, and install nodegate if the host has none. If the host has just died, run again once its node is NotReady.
       only-copy-of-volume: Move the data first. To lose it, set nodegate_abandon_volumes.
   when: _nodegate_removed.rc != 0 and not (_nodegate_known_gone | bool and reason == 'node-unknown')
