@@ -37,7 +37,7 @@ func TestHealthHoldsSavedFactsAgainstThePresent(t *testing.T) {
 	} {
 		was := h.read(stale.file)
 		kit.Write(t, h.path(stale.file), stale.content)
-		r := h.Start("health", "-o", "json", "--timeout", "1s", "--command", commandOf(cluster)).Wait()
+		r := h.Start("health", "-o", "json", "--command", commandOf(cluster)).Wait()
 		var look struct{ Checks []map[string]string }
 		kit.Must(t, json.Unmarshal([]byte(r.Stdout), &look))
 		var got map[string]string

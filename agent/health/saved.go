@@ -78,10 +78,14 @@ func compareSaved(id string) func(*look, context.Context) Check {
 				}
 			}
 		}
-		if worst.Status == "" {
-			return passed("nothing that the node's programs have saved is seen to be out of date")
+		switch {
+		case worst.Status != "":
+			return worst
+		case ctx.Err() != nil:
+			// A row that gets no answer has nothing to say, so its silence counts only while there is time left.
+			return unknown("the time ran out before every saved value was compared")
 		}
-		return worst
+		return passed("nothing that the node's programs have saved is seen to be out of date")
 	}
 }
 

@@ -3,6 +3,7 @@
 package health
 
 import (
+	"context"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -87,5 +88,16 @@ func TestProxyThatRanchersInstallerSavedIsDialled(t *testing.T) {
 	proxy.Close()
 	if got := distributionsProxy(t.Context(), d); got.Reason != "node-proxy-stale" {
 		t.Errorf("a proxy that is gone: %+v", got)
+	}
+}
+
+func TestSavedValuesDoNotPassOnceTheTimeHasRunOut(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	if got := compareSaved("saved")(&look{}, ctx); got.Status != preflight.Pass {
+		t.Errorf("with time left: %+v", got)
+	}
+	cancel()
+	if got := compareSaved("saved")(&look{}, ctx); got.Status != preflight.Unproven {
+		t.Errorf("with none: %+v", got)
 	}
 }
