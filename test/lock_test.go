@@ -53,26 +53,35 @@ func TestRemovalsAtTheSameMomentTakeTurns(t *testing.T) {
 // When a member has gone, Rancher gives the others new plans, and their probes fail until those have been applied.
 func TestARemovalIsNotRefusedForWhatAnotherIsRecoveringFrom(t *testing.T) {
 	t.Parallel()
-	e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "db-4", "web-1")
-	second := e.laptop.withAPI(e.Cluster).onTerminal(append([]string{"remove", "db-2"}, apiFlags(e.Cluster)...)...)
-	second.awaitQuestion()
-	e.HoldDrain("db-1", "waiting for a pod")
-	first := e.startRemove("db-1")
-	awaitLog(t, "Rancher to remove the node", first)
-	e.BreakEtcd("db-3")
-	e.HoldDrain("db-1", "")
-	awaitLog(t, "to be healthy again", first)
+	for reason, restarting := range map[string][]string{"quorum-at-risk": {"db-3"}, "last-of-role": {"db-3", "db-4"}} {
+		t.Run(reason, func(t *testing.T) {
+			t.Parallel()
+			e := newEstate(t, sim.V215, "db-1", "db-2", "db-3", "db-4", "web-1")
+			second := e.laptop.withAPI(e.Cluster).onTerminal(append([]string{"remove", "db-2"}, apiFlags(e.Cluster)...)...)
+			second.awaitQuestion()
+			e.HoldDrain("db-1", "waiting for a pod")
+			first := e.startRemove("db-1")
+			awaitLog(t, "Rancher to remove the node", first)
+			for _, name := range restarting {
+				e.BreakEtcd(name)
+			}
+			e.HoldDrain("db-1", "")
+			awaitLog(t, "to be healthy again", first)
 
-	_, err := second.terminal.WriteString("y\n")
-	kit.Must(t, err)
-	kit.Eventually(t, "the second run to look", func() bool {
-		return strings.Contains(second.screen.String(), "held by db-1") || strings.Contains(second.screen.String(), "quorum")
-	})
-	e.MendEtcd("db-3")
-	e.laptop.expect(0, first.Wait())
-	second.end(0)
-	e.wantChanges("DELETE db-1", "DELETE db-2")
-	e.wantHolder("")
+			_, err := second.terminal.WriteString("y\n")
+			kit.Must(t, err)
+			kit.Eventually(t, "the second run to look", func() bool {
+				return strings.Contains(second.screen.String(), "held by db-1") || strings.Contains(second.screen.String(), reason)
+			})
+			for _, name := range restarting {
+				e.MendEtcd(name)
+			}
+			e.laptop.expect(0, first.Wait())
+			second.end(0)
+			e.wantChanges("DELETE db-1", "DELETE db-2")
+			e.wantHolder("")
+		})
+	}
 }
 
 func TestAMemberThatFallsSickAtThePromptStopsARemoval(t *testing.T) {

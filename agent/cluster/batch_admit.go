@@ -20,7 +20,7 @@ func (b *batch) admit(ctx context.Context) (admitted []*removal, held error) {
 			return nil, err
 		}
 		active, rest := b.active(), b.outlook()
-		if len(active) > 0 && fault.ReasonOf(first.step.judge(rest, first.node)) == reasonQuorumAtRisk {
+		if len(active) > 0 && first.node.Server() && blamesOthers(first.step.judge(rest, first.node)) {
 			// When a member has gone, Rancher restarts the others. So they count as sick only once no other change holds the lock.
 			if isNew, err = b.takeLocks(ctx, active, rest); err != nil {
 				b.dropLocks(ctx)

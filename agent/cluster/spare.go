@@ -192,10 +192,19 @@ func (f Facts) keepsRole(name string) error {
 	if unproven := f.serving(name, Unknown); len(unproven) > 0 {
 		return awaitProof(unproven)
 	}
-	return fault.Refused.New("last-of-role", "no other healthy node has the role %s", name).Fix("Add one first, or delete the whole cluster in Rancher.")
+	return fault.Refused.New(reasonLastOfRole, "no other healthy node has the role %s", name).Fix("Add one first, or delete the whole cluster in Rancher.")
 }
 
-const reasonQuorumAtRisk fault.Reason = "quorum-at-risk"
+const (
+	reasonLastOfRole   fault.Reason = "last-of-role"
+	reasonQuorumAtRisk fault.Reason = "quorum-at-risk"
+)
+
+// blamesOthers reports whether an answer of Spare's is a refusal that the other nodes' health decides.
+func blamesOthers(err error) bool {
+	reason := fault.ReasonOf(err)
+	return reason == reasonLastOfRole || reason == reasonQuorumAtRisk
+}
 
 // keepsQuorum refuses unless most of the etcd members that remain are shown to be healthy.
 func (f Facts) keepsQuorum(w Waivers) error {
