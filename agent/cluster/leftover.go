@@ -15,7 +15,7 @@ import (
 // on the Node then gives that Machine's name.
 
 // noteMachine writes the Machine's name on a Node that was never Ready, so that a later run can find the Node by that name.
-// The removal does not wait for it to succeed.
+// After a failure that may pass, the next call tries again. The removal goes on either way.
 func (r *removal) noteMachine(ctx context.Context) {
 	n := r.node
 	if r.noted || n.Kube == nil || n.MachineStatus == nil || n.MachineStatus.NodeRef != "" {
@@ -25,7 +25,9 @@ func (r *removal) noteMachine(ctx context.Context) {
 	if api.Patience = 0; err == nil {
 		err = api.Kube(r.Info).NoteMachine(ctx, n.Kube, n.Machine)
 	}
-	if r.noted = err == nil || fault.Final(err); fault.Final(err) {
+	refused := fault.Final(err)
+	r.noted = err == nil || refused
+	if refused {
 		r.Log.Warnf("could not annotate the Node %s, so a second run must give its name and not its Machine's: %v", n.Name(), err)
 	}
 }
@@ -41,8 +43,8 @@ func refuseLaterMachine(machine string) func(rancher.Node) error {
 	}
 }
 
-// refuseLeftovers returns an error if the leftovers of the picked Machines last. Nothing shows whose those Nodes were, so the run
-// can neither delete them nor report a Machine's node as gone. It returns nil if the Nodes go, or turn out to have Machines.
+// refuseLeftovers watches the Nodes that a picked Machine may have left behind, and returns an error if any still has no Machine
+// after the settle time. Nothing shows whose such a Node was, so the run can neither delete it nor report the Machine's node as gone.
 func (c *Cluster) refuseLeftovers(ctx context.Context, sel Selection, picked []Departure) error {
 	var machine string
 	var nodes rancher.Nodes
@@ -65,7 +67,8 @@ func (c *Cluster) refuseLeftovers(ctx context.Context, sel Selection, picked []D
 		Fix("To remove those Nodes too, add their ids and --ok-if-gone to this command. If none was that Machine's, leave the Machine out.")
 }
 
-// leftovers returns the Nodes that were not picked, and that a picked Machine which is gone may have left. It names one such Machine.
+// leftovers returns the Nodes that a picked Machine may have left behind when it went, except those that were picked themselves.
+// It also returns the name of one such Machine, for a message.
 func (sel Selection) leftovers(s Snapshot, picked []Departure) (machine string, nodes rancher.Nodes) {
 	for _, n := range sel.among(s).Nodes.Where(s.hasLostMachine) {
 		if slices.ContainsFunc(picked, func(d Departure) bool { return same(d.Node, n) }) {

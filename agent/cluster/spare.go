@@ -200,7 +200,7 @@ const (
 	reasonQuorumAtRisk fault.Reason = "quorum-at-risk"
 )
 
-// blamesOthers reports whether an answer of Spare's is a refusal that the other nodes' health decides.
+// blamesOthers reports whether Spare has refused because too few of the other nodes are healthy.
 func blamesOthers(err error) bool {
 	reason := fault.ReasonOf(err)
 	return reason == reasonLastOfRole || reason == reasonQuorumAtRisk

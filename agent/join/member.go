@@ -84,7 +84,7 @@ func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err er
 		return unprovenMembership(f, d.Verdict)
 	})
 	if err == nil && d.Action == hoststate.Keep && !f.result.inOutage {
-		// With no time left, the next phase would blame whichever server it asked first.
+		// If the deadline has passed, the run ends here as timed out. Otherwise the next phase would blame the first server that it asked.
 		err = ctx.Err()
 	}
 	return d, cmp.Or(failed, err)
