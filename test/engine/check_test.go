@@ -30,7 +30,8 @@ func TestChecksOnARealHost(t *testing.T) {
 	h.finds(`warn +address-dhcp +10.43.0.9`, "--address", "eth1")
 	h.finds(`warn +address-clash +10.43.0.9`)
 
-	h.sh("setsid " + standIn + " hyperkube </dev/null >/dev/null 2>&1 & sleep 1")
+	h.sh("setsid " + standIn + " hyperkube </dev/null >/dev/null 2>&1 &")
+	kit.Eventually(t, "the kubelet's port to be taken", func() bool { return h.sh("ss -Hltn sport = :10248") != "" })
 	h.finds(`fail +ports +tcp/10248, for the kubelet, is held by standin \(pid \d+\)`)
 	h.sh("mkdir /var/lib/rancher; mount -t tmpfs -o ro tmpfs /var/lib/rancher")
 	h.finds(`fail +writable +/var/lib/rancher`)

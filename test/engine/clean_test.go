@@ -89,7 +89,7 @@ func TestVolumesAndImagesAreKept(t *testing.T) {
 	}
 }
 
-// Copies of the shell stand in for the programs. Each notes when it is told to end.
+// Copies of the shell stand in for the programs. Each notes when it has started, and when it is told to end.
 const runningRKE2 = `
 bin=/var/lib/rancher/rke2/data/v1/bin
 mkdir -p $bin /run/systemd/system /etc/systemd/system/multi-user.target.wants /var/lib/rancher/rke2/server/db/etcd /run/netns /opt/other
@@ -97,6 +97,7 @@ printf '#!/bin/sh\necho "$@" >>/run/ended\n' >/opt/bin/systemctl; chmod +x /opt/
 for unit in rancher-system-agent rke2-server; do touch /etc/systemd/system/multi-user.target.wants/$unit.service; done
 cat >/opt/idle <<'END'
 trap 'echo $1 >>/run/ended; exit' TERM
+echo $1 >>/run/started
 if [ -n "$2" ]; then $2 /opt/idle pod & fi
 while :; do sleep 1000 & wait $!; done
 END
@@ -107,12 +108,12 @@ start $bin/kubelet kubelet
 start $bin/containerd-shim-runc-v2 shim sh
 start /opt/other/containerd-shim-runc-v2 unrelated
 ip netns add cni-1111; ip netns add cni-podman
-setsid nsenter --net=/run/netns/cni-podman sleep 1000 </dev/null >/dev/null 2>&1 &
-sleep 1`
+setsid nsenter --net=/run/netns/cni-podman sh /opt/idle podman </dev/null >/dev/null 2>&1 &`
 
 func TestRKE2IsStoppedInOrder(t *testing.T) {
 	h := newHost(t, "node")
 	h.sh(runningRKE2)
+	kit.Eventually(t, "the seven processes to start", func() bool { return h.sh("touch /run/started; wc -l </run/started") == "7\n" })
 	kit.Contains(t, h.run(4, "clean", "--yes").Stderr, "RKE2 or K3s is set up here")
 	h.sh("mkdir -p /var/log/pods/cattle-system_rancher-5d9_1/rancher")
 	kit.Contains(t, h.run(4, "clean", "--yes", "--force").Stderr, "rancher-server")

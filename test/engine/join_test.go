@@ -143,7 +143,7 @@ func TestDockerOptionsReachTheEngine(t *testing.T) {
 
 func TestRunningKubeletOutsideDockerIsForeign(t *testing.T) {
 	cluster, h := newServer(t, sim.Options{}).NewCluster(), newHost(t, "node")
-	h.sh("cp /bin/sleep /opt/kubelet; setsid /opt/kubelet 600 </dev/null >/dev/null 2>&1 & mkdir -p /var/lib/kubelet/pods/1")
+	h.background("mkdir -p /var/lib/kubelet/pods/1; cp /bin/sh /opt/kubelet; exec /opt/kubelet -c 'touch /run/started; sleep 1000; :'")
 	kit.Contains(t, h.run(4, "join", "--force", "--roles", "all", "--command", commandOf(cluster)).Stderr, "the process kubelet")
 }
 

@@ -11,8 +11,9 @@ import (
 	"github.com/nodegate/nodegate/test/kit"
 )
 
+// holdPort returns a script that has systemd listen on the port. The port is taken by the time that the script ends.
 func holdPort(port int) string {
-	return fmt.Sprintf("systemd-run --quiet --service-type=exec systemd-socket-activate --accept --listen=0.0.0.0:%d true; sleep 0.5", port)
+	return fmt.Sprintf("systemd-run --quiet --socket-property=ListenStream=0.0.0.0:%d sleep infinity", port)
 }
 
 func mountOver(dir, options string) string {

@@ -53,7 +53,7 @@ func TestHealth(t *testing.T) {
 	node.sh("mkdir -p /var/lib/nodegate/quarantine/old; echo 'labels: {zone: b}' >>/etc/nodegate/config.yaml")
 	node.awaitHealth(0, "warn     certificates", ".crt expires on", "warn     quarantines", "zone=b")
 
-	node.sh("echo 0 >/run/sysctls/panic; mount -o remount,bind,ro /proc/sys/kernel/panic; kill $(pidof kubelet)")
+	node.sh("echo 0 >/run/sysctls/panic; mount -o remount,bind,ro /proc/sys/kernel/panic; pkill --oldest --exact kubelet")
 	node.awaitHealth(3, "fail     kubelet", "open /proc/sys/kernel/panic: read-only file system")
 	kit.Contains(t, node.nodegate(3, "doctor --bundle /root/bundle.tar.gz"), "kubelet-sysctls")
 	kit.Contains(t, node.sh("tar -tf /root/bundle.tar.gz"), "logs/kubelet.log", "logs/containerd.log", "host/routes.txt", "host/iptables.txt", "host/mounts.txt")

@@ -78,7 +78,7 @@ func TestNodeNeverAppears(t *testing.T) {
 	node.awaitJoinLog("TCP to " + cluster.Address + ":9345")
 	drop("-D", "9345")
 	node.awaitJoinLog("waiting for the Node cut-off to appear")
-	node.sh("kill $(pidof nodegate)")
+	node.sh("pkill --oldest --exact nodegate")
 	kit.Eventually(t, "join to end", func() bool { return node.text("/root/join.code") != "" })
 	said := node.nodegate(6, "join --ignore-check all --timeout 15s")
 	kit.Contains(t, said, "gave up waiting for the Node cut-off to appear", "this host's proxy for "+cluster.Address+":6443")

@@ -29,7 +29,9 @@ func TestRealNodeIsUntouchedWhileNothingCanBeProved(t *testing.T) {
 		}
 		return denied
 	})
-	const look = `grep -l -E '^(httpd|kubelet|containerd)$' /proc/[0-9]*/comm; systemctl is-enabled rke2-agent rancher-system-agent
+	// Only the oldest process of each name counts, because a child has its parent's name until it ends or starts a program.
+	const look = `for name in httpd kubelet containerd; do pgrep --oldest --exact $name; done
+		systemctl is-enabled rke2-agent rancher-system-agent
 		ip -br link | cut -d' ' -f1; ls /var/lib/kubelet/pods /var/lib/rancher/rke2/agent; cat /etc/rancher/agent/cattle-id`
 	before := node.sh(look)
 	run := func(code int, command string, says ...string) {

@@ -132,7 +132,7 @@ func TestRealNodeReuse(t *testing.T) {
 	kit.Must(t, old.AwaitReady(t.Context(), "used"))
 	runWorkload(t, old, node)
 	data := kit.Snapshot(t, node.Root+"/mnt/disk")
-	oldPod := strings.TrimSpace(node.sh("grep -l httpd /proc/[0-9]*/comm"))
+	oldPod := strings.TrimSpace(node.sh("pgrep --oldest --exact httpd"))
 
 	// While the old cluster has the node, the new one's command leaves it serving.
 	next := newRealCluster(t, rancher, "next")
@@ -149,7 +149,7 @@ func TestRealNodeReuse(t *testing.T) {
 	kit.Contains(t, node.sh("NODEGATE_SETTLE_TIME=2s nodegate join"), "Quarantine")
 	kit.Must(t, next.AwaitReady(t.Context(), "used"))
 	kit.SameFiles(t, data, kit.Snapshot(t, node.Root+"/mnt/disk"))
-	node.sh("test ! -e " + oldPod)
+	node.sh("test ! -e /proc/" + oldPod)
 	if left := node.sh(`grep -E 'kubernetes.io~(secret|local-volume)' /proc/mounts || true
 		find /var/lib/kubelet -path '*/scratch/file' -o -path '*/login/password'`); left != "" {
 		t.Errorf("the old pod's volumes are still there:\n%s", left)

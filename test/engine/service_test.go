@@ -84,7 +84,7 @@ func TestUnitsSurviveCrashesAndALateUsrLocal(t *testing.T) {
 	// SIGABRT is what the watchdog sends, and Go ends a panic in the same way.
 	for unit, verb := range map[string]string{"nodegate": "join", "nodegate-health": "health", "nodegate-wait": "wait"} {
 		find := func() string {
-			return strings.TrimSpace(g.Try("pgrep -f '^/usr/local/bin/nodegate " + verb + "'").Stdout)
+			return strings.TrimSpace(g.Try("pgrep --oldest --full '^/usr/local/bin/nodegate " + verb + "'").Stdout)
 		}
 		kit.Eventually(t, unit+" to run", func() bool { return find() != "" })
 		first := find()

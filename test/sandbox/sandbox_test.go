@@ -137,10 +137,10 @@ func testGuest(t *testing.T) {
 	for _, command := range s.suggested("nodegate ") {
 		typeIn(command)
 		if strings.Contains(command, "join") {
-			typeIn("grep -l ^kubelet /proc/[0-9]*/comm")
+			typeIn("pgrep ^kubelet")
 		}
 	}
-	typeIn("! grep -l ^kubelet /proc/[0-9]*/comm")
+	typeIn("! pgrep ^kubelet")
 	// The guest sends no name, and Rancher may first learn it when the node is already active, so "registering" need not be shown.
 	s.await(`(?s)"guest" is active.*"guest" is removed`)
 	s.interrupt()
