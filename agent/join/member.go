@@ -66,7 +66,7 @@ func reportMember(ctx context.Context, f *flow) error {
 // asked for, since a host of another cluster, or one that Rancher has lost, is not what a script takes exit 0 to mean.
 func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err error) {
 	pace := f.target.Timing().Polling()
-	pace.Within = f.target.Timing().SurveyLimit
+	pace.Within, pace.Ease = f.target.Timing().SurveyLimit, f.target.Timing().Ask
 	var failed error
 	err = pace.Until(ctx, f.target.Link.Wait(), func() error {
 		latest, err := f.decide(ctx)

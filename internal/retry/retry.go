@@ -3,7 +3,6 @@ package retry
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -16,7 +15,13 @@ type Policy struct {
 	First, Max time.Duration
 	// Within bounds the time in which attempts start. Zero leaves that to the context.
 	Within time.Duration
+	// Ease is added to each pause of Do once attempts have failed for the same reason for LongWait. A short outage is then
+	// over at once, and a long one does not have a whole fleet asking a server that is trying to come back.
+	Ease time.Duration
 }
+
+// LongWait is how long a host asks Rancher briskly while the answer stays the same.
+const LongWait = time.Minute
 
 // Pauses returns the policy's pauses, one for each call, for a loop that also waits for something else.
 func (p Policy) Pauses() backoff.BackOff {
@@ -27,18 +32,27 @@ func (p Policy) Pauses() backoff.BackOff {
 // reason that op gave, because "deadline exceeded" tells an operator nothing.
 func (p Policy) Do(ctx context.Context, op func() error) error {
 	var last error
+	unchanged := Patience{Limit: LongWait}
 	err := backoff.Retry(func() error {
 		err := op()
 		if fault.Final(err) {
 			last = err
 			return backoff.Permanent(err)
 		}
+		if fault.ReasonOf(err) != fault.ReasonOf(last) {
+			// A refusal that follows an outage is thus heard many times before it is believed.
+			unchanged.Reset()
+		}
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if asked, ok := errors.AsType[later](err); ok {
+		pause := PauseOf(err)
+		if err != nil && unchanged.Lasted() {
+			pause = max(pause, p.Ease)
+		}
+		if pause > 0 {
 			// If ctx ends the pause, it also ends the loop.
-			_ = Sleep(ctx, asked.pause)
+			_ = Sleep(ctx, pause)
 		}
 		return err
 	}, backoff.WithContext(p.Pauses(), ctx))

@@ -95,3 +95,30 @@ func TestStable(t *testing.T) {
 		})
 	}
 }
+
+func TestDoEasesOnlyWhileTheFailureStaysTheSame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pace := Policy{First: time.Second, Max: time.Second, Ease: 10 * time.Second}
+		// The server is down for three minutes, refuses for half a minute, and then agrees.
+		start, triesInMinute := time.Now(), [4]int{}
+		var agreed time.Time
+		err := pace.Do(t.Context(), func() error {
+			since := time.Since(start)
+			triesInMinute[since/time.Minute]++
+			switch {
+			case since < 3*time.Minute:
+				return errors.New("no answer")
+			case since < 210*time.Second:
+				return fault.Passing(fault.Rejected.New("denied", "no"))
+			}
+			agreed = time.Now()
+			return nil
+		})
+		if err != nil || time.Since(agreed) > 0 {
+			t.Fatalf("%v, %v after the last try", err, time.Since(agreed))
+		}
+		if n := triesInMinute; n[0] < 40 || n[1] > 6 || n[2] > 6 || n[3] < 12 {
+			t.Fatalf("tries in each minute: %v; want many in the first and the last, and at most 6 between", n)
+		}
+	})
+}

@@ -40,7 +40,7 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 			return facts
 		}
 		retry.Say(ctx, "host-state-settling", awaited)
-		if retry.Sleep(ctx, timing.Resurvey) == nil && time.Since(started) < timing.SurveyLimit {
+		if retry.Sleep(ctx, pauseBefore(awaited, time.Since(started), timing)) == nil && time.Since(started) < timing.SurveyLimit {
 			continue
 		}
 		if d.destroys() {
@@ -48,6 +48,17 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 		}
 		return facts
 	}
+}
+
+const anyAnswer = "the server to say whose cluster is set up here"
+
+// pauseBefore returns the pause before the next round of questions. A server that has long been silent is asked seldom.
+// A denial is always asked for briskly, since it counts only if no round contradicts it.
+func pauseBefore(awaited string, waited time.Duration, timing retry.Timing) time.Duration {
+	if awaited == anyAnswer && waited > retry.LongWait {
+		return timing.Ask
+	}
+	return timing.Resurvey
 }
 
 // destroys reports whether the decision would lose something for good, or save that the host has left.
@@ -62,7 +73,7 @@ func (d Decision) awaited(settled, lingered bool) string {
 	mayLinger := !f.OtherKubernetes.Yes() && (f.Plan.Yes() || f.OldRecord.Yes() || f.rancherDenies())
 	switch {
 	case state == Unknown && d.Action == Refuse && f.serverSilent():
-		return "the server to say whose cluster is set up here"
+		return anyAnswer
 	case (d.destroys() || state == Unknown) && f.hasDenial() && !settled:
 		return "the server to confirm that the earlier cluster or node is gone"
 	case state == Foreign && d.Action == Refuse && mayLinger && f.Standalone.No() && f.OtherServer.No() && !lingered:

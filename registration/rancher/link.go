@@ -72,7 +72,7 @@ func (l *Link) Close() {
 	}
 }
 
-var pace = retry.Policy{First: 200 * time.Millisecond, Max: 5 * time.Second, Within: 5 * time.Minute}
+var pace = retry.Policy{First: 200 * time.Millisecond, Max: 5 * time.Second, Within: 5 * time.Minute, Ease: 10 * time.Second}
 
 // Retry repeats a request that is safe to repeat, until it succeeds or fails for good. Each failure shows in the status.
 func (l *Link) Retry(ctx context.Context, request func() error) error {

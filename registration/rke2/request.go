@@ -30,7 +30,7 @@ const (
 	awaitedMachine = "the server to make this host's Machine"
 )
 
-var registerPace = retry.Policy{First: 250 * time.Millisecond, Max: 4 * time.Second, Within: 10 * time.Minute}
+var registerPace = retry.Policy{First: 250 * time.Millisecond, Max: 4 * time.Second, Within: 10 * time.Minute, Ease: 10 * time.Second}
 
 // errTokenRefused is in the error of a registration that the server turned away before creating anything.
 var errTokenRefused = errors.New("the server does not accept the token")

@@ -50,10 +50,11 @@ type report struct {
 	Scale    []cost       `json:"scale,omitempty"`
 	Mounts   []unmounting `json:"mounts,omitempty"`
 	Memory   []usage      `json:"memory,omitempty"`
+	Outage   []usage      `json:"outage,omitempty"`
 	BinaryMB float64      `json:"binaryMB,omitempty"`
 }
 
-var allMeasures = []string{"burst", "host", "plan", "slots", "fleet", "remove", "scale", "mounts", "memory", "size"}
+var allMeasures = []string{"burst", "host", "plan", "slots", "fleet", "remove", "scale", "mounts", "memory", "outage", "size"}
 
 func main() {
 	if inNamespaces() {
@@ -116,7 +117,7 @@ func (b *bench) run() (r report, err error) {
 	r.Hosts = b.hosts
 	steps := map[string]func(context.Context, *report) error{
 		"burst": b.bursts, "host": b.oneHost, "plan": b.afterThePlan, "slots": b.throughSlots, "fleet": b.readFleet,
-		"remove": b.removeDead, "scale": b.atScale, "mounts": cleanMounts, "memory": b.whileWaiting, "size": b.size,
+		"remove": b.removeDead, "scale": b.atScale, "mounts": cleanMounts, "memory": b.whileWaiting, "outage": b.duringOutage, "size": b.size,
 	}
 	for _, name := range b.measures {
 		fmt.Fprintf(os.Stderr, "Measuring %s...\n", name)
@@ -150,7 +151,7 @@ func (r report) print() error {
 	}
 	printTable(w, "Command\tnodes\tseconds\tprocessor seconds\trequests", r.Scale)
 	printTable(w, "Mounts\tbare loop\tunmounting\twhole cleanup", r.Mounts)
-	printTable(w, "Waiting for\tpeak MB\tMB at each quarter\trequests in the last three quarters", r.Memory)
+	printTable(w, "Waiting for\tpeak MB\tMB at each quarter\trequests in the last three quarters", slices.Concat(r.Memory, r.Outage))
 	if r.BinaryMB > 0 {
 		fmt.Fprintf(w, "\nThe binary\t%.1f MB\n", r.BinaryMB)
 	}

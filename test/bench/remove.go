@@ -76,7 +76,7 @@ func (b *bench) newEstate(ctx context.Context, live, dead int) (*estate, error) 
 func (e *estate) run(ctx context.Context, code int, args ...string) (cost, error) {
 	cmd := exec.CommandContext(ctx, e.binary, append(args, "--cluster", "bench")...)
 	cmd.Env = append(fleet.BaseEnv(), "NODEGATE_SERVER="+e.server.URL, "NODEGATE_CA_CHECKSUM="+e.server.Checksum(), "NODEGATE_API_TOKEN="+sim.APIToken)
-	requests, started := countRequests(e.server), time.Now()
+	requests, started := countRequests(e.server, ""), time.Now()
 	result := fleet.Launch(cmd).Wait()
 	if result.Code != code {
 		return cost{}, fmt.Errorf("%s: %s", args[0], result)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -27,85 +29,139 @@ func (u usage) String() string {
 	return fmt.Sprintf("%s\t%.1f\t%.1f\t%d in %.0f s", u.WaitingFor, u.PeakMB, u.QuartersMB, u.Requests, u.Seconds)
 }
 
-// countRequests counts what a server is sent by anything but Rancher's own agents.
-func countRequests(s *sim.Server) *atomic.Int64 {
+// countRequests counts what a server is sent by anything but Rancher's own agents. Unless broken is empty, the server
+// answers 503 to each request whose path starts with it.
+func countRequests(s *sim.Server, broken string) *atomic.Int64 {
 	count := new(atomic.Int64)
-	s.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		isBroken := broken != "" && strings.HasPrefix(r.URL.Path, broken)
 		// RKE1's agent sends Docker's info with each request, and nodegate only while it registers.
-		if node := sim.ParamsOf(r); r.UserAgent() != stock.AgentName && (node == nil || node.DockerInfo == nil) {
+		if node := sim.ParamsOf(r); r.UserAgent() != stock.AgentName && (isBroken || node == nil || node.DockerInfo == nil) {
 			count.Add(1)
 		}
-		return false
+		if isBroken {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		return isBroken
 	})
 	return count
 }
 
-// wait is one way for a host to wait. begin returns once it does.
+// preparation sets up a cluster and a host, and returns the join command and the arguments of the run that will wait.
+type preparation func(*sim.Server, *joiner) (command string, args []string, err error)
+
+// wait is one way for a host to wait.
 type wait struct {
-	what  string
-	begin func(context.Context, *sim.Server, *joiner) error
+	what    string
+	prepare preparation
+	// broken is the start of the paths to which the server answers 503 during that run. It is empty for a server that works.
+	broken string
 }
 
-// waits keeps a worker of each method in a cluster that never gets its other roles, and has a node watch its health.
-func (b *bench) waits() []wait {
-	register := func(ctx context.Context, c *sim.Cluster, h *joiner, flags ...string) error {
-		h.start(c.Command(""), append([]string{"join", "--timeout", (b.wait + time.Hour).String()}, flags...)...)
-		return h.await(ctx, h.logged("registered as"))
-	}
-	return []wait{
-		{"RKE1 provisioning", func(ctx context.Context, s *sim.Server, h *joiner) error { return register(ctx, s.NewCluster(), h) }},
-		{"an RKE2 plan", func(ctx context.Context, s *sim.Server, h *joiner) error {
-			return register(ctx, s.NewDistribution("bench", rke2Version), h)
-		}},
-		{"an RKE2 plan, with an API token", func(ctx context.Context, s *sim.Server, h *joiner) error {
+func (b *bench) whileWaiting(ctx context.Context, r *report) (err error) {
+	join := []string{"join", "--timeout", (b.wait + time.Hour).String()}
+	// The clusters of the first three never get their other roles.
+	r.Memory, err = b.keepWaiting(ctx, b.wait, []wait{
+		{what: "RKE1 provisioning", prepare: newToRKE1(join...)},
+		{what: "an RKE2 plan", prepare: newToRKE2(join...)},
+		{what: "an RKE2 plan, with an API token", prepare: func(s *sim.Server, h *joiner) (string, []string, error) {
 			h.Env = []string{"NODEGATE_API_TOKEN=" + sim.APIToken}
-			return register(ctx, s.NewDistribution("bench", rke2Version), h, "--cluster", "bench")
+			return newToRKE2(append(join, "--cluster", "bench")...)(s, h)
 		}},
-		{"a change in health --watch", func(_ context.Context, s *sim.Server, h *joiner) error {
-			c := s.NewDistribution("bench", rke2Version)
-			c.AddMachine("server", "etcd", "controlplane")
-			if h.start(c.Command(""), "join", "--timeout", "1m"); h.process.Wait().Code != 0 {
-				return fmt.Errorf("join: %s", h.log())
-			}
-			h.start(c.Command(""), "health", "--watch")
-			return nil
-		}},
+		{what: "a change in health --watch", prepare: member("health", "--watch")},
+	})
+	return err
+}
+
+// outageTime is a little less than the five minutes after which a join gives up on a server that is down.
+const outageTime = 280 * time.Second
+
+func (b *bench) duringOutage(ctx context.Context, r *report) (err error) {
+	r.Outage, err = b.keepWaiting(ctx, outageTime, []wait{
+		{"Rancher, on a new host", newToRKE2("join"), "/"},
+		{"an RKE2 registration", newToRKE2("join"), "/v3/connect/agent"},
+		{"an RKE1 registration", newToRKE1("join"), "/v3/connect/register"},
+		{"the plan of a member that is given another command", givenAnotherCommand(false), "/api/"},
+		{"the same, if a person joined it", givenAnotherCommand(true), "/api/"},
+		{"Rancher, in health --watch", member("health", "--watch"), "/"},
+	})
+	return err
+}
+
+func newToRKE1(args ...string) preparation {
+	return func(s *sim.Server, _ *joiner) (string, []string, error) { return s.NewCluster().Command(""), args, nil }
+}
+
+func newToRKE2(args ...string) preparation {
+	return func(s *sim.Server, _ *joiner) (string, []string, error) {
+		return s.NewDistribution("bench", rke2Version).Command(""), args, nil
 	}
 }
 
-func (b *bench) whileWaiting(ctx context.Context, r *report) error {
+// member joins the host to an RKE2 cluster first.
+func member(args ...string) preparation {
+	return func(s *sim.Server, h *joiner) (string, []string, error) {
+		c := s.NewDistribution("bench", rke2Version)
+		c.AddMachine("server", "etcd", "controlplane")
+		if h.start(c.Command(""), "join", "--timeout", "1m"); h.process.Wait().Code != 0 {
+			return "", nil, fmt.Errorf("join: %s", h.log())
+		}
+		return c.Command(""), args, nil
+	}
+}
+
+// givenAnotherCommand has a member join with the command of a second cluster. Without nodegate's state, it is one that a person joined.
+func givenAnotherCommand(withoutState bool) preparation {
+	return func(s *sim.Server, h *joiner) (string, []string, error) {
+		_, args, err := member("join")(s, h)
+		if err == nil && withoutState {
+			err = os.RemoveAll(h.Root + "/var/lib/nodegate")
+		}
+		return s.NewDistribution("next", rke2Version).Command(""), args, err
+	}
+}
+
+// keepWaiting runs all the waits side by side for that long, and returns what each has used.
+func (b *bench) keepWaiting(ctx context.Context, d time.Duration, waits []wait) ([]usage, error) {
 	var hosts []*joiner
 	var requests []*atomic.Int64
-	for _, w := range b.waits() {
+	var starts []func()
+	var used []usage
+	for _, w := range waits {
 		// Each host has a server of its own, which can then count its requests.
-		s, err := sim.Start(sim.Options{})
+		s, err := sim.Start(sim.Options{Installer: stock.InstallerWithUnit})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer s.Close()
 		h, err := b.newJoiner(b.dir, "node", "worker")
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer h.close()
-		if err := w.begin(ctx, s, h); err != nil {
-			return err
+		command, args, err := w.prepare(s, h)
+		if err != nil {
+			return nil, err
 		}
-		hosts, requests, r.Memory = append(hosts, h), append(requests, countRequests(s)), append(r.Memory, usage{WaitingFor: w.what})
+		hosts, requests, used = append(hosts, h), append(requests, countRequests(s, w.broken)), append(used, usage{WaitingFor: w.what})
+		starts = append(starts, func() { h.start(command, args...) })
+	}
+	for _, start := range starts {
+		start()
 	}
 	for quarter := range 4 {
-		if err := retry.Sleep(ctx, b.wait/4); err != nil {
-			return err
+		if err := retry.Sleep(ctx, d/4); err != nil {
+			return nil, err
 		}
 		for i, h := range hosts {
-			u := &r.Memory[i]
+			u := &used[i]
 			if u.PeakMB, u.QuartersMB = h.process.Memory("VmHWM"), append(u.QuartersMB, h.process.Memory("VmRSS")); u.PeakMB == 0 {
-				return fmt.Errorf("nodegate ended:\n%s", h.process.Log())
+				return nil, fmt.Errorf("nodegate ended:\n%s", h.process.Log())
 			}
 			if sent := requests[i].Swap(0); quarter > 0 {
-				u.Requests, u.Seconds = u.Requests+sent, u.Seconds+seconds(b.wait/4)
+				u.Requests, u.Seconds = u.Requests+sent, u.Seconds+seconds(d/4)
 			}
 		}
 	}
-	return nil
+	return used, nil
 }
