@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nodegate/nodegate/agent/cluster"
 	"github.com/nodegate/nodegate/agent/host"
@@ -65,10 +66,12 @@ func reportMember(ctx context.Context, f *flow) error {
 // awaitMembership decides what the join may do. For a member it asks until the host is shown to be in the cluster that was
 // asked for, since a host of another cluster, or one that Rancher has lost, is not what a script takes exit 0 to mean.
 func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err error) {
-	pace := f.target.Timing().Polling()
-	pace.Within, pace.Ease = f.target.Timing().SurveyLimit, f.target.Timing().Ask
+	timing := f.target.Timing()
+	pace, unchanged := timing.Polling(), retry.Patience{Limit: retry.LongWait}
+	pace.Within = timing.SurveyLimit
 	var failed error
 	err = pace.Until(ctx, f.target.Link.Wait(), func() error {
+		asked := time.Now()
 		latest, err := f.decide(ctx)
 		if ctx.Err() != nil && d.Action == hoststate.Keep {
 			// The deadline has cut this round short, so the one before it stands.
@@ -80,6 +83,13 @@ func awaitMembership(ctx context.Context, f *flow) (d hoststate.Decision, err er
 		}
 		if !d.Verdict.Confirmed() && f.bootsInOutage(ctx) {
 			return nil
+		}
+		if time.Since(asked) >= timing.Resurvey {
+			// The decision took several rounds, so Rancher did answer in between, and the next try may prove that the node is gone.
+			unchanged.Reset()
+		}
+		if unchanged.Lasted() {
+			return retry.Later(unprovenMembership(f, d.Verdict), timing.Ask)
 		}
 		return unprovenMembership(f, d.Verdict)
 	})

@@ -13,14 +13,14 @@ import (
 // Policy is a jittered exponential backoff.
 type Policy struct {
 	First, Max time.Duration
-	// Within bounds the time in which attempts start. Zero leaves that to the context.
+	// Within is the time after which a try that fails is the last. Zero leaves that to the context.
 	Within time.Duration
-	// Ease is added to each pause of Do once attempts have failed for the same reason for LongWait. A short outage is then
-	// over at once, and a long one does not have a whole fleet asking a server that is trying to come back.
+	// Ease is added to each pause of Do once every try for LongWait has failed with the same words. A host thus notices the
+	// end of a short outage quickly, and in a long one a fleet does not flood a server that is trying to come back.
 	Ease time.Duration
 }
 
-// LongWait is how long a host asks Rancher briskly while the answer stays the same.
+// LongWait is how long a host keeps its usual pace while Rancher's answer stays the same.
 const LongWait = time.Minute
 
 // Pauses returns the policy's pauses, one for each call, for a loop that also waits for something else.
@@ -33,33 +33,28 @@ func (p Policy) Pauses() backoff.BackOff {
 func (p Policy) Do(ctx context.Context, op func() error) error {
 	var last error
 	unchanged := Patience{Limit: LongWait}
-	err := backoff.Retry(func() error {
+	for pauses := p.Pauses(); ; {
 		err := op()
-		if fault.Final(err) {
-			last = err
-			return backoff.Permanent(err)
+		if err == nil || fault.Final(err) {
+			return err
 		}
-		if fault.ReasonOf(err) != fault.ReasonOf(last) {
-			// A refusal that follows an outage is thus heard many times before it is believed.
+		if last != nil && ctx.Err() != nil {
+			return last
+		}
+		if last != nil && err.Error() != last.Error() {
+			// A new answer restores the usual pace, so that a refusal after an outage is heard many times before it is believed.
 			unchanged.Reset()
 		}
-		if last == nil || ctx.Err() == nil {
-			last = err
+		last = err
+		extra := PauseOf(err)
+		if unchanged.Lasted() {
+			extra = max(extra, p.Ease)
 		}
-		pause := PauseOf(err)
-		if err != nil && unchanged.Lasted() {
-			pause = max(pause, p.Ease)
+		// Only the policy's own pause is held against Within, so a longer one is always followed by another try.
+		if pause := pauses.NextBackOff(); pause == backoff.Stop || Sleep(ctx, pause+extra) != nil || ctx.Err() != nil {
+			return last
 		}
-		if pause > 0 {
-			// If ctx ends the pause, it also ends the loop.
-			_ = Sleep(ctx, pause)
-		}
-		return err
-	}, backoff.WithContext(p.Pauses(), ctx))
-	if err == nil {
-		return nil
 	}
-	return last
 }
 
 // Sleep waits for d, or until ctx ends.

@@ -99,7 +99,7 @@ func TestStable(t *testing.T) {
 func TestDoEasesOnlyWhileTheFailureStaysTheSame(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pace := Policy{First: time.Second, Max: time.Second, Ease: 10 * time.Second}
-		// The server is down for three minutes, refuses for half a minute, and then agrees.
+		// The server is down for three minutes, has conflicts for half a minute, and then agrees.
 		start, triesInMinute := time.Now(), [4]int{}
 		var agreed time.Time
 		err := pace.Do(t.Context(), func() error {
@@ -109,7 +109,7 @@ func TestDoEasesOnlyWhileTheFailureStaysTheSame(t *testing.T) {
 			case since < 3*time.Minute:
 				return errors.New("no answer")
 			case since < 210*time.Second:
-				return fault.Passing(fault.Rejected.New("denied", "no"))
+				return errors.New("a conflict")
 			}
 			agreed = time.Now()
 			return nil
@@ -119,6 +119,21 @@ func TestDoEasesOnlyWhileTheFailureStaysTheSame(t *testing.T) {
 		}
 		if n := triesInMinute; n[0] < 40 || n[1] > 6 || n[2] > 6 || n[3] < 12 {
 			t.Fatalf("tries in each minute: %v; want many in the first and the last, and at most 6 between", n)
+		}
+	})
+}
+
+func TestDoTriesAgainAfterItsLastLongPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pace, start := Policy{First: time.Second, Max: time.Second, Within: 5 * time.Minute, Ease: 100 * time.Second}, time.Now()
+		err := pace.Do(t.Context(), func() error {
+			if time.Since(start) < pace.Within-5*time.Second {
+				return errors.New("no answer")
+			}
+			return nil
+		})
+		if err != nil {
+			t.Fatalf("the server was back in time, and Do gave up: %v", err)
 		}
 	})
 }

@@ -21,7 +21,7 @@ func (q Inquiry) Recheck(ctx context.Context) Decision {
 // has lasted for the settle time, because a server under load shows live nodes as missing.
 func (q Inquiry) Gather(ctx context.Context) Facts {
 	timing := retry.TimingFor(q.Settle)
-	started, unchanged := time.Now(), retry.Patience{Limit: timing.Absence}
+	started, unchanged, silence := time.Now(), retry.Patience{Limit: timing.Absence}, retry.Patience{Limit: retry.LongWait}
 	var latest Decision
 	for facts, first := (Facts{}), true; ; first = false {
 		asked := q.ask(ctx)
@@ -40,7 +40,7 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 			return facts
 		}
 		retry.Say(ctx, "host-state-settling", awaited)
-		if retry.Sleep(ctx, pauseBefore(awaited, time.Since(started), timing)) == nil && time.Since(started) < timing.SurveyLimit {
+		if retry.Sleep(ctx, d.pause(timing, &silence)) == nil && time.Since(started) < timing.SurveyLimit {
 			continue
 		}
 		if d.destroys() {
@@ -50,15 +50,20 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 	}
 }
 
-const anyAnswer = "the server to say whose cluster is set up here"
-
-// pauseBefore returns the pause before the next round of questions. A server that has long been silent is asked seldom.
-// A denial is always asked for briskly, since it counts only if no round contradicts it.
-func pauseBefore(awaited string, waited time.Duration, timing retry.Timing) time.Duration {
-	if awaited == anyAnswer && waited > retry.LongWait {
+// pause returns the pause before the next round of questions. A server whose silence has lasted is asked seldom.
+// A denial is always asked for at the usual pace, since it counts only if no round contradicts it.
+func (d Decision) pause(timing retry.Timing, silence *retry.Patience) time.Duration {
+	if !d.lacksAnswer() {
+		silence.Reset()
+	} else if silence.Lasted() {
 		return timing.Ask
 	}
 	return timing.Resurvey
+}
+
+// lacksAnswer reports whether the host is refused because the server has not said whose it is.
+func (d Decision) lacksAnswer() bool {
+	return d.Verdict.State == Unknown && d.Action == Refuse && d.Verdict.Facts.serverSilent()
 }
 
 // destroys reports whether the decision would lose something for good, or save that the host has left.
@@ -72,8 +77,8 @@ func (d Decision) awaited(settled, lingered bool) string {
 	// No answer of Rancher's frees a host that has another Kubernetes.
 	mayLinger := !f.OtherKubernetes.Yes() && (f.Plan.Yes() || f.OldRecord.Yes() || f.rancherDenies())
 	switch {
-	case state == Unknown && d.Action == Refuse && f.serverSilent():
-		return anyAnswer
+	case d.lacksAnswer():
+		return "the server to say whose cluster is set up here"
 	case (d.destroys() || state == Unknown) && f.hasDenial() && !settled:
 		return "the server to confirm that the earlier cluster or node is gone"
 	case state == Foreign && d.Action == Refuse && mayLinger && f.Standalone.No() && f.OtherServer.No() && !lingered:

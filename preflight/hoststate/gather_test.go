@@ -1,7 +1,9 @@
 package hoststate
 
 import (
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nodegate/nodegate/internal/retry"
@@ -19,19 +21,21 @@ func TestAnotherKubernetesIsRefusedWithoutWaitingForRancher(t *testing.T) {
 	}
 }
 
-func TestOnlyALongSilenceIsAskedSeldom(t *testing.T) {
-	timing := retry.TimingFor(15 * time.Second)
-	denied := Decision{Action: Wipe, Verdict: Verdict{Facts: Facts{Plan: No("")}}}.awaited(false, false)
-	for _, c := range []struct {
-		awaited      string
-		waited, want time.Duration
-	}{
-		{anyAnswer, 30 * time.Second, time.Second},
-		{anyAnswer, 2 * time.Minute, 15 * time.Second},
-		{denied, 2 * time.Minute, time.Second},
-	} {
-		if got := pauseBefore(c.awaited, c.waited, timing); c.awaited == "" || got != c.want {
-			t.Errorf("after %v of waiting for %q, the pause is %v, want %v", c.waited, c.awaited, got, c.want)
+func TestOnlyAnUnbrokenSilenceIsAskedSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timing, silence := retry.TimingFor(15*time.Second), retry.Patience{Limit: retry.LongWait}
+		silent := Decision{Action: Refuse, Verdict: Verdict{State: Unknown, Facts: Facts{
+			ServerAsked: true, Saved: Saved{Attempted: true, Relation: SameCluster}, SavedRecord: Unsure("it answered 503"),
+		}}}
+		denied := Decision{Action: Wipe, Verdict: Verdict{Facts: Facts{Plan: No("")}}}
+		// The rounds are 40 s apart.
+		var pauses []time.Duration
+		for _, d := range []Decision{silent, silent, silent, denied, denied, denied, silent} {
+			pauses = append(pauses, d.pause(timing, &silence)/time.Second)
+			time.Sleep(40 * time.Second)
 		}
-	}
+		if want := []time.Duration{1, 1, 15, 1, 1, 1, 1}; !slices.Equal(pauses, want) {
+			t.Errorf("the pauses are %d seconds, want %d", pauses, want)
+		}
+	})
 }

@@ -14,8 +14,8 @@ import (
 )
 
 // registerPace starts with short pauses and goes on for long, because a conflict clears in milliseconds on an idle server,
-// and took up to 11 s in a burst on Rancher 2.4.5. It eases by 20 s, because a try is two requests. If one of them has made
-// a record, Rancher's agent, which runs by then, opens a tunnel for it.
+// and took up to 11 s in a burst on Rancher 2.4.5. It eases by 20 s, because each try at the handshake is two requests.
+// So long a pause is safe even if a failed try has made a record, since Rancher's agent is running and opens a tunnel for it.
 var registerPace = retry.Policy{First: 25 * time.Millisecond, Max: 3 * time.Second, Within: 5 * time.Minute, Ease: 20 * time.Second}
 
 const checkTheServer = "Check that Rancher and the ingress in front of it are up, then run join again; it resumes here."
