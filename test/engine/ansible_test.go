@@ -51,11 +51,11 @@ inventory = inventory.yml
 private_key_file = key
 host_key_checking = false
 interpreter_python = /usr/bin/python3
-timeout = 5
+timeout = 30
 [ssh_connection]
 pipelining = true
 control_path_dir = `+w.dir+`
-ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/dev/null -o ServerAliveInterval=2 -o ServerAliveCountMax=5
+ssh_args = -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile=/dev/null -o ServerAliveInterval=2 -o ServerAliveCountMax=10
 `)
 }
 

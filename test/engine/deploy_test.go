@@ -64,8 +64,9 @@ func TestCloudInitBoot(t *testing.T) {
 	ids := map[string]bool{}
 	for _, g := range []testGuest{first, second} {
 		kit.Contains(t, g.sh("nodegate wait --timeout 2m"), "joined", g.Name)
+		g.awaitJournal("--boot", "joined as "+g.Name)
 		journal := g.sh("journalctl --no-pager; cat /var/log/cloud-init*.log")
-		if kit.Contains(t, journal, "joined as "+g.Name); strings.Contains(journal, cluster.Token) || strings.Contains(journal, "ordering cycle") {
+		if strings.Contains(journal, cluster.Token) || strings.Contains(journal, "ordering cycle") {
 			t.Errorf("%s logged the token or a cycle", g.Name)
 		}
 		ids[g.sh("cat /etc/machine-id")] = true
@@ -95,7 +96,8 @@ func TestRebootChangesNothing(t *testing.T) {
 	server.Stop()
 	g.boot()
 	g.sh("nodegate wait --timeout 2m")
-	kit.Contains(t, g.sh("journalctl -b -u nodegate; systemctl show nodegate -p Result -p NRestarts"), "host state: member", "Result=success", "NRestarts=0")
+	g.awaitJournal("-b -u nodegate", "host state: member")
+	kit.Contains(t, g.sh("systemctl show nodegate -p Result -p NRestarts"), "Result=success", "NRestarts=0")
 	kit.SameFiles(t, before, snapshot())
 }
 

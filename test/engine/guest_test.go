@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/nodegate/nodegate/test/internal/guest"
@@ -88,6 +89,13 @@ func (g testGuest) sh(script string) string {
 	out, err := g.Run(script)
 	kit.Must(g.t, err)
 	return out
+}
+
+// awaitJournal returns once the entries that journalctl selects with those arguments hold the text. The journal gets a line
+// a moment after a program has written it.
+func (g testGuest) awaitJournal(arguments, text string) {
+	g.t.Helper()
+	kit.Eventually(g.t, "the journal to say: "+text, func() bool { return strings.Contains(g.sh("journalctl "+arguments), text) })
 }
 
 // unitInstaller also does what the real installer and its plan do under systemd: it starts the agent's and RKE2's units.

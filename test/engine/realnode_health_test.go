@@ -70,7 +70,7 @@ func TestHealth(t *testing.T) {
 	node.sh("systemctl start nodegate")
 	kit.Eventually(t, "the unit to end", func() bool { return node.Try("systemctl is-active nodegate").Code != 0 })
 	kit.Contains(t, node.sh("systemctl show --property=Result nodegate; nodegate status"), "Result=success", "left")
-	kit.Contains(t, node.sh("journalctl --output=cat NODEGATE_REASON=host-has-left"), "--rejoin")
+	node.awaitJournal("--output=cat NODEGATE_REASON=host-has-left", "--rejoin")
 }
 
 // leaveWithAVolume takes the node "patient" out while a real API server has a bound volume and a pod on it.

@@ -89,12 +89,12 @@ func TestUnitsSurviveCrashesAndALateUsrLocal(t *testing.T) {
 		kit.Eventually(t, unit+" to run", func() bool { return find() != "" })
 		first := find()
 		if verb == "wait" {
-			kit.Eventually(t, "the wait to begin", func() bool { return strings.Contains(g.sh("journalctl -u "+unit), "waiting for") })
+			g.awaitJournal("-u "+unit, "waiting for")
 		}
 		g.sh("grep -E 'core file size +0 +0' /proc/" + first + "/limits; kill -ABRT " + first)
 		kit.Eventually(t, unit+" to run again", func() bool { now := find(); return now != "" && now != first })
 	}
-	kit.Contains(t, g.sh("journalctl -u nodegate"), "code=killed, status=6/ABRT")
+	g.awaitJournal("-u nodegate", "code=killed, status=6/ABRT")
 	kit.Contains(t, g.sh(`cd /srv; ulimit -c unlimited || :; nodegate wait 2>log & until [ -s log ]; do sleep 0.1; done
 		kill -ABRT $!; wait $! || echo "status $?"; test -z "$(find /srv -maxdepth 1 -name 'core*')"`), "status 134")
 

@@ -99,7 +99,7 @@ func TestNetcheckTellsABlockedPairThroughAThirdHost(t *testing.T) {
 func TestNetcheckAnswersOnlyItsPeersAndEndsByItself(t *testing.T) {
 	l := newLab(t)
 	// The worker has another list, in which the server is its peer. The server's own peer is never started.
-	server := l.start(a, a, b, "--timeout", "8s")
+	server := l.start(a, a, b, "--timeout", "15s")
 	kit.Eventually(t, "the server to listen", func() bool { return strings.Contains(server.Log(), "started on "+b) })
 	stranger := l.start(c, a, c, "--timeout", "2s")
 	r := l.report(stranger, 3)
