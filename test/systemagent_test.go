@@ -354,9 +354,12 @@ func TestTwoClonesOfADirtyTemplateBecomeTwoMachines(t *testing.T) {
 	kit.Write(t, template.path("etc/rancher/node/password"), "the template's")
 	original := cluster.Machines()[0]
 	for _, clone := range newHosts(t, 2) {
-		kit.Must(t, os.Remove(clone.path("etc/machine-id")))
-		kit.Must(t, os.CopyFS(clone.Root, os.DirFS(template.Root)))
-		kit.Write(t, clone.path("etc/machine-id"), "machine "+clone.Name)
+		// The disk is put in place whole, since the host's agent starts to write to it as soon as it finds a connection file.
+		disk := clone.Root + ".copy"
+		kit.Must(t, os.CopyFS(disk, os.DirFS(template.Root)))
+		kit.Write(t, disk+"/etc/machine-id", "machine "+clone.Name)
+		kit.Must(t, os.RemoveAll(clone.Root))
+		kit.Must(t, os.Rename(disk, clone.Root))
 		if wantState(t, clone.join(0, cluster, "--roles", "worker"), "clone"); kit.Exists(clone.path("etc/rancher/node/password")) {
 			t.Error("a clone kept the node password")
 		}
