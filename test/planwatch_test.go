@@ -8,7 +8,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -112,8 +114,12 @@ func TestAPlansAccountMayWatchItsSecretOnARealAPIServer(t *testing.T) {
 		status, _ := api.Do(t, string(connection.Token), "GET", core+"secrets/m-plan", "")
 		return status == http.StatusOK
 	})
+	// Like a waiting host, the test opens the watch again when it ends. An API server that has just started can refuse one.
 	go func() {
-		_ = (&rancher.Server{URL: api.URL, Transport: api.Transport}).Watch(ctx, path, header, func(version string) { latest.Store(&version) })
+		server := &rancher.Server{URL: api.URL, Transport: api.Transport}
+		for retry.Sleep(ctx, 200*time.Millisecond) == nil {
+			_ = server.Watch(ctx, path, header, func(version string) { latest.Store(&version) })
+		}
 	}()
 	announced := func() bool { return *latest.Load() == answer.Metadata.ResourceVersion }
 	kit.Eventually(t, "the Secret as it is", announced)
