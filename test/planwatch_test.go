@@ -1,16 +1,13 @@
 package test
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/nodegate/nodegate/internal/retry"
 	"github.com/nodegate/nodegate/internal/secret"
 	"github.com/nodegate/nodegate/preflight/inventory"
 	"github.com/nodegate/nodegate/preflight/node"
@@ -104,25 +101,31 @@ func TestAPlansAccountMayWatchItsSecretOnARealAPIServer(t *testing.T) {
 	admin("POST", core+"serviceaccounts/plan/token", `{}`)
 	connection := &inventory.Connection{Namespace: "default", SecretName: "m-plan", Token: answer.Status.Token}
 	admin("POST", core+"secrets", `{"metadata": {"name": "m-plan"}}`)
-
-	var latest atomic.Pointer[string]
-	latest.Store(new(string))
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	path, header := node.WatchRequest(connection)
 	kit.Eventually(t, "the role to take effect", func() bool {
 		status, _ := api.Do(t, string(connection.Token), "GET", core+"secrets/m-plan", "")
 		return status == http.StatusOK
 	})
-	// Like a waiting host, the test opens the watch again when it ends. An API server that has just started can refuse one.
+	created := answer.Metadata.ResourceVersion
+	// This write puts etcd's revision ahead of the API server's cache of Secrets, as it mostly is in a busy cluster.
+	admin("POST", core+"configmaps", `{"metadata": {"name": "other"}}`)
+
+	var latest atomic.Pointer[string]
+	latest.Store(new(string))
+	ended := make(chan error, 1)
 	go func() {
+		path, header := node.WatchRequest(connection)
 		server := &rancher.Server{URL: api.URL, Transport: api.Transport}
-		for retry.Sleep(ctx, 200*time.Millisecond) == nil {
-			_ = server.Watch(ctx, path, header, func(version string) { latest.Store(&version) })
-		}
+		ended <- server.Watch(t.Context(), path, header, func(version string) { latest.Store(&version) })
 	}()
-	announced := func() bool { return *latest.Load() == answer.Metadata.ResourceVersion }
-	kit.Eventually(t, "the Secret as it is", announced)
+	awaitEvent := func(what, version string) {
+		kit.Eventually(t, what, func() bool {
+			if len(ended) > 0 {
+				t.Fatalf("the watch ended before it announced %s: %v", what, <-ended)
+			}
+			return *latest.Load() == version
+		})
+	}
+	awaitEvent("the Secret as it is", created)
 	admin("PATCH", core+"secrets/m-plan", `{"stringData": {"plan": "{}"}}`)
-	kit.Eventually(t, "the change", announced)
+	awaitEvent("the change", answer.Metadata.ResourceVersion)
 }

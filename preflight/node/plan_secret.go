@@ -36,9 +36,11 @@ func SecretRequest(c *inventory.Connection) (path string, header http.Header) {
 }
 
 // WatchRequest is like SecretRequest, for a watch. The plan's account may watch only the Secret that the selector names.
+// Version 0 starts the watch with the Secret as the API server has cached it. With no version, the server would first wait
+// for its cache to reach etcd's newest revision, and it fails the watch if an older etcd does not report that progress.
 func WatchRequest(c *inventory.Connection) (path string, header http.Header) {
 	_, header = SecretRequest(c)
-	return "/api/v1/namespaces/" + url.PathEscape(c.Namespace) + "/secrets?fieldSelector=" + url.QueryEscape("metadata.name="+c.SecretName), header
+	return "/api/v1/namespaces/" + url.PathEscape(c.Namespace) + "/secrets?resourceVersion=0&fieldSelector=" + url.QueryEscape("metadata.name="+c.SecretName), header
 }
 
 // DecodeSecret reads Rancher's answer to SecretRequest.

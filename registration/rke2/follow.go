@@ -89,8 +89,8 @@ func (f *follower) read(ctx context.Context) (*node.Secret, error) {
 	return f.secret, f.err
 }
 
-// watch keeps a watch open until ctx ends. It names no version to start from, so the API server begins with the Secret as
-// it is. That first event shows that the stream gets through, and leaves no gap after the last reading.
+// watch keeps a watch open until ctx ends. The API server begins each watch with the Secret as it has cached it. That
+// first event shows that the stream gets through, and leaves no gap after the last reading.
 func (f *follower) watch(ctx context.Context) {
 	path, header := node.WatchRequest(f.connection)
 	for ctx.Err() == nil {

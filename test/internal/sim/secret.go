@@ -46,7 +46,7 @@ func (s *Server) servePlan(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// watchPlan streams a plan Secret as the API server does to a watch that names no version: first as it is, then at each change.
+// watchPlan streams a plan Secret as the API server does to a watch from version 0: first as it is, then at each change.
 // The plan's account may watch only with a selector for its own Secret.
 func (s *Server) watchPlan(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
