@@ -2,6 +2,7 @@ package rancher
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -128,4 +129,19 @@ func TestANodeThatIsGoingDoesNotMakeItsMachineGo(t *testing.T) {
 	if nodes := withMachines(Nodes{{NodeName: "web", State: "removing", Machine: "m"}}, []machine{m}); nodes[0].Removing() {
 		t.Error("a Machine that nobody has deleted counts as being removed")
 	}
+}
+
+func TestRetryAsksSeldomInALongOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		late, requests := time.Now().Add(100*time.Second), 0
+		err := NewLink(Trust{}).Retry(t.Context(), func() error {
+			if time.Now().After(late) {
+				requests++
+			}
+			return errors.New("no answer")
+		})
+		if fault.KindOf(err) != fault.Timeout || requests < 5 || requests > 20 {
+			t.Errorf("sent %d requests in the last 200 s, want 5 to 20: %v", requests, err)
+		}
+	})
 }

@@ -117,3 +117,18 @@ func TestRegistrationHonoursRetryAfter(t *testing.T) {
 		}
 	})
 }
+
+func TestRegistrationIsSentSeldomInALongOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		late, requests := time.Now().Add(100*time.Second), 0
+		_, err := register(t, false, func(w http.ResponseWriter, _ *http.Request) {
+			if time.Now().After(late) {
+				requests++
+			}
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})
+		if fault.KindOf(err) != fault.Timeout || requests < 5 || requests > 20 {
+			t.Errorf("sent %d requests in the last 200 s, want 5 to 20: %v", requests, err)
+		}
+	})
+}
