@@ -122,6 +122,9 @@ func TestRouteAndTCP(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	t.Cleanup(func() {
+		kit.Must(t, exec.Command("sh", "-ec", "ip link del eth0; ip link del docker0; ip route flush root 203.0.113.0/24").Run())
+	})
 	for _, c := range []struct {
 		address string
 		reason  fault.Reason

@@ -21,6 +21,7 @@ func TestListingThatTheKernelInterruptsIsRepeated(t *testing.T) {
 	const count = 1500
 	for n := range count {
 		kit.Must(t, netlink.AddrAdd(loopback, address(n)))
+		t.Cleanup(func() { kit.Must(t, netlink.AddrDel(loopback, address(n))) })
 	}
 	stop, stopped := make(chan struct{}), make(chan struct{})
 	go func() {

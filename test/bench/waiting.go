@@ -56,15 +56,18 @@ type wait struct {
 	prepare preparation
 	// broken is the start of the paths to which the server answers 503 during that run. It is empty for a server that works.
 	broken string
+	// logs is a text that the run logs on its way to the wait. It shows that the host is not stuck earlier.
+	logs string
 }
 
 func (b *bench) whileWaiting(ctx context.Context, r *report) (err error) {
 	join := []string{"join", "--timeout", (b.wait + time.Hour).String()}
+	const registered = "registered as"
 	// The clusters of the first three never get their other roles.
 	r.Memory, err = b.keepWaiting(ctx, b.wait, []wait{
-		{what: "RKE1 provisioning", prepare: newToRKE1(join...)},
-		{what: "an RKE2 plan", prepare: newToRKE2(join...)},
-		{what: "an RKE2 plan, with an API token", prepare: func(s *sim.Server, h *joiner) (string, []string, error) {
+		{what: "RKE1 provisioning", logs: registered, prepare: newToRKE1(join...)},
+		{what: "an RKE2 plan", logs: registered, prepare: newToRKE2(join...)},
+		{what: "an RKE2 plan, with an API token", logs: registered, prepare: func(s *sim.Server, h *joiner) (string, []string, error) {
 			h.Env = []string{"NODEGATE_API_TOKEN=" + sim.APIToken}
 			return newToRKE2(append(join, "--cluster", "bench")...)(s, h)
 		}},
@@ -78,12 +81,12 @@ const outageTime = 280 * time.Second
 
 func (b *bench) duringOutage(ctx context.Context, r *report) (err error) {
 	r.Outage, err = b.keepWaiting(ctx, outageTime, []wait{
-		{"Rancher, on a new host", newToRKE2("join"), "/"},
-		{"an RKE2 registration", newToRKE2("join"), "/v3/connect/agent"},
-		{"an RKE1 registration", newToRKE1("join"), "/v3/connect/register"},
-		{"the plan of a member that is given another command", givenAnotherCommand(false), "/api/"},
-		{"the same, if a person joined it", givenAnotherCommand(true), "/api/"},
-		{"Rancher, in health --watch", member("health", "--watch"), "/"},
+		{what: "Rancher, on a new host", prepare: newToRKE2("join"), broken: "/"},
+		{what: "an RKE2 registration", prepare: newToRKE2("join"), broken: "/v3/connect/agent"},
+		{what: "an RKE1 registration", prepare: newToRKE1("join"), broken: "/v3/connect/register"},
+		{what: "the plan of a member that is given another command", prepare: givenAnotherCommand(false), broken: "/api/"},
+		{what: "the same, if a person joined it", prepare: givenAnotherCommand(true), broken: "/api/"},
+		{what: "Rancher, in health --watch", prepare: member("health", "--watch"), broken: "/"},
 	})
 	return err
 }
@@ -157,6 +160,9 @@ func (b *bench) keepWaiting(ctx context.Context, d time.Duration, waits []wait) 
 			u := &used[i]
 			if u.PeakMB, u.QuartersMB = h.process.Memory("VmHWM"), append(u.QuartersMB, h.process.Memory("VmRSS")); u.PeakMB == 0 {
 				return nil, fmt.Errorf("nodegate ended:\n%s", h.process.Log())
+			}
+			if w := waits[i]; !h.logged(w.logs)() {
+				return nil, fmt.Errorf("the host is not waiting for %s:\n%s", w.what, h.log())
 			}
 			if sent := requests[i].Swap(0); quarter > 0 {
 				u.Requests, u.Seconds = u.Requests+sent, u.Seconds+seconds(d/4)

@@ -29,11 +29,13 @@ func TestRealNodeIsUntouchedWhileNothingCanBeProved(t *testing.T) {
 		}
 		return denied
 	})
-	// Only the oldest process of each name counts, because a child has its parent's name until it ends or starts a program.
-	const look = `for name in httpd kubelet containerd; do pgrep --oldest --exact $name; done
+	// A process that has its parent's name is left out, because a child keeps that name until it ends or starts a program.
+	const look = `ps -eo pid=,ppid=,comm= | awk '{ parent[$1] = $2; name[$1] = $3 }
+			END { for (p in parent) if (name[p] ~ /^(httpd|kubelet|containerd)$/ && name[p] != name[parent[p]]) print name[p], p }' | sort
 		systemctl is-enabled rke2-agent rancher-system-agent
 		ip -br link | cut -d' ' -f1; ls /var/lib/kubelet/pods /var/lib/rancher/rke2/agent; cat /etc/rancher/agent/cattle-id`
 	before := node.sh(look)
+	kit.Contains(t, before, "containerd ", "httpd ", "kubelet ")
 	run := func(code int, command string, says ...string) {
 		t.Helper()
 		r := node.Try("NODEGATE_SETTLE_TIME=500ms NODEGATE_CLEANUP=force nodegate " + command)
