@@ -101,9 +101,10 @@ func TestAPlansAccountMayWatchItsSecretOnARealAPIServer(t *testing.T) {
 	admin("POST", core+"serviceaccounts/plan/token", `{}`)
 	connection := &inventory.Connection{Namespace: "default", SecretName: "m-plan", Token: answer.Status.Token}
 	admin("POST", core+"secrets", `{"metadata": {"name": "m-plan"}}`)
-	kit.Eventually(t, "the role to take effect", func() bool {
-		status, _ := api.Do(t, string(connection.Token), "GET", core+"secrets/m-plan", "")
-		return status == http.StatusOK
+	path, header := node.WatchRequest(connection)
+	kit.Eventually(t, "the role to take effect, and the API server's cache to have the Secret", func() bool {
+		status, list := api.Do(t, string(connection.Token), "GET", path, "")
+		return status == http.StatusOK && strings.Contains(list, "m-plan")
 	})
 	created := answer.Metadata.ResourceVersion
 	// This write puts etcd's revision ahead of the API server's cache of Secrets, as it mostly is in a busy cluster.
@@ -113,7 +114,6 @@ func TestAPlansAccountMayWatchItsSecretOnARealAPIServer(t *testing.T) {
 	latest.Store(new(string))
 	ended := make(chan error, 1)
 	go func() {
-		path, header := node.WatchRequest(connection)
 		server := &rancher.Server{URL: api.URL, Transport: api.Transport}
 		ended <- server.Watch(t.Context(), path, header, func(version string) { latest.Store(&version) })
 	}()

@@ -29,7 +29,7 @@ func TestRegistrationIsTriedSeldomInALongOutage(t *testing.T) {
 		})
 		err := j.handshake(t.Context(), registration.Attempt{Admit: func(context.Context) error { return nil }})
 		if fault.KindOf(err) != fault.Timeout || tries < 5 || tries > 10 {
-			t.Errorf("tried %d times in the last 200 s, want 5 to 10: %v", tries, err)
+			t.Errorf("tried %d times between 100 and 300 s, want 5 to 10: %v", tries, err)
 		}
 	})
 }

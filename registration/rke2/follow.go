@@ -90,7 +90,7 @@ func (f *follower) read(ctx context.Context) (*node.Secret, error) {
 }
 
 // watch keeps a watch open until ctx ends. The API server begins each watch with the Secret as it has cached it. That
-// first event shows that the stream gets through, and leaves no gap after the last reading.
+// first event shows that the stream gets through. If it is older than the last reading, it costs one more reading.
 func (f *follower) watch(ctx context.Context) {
 	path, header := node.WatchRequest(f.connection)
 	for ctx.Err() == nil {
