@@ -126,6 +126,23 @@ func TestWaitEndsOnAFailureThatNothingRetries(t *testing.T) {
 	h.fails(5, "token-unknown", "wait")
 }
 
+// The settle time is so long that the deadline always comes before a refusal has lasted.
+func TestARefusalAfterAnOutageIsNotBelievedAtTheDeadline(t *testing.T) {
+	t.Parallel()
+	h, server := newHost(t, "node"), newServer(t, sim.Options{})
+	var lookups atomic.Int32
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if !strings.HasPrefix(r.URL.Path, "/v3/connect") {
+			return false
+		}
+		if lookups.Add(1) == 1 {
+			return answer(w, http.StatusBadGateway, "")
+		}
+		return answer(w, http.StatusInternalServerError, "cluster not found")
+	})
+	h.with("NODEGATE_SETTLE_TIME=15s").join(6, server.NewCluster(), "--timeout", "8s")
+}
+
 func TestAPIThatIsAwayForSecondsDoesNotEndAJoin(t *testing.T) {
 	t.Parallel()
 	for name, blip := range map[string]struct {

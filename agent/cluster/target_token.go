@@ -107,7 +107,7 @@ func (t *Target) AwaitToken(ctx context.Context) error {
 // AwaitTokenUnless is like AwaitToken, but asks needless before each try, and returns as soon as that says yes.
 func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) error {
 	refusal := retry.Patience{Limit: t.Timing().TokenRefusal}
-	refused := false
+	refused, failed := false, false
 	err := t.Link.Retry(ctx, func() (err error) {
 		if t.Token != TokenUnasked || needless() {
 			return nil
@@ -117,14 +117,17 @@ func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) err
 			// The deadline cut this try short, so the last whole answer stands.
 			return err
 		}
-		refused = fault.ReasonOf(err) == reasonTokenUnknown
-		if refused {
+		if fault.ReasonOf(err) == reasonTokenUnknown {
+			refused = true
 			return refusal.After(err)
 		}
+		failed = true
 		refusal.Reset()
 		return err
 	})
-	if err != nil && refused {
+	// A deadline may cut the refusals short. They then count only if the server gave no other answer, since a server that has
+	// just come back refuses good tokens.
+	if err != nil && refused && !failed {
 		return tokenRejected(t.Settings)
 	}
 	return err

@@ -17,22 +17,23 @@ type Policy struct {
 	Within time.Duration
 	// Ease is added to each pause of Do once every try for LongWait has failed with the same words. A host thus notices the
 	// end of a short outage quickly, and in a long one a fleet does not flood a server that is trying to come back.
+	// The answer that ends such an outage is tried for LongWait, even past Within, since it may come from a cold cache.
 	Ease time.Duration
 }
 
 // LongWait is how long a host keeps its usual pace while Rancher's answer stays the same.
 const LongWait = time.Minute
 
-// Pauses returns the policy's pauses, one for each call, for a loop that also waits for something else.
+// Pauses returns the policy's pauses, one for each call and without end, for a loop that also waits for something else.
 func (p Policy) Pauses() backoff.BackOff {
-	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(p.First), backoff.WithMaxInterval(p.Max), backoff.WithMaxElapsedTime(p.Within))
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(p.First), backoff.WithMaxInterval(p.Max), backoff.WithMaxElapsedTime(0))
 }
 
 // Do calls op until it succeeds or returns a final fault. When time runs out it returns the last
 // reason that op gave, because "deadline exceeded" tells an operator nothing.
 func (p Policy) Do(ctx context.Context, op func() error) error {
 	var last error
-	unchanged := Patience{Limit: LongWait}
+	deadline, unchanged, eased := time.Now().Add(p.Within), Patience{Limit: LongWait}, false
 	for pauses := p.Pauses(); ; {
 		err := op()
 		if err == nil || fault.Final(err) {
@@ -44,14 +45,17 @@ func (p Policy) Do(ctx context.Context, op func() error) error {
 		if last != nil && err.Error() != last.Error() {
 			// A new answer restores the usual pace, so that a refusal after an outage is heard many times before it is believed.
 			unchanged.Reset()
+			if eased && time.Until(deadline) < LongWait {
+				deadline = time.Now().Add(LongWait)
+			}
 		}
-		last = err
-		extra := PauseOf(err)
-		if unchanged.Lasted() {
+		last, eased = err, p.Ease > 0 && unchanged.Lasted()
+		pause, extra := pauses.NextBackOff(), PauseOf(err)
+		if eased {
 			extra = max(extra, p.Ease)
 		}
 		// Only the policy's own pause is held against Within, so a longer one is always followed by another try.
-		if pause := pauses.NextBackOff(); pause == backoff.Stop || Sleep(ctx, pause+extra) != nil || ctx.Err() != nil {
+		if p.Within != 0 && pause > time.Until(deadline) || Sleep(ctx, pause+extra) != nil || ctx.Err() != nil {
 			return last
 		}
 	}

@@ -137,3 +137,23 @@ func TestDoTriesAgainAfterItsLastLongPause(t *testing.T) {
 		}
 	})
 }
+
+func TestDoGivesANewAnswerAfterAnOutageTimeToSettle(t *testing.T) {
+	for lasts, succeeds := range map[time.Duration]bool{40 * time.Second: true, time.Hour: false} {
+		synctest.Test(t, func(t *testing.T) {
+			pace, start := Policy{First: time.Second, Max: time.Second, Within: 5 * time.Minute, Ease: 10 * time.Second}, time.Now()
+			err := pace.Do(t.Context(), func() error {
+				switch since := time.Since(start) - (pace.Within - 5*time.Second); {
+				case since < 0:
+					return errors.New("no answer")
+				case since < lasts:
+					return errors.New("a refusal")
+				}
+				return nil
+			})
+			if took := time.Since(start); (err == nil) != succeeds || took > pace.Within+2*LongWait {
+				t.Errorf("a refusal for %s gave %v after %s", lasts, err, took)
+			}
+		})
+	}
+}

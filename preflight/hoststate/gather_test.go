@@ -1,6 +1,7 @@
 package hoststate
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -38,4 +39,22 @@ func TestOnlyAnUnbrokenSilenceIsAskedSeldom(t *testing.T) {
 			t.Errorf("the pauses are %d seconds, want %d", pauses, want)
 		}
 	})
+}
+
+func TestADenialThatBeginsJustBeforeTheLimitIsHeardOut(t *testing.T) {
+	for outage, want := range map[time.Duration]State{279 * time.Second: Leftovers, 299 * time.Second: Leftovers, time.Hour: Unknown} {
+		synctest.Test(t, func(t *testing.T) {
+			s, back := newScene(t).rke2(false).disabled(), time.Now().Add(outage)
+			ask, denials := s.Ask.Plan, 0
+			s.Ask.Plan = func(ctx context.Context) (Record, error) {
+				if s.down = time.Now().Before(back); !s.down {
+					denials++
+				}
+				return ask(ctx)
+			}
+			if got := Decide(s.Gather(t.Context())).State; got != want || want == Leftovers && denials < 15 {
+				t.Errorf("after an outage of %s and %d denials, the host is %v, want %v", outage, denials, got, want)
+			}
+		})
+	}
 }
