@@ -107,7 +107,7 @@ func (t *Target) AwaitToken(ctx context.Context) error {
 // AwaitTokenUnless is like AwaitToken, but asks needless before each try, and returns as soon as that says yes.
 func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) error {
 	refusal := retry.Patience{Limit: t.Timing().TokenRefusal}
-	refused, failed := false, false
+	refused, otherAnswer := false, false
 	err := t.Link.Retry(ctx, func() (err error) {
 		if t.Token != TokenUnasked || needless() {
 			return nil
@@ -121,13 +121,13 @@ func (t *Target) AwaitTokenUnless(ctx context.Context, needless func() bool) err
 			refused = true
 			return refusal.After(err)
 		}
-		failed = true
+		otherAnswer = true
 		refusal.Reset()
 		return err
 	})
 	// A deadline may cut the refusals short. They then count only if the server gave no other answer, since a server that has
 	// just come back refuses good tokens.
-	if err != nil && refused && !failed {
+	if err != nil && refused && !otherAnswer {
 		return tokenRejected(t.Settings)
 	}
 	return err

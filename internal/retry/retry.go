@@ -13,11 +13,12 @@ import (
 // Policy is a jittered exponential backoff.
 type Policy struct {
 	First, Max time.Duration
-	// Within is the time after which a try that fails is the last. Zero leaves that to the context.
+	// Within is the time after which a try that fails is the last, unless Ease extends it. Zero leaves that to the context.
 	Within time.Duration
 	// Ease is added to each pause of Do once every try for LongWait has failed with the same words. A host thus notices the
 	// end of a short outage quickly, and in a long one a fleet does not flood a server that is trying to come back.
-	// The answer that ends such an outage is tried for LongWait, even past Within, since it may come from a cold cache.
+	// When the error changes after such an outage, Do goes on for at least LongWait, even past Within. A server that has
+	// just come back can refuse a good request until its caches are filled.
 	Ease time.Duration
 }
 

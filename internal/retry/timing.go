@@ -20,6 +20,8 @@ type Timing struct {
 	DeletedClusterLinger time.Duration
 	// SurveyLimit is how long the server may stay silent about a host before the host's state is unknown.
 	SurveyLimit time.Duration
+	// SurveyGrace is added to SurveyLimit while the server answers, so that a denial which began late can last for Absence.
+	SurveyGrace time.Duration
 	// TokenRefusal is how long the server must refuse a token before the token counts as wrong.
 	// A server that has just restarted refuses good tokens for a moment.
 	TokenRefusal time.Duration
@@ -65,6 +67,7 @@ func TimingFor(settle time.Duration) Timing {
 		Rewatch:              4 * settle,
 		DeletedClusterLinger: 3 * settle,
 		SurveyLimit:          20 * settle,
+		SurveyGrace:          3 * settle,
 		TokenRefusal:         min(settle, 10*time.Second),
 		TokenRecheck:         min(settle, 10*time.Second) / 4,
 		SideQuestion:         2 * settle,

@@ -42,8 +42,7 @@ func (q Inquiry) Gather(ctx context.Context) Facts {
 		retry.Say(ctx, "host-state-settling", awaited)
 		limit := timing.SurveyLimit
 		if !d.lacksAnswer() {
-			// A server that has come back just before the limit gets the time that its answers need to settle.
-			limit += 3 * timing.Absence
+			limit += timing.SurveyGrace
 		}
 		// The limit is tested before the pause, so that a long pause is always followed by another round.
 		if time.Since(started) < limit && retry.Sleep(ctx, d.pause(timing, &silence)) == nil {
